@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.21...4.1)
+project(gdfast LANGUAGES C)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Cython MODULE REQUIRED)
+include(UseCython)
+include(CheckCCompilerFlag)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(SOURCES "${PROJECT_SOURCE_DIR}/src")
+set(DIRECTIVES
+    language_level=3 boundscheck=False wraparound=False initializedcheck=False cdivision=True
+    auto_pickle=False binding=False)
+list(JOIN DIRECTIVES "," DIRECTIVES)
+
+if(NOT MSVC)
+  # Neither flag changes a result. Fast-math would, and would break the checks for NaN.
+  add_compile_options(-fno-math-errno -fno-trapping-math)
+endif()
+
+# Compile `c_file` into the extension module gdfast/<folder>/<name>.
+function(add_extension folder name c_file)
+  set(target ${folder}_${name})
+  python_add_library(${target} MODULE "${c_file}" WITH_SOABI)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${folder})
+  target_include_directories(${target} PRIVATE "${SOURCES}/gdfast/_kernels")
+  install(TARGETS ${target} DESTINATION gdfast/${folder})
+endfunction()
+
+function(add_cython_module folder name source)
+  cython_transpile("${SOURCES}/gdfast/${folder}/${source}.pyx"
+    LANGUAGE C
+    MODULE_NAME gdfast.${folder}.${name}
+    INCLUDE_DIRECTORIES "${SOURCES}"
+    CYTHON_ARGS -X ${DIRECTIVES} --shared gdfast._runtime.cython_support
+    OUTPUT ${folder}/${name}.c
+    OUTPUT_VARIABLE c_file)
+  add_extension(${folder} ${name} "${c_file}")
+endfunction()
+
+# Cython's memoryview code, built once instead of once per module.
+add_custom_command(OUTPUT cython_support.c
+  COMMAND Python::Interpreter -m cython --generate-shared cython_support.c)
+add_extension(_runtime cython_support cython_support.c)
+
+file(GLOB modules CONFIGURE_DEPENDS "${SOURCES}/gdfast/*/*.pyx")
+list(FILTER modules EXCLUDE REGEX "/kernels\\.pyx$")
+foreach(module IN LISTS modules)
+  cmake_path(GET module STEM name)
+  cmake_path(GET module PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  add_cython_module(${folder} ${name} ${name})
+endforeach()
+
+# One kernel source, built once per CPU level.
+add_cython_module(_kernels baseline kernels)
+check_c_compiler_flag(-march=x86-64-v4 HAS_X86_LEVELS)
+if(HAS_X86_LEVELS)
+  foreach(level v3 v4)
+    add_cython_module(_kernels x86_64_${level} kernels)
+    target_compile_options(_kernels_x86_64_${level} PRIVATE -march=x86-64-${level} -ffp-contract=fast)
+  endforeach()
+  target_compile_definitions(_kernels_dispatch PRIVATE GDFAST_X86_LEVELS)
+endif()

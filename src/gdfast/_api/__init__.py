@@ -1,0 +1,1 @@
+"""Public functions: validate, hand the work down, and build the result."""

@@ -1,0 +1,164 @@
+"""Users' arrays: accept every ordinary form without a copy of X, and name what is wrong."""
+
+import math
+from numbers import Complex, Number, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._linear.blocks import row_slices
+from gdfast._objectives.data import Data
+from gdfast._types import Array, Floats
+
+_FLOAT64 = np.dtype(np.float64)
+_SAFE_WEIGHT = 1e100  # beyond it or its inverse, products with a weight could leave float64
+_KINDS = {
+    "c": "complex numbers. Pass the real and imaginary parts as separate columns",
+    "U": "text. Convert it to numbers, or one-hot encode it",
+    "M": "dates. Convert them to numbers, such as days since a start",
+    "m": "durations. Convert them to numbers, such as seconds",
+}
+_KINDS["S"] = _KINDS["T"] = _KINDS["U"]
+
+
+def _place(index: tuple[Any, ...]) -> str:
+    if len(index) > 2:
+        return f"index {tuple(map(int, index))}"
+    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+
+
+def as_real(name: str, value: Any) -> Array:
+    """An array of real numbers in whatever type and layout they came."""
+    if type(value) is not np.ndarray:
+        value = _to_array(name, value)
+    kind = value.dtype.kind
+    if kind in "fiub":
+        return value
+    if kind == "O":
+        return _from_objects(name, value)
+    raise TypeError(f"{name} holds {_KINDS.get(kind, f'{value.dtype} values. Pass real numbers')}.")
+
+
+def _to_array(name: str, value: Any) -> Array:
+    mask = getattr(value, "mask", None) if isinstance(value, np.ndarray) else None
+    if mask is not None and mask.any():
+        where = _place(np.unravel_index(mask.argmax(), mask.shape))
+        raise ValueError(f"{name} has a masked entry at {where}. Drop or fill the masked entries.")
+    if hasattr(value, "tocsr"):
+        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular. Give every row the same length.") from error
+
+
+def _from_objects(name: str, values: Array) -> Floats:
+    def is_real(kind: type) -> bool:  # Decimal is a Number, but neither Real nor Complex
+        is_decimal = issubclass(kind, Number) and not issubclass(kind, Complex)
+        return is_decimal or issubclass(kind, Real | np.bool_)
+
+    if not all(map(is_real, set(map(type, values.flat)))):
+        index, value = next((i, v) for i, v in np.ndenumerate(values) if not is_real(type(v)))
+        where = f" at {_place(index)}" if index else ""
+        raise TypeError(
+            f"{name} holds {value!r:.60}{where}, which is not a real number. "
+            "Convert text to numbers, and drop or fill missing values."
+        )
+    try:
+        return values.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"{name} holds a number too large for float64. Rescale it.") from error
+
+
+def as_matrix(X: Any) -> Array:
+    """A 1-D X is one feature."""
+    X = as_real("X", X)
+    if X.ndim == 2:
+        return X
+    if X.ndim != 1:
+        raise ValueError(f"X must have one or two dimensions, but its shape is {X.shape}.")
+    return X[:, None]
+
+
+def as_vector(name: str, value: Any, size: int, per: str = "row") -> Floats:
+    """A contiguous float64 vector, with one value per row or column of X."""
+    vector = as_real(name, value)
+    if vector.ndim != 1:
+        if vector.ndim > 2 or vector.shape[1:] not in ((), (1,)):
+            raise ValueError(
+                f"{name} must be a vector with one value per {per} of X, but its shape is "
+                f"{vector.shape}."
+            )
+        vector = vector.reshape(-1)
+    if len(vector) != size:
+        raise ValueError(
+            f"{name} has length {len(vector)}, but X has {size} {per}s. Give one value per {per}."
+        )
+    flags = vector.flags
+    if vector.dtype is _FLOAT64 and flags.c_contiguous and flags.aligned:
+        return vector
+    with np.errstate(over="ignore"):  # the first pass reports the infinity
+        return vector.astype(np.float64, order="C")
+
+
+def per_row(name: str, value: Any, n_rows: int) -> Floats:
+    """Like `as_vector`, but one number serves for all the rows."""
+    value = as_real(name, value)
+    return as_vector(name, np.broadcast_to(value, n_rows) if value.ndim == 0 else value, n_rows)
+
+
+def require_finite(name: str, values: Array) -> None:
+    """This is a pass of its own, so large arrays come here only after a kernel met a NaN."""
+    for rows in row_slices(values if values.ndim == 2 else values[:, None]):
+        is_finite = np.isfinite(values[rows])
+        if not is_finite.all():
+            row, *rest = np.unravel_index(is_finite.argmin(), is_finite.shape)
+            index = (row + rows.start, *rest)
+            what = "NaN" if np.isnan(values[index]) else "infinity"
+            raise ValueError(f"{name} has {what} at {_place(index)}. Drop or fill such values.")
+
+
+def thread_count(n_threads: Any) -> int:
+    """0 stands for the default."""
+    return 0 if n_threads is None else _checks.count("n_threads", n_threads, low=1)
+
+
+def as_data(X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any) -> Data:
+    """The rows of a fit. The offset is taken off the target."""
+    X = as_matrix(X)
+    n = len(X)
+    if not n:
+        raise ValueError("X has no rows. Pass at least one.")
+    y = as_vector("y", y, n)
+    if offset is not None:
+        with np.errstate(all="ignore"):
+            y = y - per_row("offset", offset, n)
+    if sample_weight is None:
+        return Data(X, y, None, thread_count(n_threads))
+    weight = per_row("sample_weight", sample_weight, n)
+    data = Data(X, y, weight, thread_count(n_threads))
+    if 1 / _SAFE_WEIGHT < data.total_weight < _SAFE_WEIGHT:
+        return data
+    require_finite("sample_weight", weight)
+    if weight.min() < 0:
+        row = int((weight < 0).argmax())
+        raise ValueError(
+            f"sample_weight is negative at row {row} ({weight[row]:g}). Weights must be at least 0."
+        )
+    if not weight.any():
+        raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
+    exponent = math.frexp(weight.max())[1]  # only the ratios matter, and this keeps them exact
+    return Data(X, y, np.ldexp(weight, -exponent), thread_count(n_threads))
+
+
+def explain_non_finite(data: Data, y: Any, offset: Any) -> NoReturn:
+    """Raise the error for a pass whose sums were not finite."""
+    require_finite("X", data.X)
+    require_finite("y", as_vector("y", y, data.n_rows))
+    if offset is not None:
+        require_finite("offset", per_row("offset", offset, data.n_rows))
+    raise ValueError(
+        "The objective or a coefficient overflows float64. Rescale X and y, and any coefficients "
+        "that you pass, to magnitudes between 1e-150 and 1e150."
+    ) from None

@@ -1,0 +1,141 @@
+# Reading any NumPy number, at any alignment and in either byte order, as float64.
+
+ctypedef long double long_double
+
+ctypedef fused number:
+    double
+    float
+    long_double
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef inline double from_half(uint16_t bits) noexcept nogil:
+    cdef int exponent = (bits >> 10) & 31
+    cdef int fraction = bits & 1023
+    cdef double size
+    if exponent == 31:
+        size = NAN if fraction else INFINITY
+    elif exponent == 0:
+        size = ldexp(fraction, -24)
+    else:
+        size = (fraction + 1024) * (<double>(1 << exponent) / (1 << 25))
+    return -size if bits >> 15 else size
+
+
+cdef inline double read_number(const number* kind, const char* p, bint swapped,
+                               bint coded) noexcept nogil:
+    """`kind` only names the type. A `coded` number is a float16 or a boolean."""
+    cdef number value
+    cdef size_t b
+    if swapped:
+        for b in range(sizeof(number)):
+            (<char*>&value)[b] = p[sizeof(number) - 1 - b]
+    else:
+        memcpy(&value, p, sizeof(number))
+    if number is uint16_t:
+        return from_half(value) if coded else value
+    elif number is uint8_t:
+        return <double>(value != 0) if coded else value
+    else:
+        return <double>value
+
+
+cdef inline void read_numbers(const number* kind, const Matrix* X, const char* p,
+                              Py_ssize_t stride, Py_ssize_t n, bint coded,
+                              double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    if X.swapped:
+        for i in range(n):
+            out[i] = read_number(kind, p + i * stride, True, coded)
+    elif stride == sizeof(number):  # a constant stride lets the compiler vectorise
+        for i in range(n):
+            out[i] = read_number(kind, p + i * sizeof(number), False, coded)
+    else:
+        for i in range(n):
+            out[i] = read_number(kind, p + i * stride, False, coded)
+
+
+cdef void read_run(const Matrix* X, const char* p, Py_ssize_t stride, Py_ssize_t n,
+                   double* out) noexcept nogil:
+    """Convert n entries of X that lie `stride` bytes apart."""
+    cdef Element element = X.element
+    if element == Element.FLOAT64:
+        read_numbers(<double*>NULL, X, p, stride, n, False, out)
+    elif element == Element.FLOAT32:
+        read_numbers(<float*>NULL, X, p, stride, n, False, out)
+    elif element == Element.LONG_DOUBLE:
+        read_numbers(<long_double*>NULL, X, p, stride, n, False, out)
+    elif element == Element.INT8:
+        read_numbers(<int8_t*>NULL, X, p, stride, n, False, out)
+    elif element == Element.INT16:
+        read_numbers(<int16_t*>NULL, X, p, stride, n, False, out)
+    elif element == Element.INT32:
+        read_numbers(<int32_t*>NULL, X, p, stride, n, False, out)
+    elif element == Element.INT64:
+        read_numbers(<int64_t*>NULL, X, p, stride, n, False, out)
+    elif element == Element.UINT32:
+        read_numbers(<uint32_t*>NULL, X, p, stride, n, False, out)
+    elif element == Element.UINT64:
+        read_numbers(<uint64_t*>NULL, X, p, stride, n, False, out)
+    elif element == Element.UINT16 or element == Element.FLOAT16:
+        read_numbers(<uint16_t*>NULL, X, p, stride, n, element == Element.FLOAT16, out)
+    else:
+        read_numbers(<uint8_t*>NULL, X, p, stride, n, element == Element.BOOLEAN, out)
+
+
+cdef void read_row(const Matrix* X, Py_ssize_t row, double* out) noexcept nogil:
+    read_run(X, X.data + row * X.row_stride, X.col_stride, X.n_cols, out)
+
+
+cdef void read_columns(const Matrix* X, Py_ssize_t start, Py_ssize_t m, double* out,
+                       Py_ssize_t stride) noexcept nogil:
+    """Convert m rows into columns that lie `stride` doubles apart."""
+    cdef Py_ssize_t j
+    for j in range(X.n_cols):
+        read_run(X, X.data + start * X.row_stride + j * X.col_stride, X.row_stride, m,
+                 out + j * stride)
+
+
+cdef inline bint by_columns(const Matrix* X) noexcept nogil:
+    """Whether X is best read a column at a time."""
+    if X.layout == Layout.CONVERTED:
+        return X.n_cols < LANES or X.row_stride * <double>X.row_stride < (
+            X.col_stride * <double>X.col_stride)
+    return X.layout == Layout.COLUMN_MAJOR
+
+
+# Some rows of X as native floats: a view of X itself, or a converted copy in scratch memory.
+cdef struct Block:
+    const char* data
+    Py_ssize_t stride  # bytes between rows, or between columns
+    Py_ssize_t ahead  # bytes to the same place in the next block, for prefetching
+    bint by_columns, single
+
+
+cdef inline Py_ssize_t block_scratch(const Matrix* X, Py_ssize_t m) noexcept nogil:
+    return round_up(m * X.n_cols, LINE) if X.layout == Layout.CONVERTED else 0
+
+
+cdef inline Block view_block(const Matrix* X, Py_ssize_t start, Py_ssize_t m,
+                             double* scratch) noexcept nogil:
+    cdef const char* first = X.data + start * X.row_stride
+    cdef Py_ssize_t i, d = X.n_cols
+    cdef bint columns = by_columns(X)
+    if X.layout != Layout.CONVERTED:
+        return Block(first, X.col_stride if columns else X.row_stride, m * X.row_stride, columns,
+                     X.element == Element.FLOAT32)
+    if columns:
+        read_columns(X, start, m, scratch, m)
+    elif X.row_stride == d * X.col_stride:
+        read_run(X, first, X.col_stride, m * d, scratch)
+    else:
+        for i in range(m):
+            read_row(X, start + i, scratch + i * d)
+    return Block(<const char*>scratch, (m if columns else d) * sizeof(double), 0, columns, False)

@@ -1,0 +1,3 @@
+from gdfast._kernels.table cimport Kernels
+
+cdef const Kernels* kernels

@@ -1,0 +1,49 @@
+"""The kernels of one CPU level. The parts share one C file so that they inline into each other."""
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, NAN, ldexp, sqrt
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+from libc.string cimport memcpy, memset
+
+from gdfast._kernels.table cimport (
+    Element, Kernels, Layout, Loss, Matrix, Pass, PassKind, Rows, Rule, RuleKind, Scaling, Sweep,
+)
+
+include "vectors.pxi"
+include "convert.pxi"
+include "losses.pxi"
+include "products.pxi"
+include "gradient.pxi"
+include "exact.pxi"
+include "gram.pxi"
+include "cholesky.pxi"
+include "rules.pxi"
+include "sweep.pxi"
+
+
+cdef void plan(Pass* task, PassKind kind) noexcept nogil:
+    if kind == PassKind.GRADIENT:
+        plan_gradient(task)
+    elif kind == PassKind.EXACT_GRADIENT:
+        plan_exact_gradient(task)
+    else:
+        plan_gram(task, kind == PassKind.GRAM_FLOAT32)
+
+
+cdef Kernels kernels = Kernels(
+    lanes=LANES,
+    plan=plan,
+    read_row=read_row,
+    uncentre=uncentre,
+    update=update,
+    sweep_scratch=sweep_scratch,
+    sweep=sweep,
+    finish_batch=finish_batch,
+    shuffle=shuffle_part,
+    dot=dot,
+    multiply=multiply,
+    add_rows=add_rows,
+    eliminate=eliminate,
+)
+table = PyCapsule_New(&kernels, b"gdfast.kernels", NULL)

@@ -1,0 +1,199 @@
+# The two products of a pass, (X - centre) @ coef and slopes @ (X - centre), in both layouts.
+#
+# A group is LANES row pointers, which need not be neighbours. `centre`, `coef` and `gradient`
+# reach to a whole register past column d; `centre` may be NULL for uncentred rows.
+
+cdef inline vec centred(vec x, const double* centre, Py_ssize_t j) noexcept nogil:
+    return x if centre == NULL else x - load(centre + j)
+
+
+cdef inline vec group_margins(const real** group, Py_ssize_t d, const double* centre,
+                              const double* coef, Py_ssize_t ahead) noexcept nogil:
+    """The products of a group's rows with coef, one per lane.
+
+    It prefetches `ahead` bytes on for half of the rows. `group_gradient` takes the other half,
+    which keeps the memory busy throughout a block.
+    """
+    cdef vec[LANES] sums
+    cdef Py_ssize_t i, k, j, whole = d // LANES * LANES
+    for i in range(LANES):
+        sums[i] = splat(0)
+    for k in range(d // LANES):
+        j = k * LANES
+        for i in range(LANES):
+            if ahead and 2 * i < LANES:
+                prefetch(<const char*>(group[i] + j) + ahead)
+            sums[i] += centred(load(group[i] + j), centre, j) * load(coef + j)
+    if whole < d:
+        for i in range(LANES):
+            if ahead and 2 * i < LANES:
+                prefetch(<const char*>(group[i] + whole) + ahead)
+            sums[i] += centred(load_some(group[i] + whole, d - whole), centre, whole) * load(
+                coef + whole)
+    return sum_each(sums)
+
+
+cdef inline void group_gradient(const real** group, Py_ssize_t d, const double* centre,
+                                const double* slopes, double* gradient,
+                                Py_ssize_t ahead) noexcept nogil:
+    cdef vec[LANES] slope
+    cdef vec[2] sums
+    cdef Py_ssize_t i, k, j, whole = d // LANES * LANES
+    for i in range(LANES):
+        slope[i] = splat(slopes[i])
+    for k in range(d // LANES):
+        j = k * LANES
+        sums[0] = sums[1] = splat(0)
+        for i in range(LANES):
+            if ahead and 2 * i >= LANES:
+                prefetch(<const char*>(group[i] + j) + ahead)
+            sums[i % 2] += centred(load(group[i] + j), centre, j) * slope[i]
+        store(gradient + j, load(gradient + j) + (sums[0] + sums[1]))
+    if whole < d:
+        sums[0] = sums[1] = splat(0)
+        for i in range(LANES):
+            if ahead and 2 * i >= LANES:
+                prefetch(<const char*>(group[i] + whole) + ahead)
+            sums[i % 2] += centred(load_some(group[i] + whole, d - whole), centre, whole) * slope[i]
+        store(gradient + whole, load(gradient + whole) + (sums[0] + sums[1]))
+
+
+cdef inline void point_at(const real** group, const char* data, Py_ssize_t stride,
+                          Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+    """Point a group at lines from `first`. Past the last of `count` lines, repeat that one."""
+    cdef Py_ssize_t i
+    if first + LANES <= count:
+        for i in range(LANES):
+            group[i] = <const real*>(data + (first + i) * stride)
+    else:
+        for i in range(LANES):
+            group[i] = <const real*>(data + min(first + i, count - 1) * stride)
+
+
+cdef inline void block_margins(const real* kind, const Block* block, Py_ssize_t m, Py_ssize_t d,
+                               const double* centre, const double* coef,
+                               double* z) noexcept nogil:
+    """z = coef[0] + (block - centre[1:]) @ coef[1:]. It fills z to a whole register."""
+    cdef const real* group[LANES]
+    cdef Py_ssize_t k
+    if block.by_columns:
+        column_margins(kind, block, m, d, centre, coef, z)
+        return
+    for k in range(count_of(m, LANES)):
+        point_at(group, block.data, block.stride, k * LANES, m)
+        store(z + k * LANES, group_margins(group, d, centre + 1, coef + 1, block.ahead) + coef[0])
+
+
+cdef inline void block_gradient(const real* kind, const Block* block, Py_ssize_t m, Py_ssize_t d,
+                                const double* centre, const double* slopes,
+                                double* gradient) noexcept nogil:
+    """gradient[1:] += slopes @ (block - centre[1:]), where slopes past m are zero."""
+    cdef const real* group[LANES]
+    cdef Py_ssize_t k
+    if block.by_columns:
+        column_gradient(kind, block, m, d, centre, slopes, gradient)
+        return
+    for k in range(count_of(m, LANES)):
+        point_at(group, block.data, block.stride, k * LANES, m)
+        group_gradient(group, d, centre + 1, slopes + k * LANES, gradient + 1, block.ahead)
+
+
+cdef inline void add_columns(const real** columns, int count, Py_ssize_t m, const double* centre,
+                             const double* coef, double* z, Py_ssize_t ahead) noexcept nogil:
+    cdef vec total
+    cdef Py_ssize_t i, k, c
+    for k in range(count_of(m, LANES)):
+        i = k * LANES
+        total = load(z + i)
+        for c in range(count):
+            if 2 * c < count:
+                prefetch_far(<const char*>(columns[c] + i) + ahead)
+            total += (load_up_to(columns[c] + i, m - i) - centre[c]) * coef[c]
+        store(z + i, total)
+
+
+cdef inline void dot_columns(const real** columns, int count, Py_ssize_t m, const double* centre,
+                             const double* slopes, double* gradient,
+                             Py_ssize_t ahead) noexcept nogil:
+    cdef vec[LANES] sums
+    cdef Py_ssize_t i, k, c
+    for c in range(LANES):
+        sums[c] = splat(0)
+    for k in range(count_of(m, LANES)):
+        i = k * LANES
+        for c in range(count):
+            if 2 * c >= count:
+                prefetch_far(<const char*>(columns[c] + i) + ahead)
+            sums[c] += (load_up_to(columns[c] + i, m - i) - centre[c]) * load(slopes + i)
+    store(gradient, load(gradient) + sum_each(sums))
+
+
+cdef inline void column_margins(const real* kind, const Block* block, Py_ssize_t m, Py_ssize_t d,
+                                const double* centre, const double* coef,
+                                double* z) noexcept nogil:
+    cdef const real* columns[LANES]
+    cdef Py_ssize_t k, j = 0
+    for k in range(count_of(m, LANES)):
+        store(z + k * LANES, splat(coef[0]))
+    while j < d:
+        point_at(columns, block.data, block.stride, j, d)
+        if j + LANES <= d:
+            add_columns(columns, LANES, m, centre + 1 + j, coef + 1 + j, z, block.ahead)
+            j += LANES
+        else:
+            add_columns(columns, 1, m, centre + 1 + j, coef + 1 + j, z, block.ahead)
+            j += 1
+
+
+cdef inline void column_gradient(const real* kind, const Block* block, Py_ssize_t m, Py_ssize_t d,
+                                 const double* centre, const double* slopes,
+                                 double* gradient) noexcept nogil:
+    cdef const real* columns[LANES]
+    cdef Py_ssize_t j = 0
+    while j < d:
+        point_at(columns, block.data, block.stride, j, d)
+        if j + LANES <= d:
+            dot_columns(columns, LANES, m, centre + 1 + j, slopes, gradient + 1 + j, block.ahead)
+            j += LANES
+        else:
+            dot_columns(columns, 1, m, centre + 1 + j, slopes, gradient + 1 + j, block.ahead)
+            j += 1
+
+
+# The same products serve the solvers' own small matrices.
+
+cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef vec[4] sums
+    cdef Py_ssize_t i = 0, k
+    for k in range(4):
+        sums[k] = splat(0)
+    while i + 4 * LANES <= n:
+        for k in range(4):
+            sums[k] += load(a + i + k * LANES) * load(b + i + k * LANES)
+        i += 4 * LANES
+    while i < n:
+        sums[0] += load_up_to(a + i, n - i) * load_up_to(b + i, n - i)
+        i += LANES
+    return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))
+
+
+cdef void multiply(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
+                   const double* x, double* out) noexcept nogil:
+    """out = A @ x, for an m by n matrix and a padded x."""
+    cdef const double* group[LANES]
+    cdef Py_ssize_t k
+    for k in range(count_of(m, LANES)):
+        point_at(group, <const char*>A, stride * sizeof(double), k * LANES, m)
+        store_up_to(out + k * LANES, group_margins(group, n, NULL, x, 0), m - k * LANES)
+
+
+cdef void add_rows(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
+                   const double* weights, double* out) noexcept nogil:
+    """out += weights @ A, for an m by n matrix and a padded out."""
+    cdef const double* group[LANES]
+    cdef double[LANES] some
+    cdef Py_ssize_t k
+    for k in range(count_of(m, LANES)):
+        point_at(group, <const char*>A, stride * sizeof(double), k * LANES, m)
+        store(&some[0], load_up_to(weights + k * LANES, m - k * LANES))
+        group_gradient(group, n, NULL, some, out, 0)

@@ -1,0 +1,67 @@
+# Each update rule, once, for full batches and for sweeps alike.
+#
+# A padded vector is walked in registers, from the one that ends with entry 0.
+
+cdef struct Step:  # a rule's constants for one step
+    vec rate, momentum, gain
+    vec beta2, correction, epsilon  # Adam only
+    double* velocity
+    double* squares
+
+
+cdef inline Step begin_step(Rule* rule, RuleKind kind) noexcept nogil:
+    cdef Step step = Step(splat(rule.rate), splat(rule.momentum), splat(rule.gain), splat(0),
+                          splat(0), splat(0), rule.velocity, rule.squares)
+    rule.steps += 1
+    if kind == RuleKind.ADAM:
+        # Below this, 1 - power is 1, and the power would go on into slow subnormal numbers.
+        rule.momentum_power = max(rule.momentum_power * rule.momentum, 1e-20)
+        rule.beta2_power = max(rule.beta2_power * rule.beta2, 1e-20)
+        step.rate = splat(rule.rate / (1 - rule.momentum_power))
+        step.beta2 = splat(rule.beta2)
+        step.correction = splat(1 / (1 - rule.beta2_power))
+        step.epsilon = splat(rule.epsilon)
+    return step
+
+
+cdef inline void move(RuleKind kind, const Step* step, double* x, Py_ssize_t j,
+                      vec g) noexcept nogil:
+    """Update the register of x that starts at entry j."""
+    cdef vec v, squares, change
+    if kind == RuleKind.DESCENT:
+        change = step.rate * g
+    elif kind == RuleKind.ADAM:
+        v = step.momentum * load(step.velocity + j) + step.gain * g
+        squares = step.beta2 * load(step.squares + j) + (1.0 - step.beta2) * g * g
+        store(step.velocity + j, v)
+        store(step.squares + j, squares)
+        change = step.rate * v / (vec_sqrt(squares * step.correction) + step.epsilon)
+    else:
+        g = step.gain * step.rate * g
+        change = step.momentum * load(step.velocity + j) + g
+        store(step.velocity + j, change)
+        if kind == RuleKind.NESTEROV:
+            change = step.momentum * change + g
+    store(x + j, load(x + j) - change)
+
+
+cdef inline void track_average(Rule* rule, const double* x, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t j, k
+    cdef vec mean, share
+    if rule.average == NULL:
+        return
+    share = splat(1.0 / rule.steps)
+    for k in range(1 + count_of(size - 1, LANES)):
+        j = 1 + (k - 1) * LANES
+        mean = load(rule.average + j)
+        store(rule.average + j, mean + (load(x + j) - mean) * share)
+
+
+cdef void update(Rule* rule, double* x, const double* gradient, Py_ssize_t size) noexcept nogil:
+    cdef RuleKind kind = rule.kind
+    cdef Step step = begin_step(rule, kind)
+    cdef Py_ssize_t j, k
+    for k in range(1 + count_of(size - 1, LANES)):
+        j = 1 + (k - 1) * LANES
+        move(kind, &step, x, j, load(gradient + j))
+    track_average(rule, x, size)

@@ -1,0 +1,243 @@
+# Stochastic steps over the rows, one at a time or in batches, and the shuffle that orders them.
+#
+# Rows of native floats in the user's units are read in place. Any other row is first staged:
+# converted, centred and scaled into scratch memory.
+
+cdef enum:
+    PREFETCH_BYTES = 8192  # a shuffled row is a cache miss, so this much is always on its way
+    MAX_ROWS_AHEAD = 24
+
+
+cdef Py_ssize_t sweep_scratch(Py_ssize_t d) noexcept nogil:
+    return LANES * round_up(d, LINE)
+
+
+cdef inline Py_ssize_t row_at(const Sweep* s, Py_ssize_t visit) noexcept nogil:
+    return visit if s.order == NULL else s.order[visit]
+
+
+cdef inline Py_ssize_t rows_ahead(const Sweep* s) noexcept nogil:
+    return min(max(PREFETCH_BYTES // (s.rows.X.n_cols * s.rows.X.item_size + 1), 2), MAX_ROWS_AHEAD)
+
+
+cdef inline const char* look_ahead(const Sweep* s, Py_ssize_t visit) noexcept nogil:
+    """Prefetch the target and the weight of a coming visit, and return the address of its row."""
+    cdef Py_ssize_t i = row_at(s, min(visit, s.n_visits - 1))
+    prefetch(s.rows.y + i)
+    if s.rows.weight != NULL:
+        prefetch(s.rows.weight + i)
+    return s.rows.X.data + i * s.rows.X.row_stride
+
+
+cdef inline void prefetch_row(const Matrix* X, const char* row) noexcept nogil:
+    cdef Py_ssize_t k, size = X.n_cols * X.item_size
+    if X.col_stride == X.item_size:
+        for k in range(count_of(size, CACHE_LINE)):
+            prefetch(row + k * CACHE_LINE)
+        prefetch(row + size - 1)
+
+
+cdef inline void scale_row(const real* row, const Scaling* scaling, Py_ssize_t d,
+                           double* out) noexcept nogil:
+    cdef Py_ssize_t j, k
+    for k in range(count_of(d, LANES)):
+        j = k * LANES
+        store(out + j, (load_up_to(row + j, d - j) - load(scaling.centre + 1 + j)) * load(
+            scaling.scale + 1 + j))
+
+
+cdef inline const char* fetch_row(const Sweep* s, Py_ssize_t i, bint staged,
+                                  double* out) noexcept nogil:
+    cdef const Matrix* X = &s.rows.X
+    cdef const char* row = X.data + i * X.row_stride
+    if not staged:
+        return row
+    if X.layout != Layout.ROW_MAJOR:
+        read_row(X, i, out)
+        if s.scaling.centre != NULL:
+            scale_row(out, &s.scaling, X.n_cols, out)
+    elif X.element == Element.FLOAT32:
+        scale_row(<const float*>row, &s.scaling, X.n_cols, out)
+    else:
+        scale_row(<const double*>row, &s.scaling, X.n_cols, out)
+    return <const char*>out
+
+
+cdef inline vec with_penalty(const Sweep* s, const double* x, Py_ssize_t j, vec g) noexcept nogil:
+    """Add the part of a batch's gradient that no row supplies."""
+    cdef vec rest
+    if s.penalty == NULL:
+        return g
+    rest = load(s.penalty + j) * load(x + j)
+    return g + (rest if s.drift == NULL else rest + load(s.drift + j))
+
+
+cdef inline vec row_margin(const real* row, Py_ssize_t d, const double* x,
+                           const char* upcoming) noexcept nogil:
+    """x[0] + row @ x[1:] in every lane. It prefetches the first half of the upcoming row."""
+    cdef vec[4] sums
+    cdef Py_ssize_t k, j = 0
+    sums[0] = load(x + 1 - LANES)
+    sums[1] = sums[2] = sums[3] = splat(0)
+    if d % LANES:
+        sums[1] = load_some(row + d - d % LANES, d % LANES) * load(x + 1 + d - d % LANES)
+    if d < 4 * LANES:
+        for k in range(d // LANES):
+            sums[0] += load(row + k * LANES) * load(x + 1 + k * LANES)
+        return sum_to_all(sums[0] + sums[1])
+    while j + 4 * LANES <= d:
+        for k in range(4):
+            sums[k] += load(row + j + k * LANES) * load(x + 1 + j + k * LANES)
+        j += 4 * LANES
+    while j + LANES <= d:
+        sums[2] += load(row + j) * load(x + 1 + j)
+        j += LANES
+    return sum_to_all((sums[0] + sums[1]) + (sums[2] + sums[3]))
+
+
+cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule, RuleKind rule_kind,
+                              bint staged, bint bare, double* x, Py_ssize_t start,
+                              Py_ssize_t stop) noexcept nogil:
+    """One step per row. A `bare` sweep has no penalty, anchor or average."""
+    cdef Sweep s = shared[0]  # local copies cannot alias the stores, so they stay in registers
+    cdef Rule r = rule[0]
+    cdef Py_ssize_t i, j, k, visit, d = s.rows.X.n_cols, ahead = rows_ahead(&s)
+    cdef double[LANES] last_lane
+    cdef double per_weight = 1 / s.mean_weight
+    cdef const real* row
+    cdef vec y, slope
+    cdef Step step
+    memset(last_lane, 0, sizeof(last_lane))
+    last_lane[LANES - 1] = s.fit_intercept
+    if bare:
+        s.penalty = s.anchor = r.average = NULL
+    for visit in range(start, stop):
+        prefetch_row(&s.rows.X, look_ahead(&s, visit + ahead))
+        i = row_at(&s, visit)
+        row = <const real*>fetch_row(&s, i, staged, s.scratch)
+        y = scaled_target(&s.scaling, splat(s.rows.y[i]))
+        slope = loss_terms(s.rows.loss, y, row_margin(row, d, x, NULL)).slope
+        if s.anchor != NULL:
+            slope -= loss_terms(s.rows.loss, y, row_margin(row, d, s.anchor, NULL)).slope
+        if s.rows.weight != NULL:
+            slope *= s.rows.weight[i] * per_weight
+        step = begin_step(&r, rule_kind)
+        for k in range(d // LANES):
+            j = 1 + k * LANES
+            move(rule_kind, &step, x, j, with_penalty(&s, x, j, slope * load(row + j - 1)))
+        if d % LANES:
+            j = 1 + d - d % LANES
+            move(rule_kind, &step, x, j,
+                 with_penalty(&s, x, j, slope * load_some(row + j - 1, d % LANES)))
+        j = 1 - LANES
+        move(rule_kind, &step, x, j, with_penalty(&s, x, j, slope * load(&last_lane[0])))
+        track_average(&r, x, d + 1)
+    r.average = rule.average
+    rule[0] = r
+
+
+cdef void finish_batch(Sweep* s, Rule* rule, double* x) noexcept nogil:
+    """Step on the rows that wait, if there are any."""
+    cdef Py_ssize_t j, k, d = s.rows.X.n_cols
+    cdef double total_weight = s.waiting * s.mean_weight
+    cdef double per_weight = 1 / total_weight, gain = total_weight if s.summed else 1
+    cdef RuleKind kind = rule.kind
+    cdef Step step
+    if not s.waiting:
+        return
+    step = begin_step(rule, kind)
+    for k in range(1 + count_of(d, LANES)):
+        j = 1 + (k - 1) * LANES
+        move(kind, &step, x, j, gain * with_penalty(s, x, j, load(s.gradient + j) * per_weight))
+        store(s.gradient + j, splat(0))
+    track_average(rule, x, d + 1)
+    s.waiting = 0
+
+
+cdef inline void add_group(const real* kind, Sweep* s, bint staged, const double* x,
+                           Py_ssize_t visit, Py_ssize_t m, Py_ssize_t ahead) noexcept nogil:
+    """Add m <= LANES rows to the waiting batch."""
+    cdef const real* group[LANES]
+    cdef double[LANES] targets, weights, slopes
+    cdef Py_ssize_t i, k, d = s.rows.X.n_cols
+    cdef vec y, slope
+    for k in range(LANES):
+        if k < m:
+            prefetch_row(&s.rows.X, look_ahead(s, visit + k + ahead))
+            i = row_at(s, visit + k)
+            group[k] = <const real*>fetch_row(s, i, staged, s.scratch + k * round_up(d, LINE))
+            targets[k] = s.rows.y[i]
+            weights[k] = 1 if s.rows.weight == NULL else s.rows.weight[i]
+        else:
+            group[k], targets[k], weights[k] = group[0], targets[0], 0
+    y = scaled_target(&s.scaling, load(&targets[0]))
+    slope = loss_terms(s.rows.loss, y, group_margins(group, d, NULL, x + 1, 0) + x[0]).slope
+    if s.anchor != NULL:
+        slope -= loss_terms(
+            s.rows.loss, y, group_margins(group, d, NULL, s.anchor + 1, 0) + s.anchor[0]).slope
+    slope *= load(&weights[0])
+    store(&slopes[0], slope)
+    group_gradient(group, d, NULL, slopes, s.gradient + 1, 0)
+    if s.fit_intercept:
+        s.gradient[0] += sum_lanes(slope)
+    s.waiting += m
+
+
+cdef inline void step_on_batches(const real* kind, Sweep* s, Rule* rule, bint staged, double* x,
+                                 Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t m, ahead = max(rows_ahead(s), LANES)
+    while start < stop:
+        m = min(LANES, s.batch_size - s.waiting, stop - start)
+        add_group(kind, s, staged, x, start, m, ahead)
+        start += m
+        if s.waiting == s.batch_size:
+            finish_batch(s, rule, x)
+
+
+cdef inline void sweep_as(const real* kind, Sweep* s, Rule* rule, bint staged, double* x,
+                          Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    # A summed gradient of one row differs from the mean only through the weights.
+    if s.batch_size > 1 or (s.summed and s.mean_weight != 1):
+        step_on_batches(kind, s, rule, staged, x, start, stop)
+    elif rule.kind == RuleKind.DESCENT and s.penalty == NULL and rule.average == NULL:
+        step_on_rows(kind, s, rule, RuleKind.DESCENT, staged, True, x, start, stop)
+    elif rule.kind == RuleKind.DESCENT:
+        step_on_rows(kind, s, rule, RuleKind.DESCENT, staged, False, x, start, stop)
+    else:
+        step_on_rows(kind, s, rule, rule.kind, staged, False, x, start, stop)
+
+
+cdef void sweep(Sweep* s, Rule* rule, double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    if s.rows.X.layout != Layout.ROW_MAJOR or s.scaling.centre != NULL:
+        sweep_as(<double*>NULL, s, rule, True, x, start, stop)
+    elif s.rows.X.element == Element.FLOAT32:
+        sweep_as(<float*>NULL, s, rule, False, x, start, stop)
+    else:
+        sweep_as(<double*>NULL, s, rule, False, x, start, stop)
+
+
+cdef inline double uniform(uint64_t* state) noexcept nogil:
+    """A draw from [0, 1) by SplitMix64 (Steele, Lea and Flood, 2014)."""
+    state[0] += 0x9E3779B97F4A7C15ULL
+    cdef uint64_t z = state[0]
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return <int64_t>((z ^ (z >> 31)) >> 11) * (1.0 / 9007199254740992.0)
+
+
+cdef void shuffle_part(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,
+                       uint64_t* state) noexcept nogil:
+    """Settle places `start` to `stop` of a Fisher-Yates shuffle of n entries."""
+    cdef int64_t[64] partners
+    cdef uint64_t local = state[0]
+    cdef Py_ssize_t i, m
+    while start < stop:
+        m = min(64, stop - start)
+        for i in range(m):
+            partners[i] = start + i + <int64_t>(uniform(&local) * (n - start - i))
+        for i in range(m):
+            prefetch(order + partners[i])
+        for i in range(m):
+            order[start + i], order[partners[i]] = order[partners[i]], order[start + i]
+        start += m
+    state[0] = local

@@ -1,0 +1,115 @@
+"""What the kernels take and offer. Every CPU level fills in the same table.
+
+A *padded* vector comes from `Arena.vector`: its entry 1 starts a cache line, and zeros lie on
+both sides, so kernels run over whole registers. Entry 0 belongs to the intercept.
+"""
+from libc.stdint cimport int64_t, uint64_t
+
+
+cdef enum Element:
+    FLOAT64, FLOAT32, FLOAT16, LONG_DOUBLE
+    INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, BOOLEAN
+
+cdef enum Layout:
+    ROW_MAJOR  # native floats with contiguous rows, read in place
+    COLUMN_MAJOR  # native floats with contiguous columns, read in place
+    CONVERTED  # anything else, converted block by block
+
+cdef struct Matrix:
+    const char* data
+    Py_ssize_t n_rows, n_cols
+    Py_ssize_t row_stride, col_stride, item_size  # in bytes
+    Element element
+    bint swapped
+    Layout layout
+
+cdef enum Loss:
+    SQUARED
+
+cdef struct Rows:
+    Matrix X
+    const double* y
+    const double* weight  # NULL for equal weights
+    double weight_scale  # a power of two that brings the sum of the weights near 1
+    Loss loss
+
+# The affine change from the user's numbers to the solver's.
+cdef struct Scaling:
+    const double* centre  # padded; column j is read as (x - centre[1 + j]) * scale[1 + j]
+    const double* scale
+    double y_centre, y_factor  # y is read as (y - y_centre) * y_factor, a power of two
+
+
+cdef enum PassKind:
+    GRADIENT  # result: the loss, then the gradient for the centred, unscaled columns
+    EXACT_GRADIENT  # the same in double-double arithmetic
+    GRAM  # result: the square of weighted products of the columns [1, X, y]
+    GRAM_FLOAT32  # the same with float32 products
+
+# A sum over rows. `run` adds rows to a zeroed `sums`, and `merge` adds two such sums.
+cdef struct Pass:
+    Rows rows
+    Scaling scaling
+    const double* coef  # padded; for the centred, unscaled columns
+    double* per_row  # unless NULL, GRADIENT writes the predictions here, and only sums those
+    # Set by `plan`:
+    Py_ssize_t sums_size, scratch_size, block_rows
+    double row_cost  # rough nanoseconds per row; it sets the chunks, so never measured
+    void (*run)(const Pass*, Py_ssize_t start, Py_ssize_t stop, double* sums,
+                double* scratch) noexcept nogil
+    void (*merge)(double* sums, const double* more, Py_ssize_t size) noexcept nogil
+    void (*finish)(const Pass*, const double* sums, double* result) noexcept nogil
+
+
+cdef enum RuleKind:
+    DESCENT, MOMENTUM, NESTEROV, ADAM
+
+cdef struct Rule:
+    RuleKind kind
+    double rate
+    double momentum  # Adam's beta1
+    double gain  # the gradient's share of the velocity: 1, or 1 - momentum when dampened
+    double beta2, epsilon
+    double momentum_power, beta2_power  # for Adam's bias correction
+    int64_t steps
+    double* velocity  # padded, as are the next two
+    double* squares
+    double* average  # NULL unless the iterates are averaged
+
+# Stochastic steps over rows. It may stop after any row: an unfinished batch waits in `gradient`.
+cdef struct Sweep:
+    Rows rows
+    Scaling scaling  # with NULL vectors for the user's own units
+    const int64_t* order  # NULL for the stored order
+    Py_ssize_t n_visits, batch_size
+    double mean_weight
+    bint summed, fit_intercept
+    const double* penalty  # padded ridge strength per parameter, or NULL
+    const double* anchor  # padded, or NULL; each row's gradient there is subtracted
+    const double* drift  # padded, or NULL; added to each batch's gradient
+    double* gradient  # padded
+    Py_ssize_t waiting  # the rows in `gradient`
+    double* scratch
+
+
+cdef struct Kernels:
+    int lanes
+    void (*plan)(Pass*, PassKind) noexcept nogil
+    void (*read_row)(const Matrix*, Py_ssize_t row, double* out) noexcept nogil
+    void (*uncentre)(const Scaling*, const double* coef, Py_ssize_t d,
+                     double* high, double* low) noexcept nogil
+
+    void (*update)(Rule*, double* x, const double* gradient, Py_ssize_t size) noexcept nogil
+    Py_ssize_t (*sweep_scratch)(Py_ssize_t d) noexcept nogil
+    void (*sweep)(Sweep*, Rule*, double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
+    void (*finish_batch)(Sweep*, Rule*, double* x) noexcept nogil
+    void (*shuffle)(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,
+                    uint64_t* state) noexcept nogil
+
+    double (*dot)(const double* a, const double* b, Py_ssize_t n) noexcept nogil
+    void (*multiply)(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
+                     const double* x, double* out) noexcept nogil
+    void (*add_rows)(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
+                     const double* weights, double* out) noexcept nogil
+    void (*eliminate)(double* A, Py_ssize_t stride, Py_ssize_t size, Py_ssize_t start,
+                      Py_ssize_t stop, double* pivots) noexcept nogil

@@ -1,0 +1,113 @@
+# Registers of LANES doubles. Cython takes `vec` for a double, so the usual operators apply.
+
+cdef extern from "simd.h" nogil:
+    ctypedef double vec
+    ctypedef float wide_vec
+    enum:
+        LANES, FLOAT_LANES, ROUNDS
+    vec splat(double)
+    double first_lane(vec)
+    vec load_floats(const float*)
+    vec load_some_doubles(const double*, Py_ssize_t)
+    vec load_some_floats(const float*, Py_ssize_t)
+    void store_floats(float*, vec)
+    vec evens(vec, vec)
+    vec odds(vec, vec)
+    vec where_less(vec a, vec b, vec yes, vec no)
+    vec vec_fma(vec, vec, vec)
+    vec vec_sqrt(vec)
+    void prefetch(const void*)
+    void prefetch_far(const void*)
+
+ctypedef fused real:
+    float
+    double
+
+cdef enum:
+    CACHE_LINE = 64  # bytes
+    LINE = 8  # doubles
+
+
+cdef inline Py_ssize_t count_of(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    """How many units cover n."""
+    return (n + unit - 1) // unit
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return count_of(n, unit) * unit
+
+
+cdef inline vec load(const real* p) noexcept nogil:
+    if real is float:
+        return load_floats(p)
+    else:
+        return (<const vec*>p)[0]
+
+
+cdef inline vec load_some(const real* p, Py_ssize_t n) noexcept nogil:
+    """The first n < LANES values, then zeros. Nothing past them is read."""
+    if real is float:
+        return load_some_floats(p, n)
+    else:
+        return load_some_doubles(p, n)
+
+
+cdef inline vec load_up_to(const real* p, Py_ssize_t n) noexcept nogil:
+    return load(p) if n >= LANES else load_some(p, n)
+
+
+cdef inline void store(real* p, vec v) noexcept nogil:
+    if real is float:
+        store_floats(p, v)
+    else:
+        (<vec*>p)[0] = v
+
+
+cdef inline void store_up_to(double* p, vec v, Py_ssize_t n) noexcept nogil:
+    cdef double[LANES] lanes
+    cdef Py_ssize_t i
+    if n >= LANES:
+        store(p, v)
+        return
+    store(&lanes[0], v)
+    for i in range(n):
+        p[i] = lanes[i]
+
+
+cdef inline vec sum_to_all(vec v) noexcept nogil:
+    """The sum of the lanes, in every lane."""
+    cdef int _
+    for _ in range(ROUNDS):
+        v = evens(v, v) + odds(v, v)
+    return v
+
+
+cdef inline double sum_lanes(vec v) noexcept nogil:
+    return first_lane(sum_to_all(v))
+
+
+cdef inline vec sum_each(vec* v) noexcept nogil:
+    """Lane i of the result is the sum of the lanes of v[i]. It overwrites v."""
+    cdef int i, level
+    for level in range(ROUNDS):
+        for i in range(LANES >> (level + 1)):
+            v[i] = evens(v[2 * i], v[2 * i + 1]) + odds(v[2 * i], v[2 * i + 1])
+    return v[0]
+
+
+cdef inline void transpose(vec* v) noexcept nogil:
+    """Transpose a square of LANES registers in place."""
+    cdef vec[LANES] t
+    cdef int i, _
+    for _ in range(ROUNDS):
+        for i in range(LANES // 2):
+            t[i] = evens(v[2 * i], v[2 * i + 1])
+            t[i + LANES // 2] = odds(v[2 * i], v[2 * i + 1])
+        for i in range(LANES):
+            v[i] = t[i]
+
+
+cdef void add_into(double* sums, const double* more, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(size):
+        sums[i] += more[i]

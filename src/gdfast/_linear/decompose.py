@@ -1,0 +1,160 @@
+"""The geometry of data that a Gram matrix of the columns cannot settle: wide or ill-conditioned."""
+
+import numpy as np
+
+from gdfast._linear.blocks import centred_blocks, use_exact_units
+from gdfast._linear.dependence import Dependence
+from gdfast._linear.geometry import EPSILON, Geometry, from_gram, rank_cut
+from gdfast._objectives.gram import Moments
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.whitener import Cholesky, Whitener
+from gdfast._runtime.resources import require_memory
+from gdfast._types import Floats, Indices
+
+_FLOAT32_FROM = 40  # columns; with fewer, reading X costs more than multiplying it
+_FLOAT32_ROWS = 16  # per column; with fewer, the matrix is seldom well enough conditioned
+_MEMORY_CHECK_FROM = 1 << 24  # entries; below this the check costs more than it could save
+_WORKING_COPIES = 6  # of the Hessian, or of the rows when those are fewer
+_WIDE_CONDITION = 1e8  # the rows' Gram matrix is inverted twice, so half the usual digits
+
+
+def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
+    """Give the objective its units, and find its geometry in them."""
+    n, d = objective.data.n_weighted, objective.size - 1
+    if min(n, d) * d > _MEMORY_CHECK_FROM:
+        require_memory(
+            _WORKING_COPIES * min(n, d) * d,
+            f"The Hessian of X, with {d:,} columns,",
+            "Use fewer columns, or method='gd' or 'sgd' with tol=0, which need no Hessian.",
+        )
+    is_wide = n - objective.fit_intercept < d
+    if not is_wide:
+        objective.use_sample_units()
+        geometry = None
+        if allow_float32 and d >= _FLOAT32_FROM and n >= _FLOAT32_ROWS * d:
+            geometry = from_gram(objective, True)
+        geometry = geometry or from_gram(objective, False)
+        if geometry:
+            return geometry
+    with np.errstate(all="ignore"):
+        moments = use_exact_units(objective)
+        R = _triangle(moments)
+        return (_from_rows(moments, R) if is_wide else None) or _from_svd(moments, R)
+
+
+def _triangle(moments: Moments) -> Floats:
+    """A matrix with the Gram matrix of the centred columns: their QR factor, or the few rows."""
+    d = moments.objective.size - 1
+    R = np.empty((0, d))
+    for block in centred_blocks(moments, 4 * d):
+        R = np.vstack([R, block]) if len(R) else block
+        if len(R) > d:
+            R = np.linalg.qr(R, mode="r")
+    return R
+
+
+def _with_intercept(moments: Moments, W: Floats) -> Floats:
+    """Rows of parameters for exactly centred columns, as rows for the objective's own."""
+    result = np.zeros((len(W) + 1, W.shape[1] + 1))
+    result[0, 0] = moments.objective.fit_intercept
+    result[1:, 0], result[1:, 1:] = -W @ moments.columns[0][1:], W
+    return result
+
+
+def _inverse_root(H: Floats) -> tuple[Floats, float] | None:
+    factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
+    if factor.n_skipped or not factor.find_condition() < _WIDE_CONDITION:
+        return None
+    return factor.matrix, factor.condition
+
+
+def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
+    """For independent rows, fewer than the columns. The answer is a combination of them."""
+    objective = moments.objective
+    means, _, norms = moments.columns
+    scale = objective.units[1]
+    spread = scale.min() / scale  # the user's units, up to a factor that keeps them finite
+    A = rows * spread
+    K = A @ A.T
+    keep = np.arange(len(A))
+    if objective.fit_intercept:  # centred rows sum to zero, so one is spare
+        keep = np.delete(keep, K.diagonal().argmax())
+    first = _inverse_root(K[np.ix_(keep, keep)]) if len(keep) else None
+    if first is None or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * rank_cut(
+        objective.data
+    ) >= 1:
+        return None
+    Q, T = first[0] @ A[keep], K[:, keep] @ first[0].T  # A = T Q, and Q has orthonormal rows
+    second = _inverse_root(T.T @ T + objective.l2 * scale.min() ** 2 * np.eye(len(keep)))
+    if second is None:
+        return None
+
+    def project(x: Floats) -> Floats:
+        coef = (Q @ (x[1:] / spread)) @ Q * spread
+        return np.r_[x[0] + means[1:] @ (x[1:] - coef), coef]
+
+    condition = max(first[1], second[1])
+    W = _with_intercept(moments, second[0] @ Q * spread)
+    whitener = Whitener(W, condition, 16 * EPSILON * condition)
+    # A column whose axis lies within the span of the rows has a coefficient of its own.
+    shared = np.flatnonzero(1 - np.einsum("ij,ij->j", Q, Q) > 64 * EPSILON * condition)
+    return Geometry(moments, whitener, len(keep), tuple(shared.tolist()), project)
+
+
+def _choose_basis(V: Floats) -> Indices:
+    """Well separated columns of V, one per row, by pivoted Gram-Schmidt."""
+    left = np.einsum("ij,ij->j", V, V)
+    found = np.zeros_like(V)
+    basis = []
+    for k in range(len(V)):
+        j = int(left.argmax())
+        found[k] = (V[:, j] @ V - found[:k, j] @ found[:k]) / np.sqrt(left[j])
+        left -= found[k] ** 2
+        left[j] = -1
+        basis.append(j)
+    return np.sort(np.array(basis, np.intp))
+
+
+def _from_svd(moments: Moments, R: Floats) -> Geometry:
+    objective, d = moments.objective, R.shape[1]
+    means, squares, norms = moments.columns
+    _, singular, V = np.linalg.svd(R / np.where(norms > 0, norms, 1)[1:], full_matrices=False)
+    rank = int((singular > rank_cut(objective.data)).sum())
+    rank = min(rank, objective.data.n_weighted - objective.fit_intercept)
+    basis = np.arange(d) if rank == d else _choose_basis(V[:rank])
+    Q, triangle = np.linalg.qr(R[:, basis])
+    selection = np.zeros((rank, d))
+    selection[np.arange(rank), basis] = 1
+    selection = _with_intercept(moments, selection)
+
+    def whiten(directions: Floats) -> Whitener:
+        """The whitener within these directions: the intercept, then one per basic column."""
+        top = triangle
+        if objective.l2:
+            penalty = (directions[1:] * np.sqrt(objective.penalties)).T
+            top = np.linalg.qr(np.vstack([triangle, penalty]), mode="r")
+        inverse = np.linalg.inv(top).T
+        size = max(float(np.linalg.norm(inverse * np.linalg.norm(top, axis=0))), 1)
+        W = np.vstack([directions[:1], inverse @ directions[1:]])
+        return Whitener(W, size**2, min(4 * EPSILON * size, 0.25))
+
+    if rank == d:
+        return Geometry(moments, whiten(selection), rank)
+    free = np.setdiff1d(np.arange(d), basis)
+    table = np.linalg.solve(triangle, Q.T @ R[:, free])
+    noise = np.linalg.norm(R[:, free] - R[:, basis] @ table, axis=0)
+    noise += 4 * EPSILON * (np.sqrt(squares[1 + basis]) @ np.abs(table))
+    table = np.vstack([means[1 + free] - means[1 + basis] @ table, table])
+    whitener = np.eye(rank + 1)
+    whitener[1:, 1:] = np.linalg.inv(triangle).T
+    dependence = Dependence(
+        np.r_[0, 1 + basis], 1 + free, table, objective.units[1], whitener, noise
+    )
+    return Geometry(
+        moments,
+        whiten(dependence.project(selection)),
+        rank,
+        dependence.columns,
+        dependence.project,
+        lambda: whiten(selection),
+    )

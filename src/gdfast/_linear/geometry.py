@@ -1,0 +1,99 @@
+"""The inverse Hessian of a least-squares problem and its rank, by the cheapest sound route.
+
+A Gram matrix can confirm full rank, and can propose dependencies for the rows to confirm. What it
+cannot settle goes to the QR and singular value decompositions of `decompose.py`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._linear.dependence import Dependence
+from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Gram, Moments
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.whitener import Cholesky, Whitener
+from gdfast._types import Floats
+
+EPSILON = 2.0**-52
+_HUGE = 2.0**400  # it lifts any value that is not zero into view, and its square is finite
+_PROBES = 3  # each gains at least five digits, by the limit on a trusted condition
+
+
+class Geometry(NamedTuple):
+    """With dependent columns, the whitener's steps keep the coefficients' norm smallest.
+
+    `project` then maps any parameters to those of smallest norm, and `basic` makes a whitener that
+    leaves the dependent columns out instead.
+    """
+
+    moments: Moments
+    whitener: Whitener
+    rank: int
+    dependent_columns: tuple[int, ...] = ()
+    project: "Callable[[Floats], Floats] | None" = None
+    basic: Callable[[], Whitener] | None = None
+
+
+def rank_cut(data: Data) -> float:
+    """Singular values below this are rounding, once each column is divided by its norm."""
+    return 1e-7 if data.is_float32 else 1e-13
+
+
+def from_gram(objective: RowObjective, single: bool) -> Geometry | None:
+    gram = Gram(objective, single)
+    factor = gram.factor(False)
+    if factor is None or not gram.clears(factor, rank_cut(objective.data)):
+        return None
+    rank = objective.size - factor.n_skipped - objective.fit_intercept
+    dependence = None
+    if rank < objective.size - 1:
+        dependence = _confirm_dependence(gram, factor)
+        if dependence is None:
+            return None
+    columns = dependence.columns if dependence else ()
+    if objective.l2:
+        ridge = gram.factor(True)
+        if ridge is None or ridge.n_skipped > (not objective.fit_intercept):
+            return None
+        return Geometry(gram, ridge, rank, columns)
+    if dependence is None:
+        return Geometry(gram, factor, rank)
+    whitener: Whitener = factor
+    if len(dependence.tied):
+        W = dependence.project(factor.matrix)
+        whitener = Whitener(W, factor.condition, factor.contraction)
+    return Geometry(gram, whitener, rank, columns, dependence.project, lambda: factor)
+
+
+def _confirm_dependence(gram: Gram, factor: Cholesky) -> Dependence | None:
+    """Check on the rows that each skipped column is a combination of the others."""
+    objective = gram.objective
+    _, squares, norms = gram.columns
+    is_basic = np.ones(objective.size, bool)
+    is_basic[factor.skipped] = False
+    basis, free = np.flatnonzero(is_basic), np.flatnonzero(~is_basic[1:]) + 1
+    table, noise = np.zeros((len(basis), len(free))), np.zeros(len(free))
+    is_empty = squares[free] == 0
+    if gram.single and not is_empty.all():
+        return None
+    if is_empty.any():  # one probe for all: these weights do not let two columns cancel
+        vector = np.zeros(objective.size)
+        vector[free[is_empty]] = _HUGE * np.sqrt(free[is_empty] + np.pi)
+        if objective.probe(vector)[0] != 0:
+            return None
+    for k in np.flatnonzero(~is_empty):
+        vector = factor.null_vector(free[k])
+        for _ in range(_PROBES):
+            value, gradient = objective.probe(vector)
+            step = factor.solve(gradient)
+            vector -= step
+            if (2 * value) ** 0.5 <= rank_cut(objective.data) * np.linalg.norm((vector * norms)[1:]):
+                break
+        else:
+            return None
+        left = max(2 * value - gradient @ step, 0) ** 0.5
+        table[:, k], noise[k] = -vector[basis], left + EPSILON * (np.abs(vector) @ squares**0.5)
+    whitener = factor.matrix[np.ix_(basis, basis)]
+    return Dependence(basis, free, table, objective.units[1], whitener, noise)

@@ -1,0 +1,1 @@
+"""Objectives: values, gradients and curvature, the only things that solvers see."""

@@ -1,0 +1,52 @@
+"""The interface between solvers and whatever they minimise."""
+from libc.string cimport memcpy
+
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+
+
+cdef class Objective:
+    """A function of `size` parameters, in coordinates of its own choice.
+
+    The `to_user` family converts to the coordinates that results report. Here they are the same.
+    """
+
+    def __cinit__(self):
+        self.arena = Arena.__new__(Arena)
+
+    cdef int evaluate(self, Point* point) except -1 nogil:
+        """Fill in the value and the gradient at `point.x`."""
+        with gil:
+            raise NotImplementedError
+
+    cdef void from_user(self, const double* user, double* x) noexcept nogil:
+        memcpy(x, user, self.size * sizeof(double))
+
+    cdef void to_user(self, const double* x, const double* correction, double* user) noexcept nogil:
+        """Convert x, plus a small correction unless that is NULL."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            user[j] = x[j] if correction == NULL else x[j] + correction[j]
+
+    cdef void gradient_to_user(self, const double* gradient, double* user) noexcept nogil:
+        memcpy(user, gradient, self.size * sizeof(double))
+
+    cdef double value_to_user(self, double value) noexcept nogil:
+        return value
+
+    def at(self, x):
+        """The value and the gradient at x, in this objective's coordinates, and if all is finite."""
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef Point point
+        new_point(arena, self.size, &point)
+        from_array(x, point.x, self.size)
+        with nogil:
+            self.evaluate(&point)
+        return point.value, to_array(point.gradient, self.size), is_finite(&point, self.size)
+
+    def coordinates_of(self, user):
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef double* source = arena.vector(self.size)
+        cdef double* x = arena.vector(self.size)
+        from_array(user, source, self.size)
+        self.from_user(source, x)
+        return to_array(x, self.size)

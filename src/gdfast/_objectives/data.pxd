@@ -1,0 +1,15 @@
+from gdfast._kernels.table cimport Rows
+from gdfast._runtime.reducer cimport Reducer
+
+
+cdef class Data:
+    cdef Rows rows
+    cdef Py_buffer view
+    cdef Reducer reducer
+    cdef readonly object X, y, weight
+    cdef readonly Py_ssize_t n_rows, n_cols, n_weighted, n_threads
+    cdef readonly double total_weight
+    cdef readonly bint is_float32
+
+    cdef int describe(self, X) except -1
+    cdef int weigh(self, const double[::1] weight) except -1

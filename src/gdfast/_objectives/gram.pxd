@@ -1,0 +1,22 @@
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._runtime.memory cimport Arena
+
+
+cdef class Moments:
+    cdef Arena arena
+    cdef readonly RowObjective objective
+    cdef double* means
+    cdef double* squares
+    cdef double* norms
+    cdef double* slopes
+    cdef double y_square
+    cdef readonly double baseline
+
+    cdef int allocate(self, RowObjective objective) except -1
+    cdef void derive(self) noexcept
+
+
+cdef class Gram(Moments):
+    cdef double* square
+    cdef Py_ssize_t side
+    cdef readonly bint single, finite

@@ -1,0 +1,138 @@
+"""Weighted second moments of the columns and the target, in an objective's units."""
+cimport cython
+from libc.math cimport isfinite, sqrt
+from libc.string cimport memcpy
+
+from gdfast._kernels.table cimport PassKind
+from gdfast._objectives.base cimport Point, new_point
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._objectives.whitener cimport Cholesky
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+
+from numpy import empty
+
+# Per precision, for float64 and then float32 products:
+# the relative error of the entries, averaged over many rows;
+cdef double[2] ROUNDING = [1e-15, 1e-7]
+# the worst condition that is trusted, a hundred times or more below what a singular matrix shows;
+cdef double[2] TRUSTED_CONDITION = [1e10, 1e4]
+# and the mean square below which some products may have underflowed.
+cdef double[2] SMALLEST_SQUARE = [1e-250, 1e-20]
+
+
+@cython.no_gc
+cdef class Moments:
+    """Each column's mean, mean square, and mean product with the target. Column 0 is the ones.
+
+    `baseline` is the objective of the intercept alone.
+    """
+
+    def __init__(self, RowObjective objective not None, means, squares, slopes, double y_square):
+        self.allocate(objective)
+        from_array(means, self.means, objective.size)
+        from_array(squares, self.squares, objective.size)
+        from_array(slopes, self.slopes, objective.size)
+        self.y_square = y_square
+        self.derive()
+
+    cdef int allocate(self, RowObjective objective) except -1:
+        self.arena, self.objective = Arena.__new__(Arena), objective
+        self.means = self.arena.block(4 * objective.size)
+        self.squares = self.means + objective.size
+        self.norms = self.squares + objective.size
+        self.slopes = self.norms + objective.size
+        return 0
+
+    cdef void derive(self) noexcept:
+        cdef RowObjective objective = self.objective
+        cdef double mean, variance
+        cdef Py_ssize_t j
+        for j in range(objective.size):  # the root mean squares before centring
+            mean = self.means[j] + objective.centre[j] * objective.scale[j]
+            variance = max(self.squares[j] - self.means[j] * self.means[j], 0)
+            self.norms[j] = sqrt(variance + mean * mean)
+        self.baseline = max(self.y_square - self.slopes[0] * self.slopes[0], 0) / 2
+
+    def spare_first_pass(self):
+        """Tell the objective its value and gradient at the user's zeros, which these imply."""
+        cdef RowObjective objective = self.objective
+        cdef Point* known = &objective.known
+        cdef Py_ssize_t j
+        new_point(objective.arena, objective.size, known)
+        objective.from_user(known.gradient, known.x)
+        for j in range(objective.size):
+            known.gradient[j] = self.means[j] * known.x[0] - self.slopes[j]
+        known.value = (self.y_square + known.x[0] * (known.gradient[0] - self.slopes[0])) / 2
+
+    @property
+    def columns(self):
+        """The means, the mean squares, and the root mean squares before centring."""
+        cdef Py_ssize_t size = self.objective.size
+        return to_array(self.means, size), to_array(self.squares, size), to_array(self.norms, size)
+
+    @property
+    def y_mean(self):
+        return self.slopes[0]
+
+
+@cython.final
+@cython.no_gc
+cdef class Gram(Moments):
+    """All the products, from one pass. Between the columns they are the unpenalised Hessian."""
+
+    def __init__(self, RowObjective objective not None, bint single):
+        cdef Py_ssize_t j, size = objective.size, side = objective.size + 1
+        cdef double* square
+        self.allocate(objective)
+        self.side, self.single, self.finite = side, single, True
+        self.square = square = self.arena.block(side * side)
+        with nogil:
+            objective.run(PassKind.GRAM_FLOAT32 if single else PassKind.GRAM, square)
+            for j in range(side * side):
+                square[j] *= objective.per_weight
+        for j in range(side):
+            self.finite &= isfinite(square[j * side + j])
+            if not objective.fit_intercept:
+                square[j] = square[j * side] = 0
+        for j in range(size):
+            self.means[j], self.squares[j] = square[j], square[j * side + j]
+            self.slopes[j] = square[size * side + j]
+        self.y_square = square[side * side - 1]
+        self.derive()
+
+    @property
+    def hessian(self):
+        cdef Py_ssize_t i, size = self.side - 1
+        result = empty((size, size))
+        cdef double[:, ::1] out = result
+        for i in range(size):
+            memcpy(&out[i, 0], self.square + i * self.side, size * sizeof(double))
+        return result
+
+    def factor(self, bint penalised):
+        """The Cholesky factor of the columns that it can tell apart, or None if not even those.
+
+        Whether the skipped columns really depend on the others is for the rows to decide.
+        """
+        cdef RowObjective objective = self.objective
+        cdef Cholesky factor = Cholesky(objective.size)
+        cdef double limit = TRUSTED_CONDITION[self.single]
+        cdef Py_ssize_t j
+        if not self.finite:
+            return None
+        with nogil:
+            factor.factor(self.square, self.side, objective.penalty if penalised else NULL, 1 / limit)
+            factor.estimate_condition()
+        for j in range(objective.size):
+            if 0 < factor.diagonal[j] < SMALLEST_SQUARE[self.single]:
+                return None
+        factor.contraction = 4 * ROUNDING[self.single] * factor.condition
+        return factor if factor.condition < limit else None
+
+    def clears(self, Cholesky factor not None, double cut):
+        """Whether the factored columns, divided by their norms, have no singular value below cut."""
+        cdef double trace = 0  # of the inverse, so it exceeds 1 / smallest^2
+        cdef Py_ssize_t j
+        for j in range(1, self.side - 1):
+            trace += factor.variances[j] * self.norms[j] * self.norms[j]
+        return trace * cut * cut < 1

@@ -1,0 +1,189 @@
+"""Inverse Hessians, kept as a matrix W with inverse(H) = W'W."""
+cimport cython
+from libc.math cimport sqrt
+from libc.string cimport memcpy, memset
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._objectives.base cimport clear_vector, norm
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.signals cimport check_signals
+
+from numpy import empty
+
+cdef enum:
+    LINE = 8
+    BAND = 32  # rows of a triangle that are handled as one rectangle
+    POWER_STEPS = 2  # the start is already the worst row of W, and a factor of two will do
+
+
+@cython.no_gc
+cdef class Whitener:
+    """W may have fewer rows than columns. Steps then stay within the span of its rows.
+
+    `condition` is the largest eigenvalue of the inverse of H with its diagonal scaled to 1, and
+    `contraction` is the share of an error that one Newton step with this W may leave.
+    """
+
+    def __init__(self, const double[:, ::1] W, double condition, double contraction):
+        cdef Py_ssize_t i
+        self.allocate(W.shape[0], W.shape[1])
+        self.stride, self.condition, self.contraction = self.size, condition, contraction
+        self.W = self.arena.block(self.n_rows * self.size)
+        for i in range(self.n_rows):
+            memcpy(self.W + i * self.stride, &W[i, 0], self.size * sizeof(double))
+        self.find_variances()
+
+    cdef void allocate(self, Py_ssize_t n_rows, Py_ssize_t size) except *:
+        self.arena, self.n_rows, self.size = Arena.__new__(Arena), n_rows, size
+        self.whitened, self.variances = self.arena.vector(n_rows), self.arena.vector(size)
+
+    cdef double whiten(self, const double* gradient) noexcept nogil:
+        """Put W g in `whitened`. Its norm, which is returned, is the Newton decrement."""
+        cdef Py_ssize_t m, top = 0
+        while top < self.n_rows:
+            m = min(BAND, self.n_rows - top)
+            kernels.multiply(self.W + top * self.stride, self.stride, m,
+                             top + m if self.triangular else self.size, gradient,
+                             self.whitened + top)
+            top += m
+        return norm(self.whitened, self.n_rows)
+
+    cdef double newton_step(self, const double* gradient, double* step) noexcept nogil:
+        """step = -inverse(H) g. It returns the Newton decrement."""
+        cdef double decrement = self.whiten(gradient)
+        cdef Py_ssize_t j, m, top = 0
+        clear_vector(step, self.size)
+        while top < self.n_rows:
+            m = min(BAND, self.n_rows - top)
+            kernels.add_rows(self.W + top * self.stride, self.stride, m,
+                             top + m if self.triangular else self.size, self.whitened + top, step)
+            top += m
+        for j in range(self.size):
+            step[j] = -step[j]
+        return decrement
+
+    cdef void find_variances(self) noexcept nogil:
+        """The diagonal of inverse(H)."""
+        cdef Py_ssize_t i, j
+        cdef const double* row
+        memset(self.variances, 0, self.size * sizeof(double))
+        for i in range(self.n_rows):
+            row = self.W + i * self.stride
+            for j in range(i + 1 if self.triangular else self.size):
+                self.variances[j] += row[j] * row[j]
+
+    @property
+    def matrix(self):
+        result = empty((self.n_rows, self.size))
+        cdef double[:, ::1] out = result
+        cdef Py_ssize_t i
+        for i in range(self.n_rows):
+            memcpy(&out[i, 0], self.W + i * self.stride, self.size * sizeof(double))
+        return result
+
+    def solve(self, gradient):
+        """inverse(H) @ gradient."""
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef double* right = arena.vector(self.size)
+        cdef double* step = arena.vector(self.size)
+        from_array(gradient, right, self.size)
+        for j in range(self.size):
+            right[j] = -right[j]
+        self.newton_step(right, step)
+        return to_array(step, self.size)
+
+
+@cython.final
+@cython.no_gc
+cdef class Cholesky(Whitener):
+    """A Cholesky factor that skips each column which the earlier ones nearly explain."""
+
+    def __init__(self, Py_ssize_t size):
+        cdef Py_ssize_t half = (size + LINE - 1) // LINE * LINE
+        self.allocate(size, size)
+        self.stride, self.triangular = 2 * half + LINE, True  # an odd number of cache lines
+        self.A = self.arena.block(half * self.stride)
+        self.W = self.A + half
+        self.pivots, self.diagonal = self.arena.block(size), self.arena.block(size)
+        self.probe, self.image = self.arena.vector(size), self.arena.vector(size)
+
+    cdef int factor(self, const double* H, Py_ssize_t stride, const double* shift,
+                    double floor) except -1 nogil:
+        """Factor H + diag(shift), skipping pivots of at most `floor` times their diagonal entry.
+
+        Only the upper triangle is read, and `shift` may be NULL.
+        """
+        cdef Py_ssize_t i, top = 0, size = self.size
+        cdef double deadline = 0
+        cdef double* row
+        for i in range(size):
+            row = self.A + i * self.stride
+            memcpy(row + i, H + i * stride + i, (size - i) * sizeof(double))
+            memset(self.W + i * self.stride, 0, (i // LINE + 1) * LINE * sizeof(double))
+            self.W[i * self.stride + i] = 1
+            if shift != NULL:
+                row[i] += shift[i]
+            self.diagonal[i] = row[i]
+            self.pivots[i] = max(floor * row[i], 0)
+        while top < size:
+            kernels.eliminate(self.A, self.stride, size, top, min(top + 4 * LINE, size), self.pivots)
+            top += 4 * LINE
+            if size > 256:
+                check_signals(&deadline)
+        self.n_skipped = 0
+        for i in range(size):
+            if self.is_skipped(i):
+                # The row's null vector moves to the empty left half, out of the way of solves.
+                self.n_skipped += 1
+                memcpy(self.A + i * self.stride, self.W + i * self.stride, i * sizeof(double))
+                memset(self.W + i * self.stride, 0, (i + 1) * sizeof(double))
+        return 0
+
+    cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil:
+        return self.A[i * self.stride + i] == 0
+
+    cdef void estimate_condition(self) noexcept nogil:
+        """Find the variances, then the condition by power iteration from the worst column."""
+        cdef Py_ssize_t _, j, worst = 0
+        cdef double length
+        self.find_variances()
+        for j in range(self.size):
+            if self.variances[j] * self.diagonal[j] > self.variances[worst] * self.diagonal[worst]:
+                worst = j
+        self.condition = max(self.variances[worst] * self.diagonal[worst], 1)
+        clear_vector(self.probe, self.size)
+        self.probe[worst] = sqrt(self.diagonal[worst])
+        for _ in range(POWER_STEPS):
+            self.newton_step(self.probe, self.image)
+            for j in range(self.size):
+                self.probe[j] = self.diagonal[j] * self.image[j]
+            length = sqrt(kernels.dot(self.probe, self.image, self.size))
+            if length == 0:
+                return
+            if not length <= self.condition:
+                self.condition = length
+            for j in range(self.size):
+                self.probe[j] /= length
+
+    def decompose(self, const double[:, ::1] H, double floor=0):
+        """Factor a symmetric matrix, and return this object."""
+        if H.shape[0] != self.size or H.shape[1] != self.size:
+            raise ValueError(f"expected a square matrix of size {self.size}")
+        with nogil:
+            self.factor(&H[0, 0], self.size, NULL, floor)
+        return self
+
+    def find_condition(self):
+        with nogil:
+            self.estimate_condition()
+        return self.condition
+
+    @property
+    def skipped(self):
+        return [i for i in range(self.size) if self.is_skipped(i)]
+
+    def null_vector(self, Py_ssize_t i):
+        """For a skipped column, the v with v[i] = 1 and nothing after it that minimises v'Hv."""
+        vector = to_array(self.A + i * self.stride, self.size)
+        vector[i] = 1
+        return vector

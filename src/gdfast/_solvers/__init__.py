@@ -1,0 +1,1 @@
+"""Solvers: the iteration loops and their stopping rules."""

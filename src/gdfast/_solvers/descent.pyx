@@ -1,0 +1,130 @@
+"""The loop of gradient descent, and the three ways in which it gets a learning rate."""
+cimport cython
+from libc.math cimport fabs
+
+from gdfast._objectives.base cimport Objective, Point, is_finite, new_point
+from gdfast._runtime.memory cimport from_array
+from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.monitor cimport Monitor, Outcome
+from gdfast._solvers.steppers cimport Stepper
+
+cdef enum Verdict:
+    ACCEPT, RETRY, STUCK
+
+# A relative change of the value below this may be rounding, so the gradients judge the step.
+cdef double VALUE_NOISE = 1e-11
+cdef double LARGEST_RATE = 1e300
+
+
+cdef class Pace:
+    """A constant rate. The stepper gets `rate * gain`, and the history gets `rate`."""
+    cdef readonly double rate
+    cdef double gain
+
+    def __init__(self, double rate, double gain=1):
+        self.rate, self.gain = rate, gain
+
+    cdef int prepare(self, Monitor monitor, bint coasting) except -1 nogil:
+        return 0
+
+    cdef Verdict review(self, const Point* start, const Point* trial, Py_ssize_t size,
+                        bint coasting) noexcept nogil:
+        return ACCEPT
+
+
+@cython.final
+cdef class ScheduledPace(Pace):
+    """The rate that `schedule(iteration, loss)` returns."""
+    cdef object schedule
+
+    def __init__(self, schedule, double gain=1):
+        self.schedule, self.gain = schedule, gain
+
+    cdef int prepare(self, Monitor monitor, bint coasting) except -1 nogil:
+        with gil:
+            self.rate = self.schedule(monitor.n_iter, monitor.value)
+        return 0
+
+
+@cython.final
+cdef class SearchedPace(Pace):
+    """A rate under which the objective only falls.
+
+    A step that carries momentum must lower the objective, or is tried again without it. Any
+    other must gain the share `sufficient` of what the gradient predicts (Armijo's rule), or is
+    tried again at half the rate. Before such a step the rate is multiplied by `growth`.
+    """
+    cdef double sufficient, growth
+
+    def __init__(self, double rate, double sufficient, double growth, double gain=1):
+        self.rate, self.sufficient, self.growth, self.gain = rate, sufficient, growth, gain
+
+    cdef int prepare(self, Monitor monitor, bint coasting) except -1 nogil:
+        if monitor.n_iter and not coasting:
+            self.rate = min(self.rate * self.growth, LARGEST_RATE)
+        return 0
+
+    cdef Verdict review(self, const Point* start, const Point* trial, Py_ssize_t size,
+                        bint coasting) noexcept nogil:
+        cdef double move, predicted = 0, at_end = 0, change = trial.value - start.value
+        cdef bint moved = False
+        cdef Py_ssize_t j
+        for j in range(size):
+            move = trial.x[j] - start.x[j]
+            moved |= move != 0
+            predicted += start.gradient[j] * move
+            at_end += trial.gradient[j] * move
+        if fabs(change) <= VALUE_NOISE * fabs(start.value):
+            change = (predicted + at_end) / 2  # exact for a quadratic
+        if is_finite(trial, size) and change < 0 and (
+                coasting or change <= self.sufficient * predicted):
+            return ACCEPT
+        if coasting:
+            return RETRY
+        if not moved or self.rate / 2 == 0:
+            return STUCK
+        self.rate /= 2
+        return RETRY
+
+
+def descend(Objective objective not None, Stepper stepper not None, Pace pace not None,
+            Monitor monitor not None, start):
+    """Iterate from `start`, in the user's units, or from zeros if that is None."""
+    cdef Point current, trial
+    new_point(objective.arena, objective.size, &current)
+    new_point(objective.arena, objective.size, &trial)
+    if start is not None:
+        from_array(start, trial.x, objective.size)
+    with nogil:
+        objective.from_user(trial.x, current.x)
+        iterate(objective, stepper, pace, monitor, current, trial)
+
+
+cdef int iterate(Objective objective, Stepper stepper, Pace pace, Monitor monitor, Point current,
+                 Point trial) except -1 nogil:
+    cdef Verdict verdict
+    cdef bint coasting
+    objective.evaluate(&current)
+    monitor.observe(&current, NULL, 0)
+    while monitor.outcome == Outcome.RUNNING:
+        pace.prepare(monitor, stepper.rule.coasts())
+        while True:
+            coasting = stepper.rule.coasts()
+            stepper.advance(&current, trial.x, pace.rate * pace.gain)
+            objective.evaluate(&trial)
+            verdict = pace.review(&current, &trial, objective.size, coasting)
+            if verdict == ACCEPT:
+                break
+            stepper.rule.restart()
+            if verdict == STUCK:
+                break
+            check_signals(&monitor.deadline)
+        if verdict == STUCK:
+            monitor.stall(&current, NULL, pace.rate)
+        elif is_finite(&trial, objective.size):
+            current, trial = trial, current
+            monitor.observe(&current, NULL, pace.rate)
+        else:
+            monitor.outcome = Outcome.DIVERGED
+    monitor.settle(&current, NULL)
+    return 0

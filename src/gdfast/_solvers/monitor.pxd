@@ -1,0 +1,36 @@
+from gdfast._objectives.base cimport Objective, Point
+
+
+cpdef enum Outcome:
+    RUNNING, CONVERGED, MAX_ITER, SMALL_DECREASE, STALLED, DIVERGED, STOPPED
+
+
+cdef class Criterion:
+    cdef double measured, allowed
+
+    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+                   bint last) except -1 nogil
+
+
+cdef struct Table:
+    double* values
+    Py_ssize_t width, length, capacity
+
+
+cdef class Monitor:
+    cdef Objective objective
+    cdef Criterion criterion
+    cdef readonly Py_ssize_t max_iter, n_iter
+    cdef readonly Outcome outcome
+    cdef readonly double value
+    cdef double min_decrease, deadline
+    cdef object callback, progress
+    cdef bint record_path
+    cdef Table log, path
+    cdef double* user
+
+    cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil
+    cdef int record(self, const Point* point, double rate) except -1 nogil
+    cdef int report(self, const Point* point) except -1
+    cdef int stall(self, const Point* point, const double* step, double rate) except -1 nogil
+    cdef void settle(self, const Point* point, const double* correction) noexcept nogil

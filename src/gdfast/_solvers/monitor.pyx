@@ -1,0 +1,174 @@
+"""What every loop shares: the history, the stopping rules, callbacks and Ctrl-C."""
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
+from libc.math cimport fabs, isfinite
+from libc.string cimport memcpy
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._objectives.base cimport Objective, Point, all_finite, is_finite, norm
+from gdfast._runtime.memory cimport to_array
+from gdfast._runtime.signals cimport is_due
+
+from numpy import empty
+
+cdef enum:
+    LOSS, GRAD_NORM, RATE, LOG_WIDTH
+
+
+class NonFiniteStart(ValueError):
+    """The first pass met a NaN or an infinity. The caller knows where to look for it."""
+
+
+@cython.no_gc
+cdef class Criterion:
+    """A test of convergence. `measured` and `allowed` are from its last look, for messages."""
+
+    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+                   bint last) except -1 nogil:
+        """CONVERGED, STALLED or RUNNING.
+
+        `step` is the coming Newton step, or NULL. A costly test may pass over an iteration,
+        but not the `last` one.
+        """
+        return RUNNING
+
+
+cdef double* add_row(Table* table) except NULL nogil:
+    cdef void* grown
+    if table.length == table.capacity:
+        grown = PyMem_RawRealloc(
+            table.values, (2 * table.capacity + 4) * table.width * sizeof(double))
+        if grown == NULL:
+            with gil:
+                raise MemoryError("the history does not fit in memory; lower max_iter")
+        table.values, table.capacity = <double*>grown, 2 * table.capacity + 4
+    table.length += 1
+    return last_row(table)
+
+
+cdef inline double* last_row(const Table* table) noexcept nogil:
+    return table.values + (table.length - 1) * table.width
+
+
+@cython.final
+cdef class Monitor:
+    """Watches one run, and holds its result in the user's units.
+
+    Without a criterion, only `max_iter`, `min_decrease` (negative: off) or the callback ends it.
+    The callback gets (iteration, x, loss, grad_norm, rate), and `progress` gets (iteration, loss).
+    """
+
+    def __init__(self, Objective objective not None, Criterion criterion, Py_ssize_t max_iter,
+                 double min_decrease, bint record_path, callback, progress):
+        self.objective, self.criterion, self.max_iter = objective, criterion, max_iter
+        self.min_decrease, self.record_path = min_decrease, record_path
+        self.callback, self.progress = callback, progress
+        self.log.width, self.path.width = LOG_WIDTH, objective.size
+        self.user = objective.arena.vector(objective.size)
+        self.n_iter = -1
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.log.values)
+        PyMem_RawFree(self.path.values)
+
+    cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil:
+        """Take in the start or the next iterate, and set `outcome` if the run is over."""
+        cdef double previous = self.value
+        cdef int verdict
+        if self.n_iter < 0 and not is_finite(point, self.objective.size):
+            with gil:
+                raise NonFiniteStart
+        self.record(point, rate)
+        if is_due(&self.deadline):
+            with gil:
+                PyErr_CheckSignals()
+                if self.progress is not None:
+                    self.progress(self.n_iter, self.value)
+        if self.n_iter and self.callback is not None:
+            with gil:
+                if self.report(point):
+                    self.outcome = STOPPED
+                    return 0
+        if self.n_iter and fabs(self.value - previous) <= self.min_decrease:
+            self.outcome = SMALL_DECREASE
+        elif self.n_iter >= self.max_iter:
+            self.outcome = MAX_ITER
+        if self.criterion is not None:
+            verdict = self.criterion.judge(point, step, self.n_iter, self.outcome != RUNNING)
+            if verdict == CONVERGED or self.outcome == RUNNING:
+                self.outcome = <Outcome>verdict
+        return 0
+
+    cdef int record(self, const Point* point, double rate) except -1 nogil:
+        cdef double* row = add_row(&self.log)
+        self.n_iter += 1
+        self.value = self.objective.value_to_user(point.value)
+        self.objective.gradient_to_user(point.gradient, self.user)
+        row[LOSS], row[RATE] = self.value, rate
+        row[GRAD_NORM] = norm(self.user, self.objective.size)
+        if self.record_path:
+            self.objective.to_user(point.x, NULL, add_row(&self.path))
+        return 0
+
+    cdef int report(self, const Point* point) except -1:
+        cdef const double* row = last_row(&self.log)
+        self.objective.to_user(point.x, NULL, self.user)
+        return bool(self.callback(self.n_iter, self.x, row[LOSS], row[GRAD_NORM], row[RATE]))
+
+    cdef int stall(self, const Point* point, const double* step, double rate) except -1 nogil:
+        """No step can be taken from this point."""
+        if self.criterion is None:  # a fixed number of iterations was asked for
+            return self.observe(point, step, rate)
+        self.outcome = STALLED
+        if self.criterion.judge(point, step, self.n_iter, True) == CONVERGED:
+            self.outcome = CONVERGED
+        return 0
+
+    cdef void settle(self, const Point* point, const double* correction) noexcept nogil:
+        """Keep the last iterate as the result, with a last Newton step unless that is NULL."""
+        cdef Py_ssize_t size = self.objective.size
+        cdef double value = point.value
+        if correction != NULL:
+            value += kernels.dot(point.gradient, correction, size) / 2
+        self.value = last_row(&self.log)[LOSS] = self.objective.value_to_user(value)
+        self.objective.to_user(point.x, correction, self.user)
+        if self.record_path:
+            memcpy(last_row(&self.path), self.user, size * sizeof(double))
+
+    def confirm_value(self, Objective exact not None):
+        """Take the final value from an objective that this run's one only stood in for."""
+        value = exact.value_to_user(exact.at(exact.coordinates_of(self.x))[0])
+        if isfinite(value):
+            self.value = last_row(&self.log)[LOSS] = value
+
+    def is_representable(self):
+        """Whether the result is still finite in the user's units."""
+        return (isfinite(self.value) and isfinite(self.log.values[LOSS])
+                and all_finite(self.user, self.objective.size))
+
+    @property
+    def measures(self):
+        """What the criterion last measured, and what it allowed."""
+        if self.criterion is None:
+            return 0.0, 0.0
+        return self.criterion.measured, self.criterion.allowed
+
+    @property
+    def x(self):
+        return to_array(self.user, self.objective.size)
+
+    def history(self):
+        """The losses, gradient norms, rates and path. The rates lie between the points."""
+        cdef Py_ssize_t i, n = self.log.length
+        columns = empty(3 * n - 1)
+        cdef double[::1] out = columns
+        for i in range(n):
+            out[i] = self.log.values[LOG_WIDTH * i + LOSS]
+            out[n + i] = self.log.values[LOG_WIDTH * i + GRAD_NORM]
+            if i:
+                out[2 * n + i - 1] = self.log.values[LOG_WIDTH * i + RATE]
+        path = None
+        if self.record_path:
+            path = to_array(self.path.values, n * self.path.width).reshape(n, self.path.width)
+        return columns[:n], columns[n:2 * n], columns[2 * n:], path

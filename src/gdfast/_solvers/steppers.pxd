@@ -1,0 +1,20 @@
+from gdfast._kernels.table cimport Rule
+from gdfast._objectives.base cimport Point
+from gdfast._runtime.memory cimport Arena
+
+
+cdef class UpdateRule:
+    cdef Arena arena
+    cdef Rule rule
+    cdef Py_ssize_t size
+    cdef bint accelerated
+
+    cdef bint coasts(self) noexcept nogil
+    cdef void restart(self) noexcept nogil
+    cdef void apply(self, double* x, const double* gradient, double rate) noexcept nogil
+
+
+cdef class Stepper:
+    cdef UpdateRule rule
+
+    cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil
