@@ -62,7 +62,7 @@ def fit(
     loss
         `"squared"` is `(y - z)^2 / 2`.
     method
-        `GD`, `SGD`, `Adam` or `Newton`, or the lower-case name for its defaults. `"auto"` is Newton.
+        `GD`, `SGD`, `Adam` or `Newton`, or its lower-case name. `"auto"` is Newton.
     l2
         The strength of the ridge penalty.
     sample_weight : array of shape (n,)
@@ -78,7 +78,8 @@ def fit(
         most `tol * max(objective, 1e-8 * intercept-only objective)`, or is rounding. The default is
         1e-12 for Newton, 1e-9 for `GD`, and 1e-4 for `SGD` and `Adam`. 0 turns the test off.
     max_iter
-        The default is 100 for Newton, 10,000 for full-batch steps, and 1,000 for epochs.
+        The default is 100 for Newton, 1,000 for epochs, 100,000 for `GD` with the automatic rate,
+        and 10,000 for other full-batch steps.
     min_decrease
         Stop once an iteration changes the objective by no more than this.
     seed
@@ -168,7 +169,7 @@ def _defaults(method: Method) -> tuple[float, int]:
     if isinstance(method, Newton):
         return 1e-12, 100
     if isinstance(method, GD):
-        return 1e-9, 10_000
+        return 1e-9, 100_000 if method.learning_rate == "auto" else 10_000
     return 1e-4, 10_000 if method.batch_size is None else 1_000
 
 

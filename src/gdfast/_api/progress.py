@@ -37,4 +37,6 @@ class Progress:
 def _is_watched() -> bool:
     """Whether errors go to a terminal or to a notebook."""
     stream = sys.stderr
-    return stream is not None and (stream.isatty() or type(stream).__module__ == "ipykernel.iostream")
+    return stream is not None and (
+        stream.isatty() or type(stream).__module__ == "ipykernel.iostream"
+    )

@@ -124,7 +124,9 @@ class Fit(Run):
         if rows.ndim < 2:
             rows = rows.reshape((-1, 1) if d == 1 else (1, -1))
         if rows.ndim != 2 or rows.shape[1] != d:
-            raise ValueError(f"X must have the model's {d} columns, but its shape is {np.shape(X)}.")
+            raise ValueError(
+                f"X must have the model's {d} columns, but its shape is {np.shape(X)}."
+            )
         z, is_finite = Data(rows).predict(self.coef, self.intercept)
         if not is_finite:
             arrays.require_finite("X", rows)

@@ -53,6 +53,7 @@ def make_control(
         def report(iteration: int, x: Floats, loss: float, norm: float, rate: float) -> object:
             return callback(State(iteration, present(x) if present else x, loss, norm, rate))
 
+    bar: Progress | None
     if isinstance(progress, str):
         if progress != "auto":
             raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")

@@ -111,12 +111,19 @@ cdef inline bint by_columns(const Matrix* X) noexcept nogil:
     return X.layout == Layout.COLUMN_MAJOR
 
 
+cdef struct Cursor:  # what to prefetch
+    const char* next  # a stream, which moves on by `step` after each share,
+    Py_ssize_t step
+    const char** rows  # or, unless NULL, half a group of scattered rows
+
+
 # Some rows of X as native floats: a view of X itself, or a converted copy in scratch memory.
 cdef struct Block:
     const char* data
     Py_ssize_t stride  # bytes between rows, or between columns
     Py_ssize_t ahead  # bytes to the same place in the next block, for prefetching
     bint by_columns, single
+    Cursor cursor
 
 
 cdef inline Py_ssize_t block_scratch(const Matrix* X, Py_ssize_t m) noexcept nogil:
@@ -130,7 +137,7 @@ cdef inline Block view_block(const Matrix* X, Py_ssize_t start, Py_ssize_t m,
     cdef bint columns = by_columns(X)
     if X.layout != Layout.CONVERTED:
         return Block(first, X.col_stride if columns else X.row_stride, m * X.row_stride, columns,
-                     X.element == Element.FLOAT32)
+                     X.element == Element.FLOAT32, Cursor(first, 0, NULL))
     if columns:
         read_columns(X, start, m, scratch, m)
     elif X.row_stride == d * X.col_stride:
@@ -138,4 +145,5 @@ cdef inline Block view_block(const Matrix* X, Py_ssize_t start, Py_ssize_t m,
     else:
         for i in range(m):
             read_row(X, start + i, scratch + i * d)
-    return Block(<const char*>scratch, (m if columns else d) * sizeof(double), 0, columns, False)
+    return Block(<const char*>scratch, (m if columns else d) * sizeof(double), 0, columns, False,
+                 Cursor(first, 0, NULL))

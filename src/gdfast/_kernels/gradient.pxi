@@ -4,11 +4,12 @@
 
 cdef enum:
     GRADIENT_AT = LINE - 1
-    ROW_BLOCK_BYTES = 8192  # this block and the prefetched one share the L1 cache
+    PREFETCH_LEAD = 8192  # bytes; what memory delivers during its own latency
+    ROW_BLOCK_BYTES = 4096  # this block and the prefetched one share the L1 cache
     COLUMN_BLOCK_BYTES = 131072  # likewise in L2: columns stream well only in long runs
 
 
-cdef inline void gradient_of_block(const real* kind, const Pass* task, const Block* block,
+cdef inline void gradient_of_block(const real* kind, const Pass* task, Block* block,
                                    Py_ssize_t start, Py_ssize_t m, double* sums, double* z,
                                    Terms* totals) noexcept nogil:
     cdef Py_ssize_t k, d = task.rows.X.n_cols
@@ -30,10 +31,15 @@ cdef void run_gradient(const Pass* shared, Py_ssize_t start, Py_ssize_t stop, do
     cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
     cdef Terms totals = Terms(splat(0), splat(0))
     cdef Block block
-    cdef Py_ssize_t m
+    cdef const Matrix* X = &task.rows.X
+    cdef Py_ssize_t m, step = 0, lead = max(task.block_rows * X.row_stride, PREFETCH_LEAD)
+    if 0 < X.row_stride <= X.n_cols * X.item_size + 2 * CACHE_LINE and not by_columns(X):
+        step = LANES * X.row_stride // (2 * count_of(X.n_cols, LANES))  # all but contiguous
     while start < stop:
         m = min(task.block_rows, stop - start)
-        block = view_block(&task.rows.X, start, m, scratch + task.block_rows)
+        block = view_block(X, start, m, scratch + task.block_rows)
+        if step:
+            block.cursor = Cursor(X.data + start * X.row_stride + lead, step, NULL)
         if block.single:
             gradient_of_block(<float*>NULL, &task, &block, start, m, sums, scratch, &totals)
         else:

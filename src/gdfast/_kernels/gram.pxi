@@ -184,10 +184,13 @@ cdef inline void weigh_targets(const Pass* task, Py_ssize_t start, Py_ssize_t m,
                                double* targets, vec* moments) noexcept nogil:
     """The roots of the weights and the targets times them; `moments` sums their products."""
     cdef Py_ssize_t i, k
+    cdef double per_root = 1 / sqrt(task.rows.weight_scale)
     cdef vec root, target
     for k in range(count_of(m, LANES)):
         i = k * LANES
-        root = vec_sqrt(weights_at(&task.rows, start + i, m - i))
+        prefetch_targets(&task.rows, start + m + i)
+        root = weights_at(&task.rows, start + i, m - i)
+        root = root * per_root if task.rows.weight == NULL else vec_sqrt(root)
         target = (load_up_to(task.rows.y + start + i, m - i) - task.scaling.y_centre) * (
             task.scaling.y_factor * root)
         store(roots + i, root)

@@ -24,6 +24,12 @@ cdef inline vec weights_at(const Rows* rows, Py_ssize_t i, Py_ssize_t n) noexcep
     return load_up_to(&ones[0], n)
 
 
+cdef inline void prefetch_targets(const Rows* rows, Py_ssize_t i) noexcept nogil:
+    prefetch(rows.y + i)
+    if rows.weight != NULL:
+        prefetch(rows.weight + i)
+
+
 cdef inline vec scaled_target(const Scaling* scaling, vec y) noexcept nogil:
     return (y - scaling.y_centre) * scaling.y_factor
 
@@ -37,6 +43,7 @@ cdef inline Terms apply_loss(const Rows* rows, const Scaling* scaling, Py_ssize_
     cdef Py_ssize_t i, k
     for k in range(count_of(m, LANES)):
         i = k * LANES
+        prefetch_targets(rows, start + i + max(m, 128))
         y = load_up_to(rows.y + start + i, m - i)
         weight = weights_at(rows, start + i, m - i)
         terms = loss_terms(rows.loss, scaled_target(scaling, y), load(z + i))

@@ -3,31 +3,40 @@
 # A group is LANES row pointers, which need not be neighbours. `centre`, `coef` and `gradient`
 # reach to a whole register past column d; `centre` may be NULL for uncentred rows.
 
+cdef inline void fetch_share(const real* kind, Cursor* cursor, Py_ssize_t j) noexcept nogil:
+    """Prefetch half as much as a register of each row in a group holds.
+
+    Both products call it, so memory is asked for at an even pace. Bursts would leave it idle.
+    """
+    cdef Py_ssize_t k
+    if cursor != NULL and cursor.rows != NULL:
+        for k in range(count_of(LANES, 2)):
+            prefetch(cursor.rows[k] + j * sizeof(real))
+    elif cursor != NULL:
+        for k in range(count_of(LANES * LANES * sizeof(real), 2 * CACHE_LINE)):
+            prefetch(cursor.next + k * CACHE_LINE)
+        cursor.next += cursor.step
+
+
 cdef inline vec centred(vec x, const double* centre, Py_ssize_t j) noexcept nogil:
     return x if centre == NULL else x - load(centre + j)
 
 
 cdef inline vec group_margins(const real** group, Py_ssize_t d, const double* centre,
-                              const double* coef, Py_ssize_t ahead) noexcept nogil:
-    """The products of a group's rows with coef, one per lane.
-
-    It prefetches `ahead` bytes on for half of the rows. `group_gradient` takes the other half,
-    which keeps the memory busy throughout a block.
-    """
+                              const double* coef, Cursor* cursor) noexcept nogil:
+    """The products of a group's rows with coef, one per lane."""
     cdef vec[LANES] sums
     cdef Py_ssize_t i, k, j, whole = d // LANES * LANES
     for i in range(LANES):
         sums[i] = splat(0)
     for k in range(d // LANES):
         j = k * LANES
+        fetch_share(group[0], cursor, j)
         for i in range(LANES):
-            if ahead and 2 * i < LANES:
-                prefetch(<const char*>(group[i] + j) + ahead)
             sums[i] += centred(load(group[i] + j), centre, j) * load(coef + j)
     if whole < d:
+        fetch_share(group[0], cursor, whole)
         for i in range(LANES):
-            if ahead and 2 * i < LANES:
-                prefetch(<const char*>(group[i] + whole) + ahead)
             sums[i] += centred(load_some(group[i] + whole, d - whole), centre, whole) * load(
                 coef + whole)
     return sum_each(sums)
@@ -35,7 +44,7 @@ cdef inline vec group_margins(const real** group, Py_ssize_t d, const double* ce
 
 cdef inline void group_gradient(const real** group, Py_ssize_t d, const double* centre,
                                 const double* slopes, double* gradient,
-                                Py_ssize_t ahead) noexcept nogil:
+                                Cursor* cursor) noexcept nogil:
     cdef vec[LANES] slope
     cdef vec[2] sums
     cdef Py_ssize_t i, k, j, whole = d // LANES * LANES
@@ -43,17 +52,15 @@ cdef inline void group_gradient(const real** group, Py_ssize_t d, const double* 
         slope[i] = splat(slopes[i])
     for k in range(d // LANES):
         j = k * LANES
+        fetch_share(group[0], cursor, j)
         sums[0] = sums[1] = splat(0)
         for i in range(LANES):
-            if ahead and 2 * i >= LANES:
-                prefetch(<const char*>(group[i] + j) + ahead)
             sums[i % 2] += centred(load(group[i] + j), centre, j) * slope[i]
         store(gradient + j, load(gradient + j) + (sums[0] + sums[1]))
     if whole < d:
+        fetch_share(group[0], cursor, whole)
         sums[0] = sums[1] = splat(0)
         for i in range(LANES):
-            if ahead and 2 * i >= LANES:
-                prefetch(<const char*>(group[i] + whole) + ahead)
             sums[i % 2] += centred(load_some(group[i] + whole, d - whole), centre, whole) * slope[i]
         store(gradient + whole, load(gradient + whole) + (sums[0] + sums[1]))
 
@@ -70,7 +77,7 @@ cdef inline void point_at(const real** group, const char* data, Py_ssize_t strid
             group[i] = <const real*>(data + min(first + i, count - 1) * stride)
 
 
-cdef inline void block_margins(const real* kind, const Block* block, Py_ssize_t m, Py_ssize_t d,
+cdef inline void block_margins(const real* kind, Block* block, Py_ssize_t m, Py_ssize_t d,
                                const double* centre, const double* coef,
                                double* z) noexcept nogil:
     """z = coef[0] + (block - centre[1:]) @ coef[1:]. It fills z to a whole register."""
@@ -79,12 +86,14 @@ cdef inline void block_margins(const real* kind, const Block* block, Py_ssize_t 
     if block.by_columns:
         column_margins(kind, block, m, d, centre, coef, z)
         return
+    block.cursor.rows = NULL
     for k in range(count_of(m, LANES)):
         point_at(group, block.data, block.stride, k * LANES, m)
-        store(z + k * LANES, group_margins(group, d, centre + 1, coef + 1, block.ahead) + coef[0])
+        store(z + k * LANES,
+              group_margins(group, d, centre + 1, coef + 1, &block.cursor) + coef[0])
 
 
-cdef inline void block_gradient(const real* kind, const Block* block, Py_ssize_t m, Py_ssize_t d,
+cdef inline void block_gradient(const real* kind, Block* block, Py_ssize_t m, Py_ssize_t d,
                                 const double* centre, const double* slopes,
                                 double* gradient) noexcept nogil:
     """gradient[1:] += slopes @ (block - centre[1:]), where slopes past m are zero."""
@@ -93,38 +102,49 @@ cdef inline void block_gradient(const real* kind, const Block* block, Py_ssize_t
     if block.by_columns:
         column_gradient(kind, block, m, d, centre, slopes, gradient)
         return
+    block.cursor.rows = NULL
     for k in range(count_of(m, LANES)):
         point_at(group, block.data, block.stride, k * LANES, m)
-        group_gradient(group, d, centre + 1, slopes + k * LANES, gradient + 1, block.ahead)
+        group_gradient(group, d, centre + 1, slopes + k * LANES, gradient + 1, &block.cursor)
 
 
 cdef inline void add_columns(const real** columns, int count, Py_ssize_t m, const double* centre,
                              const double* coef, double* z, Py_ssize_t ahead) noexcept nogil:
+    cdef vec[LANES] centres, coefs
     cdef vec total
-    cdef Py_ssize_t i, k, c
-    for k in range(count_of(m, LANES)):
+    cdef Py_ssize_t i, k, c, whole = m // LANES * LANES
+    for c in range(count):
+        centres[c], coefs[c] = splat(centre[c]), splat(coef[c])
+    for k in range(m // LANES):
         i = k * LANES
         total = load(z + i)
         for c in range(count):
-            if 2 * c < count:
+            if 2 * c < count:  # `dot_columns` prefetches the others
                 prefetch_far(<const char*>(columns[c] + i) + ahead)
-            total += (load_up_to(columns[c] + i, m - i) - centre[c]) * coef[c]
+            total += (load(columns[c] + i) - centres[c]) * coefs[c]
         store(z + i, total)
+    for c in range(count if whole < m else 0):
+        store(z + whole,
+              load(z + whole) + (load_some(columns[c] + whole, m - whole) - centre[c]) * coef[c])
 
 
 cdef inline void dot_columns(const real** columns, int count, Py_ssize_t m, const double* centre,
                              const double* slopes, double* gradient,
                              Py_ssize_t ahead) noexcept nogil:
-    cdef vec[LANES] sums
-    cdef Py_ssize_t i, k, c
+    cdef vec[LANES] sums, centres
+    cdef Py_ssize_t i, k, c, whole = m // LANES * LANES
     for c in range(LANES):
-        sums[c] = splat(0)
-    for k in range(count_of(m, LANES)):
+        sums[c], centres[c] = splat(0), splat(centre[c])
+    for k in range(m // LANES):
         i = k * LANES
         for c in range(count):
             if 2 * c >= count:
                 prefetch_far(<const char*>(columns[c] + i) + ahead)
-            sums[c] += (load_up_to(columns[c] + i, m - i) - centre[c]) * load(slopes + i)
+            sums[c] += (load(columns[c] + i) - centres[c]) * load(slopes + i)
+    if whole < m:
+        for c in range(count):
+            sums[c] += (load_some(columns[c] + whole, m - whole) - centres[c]) * load(
+                slopes + whole)
     store(gradient, load(gradient) + sum_each(sums))
 
 
@@ -184,7 +204,7 @@ cdef void multiply(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t 
     cdef Py_ssize_t k
     for k in range(count_of(m, LANES)):
         point_at(group, <const char*>A, stride * sizeof(double), k * LANES, m)
-        store_up_to(out + k * LANES, group_margins(group, n, NULL, x, 0), m - k * LANES)
+        store_up_to(out + k * LANES, group_margins(group, n, NULL, x, NULL), m - k * LANES)
 
 
 cdef void add_rows(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
@@ -196,4 +216,4 @@ cdef void add_rows(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t 
     for k in range(count_of(m, LANES)):
         point_at(group, <const char*>A, stride * sizeof(double), k * LANES, m)
         store(&some[0], load_up_to(weights + k * LANES, m - k * LANES))
-        group_gradient(group, n, NULL, some, out, 0)
+        group_gradient(group, n, NULL, some, out, NULL)

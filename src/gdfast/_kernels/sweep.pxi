@@ -5,7 +5,7 @@
 
 cdef enum:
     PREFETCH_BYTES = 8192  # a shuffled row is a cache miss, so this much is always on its way
-    MAX_ROWS_AHEAD = 24
+    MAX_ROWS_AHEAD = 32
 
 
 cdef Py_ssize_t sweep_scratch(Py_ssize_t d) noexcept nogil:
@@ -23,9 +23,7 @@ cdef inline Py_ssize_t rows_ahead(const Sweep* s) noexcept nogil:
 cdef inline const char* look_ahead(const Sweep* s, Py_ssize_t visit) noexcept nogil:
     """Prefetch the target and the weight of a coming visit, and return the address of its row."""
     cdef Py_ssize_t i = row_at(s, min(visit, s.n_visits - 1))
-    prefetch(s.rows.y + i)
-    if s.rows.weight != NULL:
-        prefetch(s.rows.weight + i)
+    prefetch_targets(&s.rows, i)
     return s.rows.X.data + i * s.rows.X.row_stride
 
 
@@ -74,7 +72,7 @@ cdef inline vec with_penalty(const Sweep* s, const double* x, Py_ssize_t j, vec 
 
 cdef inline vec row_margin(const real* row, Py_ssize_t d, const double* x,
                            const char* upcoming) noexcept nogil:
-    """x[0] + row @ x[1:] in every lane. It prefetches the first half of the upcoming row."""
+    """x[0] + row @ x[1:] in every lane. If wide, it prefetches half of the upcoming row."""
     cdef vec[4] sums
     cdef Py_ssize_t k, j = 0
     sums[0] = load(x + 1 - LANES)
@@ -87,9 +85,12 @@ cdef inline vec row_margin(const real* row, Py_ssize_t d, const double* x,
         return sum_to_all(sums[0] + sums[1])
     while j + 4 * LANES <= d:
         for k in range(4):
+            if k % 2 == 0:
+                prefetch(upcoming + (j + k * LANES) * sizeof(real) // 2)
             sums[k] += load(row + j + k * LANES) * load(x + 1 + j + k * LANES)
         j += 4 * LANES
     while j + LANES <= d:
+        prefetch(upcoming + j * sizeof(real) // 2)
         sums[2] += load(row + j) * load(x + 1 + j)
         j += LANES
     return sum_to_all((sums[0] + sums[1]) + (sums[2] + sums[3]))
@@ -105,6 +106,7 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
     cdef double[LANES] last_lane
     cdef double per_weight = 1 / s.mean_weight
     cdef const real* row
+    cdef const char* upcoming
     cdef vec y, slope
     cdef Step step
     memset(last_lane, 0, sizeof(last_lane))
@@ -112,19 +114,27 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
     if bare:
         s.penalty = s.anchor = r.average = NULL
     for visit in range(start, stop):
-        prefetch_row(&s.rows.X, look_ahead(&s, visit + ahead))
+        upcoming = look_ahead(&s, visit + ahead)
+        if staged or d < 4 * LANES:  # a wide row is asked for bit by bit during the step
+            prefetch_row(&s.rows.X, upcoming)
+            upcoming = <const char*>s.scratch
         i = row_at(&s, visit)
         row = <const real*>fetch_row(&s, i, staged, s.scratch)
         y = scaled_target(&s.scaling, splat(s.rows.y[i]))
-        slope = loss_terms(s.rows.loss, y, row_margin(row, d, x, NULL)).slope
+        slope = loss_terms(s.rows.loss, y, row_margin(row, d, x, upcoming)).slope
         if s.anchor != NULL:
-            slope -= loss_terms(s.rows.loss, y, row_margin(row, d, s.anchor, NULL)).slope
+            slope -= loss_terms(s.rows.loss, y, row_margin(row, d, s.anchor, upcoming)).slope
         if s.rows.weight != NULL:
             slope *= s.rows.weight[i] * per_weight
         step = begin_step(&r, rule_kind)
+        upcoming += d // LANES * LANES * sizeof(real) // 2
         for k in range(d // LANES):
             j = 1 + k * LANES
+            prefetch(upcoming + k * LANES * sizeof(real) // 2)
             move(rule_kind, &step, x, j, with_penalty(&s, x, j, slope * load(row + j - 1)))
+        upcoming += d // LANES * LANES * sizeof(real) // 2
+        prefetch(upcoming)
+        prefetch(upcoming + d % LANES * sizeof(real) - 1)
         if d % LANES:
             j = 1 + d - d % LANES
             move(rule_kind, &step, x, j,
@@ -158,12 +168,20 @@ cdef inline void add_group(const real* kind, Sweep* s, bint staged, const double
                            Py_ssize_t visit, Py_ssize_t m, Py_ssize_t ahead) noexcept nogil:
     """Add m <= LANES rows to the waiting batch."""
     cdef const real* group[LANES]
+    cdef const char* upcoming[LANES]
+    cdef Cursor cursor = Cursor(NULL, 0, &upcoming[0])
     cdef double[LANES] targets, weights, slopes
     cdef Py_ssize_t i, k, d = s.rows.X.n_cols
     cdef vec y, slope
     for k in range(LANES):
+        upcoming[k] = <const char*>s.scratch
         if k < m:
-            prefetch_row(&s.rows.X, look_ahead(s, visit + k + ahead))
+            upcoming[k] = look_ahead(s, visit + k + ahead)
+            if staged or d < 4 * LANES:
+                prefetch_row(&s.rows.X, upcoming[k])
+                upcoming[k] = <const char*>s.scratch
+            else:
+                prefetch(upcoming[k] + d * sizeof(real) - 1)
             i = row_at(s, visit + k)
             group[k] = <const real*>fetch_row(s, i, staged, s.scratch + k * round_up(d, LINE))
             targets[k] = s.rows.y[i]
@@ -171,13 +189,14 @@ cdef inline void add_group(const real* kind, Sweep* s, bint staged, const double
         else:
             group[k], targets[k], weights[k] = group[0], targets[0], 0
     y = scaled_target(&s.scaling, load(&targets[0]))
-    slope = loss_terms(s.rows.loss, y, group_margins(group, d, NULL, x + 1, 0) + x[0]).slope
+    slope = loss_terms(s.rows.loss, y, group_margins(group, d, NULL, x + 1, &cursor) + x[0]).slope
     if s.anchor != NULL:
         slope -= loss_terms(
-            s.rows.loss, y, group_margins(group, d, NULL, s.anchor + 1, 0) + s.anchor[0]).slope
+            s.rows.loss, y, group_margins(group, d, NULL, s.anchor + 1, NULL) + s.anchor[0]).slope
     slope *= load(&weights[0])
     store(&slopes[0], slope)
-    group_gradient(group, d, NULL, slopes, s.gradient + 1, 0)
+    cursor.rows += LANES // 2
+    group_gradient(group, d, NULL, slopes, s.gradient + 1, &cursor)
     if s.fit_intercept:
         s.gradient[0] += sum_lanes(slope)
     s.waiting += m

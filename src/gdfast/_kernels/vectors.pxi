@@ -78,7 +78,7 @@ cdef inline vec sum_to_all(vec v) noexcept nogil:
     """The sum of the lanes, in every lane."""
     cdef int _
     for _ in range(ROUNDS):
-        v = evens(v, v) + odds(v, v)
+        v = fold(v, v)
     return v
 
 
@@ -86,25 +86,40 @@ cdef inline double sum_lanes(vec v) noexcept nogil:
     return first_lane(sum_to_all(v))
 
 
-cdef inline vec sum_each(vec* v) noexcept nogil:
-    """Lane i of the result is the sum of the lanes of v[i]. It overwrites v."""
-    cdef int i, level
-    for level in range(ROUNDS):
-        for i in range(LANES >> (level + 1)):
-            v[i] = evens(v[2 * i], v[2 * i + 1]) + odds(v[2 * i], v[2 * i + 1])
-    return v[0]
+# These avoid nested loops: indexed by a variable, registers would go to memory.
+
+cdef inline vec fold(vec a, vec b) noexcept nogil:
+    return evens(a, b) + odds(a, b)
+
+
+cdef inline vec sum_each(const vec* v) noexcept nogil:
+    """Lane i of the result is the sum of the lanes of v[i]."""
+    if LANES == 8:
+        return fold(fold(fold(v[0], v[1]), fold(v[2], v[3])),
+                    fold(fold(v[4], v[5]), fold(v[6], v[7])))
+    if LANES == 4:
+        return fold(fold(v[0], v[1]), fold(v[2], v[3]))
+    return fold(v[0], v[1]) if LANES == 2 else v[0]
 
 
 cdef inline void transpose(vec* v) noexcept nogil:
     """Transpose a square of LANES registers in place."""
+    if ROUNDS > 0:
+        unzip(v)
+    if ROUNDS > 1:
+        unzip(v)
+    if ROUNDS > 2:
+        unzip(v)
+
+
+cdef inline void unzip(vec* v) noexcept nogil:
     cdef vec[LANES] t
-    cdef int i, _
-    for _ in range(ROUNDS):
-        for i in range(LANES // 2):
-            t[i] = evens(v[2 * i], v[2 * i + 1])
-            t[i + LANES // 2] = odds(v[2 * i], v[2 * i + 1])
-        for i in range(LANES):
-            v[i] = t[i]
+    cdef int i
+    for i in range(LANES // 2):
+        t[i] = evens(v[2 * i], v[2 * i + 1])
+        t[i + LANES // 2] = odds(v[2 * i], v[2 * i + 1])
+    for i in range(LANES):
+        v[i] = t[i]
 
 
 cdef void add_into(double* sums, const double* more, Py_ssize_t size) noexcept nogil:

@@ -19,7 +19,7 @@ def row_slices(X: Array, at_least: int = 1) -> Iterator[slice]:
 
 
 def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """Fresh float64 copies of X and y without the rows of zero weight, and weights that sum to 1."""
+    """Float64 copies of X and y without the rows of zero weight, and weights that sum to 1."""
     for rows in row_slices(data.X, at_least):
         X, y = data.X[rows], data.y[rows]
         weight = np.ones(len(y)) if data.weight is None else data.weight[rows]
@@ -57,7 +57,7 @@ def use_exact_units(objective: RowObjective) -> Moments:
         means += (weight * table[:, 0]) @ table
         squares += weight @ table**2
         slopes += (weight * y) @ table
-        y_square += weight @ y**2
+        y_square += float(weight @ y**2)
     return Moments(objective, means, squares, slopes, y_square)
 
 

@@ -33,9 +33,9 @@ cdef class GapCriterion(Criterion):
         self.rows, self.moments, self.whitener, self.tol = moments.objective, moments, whitener, tol
 
     cdef bint accepts(self, const Point* point, double gap) noexcept nogil:
-        cdef double terms = fabs(point.x[0] + self.rows.scaling.y_centre * self.rows.scaling.y_factor)
-        cdef double allowed
+        cdef double allowed, terms
         cdef Py_ssize_t j
+        terms = fabs(point.x[0] + self.rows.scaling.y_centre * self.rows.scaling.y_factor)
         for j in range(1, self.rows.size):
             terms += fabs(point.x[j]) * self.moments.norms[j]
         allowed = max(self.tol * max(point.value - gap, BASELINE_SHARE * self.moments.baseline),

@@ -42,14 +42,18 @@ def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
         return (_from_rows(moments, R) if is_wide else None) or _from_svd(moments, R)
 
 
+def _r_factor(A: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(A, mode="r"))
+
+
 def _triangle(moments: Moments) -> Floats:
     """A matrix with the Gram matrix of the centred columns: their QR factor, or the few rows."""
     d = moments.objective.size - 1
-    R = np.empty((0, d))
+    R: Floats = np.empty((0, d))
     for block in centred_blocks(moments, 4 * d):
         R = np.vstack([R, block]) if len(R) else block
         if len(R) > d:
-            R = np.linalg.qr(R, mode="r")
+            R = _r_factor(R)
     return R
 
 
@@ -80,9 +84,10 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
     if objective.fit_intercept:  # centred rows sum to zero, so one is spare
         keep = np.delete(keep, K.diagonal().argmax())
     first = _inverse_root(K[np.ix_(keep, keep)]) if len(keep) else None
-    if first is None or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * rank_cut(
-        objective.data
-    ) >= 1:
+    if (
+        first is None
+        or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * rank_cut(objective.data) >= 1
+    ):
         return None
     Q, T = first[0] @ A[keep], K[:, keep] @ first[0].T  # A = T Q, and Q has orthonormal rows
     second = _inverse_root(T.T @ T + objective.l2 * scale.min() ** 2 * np.eye(len(keep)))
@@ -132,7 +137,7 @@ def _from_svd(moments: Moments, R: Floats) -> Geometry:
         top = triangle
         if objective.l2:
             penalty = (directions[1:] * np.sqrt(objective.penalties)).T
-            top = np.linalg.qr(np.vstack([triangle, penalty]), mode="r")
+            top = _r_factor(np.vstack([triangle, penalty]))
         inverse = np.linalg.inv(top).T
         size = max(float(np.linalg.norm(inverse * np.linalg.norm(top, axis=0))), 1)
         W = np.vstack([directions[:1], inverse @ directions[1:]])

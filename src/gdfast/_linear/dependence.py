@@ -60,9 +60,7 @@ class Dependence:
         """For each row of x, the parameters of smallest norm that give the same predictions."""
         C, tied_scale = self.in_user_units, self.scale[self.basis[self.tied]]
         basic = x[..., self.basis] + x[..., self.free] @ self.table.T
-        shared = np.linalg.solve(
-            np.eye(len(C)) + C @ C.T, (basic[..., self.tied] * tied_scale).T
-        ).T
+        shared = np.linalg.solve(np.eye(len(C)) + C @ C.T, (basic[..., self.tied] * tied_scale).T).T
         result = np.zeros_like(x)
         result[..., self.free] = shared @ C / self.scale[self.free]
         result[..., self.basis] = basic - result[..., self.free] @ self.table.T

@@ -89,11 +89,13 @@ def _confirm_dependence(gram: Gram, factor: Cholesky) -> Dependence | None:
             value, gradient = objective.probe(vector)
             step = factor.solve(gradient)
             vector -= step
-            if (2 * value) ** 0.5 <= rank_cut(objective.data) * np.linalg.norm((vector * norms)[1:]):
+            if (2 * value) ** 0.5 <= rank_cut(objective.data) * np.linalg.norm(
+                (vector * norms)[1:]
+            ):
                 break
         else:
             return None
-        left = max(2 * value - gradient @ step, 0) ** 0.5
+        left = max(2 * value - float(gradient @ step), 0) ** 0.5
         table[:, k], noise[k] = -vector[basis], left + EPSILON * (np.abs(vector) @ squares**0.5)
     whitener = factor.matrix[np.ix_(basis, basis)]
     return Dependence(basis, free, table, objective.units[1], whitener, noise)

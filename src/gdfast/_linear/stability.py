@@ -30,14 +30,20 @@ def _largest_curvature(user: RowObjective) -> float:
 def stable_rate(user: RowObjective, method: GD | SGD) -> float:
     """The exact limit for batch descent. For stochastic descent, a rate that every batch bears."""
     data, momentum = user.data, method.momentum or 0.0
-    batch_size = data.n_weighted if isinstance(method, GD) else min(method.batch_size, data.n_weighted)
+    batch_size = (
+        data.n_weighted if isinstance(method, GD) else min(method.batch_size, data.n_weighted)
+    )
     with np.errstate(all="ignore"):
         if batch_size == data.n_weighted:
             curvature, limit = _largest_curvature(user), 2 * (1 + momentum)
             limit /= 1 + 2 * momentum if method.nesterov else 1
         else:
-            steepest = np.sort(row_curvatures(user))[-int(data.n_weighted % batch_size or batch_size) :]
+            steepest = np.sort(row_curvatures(user))[
+                -int(data.n_weighted % batch_size or batch_size) :
+            ]
             curvature, limit = steepest.mean() + user.l2, 1 - momentum
         limit /= 1 - momentum if method.dampened else 1
-        limit /= batch_size * data.total_weight / data.n_weighted if method.reduction == "sum" else 1
+        limit /= (
+            batch_size * data.total_weight / data.n_weighted if method.reduction == "sum" else 1
+        )
         return float(limit / np.float64(curvature))

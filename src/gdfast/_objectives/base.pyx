@@ -34,7 +34,7 @@ cdef class Objective:
         return value
 
     def at(self, x):
-        """The value and the gradient at x, in this objective's coordinates, and if all is finite."""
+        """The value and gradient at x, in this objective's coordinates, and if all is finite."""
         cdef Arena arena = Arena.__new__(Arena)
         cdef Point point
         new_point(arena, self.size, &point)

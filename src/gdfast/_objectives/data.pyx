@@ -52,7 +52,7 @@ cdef class Data:
             self.weigh(weight)
         cdef int exponent
         frexp(self.total_weight, &exponent)
-        self.rows.weight_scale = ldexp(1, -exponent)
+        self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # its root is exact too
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)

@@ -121,7 +121,8 @@ cdef class Gram(Moments):
         if not self.finite:
             return None
         with nogil:
-            factor.factor(self.square, self.side, objective.penalty if penalised else NULL, 1 / limit)
+            factor.factor(self.square, self.side, objective.penalty if penalised else NULL,
+                          1 / limit)
             factor.estimate_condition()
         for j in range(objective.size):
             if 0 < factor.diagonal[j] < SMALLEST_SQUARE[self.single]:
@@ -130,7 +131,7 @@ cdef class Gram(Moments):
         return factor if factor.condition < limit else None
 
     def clears(self, Cholesky factor not None, double cut):
-        """Whether the factored columns, divided by their norms, have no singular value below cut."""
+        """Whether the factored columns, over their norms, have no singular value below cut."""
         cdef double trace = 0  # of the inverse, so it exceeds 1 / smallest^2
         cdef Py_ssize_t j
         for j in range(1, self.side - 1):

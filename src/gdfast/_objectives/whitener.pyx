@@ -126,8 +126,8 @@ cdef class Cholesky(Whitener):
             self.diagonal[i] = row[i]
             self.pivots[i] = max(floor * row[i], 0)
         while top < size:
-            kernels.eliminate(self.A, self.stride, size, top, min(top + 4 * LINE, size), self.pivots)
-            top += 4 * LINE
+            kernels.eliminate(self.A, self.stride, size, top, min(top + BAND, size), self.pivots)
+            top += BAND
             if size > 256:
                 check_signals(&deadline)
         self.n_skipped = 0

@@ -15,6 +15,8 @@ from gdfast._kernels.table cimport Pass
 from gdfast._runtime.memory cimport Arena
 from gdfast._runtime.signals cimport is_due
 
+from gdfast._runtime import pool
+
 cdef extern from "<stdatomic.h>" nogil:
     ctypedef int atomic_int
     int atomic_fetch_add(atomic_int*, int)
@@ -30,6 +32,7 @@ cdef enum:
     SLICE_COST = 2000000  # the work between two looks at the clock
     MAX_CHUNKS = 64
     MIN_CHUNKS = 4
+    MAX_SUMS_BYTES = 1 << 28  # merging more would keep Ctrl-C waiting
     SPINS = 100000  # about the time that sleeping and waking would take
     LINE = 8
 
@@ -41,8 +44,8 @@ cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
 cdef Py_ssize_t count_chunks(const Pass* task) noexcept nogil:
     cdef double rows = task.rows.X.n_rows, cost = rows * task.row_cost
     # Each chunk has sums of its own; together they may take a twentieth of the memory of X.
-    cdef double affordable = (
-        rows * task.rows.X.n_cols * task.rows.X.item_size / (20 * 8.0 * task.sums_size))
+    cdef double affordable = min(rows * task.rows.X.n_cols * task.rows.X.item_size / 20,
+                                 MAX_SUMS_BYTES) / (8.0 * task.sums_size)
     cdef Py_ssize_t chunks = <Py_ssize_t>min(cost / CHUNK_COST, max(affordable, MIN_CHUNKS),
                                              rows / task.block_rows, MAX_CHUNKS)
     if cost < SERIAL_COST or chunks < 2:
@@ -57,6 +60,8 @@ cdef class Job:
     cdef double* sums
     cdef double* scratch
     cdef int chunks
+    cdef bint backwards
+    cdef object error
     cdef atomic_int claimed, finished, threads, cancelled
     cdef PyThread_type_lock done
 
@@ -83,7 +88,8 @@ cdef class Job:
             if scratch == NULL:
                 scratch = self.scratch + atomic_fetch_add(&self.threads, 1) * whole_lines(
                     self.task.scratch_size)
-            self.add_chunk(chunk, scratch, is_caller, deadline)
+            self.add_chunk(self.chunks - 1 - chunk if self.backwards else chunk, scratch, is_caller,
+                           deadline)
             if atomic_fetch_add(&self.finished, 1) == self.chunks - 1:
                 PyThread_release_lock(self.done)
             chunk = atomic_fetch_add(&self.claimed, 1)
@@ -97,14 +103,13 @@ cdef class Job:
         cdef Py_ssize_t stop = min(blocks * (chunk + 1) // self.chunks * unit, n)
         cdef Py_ssize_t step = unit * (1 + <Py_ssize_t>(SLICE_COST / (task.row_cost * unit)))
         cdef double* sums = self.sums + chunk * whole_lines(task.sums_size)
-        memset(sums, 0, task.sums_size * sizeof(double))
+        if not atomic_load(&self.cancelled):
+            memset(sums, 0, task.sums_size * sizeof(double))
         while start < stop and not atomic_load(&self.cancelled):
             task.run(task, start, min(start + step, stop), sums, scratch)
             start += step
             if is_caller and is_due(deadline):
                 self.watch_signals()
-
-    cdef object error
 
     cdef void watch_signals(self) noexcept with gil:
         try:
@@ -132,9 +137,11 @@ cdef class Reducer:
 
     cdef int run(self, const Pass* task, double* result) except -1 nogil:
         cdef Py_ssize_t chunks = count_chunks(task)
+        cdef Errand errand = self.errand
+        self.errand.run = NULL
         if chunks > 1 or task.rows.X.n_rows * task.row_cost > SLICE_COST:
             with gil:
-                return self.run_in_chunks(task, chunks, result)
+                return self.run_in_chunks(task, chunks, errand, result)
         self.reserve(whole_lines(task.sums_size) + task.scratch_size)
         memset(self.buffer, 0, task.sums_size * sizeof(double))
         task.run(task, 0, task.rows.X.n_rows, self.buffer,
@@ -142,9 +149,8 @@ cdef class Reducer:
         task.finish(task, self.buffer, result)
         return 0
 
-    cdef int run_in_chunks(self, const Pass* task, Py_ssize_t chunks, double* result) except -1:
-        from gdfast._runtime import pool
-
+    cdef int run_in_chunks(self, const Pass* task, Py_ssize_t chunks, Errand errand,
+                           double* result) except -1:
         cdef Py_ssize_t chunk, threads, stride = whole_lines(task.sums_size)
         cdef double deadline = 0
         cdef Job job = Job()
@@ -152,10 +158,14 @@ cdef class Reducer:
             self.threads = pool.count_threads(self.asked_threads)
         threads = min(self.threads, chunks)
         self.reserve(chunks * stride + threads * whole_lines(task.scratch_size))
-        job.task, job.chunks = task[0], chunks
+        job.task, job.chunks, job.backwards = task[0], chunks, self.backwards
+        self.backwards = not self.backwards  # the next pass starts on rows that are still in cache
         job.sums, job.scratch = self.buffer, self.buffer + chunks * stride
         try:
             pool.offer(job.help, threads - 1)
+            if errand.run != NULL and threads > 1:
+                with nogil:
+                    errand.run(errand.context)
         except BaseException as error:
             job.error = error
             atomic_fetch_add(&job.cancelled, 1)

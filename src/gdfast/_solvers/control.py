@@ -26,7 +26,9 @@ class Control(NamedTuple):
     def monitor(self, objective: Objective, criterion: Criterion | None) -> Monitor:
         tol, max_iter, min_decrease, record_path, callback, progress = self
         criterion = criterion if tol else None
-        return Monitor(objective, criterion, max_iter, min_decrease, record_path, callback, progress)
+        return Monitor(
+            objective, criterion, max_iter, min_decrease, record_path, callback, progress
+        )
 
 
 def make_rule(method: FirstOrder, size: int, accelerate: bool) -> UpdateRule:

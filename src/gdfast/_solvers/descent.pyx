@@ -20,9 +20,10 @@ cdef class Pace:
     """A constant rate. The stepper gets `rate * gain`, and the history gets `rate`."""
     cdef readonly double rate
     cdef double gain
+    cdef bint is_constant
 
     def __init__(self, double rate, double gain=1):
-        self.rate, self.gain = rate, gain
+        self.rate, self.gain, self.is_constant = rate, gain, True
 
     cdef int prepare(self, Monitor monitor, bint coasting) except -1 nogil:
         return 0
@@ -104,6 +105,8 @@ cdef int iterate(Objective objective, Stepper stepper, Pace pace, Monitor monito
                  Point trial) except -1 nogil:
     cdef Verdict verdict
     cdef bint coasting
+    if pace.is_constant and monitor.max_iter:
+        stepper.anticipate(current.x, pace.rate * pace.gain)
     objective.evaluate(&current)
     monitor.observe(&current, NULL, 0)
     while monitor.outcome == Outcome.RUNNING:
@@ -111,6 +114,8 @@ cdef int iterate(Objective objective, Stepper stepper, Pace pace, Monitor monito
         while True:
             coasting = stepper.rule.coasts()
             stepper.advance(&current, trial.x, pace.rate * pace.gain)
+            if pace.is_constant and monitor.n_iter + 1 < monitor.max_iter:
+                stepper.anticipate(trial.x, pace.rate * pace.gain)
             objective.evaluate(&trial)
             verdict = pace.review(&current, &trial, objective.size, coasting)
             if verdict == ACCEPT:

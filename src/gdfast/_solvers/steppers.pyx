@@ -6,6 +6,7 @@ from gdfast._kernels.table cimport RuleKind
 from gdfast._objectives.base cimport Point, clear_vector, copy_vector
 from gdfast._objectives.epochs cimport Epochs
 from gdfast._runtime.memory cimport Arena
+from gdfast._runtime.reducer cimport Errand
 
 
 @cython.final
@@ -63,6 +64,10 @@ cdef class Stepper:
     def __init__(self, UpdateRule rule not None):
         self.rule = rule
 
+    cdef void anticipate(self, const double* x, double rate) noexcept nogil:
+        """x is about to be evaluated, and any step from it will have this rate."""
+        pass
+
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         """Write the iterate after `start` to x."""
         copy_vector(start.x, x, self.rule.size)
@@ -73,26 +78,43 @@ cdef class Stepper:
 @cython.final
 @cython.no_gc
 cdef class EpochStepper(Stepper):
-    """An epoch of the rule. With averaging, the iterate is the mean and the steps go on unseen."""
+    """An epoch of the rule. With averaging, the iterate is the mean and the steps go on unseen.
+
+    An epoch is serial, so it may run early, while other threads evaluate the point it starts from.
+    """
     cdef Epochs epochs
     cdef double* live
+    cdef const double* start
+    cdef bint is_ahead
 
     def __init__(self, UpdateRule rule not None, Epochs epochs not None):
         self.rule, self.epochs, self.live = rule, epochs, rule.arena.vector(rule.size)
 
+    cdef void anticipate(self, const double* x, double rate) noexcept nogil:
+        self.start, self.rule.rule.rate = x, rate
+        self.epochs.objective.data.reducer.errand = Errand(run_epoch, <void*>self)
+
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
-        if not self.rule.coasts():
-            copy_vector(start.x, self.live, self.rule.size)
-        sweep_to(self.epochs, self.rule, self.live, NULL, rate, x)
+        if not self.is_ahead:
+            self.start, self.rule.rule.rate = start.x, rate
+            self.run()
+        self.is_ahead = False
+        copy_vector(result_of(self.rule, self.live), x, self.rule.size)
         return 0
 
+    cdef int run(self) except -1 nogil:
+        if not self.rule.coasts():
+            copy_vector(self.start, self.live, self.rule.size)
+        self.is_ahead = True
+        return self.epochs.run(&self.rule.rule, self.live, NULL)
 
-cdef int sweep_to(Epochs epochs, UpdateRule rule, double* live, const Point* anchor, double rate,
-                  double* x) except -1 nogil:
-    rule.rule.rate = rate
-    epochs.run(&rule.rule, live, anchor)
-    copy_vector(live if rule.rule.average == NULL else rule.rule.average, x, rule.size)
-    return 0
+
+cdef int run_epoch(void* stepper) except -1 nogil:
+    return (<EpochStepper>stepper).run()
+
+
+cdef inline const double* result_of(UpdateRule rule, const double* live) noexcept nogil:
+    return live if rule.rule.average == NULL else rule.rule.average
 
 
 @cython.final
@@ -112,9 +134,10 @@ cdef class AnchoredStepper(Stepper):
         cdef Py_ssize_t j, size = self.rule.size
         self.inner.restart()
         copy_vector(start.x, self.live, size)
-        sweep_to(self.epochs, self.inner, self.live, start, rate, x)
+        self.inner.rule.rate = rate
+        self.epochs.run(&self.inner.rule, self.live, start)
         for j in range(size):
-            self.pull[j] = start.x[j] - x[j]
+            self.pull[j] = start.x[j] - result_of(self.inner, self.live)[j]
         copy_vector(start.x, x, size)
         self.rule.apply(x, self.pull, 1)
         return 0

@@ -1,0 +1,67 @@
+"""Times contestants in groups, and prints each group's ratio: the peer's time over gdfast's."""
+
+import os
+import time
+from collections import defaultdict
+
+import pytest
+
+PAUSE = 0.3  # seconds: idle BLAS and OpenMP threads keep spinning for about this long
+TIMES = defaultdict(dict)
+TARGETS = {}
+NOTES = []
+
+
+@pytest.fixture
+def race(benchmark):
+    """race(work, contestant, call, targets) times the call and returns its result.
+
+    `targets` maps a label to the least ratio wanted and the peers that it is held against. No
+    peers means all that no other label names, and a ratio of None means that it is only reported.
+    """
+
+    def run(work, contestant, call, targets):
+        time.sleep(PAUSE)
+        call()
+        benchmark.group, benchmark.name = work, contestant
+        result = benchmark(call)
+        if benchmark.stats:
+            TIMES[work][contestant], TARGETS[work] = benchmark.stats.stats.min, targets
+        return result
+
+    return run
+
+
+@pytest.fixture
+def note():
+    """Add a line under the table."""
+    return NOTES.append
+
+
+def show(seconds):
+    return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.4g} ms"
+
+
+def table_rows():
+    for work, times in TIMES.items():
+        named = {peer for _, peers in TARGETS[work].values() for peer in peers} | {"gdfast"}
+        for target, peers in TARGETS[work].values():
+            rivals = [name for name in times if (name in peers if peers else name not in named)]
+            if rivals and "gdfast" in times:
+                best = min(rivals, key=times.get)
+                ratio = times[best] / times["gdfast"]
+                verdict = "" if target is None else f"{target:.3g}x" + " SHORT" * (ratio < target)
+                yield work, show(times["gdfast"]), best, show(times[best]), f"{ratio:.2f}x", verdict
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("ratios (best times)")
+    for row in [("Work", "gdfast", "Peer", "Peer's time", "Ratio", "Target"), ("---",) * 6]:
+        terminalreporter.line(f"| {' | '.join(row)} |")
+    for row in table_rows():
+        terminalreporter.line(f"| {' | '.join(row)} |")
+    for line in NOTES:
+        terminalreporter.line(line)
+    if "OPENBLAS_CORETYPE" in os.environ:
+        terminalreporter.line("OPENBLAS_CORETYPE is set, which may slow the peers. Unset it.")

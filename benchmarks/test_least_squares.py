@@ -1,0 +1,137 @@
+"""The default fit and the gradient pass, against the libraries and bare NumPy."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import pytest
+from problems import regression, squared_objective, squared_optimum
+from scipy import linalg
+from sklearn import linear_model
+
+import gdfast
+from gdfast._objectives.whitener import Cholesky
+
+
+def estimator(model):
+    def solve(X, y):
+        model.fit(X, y)
+        return model.coef_, model.intercept_
+
+    return solve
+
+
+def by_gdfast(X, y):
+    model = gdfast.fit(X, y)
+    return model.coef, model.intercept
+
+
+def normal_equations(X, y):
+    """With no copy of X and no checks: the Gram matrix is centred afterwards."""
+    n = len(y)
+    sums, y_mean = np.ones(n) @ X, y.sum() / n
+    means = sums / n
+    coef = np.linalg.solve(X.T @ X - means[:, None] * sums, y @ X - sums * y_mean)
+    return coef, y_mean - means @ coef
+
+
+def pivoted_qr(X, y):
+    means = X.mean(axis=0)
+    coef = linalg.lstsq(X - means, y - y.mean(), cond=1e-12, lapack_driver="gelsy")[0]
+    return coef, y.mean() - means @ coef
+
+
+def glum():
+    model = pytest.importorskip("glum").GeneralizedLinearRegressor
+    return estimator(model(alpha=0, family="normal"))
+
+
+SOLVERS = {
+    "gdfast": lambda: by_gdfast,
+    "NumPy normal equations": lambda: normal_equations,
+    "SciPy gelsy": lambda: pivoted_qr,
+    "LinearRegression": lambda: estimator(linear_model.LinearRegression()),
+    "Ridge cholesky": lambda: estimator(linear_model.Ridge(alpha=1e-10, solver="cholesky")),
+    "intelex": lambda: estimator(pytest.importorskip("sklearnex.linear_model").LinearRegression()),
+    "glum": glum,
+}
+SIZES = {
+    (1_000, 10): {"libraries": (8, ()), "bare": (1, ("NumPy normal equations", "SciPy gelsy"))},
+    (1_000_000, 20): {"all": (3, ())},
+    (200_000, 100): {"all": (2.5, ())},
+    (50_000, 500): {"all": (2, ())},
+}
+
+
+@cache
+def optimum(n, d, standardised):
+    return squared_optimum(*regression(n, d, standardised))
+
+
+def race_to_optimum(race, work, name, X, y, best, targets):
+    solve = SOLVERS[name]()
+    if name != "gdfast":
+        try:
+            gap = squared_objective(X, y, *solve(X, y)) / best - 1
+        except np.linalg.LinAlgError as error:
+            pytest.skip(f"{name} fails on {work}: {error}")
+        if not gap <= 1e-8:
+            pytest.skip(f"{name} misses the optimum of {work} by {gap:.1e}")
+    answer = race(work, name, lambda: solve(X, y), targets)
+    assert squared_objective(X, y, *answer) <= best * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("columns", ["raw", "standardised"])
+@pytest.mark.parametrize(("n", "d"), SIZES)
+def test_fit(race, n, d, columns, name):
+    key = n, d, columns == "standardised"
+    work = f"least squares, {n:,} x {d}, {columns}"
+    race_to_optimum(race, work, name, *regression(*key), optimum(*key), SIZES[n, d])
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("data", ["digits01", "diamonds", "ames"])
+def test_real_data(race, real_data, data, name):
+    X, y, _ = real_data.load(data)
+    work = f"least squares, {data} ({len(X):,} x {X.shape[1]})"
+    race_to_optimum(race, work, name, X, y, real_data.OPTIMUM[data], {"all": (2, ())})
+
+
+@pytest.mark.parametrize("name", ["gdfast", "gdfast.reference", "reading X once"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_gradient(race, dtype, order, name):
+    X, y = regression(400_000, 50)
+    X, x = X.astype(dtype, order=order), np.linspace(0, 0.01, 51)
+    work = f"gradient, 400,000 x 50, {dtype}, {order} order"
+    targets = {"NumPy": (3, ()), "memory": (1 / 1.3, ("reading X once",))}
+    if name == "reading X once":
+        halves = np.split(X.ravel(order).view(np.int64), 2)
+        with ThreadPoolExecutor(2) as pool:
+            largest = race(work, name, lambda: max(pool.map(np.max, halves)), targets)
+        assert largest == X.ravel(order).view(np.int64).max()
+        return
+    if name == "gdfast":
+        loss, gradient, _ = race(
+            work, name, lambda: gdfast.loss_and_gradient(X, y, x[1:], x[0]), targets
+        )
+    else:  # in the precision of X, or NumPy would convert all of it on each call
+        model, start = gdfast.reference.LinearModel(X, y.astype(dtype)), x.astype(dtype)
+        loss, gradient = race(work, name, lambda: model.loss_and_gradient(start), targets)
+    residual = X @ x[1:] + x[0] - y
+    assert loss == pytest.approx(np.mean(residual**2) / 2, rel=1e-3)
+    assert gradient[-50:] == pytest.approx(residual @ X / len(y), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["gdfast", "numpy.linalg.solve"])
+@pytest.mark.parametrize("d", [5, 20, 50])
+def test_hessian_solve(race, d, name):
+    X, y = regression(1000, d)
+    H, g = X.T @ X, y @ X
+    calls = {
+        "gdfast": lambda: Cholesky(d).decompose(H).solve(g),
+        "numpy.linalg.solve": lambda: np.linalg.solve(H, g),
+    }
+    step = race(f"Hessian solve, d = {d}", name, calls[name], {"all": (2, ())})
+    assert H @ step == pytest.approx(g, rel=1e-9)

@@ -1,0 +1,6 @@
+from gdfast._types import Floats
+
+class Objective:
+    size: int
+    def at(self, x: Floats) -> tuple[float, Floats, bool]: ...
+    def coordinates_of(self, user: Floats) -> Floats: ...

@@ -1,0 +1,19 @@
+from gdfast._objectives.base import Objective
+from gdfast._objectives.data import Data
+from gdfast._types import Floats
+
+class RowObjective(Objective):
+    data: Data
+    l2: float
+    fit_intercept: bool
+    has_units: bool
+    def __init__(self, data: Data, l2: float, fit_intercept: bool) -> None: ...
+    @property
+    def units(self) -> tuple[Floats, Floats, float, float]: ...
+    @property
+    def penalties(self) -> Floats: ...
+    def use_units(
+        self, centre: Floats, spread: Floats, y_centre: float, y_spread: float
+    ) -> None: ...
+    def use_sample_units(self) -> None: ...
+    def probe(self, direction: Floats) -> tuple[float, Floats]: ...

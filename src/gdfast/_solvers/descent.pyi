@@ -1,0 +1,20 @@
+from collections.abc import Callable
+
+from gdfast._objectives.base import Objective
+from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.steppers import Stepper
+from gdfast._types import Floats
+
+class Pace:
+    rate: float
+    def __init__(self, rate: float, gain: float = 1) -> None: ...
+
+class ScheduledPace(Pace):
+    def __init__(self, schedule: Callable[[int, float], float], gain: float = 1) -> None: ...
+
+class SearchedPace(Pace):
+    def __init__(self, rate: float, sufficient: float, growth: float, gain: float = 1) -> None: ...
+
+def descend(
+    objective: Objective, stepper: Stepper, pace: Pace, monitor: Monitor, start: Floats | None
+) -> None: ...
