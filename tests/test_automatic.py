@@ -8,9 +8,11 @@ from sklearn.datasets import load_digits
 import gdfast
 from gdfast import GD, SGD, Adam
 
-MARKS = {"auto": 1e-12, "gd": 1e-8, "sgd": 1e-3}
+MARKS = {"auto": 1e-12, "gd": 1e-8, "sgd": 1e-3, "bfgs": 2e-12, "lbfgs": 2e-12}
 METHODS = [
     GD(),
+    gdfast.BFGS(),
+    gdfast.LBFGS(),
     GD(momentum=0),
     GD(momentum=0.9),
     GD(momentum=0.9, nesterov=True),
@@ -35,7 +37,7 @@ def test_digits(method):
     )
 
 
-@pytest.mark.parametrize("method", ["gd", "sgd"])
+@pytest.mark.parametrize("method", ["gd", "sgd", "bfgs", "lbfgs"])
 @pytest.mark.parametrize("name", ["diamonds", "ames"])
 def test_real_data(real_data, name, method):
     X, y, _ = real_data.load(name)
@@ -77,8 +79,8 @@ def test_never_rises_and_tells_the_truth(kind, method):
     assert (np.diff(model.history.loss) <= 1e-11 * model.history.loss[:-1]).all()
     gap = objective(X, y, model.coef, model.intercept, l2, weight)
     gap = gap / exact_solution(X, y, l2, weight)[2] - 1
-    assert not model.converged or gap <= (1e-9 if isinstance(method, GD) else 1e-4)
-    is_default = method in (GD(), SGD())
+    assert not model.converged or gap <= (1e-4 if isinstance(method, SGD | Adam) else 1e-9)
+    is_default = method in (GD(), SGD(), gdfast.BFGS(), gdfast.LBFGS())
     assert model.converged or not (is_default or kind in ("units", "rare dummy", "weights"))
     assert (model.rank, model.dependent_columns) == (None, None)
 

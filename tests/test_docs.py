@@ -26,6 +26,18 @@ def test_digits_example():
     assert all(line.endswith("converged") for line in lines[1:])
 
 
+def test_likelihood_example():
+    from scipy import stats
+    from sklearn.datasets import load_breast_cancer
+
+    output = python(ROOT / "examples" / "likelihood.py").stdout
+    data = load_breast_cancer()
+    shape, _, scale = stats.gamma.fit(data.data[data.target == 0, 3], floc=0)
+    found = [float(re.search(rf"{name} +(\S+)", output)[1]) for name in ("shape", "scale")]
+    assert found == pytest.approx([shape, scale], rel=1e-6)
+    assert "Converged" in output
+
+
 def test_docstrings():
     names = [module.name for module in pkgutil.walk_packages(gdfast.__path__, "gdfast.")]
     modules = [importlib.import_module(name) for name in names if "._kernels" not in name]

@@ -14,7 +14,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gdfast
 from gdfast import GD, SGD, Adam
 
-METHODS = ["auto", "gd", "sgd", Adam(0.01), GD(0.01), GD("backtracking"), SGD(1e-3, batch_size=3)]
+METHODS = [
+    "auto",
+    "gd",
+    "sgd",
+    "bfgs",
+    "lbfgs",
+    Adam(0.01),
+    GD(0.01),
+    GD("backtracking"),
+    SGD(1e-3, batch_size=3),
+]
 seeds, methods = st.integers(0, 2**32), st.sampled_from(METHODS)
 
 

@@ -16,7 +16,16 @@ from gdfast import GD, SGD, Adam, ConvergenceWarning, schedules
 from gdfast._api import progress
 
 X, y = regression()
-METHODS = ["auto", "gd", "sgd", "adam", GD(0.1), GD("backtracking"), SGD(0.01, batch_size=4)]
+METHODS = [
+    "auto",
+    "gd",
+    "sgd",
+    "adam",
+    "lbfgs",
+    GD(0.1),
+    GD("backtracking"),
+    SGD(0.01, batch_size=4),
+]
 
 
 def warned(*args, **options):

@@ -1,26 +1,40 @@
 """Gradient descent and its family, compiled: the true optimum on raw data, with no tuning."""
 
 from gdfast import reference, schedules
+from gdfast._api.check import GradientCheck, check_gradient
+from gdfast._api.classroom import gradient_descent
 from gdfast._api.fit import fit
 from gdfast._api.gradient import loss_and_gradient
 from gdfast._api.info import __version__, build_info
-from gdfast._api.results import ConvergenceWarning, Fit, History, State, Status
-from gdfast.methods import GD, SGD, Adam, Newton
+from gdfast._api.minimize import minimize
+from gdfast._api.results import ConvergenceWarning, Fit, History, Result, State, Status
+from gdfast._api.roots import find_root
+from gdfast._api.scipy_method import scipy_method
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Newton
 
 __all__ = [
+    "BFGS",
     "GD",
+    "LBFGS",
     "SGD",
     "Adam",
     "ConvergenceWarning",
     "Fit",
+    "GradientCheck",
     "History",
     "Newton",
+    "Result",
     "State",
     "Status",
     "__version__",
     "build_info",
+    "check_gradient",
+    "find_root",
     "fit",
+    "gradient_descent",
     "loss_and_gradient",
+    "minimize",
     "reference",
     "schedules",
+    "scipy_method",
 ]

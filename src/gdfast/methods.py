@@ -140,8 +140,9 @@ class Newton:
     Parameters
     ----------
     line_search
-        Shorten a step that does not lower the objective enough. False is the textbook rule.
-        On least squares the full step is always the best one, so both do the same.
+        Shorten a step that does not lower the objective enough; False is the textbook rule.
+        It also repairs an indefinite Hessian, and leaves a saddle or a maximum. The textbook rule
+        goes to any nearby stationary point. On least squares both do the same.
     """
 
     line_search: bool = True
@@ -150,5 +151,27 @@ class Newton:
         _checks.flag("line_search", self.line_search)
 
 
+@dataclass(frozen=True)
+class BFGS:
+    """The BFGS quasi-Newton method with a strong Wolfe line search. It keeps a d by d matrix."""
+
+
+@dataclass(frozen=True)
+class LBFGS:
+    """Limited-memory BFGS with a strong Wolfe line search.
+
+    Parameters
+    ----------
+    memory
+        How many past steps it keeps. Each takes two vectors.
+    """
+
+    memory: int = 10
+
+    def __post_init__(self) -> None:
+        _checks.count("memory", self.memory, low=1)
+
+
 FirstOrder: TypeAlias = GD | SGD | Adam
-Method: TypeAlias = GD | SGD | Adam | Newton
+QuasiNewton: TypeAlias = BFGS | LBFGS
+Method: TypeAlias = GD | SGD | Adam | Newton | BFGS | LBFGS

@@ -1,6 +1,6 @@
 """The update rules in plain NumPy. The compiled code is tested against them, step for step.
 
-Parameters are one vector `x`, with the intercept first. Nothing here checks its input.
+Parameters are one vector `x`; a linear model has its intercept first. No input is checked.
 
 >>> X, y = np.array([[0.0], [1.0], [2.0]]), np.array([1.0, 3.0, 5.0])
 >>> path = descend(LinearModel(X, y), GD(learning_rate=0.5), n_iter=200)
@@ -10,14 +10,24 @@ array([1., 2.])
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from gdfast._types import Floats, Indices
-from gdfast.methods import GD, SGD, Adam, FirstOrder, LearningRate
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, LearningRate
 from gdfast.schedules import ReduceOnPlateau
 
-__all__ = ["LinearModel", "Rule", "descend", "newton", "sweep"]
+__all__ = [
+    "Function",
+    "LinearModel",
+    "Rule",
+    "descend",
+    "newton",
+    "newton_root",
+    "quasi_newton",
+    "sweep",
+]
 
 _ALL = slice(None)
 
@@ -65,6 +75,27 @@ class LinearModel:
         return np.asarray(weighted.T @ A / self.total_weight + penalty)
 
 
+@dataclass
+class Function:
+    """Any smooth function of `size` variables."""
+
+    size: int
+    fun: Callable[[Floats], float]
+    grad: Callable[[Floats], Floats]
+    hess: "Callable[[Floats], Floats] | None" = None
+
+    def loss_and_gradient(self, x: Floats) -> tuple[float, Floats]:
+        return self.fun(x), self.grad(x)
+
+    def hessian(self, x: Floats) -> Floats:
+        if self.hess is None:
+            raise ValueError("Newton's method needs hess")
+        return self.hess(x)
+
+
+Model: TypeAlias = LinearModel | Function
+
+
 class Rule:
     """A method's update rule, with its memory of earlier gradients."""
 
@@ -97,13 +128,12 @@ def _schedule(rate: LearningRate) -> Callable[[int, float], float]:
     return lambda iteration, loss: rate(iteration) if callable(rate) else rate
 
 
-def _gain(model: LinearModel, method: FirstOrder, rows: "Indices | slice") -> float:
-    return model.weight_of(rows) if getattr(method, "reduction", "mean") == "sum" else 1.0
+def _gain(model: Model, method: FirstOrder, rows: "Indices | slice") -> float:
+    is_summed = getattr(method, "reduction", "mean") == "sum"
+    return model.weight_of(rows) if is_summed and isinstance(model, LinearModel) else 1.0
 
 
-def descend(
-    model: LinearModel, method: GD | Adam, n_iter: int, start: "Floats | None" = None
-) -> Floats:
+def descend(model: Model, method: GD | Adam, n_iter: int, start: "Floats | None" = None) -> Floats:
     """Full-batch steps. Returns the start and every iterate, one per row."""
     path = [np.zeros(model.size) if start is None else start]
     if method.learning_rate == "backtracking":
@@ -116,7 +146,7 @@ def descend(
     return np.array(path)
 
 
-def _backtrack(model: LinearModel, method: GD | Adam, n_iter: int, path: list[Floats]) -> Floats:
+def _backtrack(model: Model, method: GD | Adam, n_iter: int, path: list[Floats]) -> Floats:
     """Double the rate, then halve it until the loss falls by half of what the gradient predicts.
 
     A step with momentum need only lower the loss; if it does not, the momentum is dropped.
@@ -163,10 +193,48 @@ def sweep(
     return np.array(path)
 
 
-def newton(model: LinearModel, n_iter: int, start: "Floats | None" = None) -> Floats:
+def newton(model: Model, n_iter: int, start: "Floats | None" = None) -> Floats:
     """Full Newton steps. Returns the start and every iterate."""
     path = [np.zeros(model.size) if start is None else start]
     for _ in range(n_iter):
         g = model.loss_and_gradient(path[-1])[1]
         path.append(path[-1] - np.linalg.lstsq(model.hessian(path[-1]), g, rcond=None)[0])
+    return np.array(path)
+
+
+def newton_root(
+    fun: Callable[[Floats], Floats], jac: Callable[[Floats], Floats], n_iter: int, start: Floats
+) -> Floats:
+    """Undamped Newton steps towards fun(x) = 0. Returns the start and every iterate."""
+    path = [start]
+    for _ in range(n_iter):
+        path.append(path[-1] - np.linalg.solve(jac(path[-1]), fun(path[-1])))
+    return np.array(path)
+
+
+def quasi_newton(
+    model: Model, method: BFGS | LBFGS, lengths: Iterable[float], start: Floats, scale: Floats
+) -> Floats:
+    """One step for each length that a line search chose. Returns the start and every iterate.
+
+    `scale` holds the typical size of each variable.
+    """
+    path, diagonal = [start], scale**2
+    pairs: list[tuple[Floats, Floats]] = []
+    g = model.loss_and_gradient(start)[1]
+    for length in lengths:
+        inverse = np.diag(diagonal) if pairs else np.diag(diagonal) / (10 * np.abs(g * scale).max())
+        for s, y in pairs[-method.memory :] if isinstance(method, LBFGS) else pairs:
+            V = np.eye(len(s)) - np.outer(s, y) / (s @ y)
+            inverse = V @ inverse @ V.T + np.outer(s, s) / (s @ y)
+        s = -length * inverse @ g
+        path.append(path[-1] + s)
+        y = model.loss_and_gradient(path[-1])[1] - g
+        g = g + y
+        if isinstance(method, LBFGS) or not pairs:
+            diagonal = diagonal * (s @ y) / (y @ (diagonal * y))
+        if isinstance(method, LBFGS):  # the diagonal of the BFGS update of the Hessian itself
+            h = 1 / diagonal
+            diagonal = 1 / (h - (h * s) ** 2 / (h @ s**2) + y**2 / (s @ y))
+        pairs.append((s, y))
     return np.array(path)

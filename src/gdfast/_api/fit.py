@@ -14,7 +14,7 @@ from gdfast._linear import descent, newton
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Floats
-from gdfast.methods import GD, SGD, Adam, Method, Newton
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Method, Newton
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,6 +26,8 @@ _METHODS: dict[str, Method] = {
     "sgd": SGD(),
     "adam": Adam(),
     "newton": Newton(),
+    "bfgs": BFGS(),
+    "lbfgs": LBFGS(),
 }
 
 
@@ -62,7 +64,8 @@ def fit(
     loss
         `"squared"` is `(y - z)^2 / 2`.
     method
-        `GD`, `SGD`, `Adam` or `Newton`, or its lower-case name. `"auto"` is Newton.
+        `GD`, `SGD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is
+        Newton.
     l2
         The strength of the ridge penalty.
     sample_weight : array of shape (n,)
@@ -76,7 +79,7 @@ def fit(
     tol
         The run has converged when its gap to the optimum, measured by the Newton decrement, is at
         most `tol * max(objective, 1e-8 * intercept-only objective)`, or is rounding. The default is
-        1e-12 for Newton, 1e-9 for `GD`, and 1e-4 for `SGD` and `Adam`. 0 turns the test off.
+        1e-9 for `GD`, 1e-4 for `SGD` and `Adam`, and 1e-12 for the others. 0 turns the test off.
     max_iter
         The default is 100 for Newton, 1,000 for epochs, 100,000 for `GD` with the automatic rate,
         and 10,000 for other full-batch steps.
@@ -168,6 +171,8 @@ def _defaults(method: Method) -> tuple[float, int]:
     """The method's `tol` and `max_iter`."""
     if isinstance(method, Newton):
         return 1e-12, 100
+    if isinstance(method, (BFGS, LBFGS)):
+        return 1e-12, 10_000
     if isinstance(method, GD):
         return 1e-9, 100_000 if method.learning_rate == "auto" else 10_000
     return 1e-4, 10_000 if method.batch_size is None else 1_000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -73,6 +73,30 @@ class Run:
             lines = [f"{name:>11}: {value}" for name, value in fields.items()]
         body = "\n".join(line.replace("\n", "\n" + " " * 13) for line in lines)
         return f"{type(self).__name__}\n{body}\n{'message':>11}: {self.message}"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Result(Run):
+    """Where `minimize` or `find_root` ended.
+
+    Attributes
+    ----------
+    x : float or ndarray, shaped like x0
+    fun : float or ndarray
+        The value at x. For a root, the residuals.
+    grad : float or ndarray
+        The gradient at x, shaped like it. For a root, the derivative or the Jacobian.
+    n_eval : int
+        The calls of `fun`, including those for differences.
+    """
+
+    x: Any
+    fun: Any
+    grad: Any
+    n_eval: int
+
+    def __repr__(self) -> str:
+        return self._describe(n_eval=self.n_eval, fun=self.fun, x=self.x)
 
 
 @dataclass(slots=True, eq=False, repr=False)

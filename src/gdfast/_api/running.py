@@ -12,7 +12,7 @@ from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 from gdfast.methods import Method
 
-STATUSES = {outcome: Status[outcome.name.lower()] for outcome in Outcome if outcome}
+STATUSES = {outcome.value: Status[outcome.name.lower()] for outcome in Outcome if outcome}
 _PATH_COPIES = 2  # the growing buffer, and the array that is returned
 
 

@@ -8,7 +8,7 @@ from gdfast._linear.stability import stable_rate
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
-from gdfast.methods import GD, SGD, Adam, Method, Newton
+from gdfast.methods import GD, SGD, Method, Newton
 
 _BLOWN_UP = 1e6  # times the loss at the start or at zero: no noise of a working run comes near it
 
@@ -51,7 +51,7 @@ def _gap(run: Monitor) -> str:
 def _faster(method: Method) -> str:
     if isinstance(method, Newton):
         return ""
-    if method.learning_rate == "auto":
+    if getattr(method, "learning_rate", "auto") == "auto":
         return ", or use method='auto'"
     return ", or use learning_rate='auto' or method='auto'"
 
@@ -59,17 +59,17 @@ def _faster(method: Method) -> str:
 def _is_diverging(history: History, method: Method, user: RowObjective) -> bool:
     """Whether a run that reached max_iter was on its way to overflow."""
     loss = history.loss
-    if isinstance(method, Newton) or len(loss) < 2 or loss[-1] <= loss.min() * (1 + 1e-9):
+    if not isinstance(method, (GD, SGD)) or len(loss) < 2 or loss[-1] <= loss.min() * (1 + 1e-9):
         return False
     if isinstance(method, GD) and isinstance(method.learning_rate, Real):
         return bool(method.learning_rate > stable_rate(user, method))
-    if loss[-1] <= _BLOWN_UP * loss[0] or isinstance(method, Adam):  # Adam's steps are bounded
+    if loss[-1] <= _BLOWN_UP * loss[0]:
         return False
     return bool(loss[-1] > _BLOWN_UP * user.at(0 * user.penalties)[0])
 
 
 def _cure_divergence(method: Method, user: RowObjective) -> str:
-    if not isinstance(method, GD | SGD):
+    if not isinstance(method, (GD, SGD)):
         return "Rescale the data, or use method='auto'."
     rate = short(stable_rate(user, method))
     if isinstance(method, GD):

@@ -42,6 +42,7 @@ cdef Kernels kernels = Kernels(
     finish_batch=finish_batch,
     shuffle=shuffle_part,
     dot=dot,
+    add_scaled=add_scaled,
     multiply=multiply,
     add_rows=add_rows,
     eliminate=eliminate,

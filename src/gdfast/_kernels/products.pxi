@@ -197,6 +197,15 @@ cdef double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 
+cdef void add_scaled(double a, const double* x, double* y, Py_ssize_t n) noexcept nogil:
+    """y += a * x."""
+    cdef Py_ssize_t i
+    for i in range(n // LANES):
+        store(y + i * LANES, load(y + i * LANES) + a * load(x + i * LANES))
+    for i in range(n - n % LANES, n):
+        y[i] += a * x[i]
+
+
 cdef void multiply(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
                    const double* x, double* out) noexcept nogil:
     """out = A @ x, for an m by n matrix and a padded x."""

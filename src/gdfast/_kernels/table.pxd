@@ -107,6 +107,7 @@ cdef struct Kernels:
                     uint64_t* state) noexcept nogil
 
     double (*dot)(const double* a, const double* b, Py_ssize_t n) noexcept nogil
+    void (*add_scaled)(double a, const double* x, double* y, Py_ssize_t n) noexcept nogil
     void (*multiply)(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
                      const double* x, double* out) noexcept nogil
     void (*add_rows)(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,

@@ -1,7 +1,6 @@
-"""Least squares by first-order methods: units, steppers, and what `"auto"` chooses."""
+"""Least squares by methods that use only gradients: units, steppers, and what `"auto"` chooses."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +14,14 @@ from gdfast._objectives.epochs import Epochs
 from gdfast._objectives.gram import Gram, Moments
 from gdfast._objectives.quadratic import Quadratic
 from gdfast._objectives.rows import RowObjective
-from gdfast._solvers.control import Control, make_pace, make_rule
+from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend
+from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.newton import newton
 from gdfast._solvers.steppers import AnchoredStepper, EpochStepper, Stepper, UpdateRule
 from gdfast._types import Floats
-from gdfast.methods import GD, SGD, Adam, FirstOrder
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, QuasiNewton
 
 _COLUMNS_PER_PASS = 16  # a Gram matrix costs about one pass for each so many columns
 _HEAVY_ROW = 2  # a row with more than this times the mean curvature is split into lighter visits
@@ -28,12 +29,16 @@ _ADAM_RATE = 0.1  # of a standard deviation: where "auto" starts Adam, whose ste
 
 
 def solve(
-    user: RowObjective, method: FirstOrder, start: "Floats | None", seed: int, control: Control
-) -> tuple[Monitor, FirstOrder]:
+    user: RowObjective,
+    method: FirstOrder | QuasiNewton,
+    start: "Floats | None",
+    seed: int,
+    control: Control,
+) -> tuple[Monitor, FirstOrder | QuasiNewton]:
     """The finished run, and the method with the settings that it ended on."""
-    data, is_auto = user.data, method.learning_rate == "auto"
-    batch_size = None if isinstance(method, GD) else method.batch_size
-    wants_gram = batch_size is None and control.max_iter > user.size / _COLUMNS_PER_PASS + 2
+    is_auto = isinstance(method, (BFGS, LBFGS)) or method.learning_rate == "auto"
+    is_full_batch = getattr(method, "batch_size", None) is None
+    wants_gram = is_full_batch and control.max_iter > user.size / _COLUMNS_PER_PASS + 2
     geometry, moments = _survey(user, control.tol > 0, wants_gram, is_auto)
     rows = user
     if is_auto and moments:
@@ -44,35 +49,43 @@ def solve(
     objective: Objective = rows
     if wants_gram and isinstance(moments, Gram):
         objective = Quadratic(rows, hessian_in_units(moments, rows))
+    criterion = geometry and DescentCriterion(
+        objective, geometry.moments, geometry.whitener, control.tol, _null_gap(geometry)
+    )
+    monitor = control.monitor(objective, criterion)
+    if isinstance(method, (BFGS, LBFGS)):
+        direction = make_quasi_newton(method, rows.size, None)
+        newton(objective, direction, LineSearch(objective), monitor, start)
+    else:
+        method = _descend(objective, rows, method, monitor, start, seed)
+    if objective is not rows:
+        monitor.confirm_value(rows)
+    return monitor, method
 
-    rule = make_rule(method, user.size, accelerate=is_auto and batch_size is None)
+
+def _descend(
+    objective: Objective,
+    rows: RowObjective,
+    method: FirstOrder,
+    monitor: Monitor,
+    start: "Floats | None",
+    seed: int,
+) -> FirstOrder:
+    is_auto = method.learning_rate == "auto"
+    rule = make_rule(method, rows.size, accelerate=is_auto and isinstance(method, GD))
     rate, gain = 1.0, 1.0  # no standardised column has less curvature than 1
-    if isinstance(method, GD) or batch_size is None:
+    if isinstance(method, GD) or method.batch_size is None:
         stepper = Stepper(rule)
-        gain = data.total_weight if _is_summed(method) else 1.0
+        gain = rows.data.total_weight if _is_summed(method) else 1.0
     elif is_auto:
         stepper, rate = _anchored_stepper(rows, method, rule, seed)
     else:
         stepper = EpochStepper(rule, _epochs(rows, method, seed, None))
     if is_auto and isinstance(method, Adam):
-        rate = _ADAM_RATE * min(rate * user.size, 1)
-    pace = make_pace(method, rate, gain)
-
-    criterion = None
-    if geometry:
-        null_gap = _null_gap(geometry)
-        criterion = DescentCriterion(
-            objective, geometry.moments, geometry.whitener, control.tol, null_gap
-        )
-    monitor = control.monitor(objective, criterion)
+        rate = _ADAM_RATE * min(rate * rows.size, 1)
+    pace = make_pace(method, rate, True, gain)
     descend(objective, stepper, pace, monitor, start)
-    if objective is not rows:
-        monitor.confirm_value(rows)
-    if is_auto:
-        method = replace(method, learning_rate=pace.rate)
-        if isinstance(method, GD) and method.momentum is None:
-            method = replace(method, momentum=rule.momentum, nesterov=True, dampened=False)
-    return monitor, method
+    return settled(method, rule, pace)
 
 
 def _is_summed(method: FirstOrder) -> bool:

@@ -51,7 +51,7 @@ def _refine(
     objective = geometry.moments.objective
     criterion = Refinement(geometry.moments, whitener, control.tol)
     monitor = control.monitor(objective, criterion)
-    newton(objective, FixedHessian(whitener, shift), monitor, start)
+    newton(objective, FixedHessian(whitener, shift), None, monitor, start, polish=True)
     return monitor
 
 

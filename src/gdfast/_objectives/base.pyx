@@ -8,15 +8,30 @@ cdef class Objective:
     """A function of `size` parameters, in coordinates of its own choice.
 
     The `to_user` family converts to the coordinates that results report. Here they are the same.
+    Solvers keep the GIL if `holds_gil`, since winning it back for each call could take long.
     """
 
     def __cinit__(self):
         self.arena = Arena.__new__(Arena)
+        self.relative_noise = 1e-12  # what sums over rows, or a cached expansion, can lose
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         """Fill in the value and the gradient at `point.x`."""
         with gil:
             raise NotImplementedError
+
+    cdef bint evaluate_below(self, Point* point, double ceiling) except -1 nogil:
+        """Like `evaluate`, but above the ceiling it may leave out the gradient and return False."""
+        self.evaluate(point)
+        return True
+
+    cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
+        with gil:
+            raise NotImplementedError
+
+    cdef double noise(self, double value) noexcept nogil:
+        """A change of the value by less than this may be rounding."""
+        return self.relative_noise * fabs(value) + self.absolute_noise
 
     cdef void from_user(self, const double* user, double* x) noexcept nogil:
         memcpy(x, user, self.size * sizeof(double))

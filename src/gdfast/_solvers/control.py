@@ -1,15 +1,18 @@
 """From a method's settings to the parts of a compiled run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from gdfast import _checks
 from gdfast._objectives.base import Objective
+from gdfast._runtime.resources import require_memory
+from gdfast._solvers import quasi_newton
 from gdfast._solvers.descent import Pace, ScheduledPace, SearchedPace
 from gdfast._solvers.monitor import Criterion, Monitor
 from gdfast._solvers.steppers import UpdateRule
 from gdfast._types import Floats
-from gdfast.methods import GD, SGD, Adam, FirstOrder
+from gdfast.methods import BFGS, GD, SGD, Adam, FirstOrder, QuasiNewton
 from gdfast.schedules import ReduceOnPlateau
 
 
@@ -41,13 +44,35 @@ def make_rule(method: FirstOrder, size: int, accelerate: bool) -> UpdateRule:
     return UpdateRule(size, method.momentum or 0.0, method.dampened, method.nesterov, average)
 
 
-def make_pace(method: FirstOrder, first_rate: float, gain: float = 1.0) -> Pace:
+def settled(method: FirstOrder, rule: UpdateRule, pace: Pace) -> FirstOrder:
+    """The method with the settings that `"auto"` ended on."""
+    if method.learning_rate != "auto":
+        return method
+    if isinstance(method, GD) and method.momentum is None:
+        method = replace(method, momentum=rule.momentum, nesterov=True, dampened=False)
+    return replace(method, learning_rate=pace.rate)
+
+
+def make_quasi_newton(
+    method: QuasiNewton, size: int, scale: "Floats | None"
+) -> quasi_newton.QuasiNewton:
+    rows = size if isinstance(method, BFGS) else 2 * int(method.memory)
+    if rows * size > 1 << 24:
+        require_memory(rows * size, f"{method} on {size:,} variables", "Use LBFGS(memory=10).")
+    if isinstance(method, BFGS):
+        return quasi_newton.Dense(size, scale)
+    return quasi_newton.Limited(size, scale, int(method.memory))
+
+
+def make_pace(method: FirstOrder, first_rate: float, is_quadratic: bool, gain: float = 1.0) -> Pace:
     """`first_rate` is where a searched rate starts, and `gain` multiplies every gradient."""
     rate = method.learning_rate
     if isinstance(rate, str):
         # Half of the predicted gain is what a rate of 1 / curvature achieves.
         sufficient = 0.5 if isinstance(method, GD) else 0.0
-        return SearchedPace(first_rate, sufficient, 1.0 if rate == "auto" else 2.0, gain)
+        if rate == "auto":
+            return SearchedPace(first_rate, sufficient, 1.0, not is_quadratic, gain)
+        return SearchedPace(first_rate, sufficient, 2.0, False, gain)
     if isinstance(rate, ReduceOnPlateau):
         return ScheduledPace(rate.start(), gain)
     if not callable(rate):

@@ -13,7 +13,9 @@ class ScheduledPace(Pace):
     def __init__(self, schedule: Callable[[int, float], float], gain: float = 1) -> None: ...
 
 class SearchedPace(Pace):
-    def __init__(self, rate: float, sufficient: float, growth: float, gain: float = 1) -> None: ...
+    def __init__(
+        self, rate: float, sufficient: float, growth: float, creeps: bool, gain: float = 1
+    ) -> None: ...
 
 def descend(
     objective: Objective, stepper: Stepper, pace: Pace, monitor: Monitor, start: Floats | None

@@ -21,16 +21,20 @@ cdef class Monitor:
     cdef Objective objective
     cdef Criterion criterion
     cdef readonly Py_ssize_t max_iter, n_iter
-    cdef readonly Outcome outcome
+    cdef public int outcome
     cdef readonly double value
-    cdef double min_decrease, deadline
+    cdef double min_decrease, deadline, last_look
+    cdef int looks_to_skip
     cdef object callback, progress
     cdef bint record_path
     cdef Table log, path
     cdef double* user
+    cdef double* user_gradient
 
     cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil
     cdef int record(self, const Point* point, double rate) except -1 nogil
+    cdef int attend(self) except -1 nogil
     cdef int report(self, const Point* point) except -1
+    cdef int reconsider(self, const Point* point, const double* step) except -1 nogil
     cdef int stall(self, const Point* point, const double* step, double rate) except -1 nogil
     cdef void settle(self, const Point* point, const double* correction) noexcept nogil

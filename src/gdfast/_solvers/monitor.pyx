@@ -2,11 +2,11 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
+from cpython.time cimport monotonic
 from libc.math cimport fabs, isfinite
 from libc.string cimport memcpy
 
-from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.base cimport Objective, Point, all_finite, is_finite, norm
+from gdfast._objectives.base cimport Objective, Point, all_finite, dot, is_finite, norm
 from gdfast._runtime.memory cimport to_array
 from gdfast._runtime.signals cimport is_due
 
@@ -26,7 +26,7 @@ cdef class Criterion:
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
-        """CONVERGED, STALLED or RUNNING.
+        """CONVERGED, STALLED, DIVERGED or RUNNING.
 
         `step` is the coming Newton step, or NULL. A costly test may pass over an iteration,
         but not the `last` one.
@@ -66,6 +66,7 @@ cdef class Monitor:
         self.callback, self.progress = callback, progress
         self.log.width, self.path.width = LOG_WIDTH, objective.size
         self.user = objective.arena.vector(objective.size)
+        self.user_gradient = objective.arena.vector(objective.size)
         self.n_iter = -1
 
     def __dealloc__(self):
@@ -75,16 +76,11 @@ cdef class Monitor:
     cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil:
         """Take in the start or the next iterate, and set `outcome` if the run is over."""
         cdef double previous = self.value
-        cdef int verdict
         if self.n_iter < 0 and not is_finite(point, self.objective.size):
             with gil:
                 raise NonFiniteStart
         self.record(point, rate)
-        if is_due(&self.deadline):
-            with gil:
-                PyErr_CheckSignals()
-                if self.progress is not None:
-                    self.progress(self.n_iter, self.value)
+        self.attend()
         if self.n_iter and self.callback is not None:
             with gil:
                 if self.report(point):
@@ -94,21 +90,43 @@ cdef class Monitor:
             self.outcome = SMALL_DECREASE
         elif self.n_iter >= self.max_iter:
             self.outcome = MAX_ITER
+        return self.reconsider(point, step)
+
+    cdef int reconsider(self, const Point* point, const double* step) except -1 nogil:
+        """Ask the criterion about the latest iterate."""
+        cdef int verdict
         if self.criterion is not None:
             verdict = self.criterion.judge(point, step, self.n_iter, self.outcome != RUNNING)
-            if verdict == CONVERGED or self.outcome == RUNNING:
-                self.outcome = <Outcome>verdict
+            if verdict == CONVERGED or verdict == DIVERGED or self.outcome == RUNNING:
+                self.outcome = verdict
         return 0
 
     cdef int record(self, const Point* point, double rate) except -1 nogil:
         cdef double* row = add_row(&self.log)
         self.n_iter += 1
         self.value = self.objective.value_to_user(point.value)
-        self.objective.gradient_to_user(point.gradient, self.user)
+        self.objective.gradient_to_user(point.gradient, self.user_gradient)
         row[LOSS], row[RATE] = self.value, rate
-        row[GRAD_NORM] = norm(self.user, self.objective.size)
+        row[GRAD_NORM] = norm(self.user_gradient, self.objective.size)
         if self.record_path:
             self.objective.to_user(point.x, NULL, add_row(&self.path))
+        return 0
+
+    cdef int attend(self) except -1 nogil:
+        """Now and then, let Ctrl-C through and move the progress bar."""
+        cdef double now
+        if self.looks_to_skip:
+            self.looks_to_skip -= 1
+            return 0
+        now = monotonic()
+        if now - self.last_look < 1e-5 and self.callback is None:  # the clock itself would show
+            self.looks_to_skip = 15
+        self.last_look = now
+        if is_due(&self.deadline):
+            with gil:
+                PyErr_CheckSignals()
+                if self.progress is not None:
+                    self.progress(self.n_iter, self.value)
         return 0
 
     cdef int report(self, const Point* point) except -1:
@@ -121,16 +139,14 @@ cdef class Monitor:
         if self.criterion is None:  # a fixed number of iterations was asked for
             return self.observe(point, step, rate)
         self.outcome = STALLED
-        if self.criterion.judge(point, step, self.n_iter, True) == CONVERGED:
-            self.outcome = CONVERGED
-        return 0
+        return self.reconsider(point, step)
 
     cdef void settle(self, const Point* point, const double* correction) noexcept nogil:
         """Keep the last iterate as the result, with a last Newton step unless that is NULL."""
         cdef Py_ssize_t size = self.objective.size
         cdef double value = point.value
         if correction != NULL:
-            value += kernels.dot(point.gradient, correction, size) / 2
+            value += dot(point.gradient, correction, size) / 2
         self.value = last_row(&self.log)[LOSS] = self.objective.value_to_user(value)
         self.objective.to_user(point.x, correction, self.user)
         if self.record_path:
@@ -157,6 +173,10 @@ cdef class Monitor:
     @property
     def x(self):
         return to_array(self.user, self.objective.size)
+
+    @property
+    def gradient(self):
+        return to_array(self.user_gradient, self.objective.size)
 
     def history(self):
         """The losses, gradient norms, rates and path. The rates lie between the points."""

@@ -1,9 +1,15 @@
 from gdfast._objectives.base import Objective
+from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Monitor
 from gdfast._types import Floats
 
 class Direction: ...
 
 def newton(
-    objective: Objective, direction: Direction, monitor: Monitor, start: Floats | None
+    objective: Objective,
+    direction: Direction,
+    search: LineSearch | None,
+    monitor: Monitor,
+    start: Floats | None,
+    polish: bool = False,
 ) -> None: ...

@@ -1,0 +1,145 @@
+"""Users' functions and starting points: check them, and wrap them for the compiled loops."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from gdfast._api import arrays, running
+from gdfast._api.results import History, State
+from gdfast._objectives.callbacks import Callback, CompiledCallback, PythonCallback
+from gdfast._objectives.function import Function
+from gdfast._solvers.control import Control
+from gdfast._solvers.monitor import Monitor
+from gdfast._types import Floats
+
+SIGNATURE = "double (int, double *, double *, void *)"
+_FLOAT64 = np.dtype(np.float64)
+
+
+def as_point(name: str, value: Any) -> tuple[Floats, tuple[int, ...]]:
+    """The flat float64 values, and the shape that the user's functions expect."""
+    array = arrays.as_real(name, value)
+    if not array.size:
+        raise ValueError(f"{name} is empty. Give at least one variable.")
+    return array.astype(_FLOAT64, order="C").ravel(), array.shape
+
+
+def shaped(x: Floats, shape: tuple[int, ...]) -> Any:
+    return x if len(shape) == 1 else x.reshape(shape) if shape else x.item(0)
+
+
+def as_args(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
+def make_control(
+    tol: Any,
+    max_iter: Any,
+    min_decrease: Any,
+    record_path: Any,
+    callback: Callable[[State], object] | None,
+    shape: tuple[int, ...],
+) -> Control:
+    present = None if callback is None else partial(shaped, shape=shape)
+    tol, size = 1e-8 if tol is None else tol, math.prod(shape)
+    return running.make_control(
+        tol, max_iter, min_decrease, record_path, callback, False, size, present
+    )[0]
+
+
+def history_of(run: Monitor, shape: tuple[int, ...]) -> History:
+    loss, grad_norm, rates, path = run.history()
+    return History(loss, grad_norm, rates, None if path is None else path.reshape(-1, *shape))
+
+
+def quiet_trials() -> AbstractContextManager[Any]:
+    """Silence NumPy's warnings about points that gdfast chose. Its errors, if asked for, stay."""
+    quiet: dict[str, Any] = {kind: "ignore" for kind, mode in np.geterr().items() if mode == "warn"}
+    return np.errstate(**quiet)
+
+
+def _convert(name: str, result: Any, count: int) -> Floats:
+    values = arrays.as_real(f"The result of {name}", result)
+    if values.size != count:
+        wanted = "one number" if count == 1 else f"{count} numbers"
+        raise ValueError(f"{name} must return {wanted}, but its result has shape {values.shape}.")
+    return values.astype(_FLOAT64, order="C", copy=False).ravel()
+
+
+@cache
+def _prototype() -> Any:
+    import ctypes
+
+    doubles = ctypes.POINTER(ctypes.c_double)
+    return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, doubles, doubles, ctypes.c_void_p)
+
+
+def _pointer(name: str, function: Any) -> object:
+    """The address or the capsule of a compiled function, and None for any other."""
+    kind = type(function).__name__
+    if kind == "CFunc" and type(function.ctypes) is _prototype():
+        return function.address
+    if kind == "LowLevelCallable":
+        found = function.signature
+        if found.replace("const ", "").replace(" const", "") == SIGNATURE:
+            return tuple.__getitem__(function, 0)
+    else:
+        import ctypes
+
+        native = function.ctypes if kind == "CFunc" else function
+        if not isinstance(native, _prototype().__base__):
+            return None
+        kinds = (native.restype, *(native.argtypes or ()))
+        if kinds == (_prototype()._restype_, *_prototype()._argtypes_):
+            if not native:
+                raise ValueError(f"{name} is a null pointer.")
+            return ctypes.c_void_p.from_buffer(native).value
+        result, *arguments = (str(getattr(kind, "__name__", kind)) for kind in kinds)
+        found = f"{result} ({', '.join(arguments)})"
+    raise TypeError(
+        f"A compiled {name} must have the signature {SIGNATURE}, for (n, x, out, user_data), "
+        f"but this one has {found}."
+    )
+
+
+def wrap(
+    name: str,
+    function: Any,
+    args: tuple[Any, ...],
+    shape: tuple[int, ...],
+    gives_value: bool,
+    n_out: int,
+) -> Callback:
+    size = math.prod(shape)
+    pointer = None if type(function) is type(wrap) else _pointer(name, function)
+    if pointer is not None:
+        if args:
+            raise TypeError(
+                f"args cannot reach a compiled {name}. Pass its data as the user_data of a "
+                "scipy.LowLevelCallable."
+            )
+        return CompiledCallback(function, pointer, size, gives_value, n_out)
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, not {function!r:.60}")
+    return PythonCallback(name, function, args, shape, _convert, size, gives_value, n_out)
+
+
+def as_function(
+    fun: Any,
+    grad: Callable[..., Any] | bool | None,
+    hess: Callable[..., Any] | None,
+    args: Any,
+    shape: tuple[int, ...],
+    size: int,
+) -> Function:
+    args = as_args(args)
+    is_separate = grad is not None and not isinstance(grad, bool)
+    return Function(
+        wrap("fun", fun, args, shape, True, size if grad is True else 0),
+        wrap("grad", grad, args, shape, False, size) if is_separate else None,
+        None if hess is None else wrap("hess", hess, args, shape, False, size * size),
+    )

@@ -1,0 +1,190 @@
+"""`minimize`: any smooth function."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from gdfast._api import arrays, functions, running
+from gdfast._api.check import compare_gradients
+from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
+from gdfast._api.running import iterations, short
+from gdfast._nonlinear.criteria import Finding
+from gdfast._nonlinear.solve import DENSE_UP_TO, Ending, solve
+from gdfast._objectives.function import Function
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Floats
+from gdfast.methods import BFGS, GD, LBFGS, Adam, Method, Newton
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_METHODS: dict[str, Method] = {
+    "auto": LBFGS(),
+    "gd": GD(),
+    "adam": Adam(),
+    "newton": Newton(),
+    "bfgs": BFGS(),
+    "lbfgs": LBFGS(),
+}
+_NEWTON_UP_TO = 2000  # variables; beyond it one factorisation outlasts a whole run of L-BFGS
+_BLOWN_UP = 1e6  # times the size of the first value: no working run rises so far
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: "ArrayLike",
+    *,
+    grad: Callable[..., Any] | bool | None = None,
+    hess: Callable[..., Any] | None = None,
+    args: tuple[Any, ...] = (),
+    method: str | GD | Adam | Newton | BFGS | LBFGS = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    min_decrease: float | None = None,
+    record_path: bool = False,
+    callback: Callable[[State], object] | None = None,
+) -> Result:
+    """Find a local minimum of a smooth function.
+
+    Parameters
+    ----------
+    fun
+        `fun(x, *args)` returns a number. Outside its domain it may return NaN or infinity, which
+        shortens the step. It gets a fresh `x` each time, in the shape of `x0`.
+    x0 : scalar or array of any shape
+    grad
+        `grad(x, *args)` returns `x.size` numbers. True means that `fun` returns the value and the
+        gradient. Without it, central differences are used.
+    hess
+        `hess(x, *args)` returns an `x.size` by `x.size` matrix. Without it, a Hessian is made from
+        differences of the gradient when one is needed.
+    method
+        `GD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is Newton with
+        `hess` and up to 2,000 variables. Otherwise it is L-BFGS, with a memory of three steps
+        per variable, at most 30, and of 10 beyond 200 variables.
+    tol
+        The run has converged when the Newton step is within `tol` (default 1e-8) of each variable's
+        scale, or rounding allows no better, and no negative curvature is known. 0 turns the test
+        off.
+    max_iter
+        The default is 100,000 for `GD` and `Adam`, and 10,000 for the others.
+    min_decrease, record_path, callback
+        As for `fit`. Each row of the path has the shape of `x0`.
+
+    Notes
+    -----
+    `fun`, `grad` and `hess` may be compiled: a `numba.cfunc`, a ctypes function pointer or a
+    `scipy.LowLevelCallable`, with the signature `double (int n, double *x, double *out, void *)`.
+    `fun` returns the value, and with `grad=True` also fills `out`. `grad` and `hess` fill `out`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        When the run diverges, stalls, or reaches `max_iter` before `tol`.
+
+    Examples
+    --------
+    >>> result = minimize(lambda x: (x[0] - 1) ** 2 + 10 * (x[1] - x[0] ** 2) ** 2, [-1, 2])
+    >>> result.converged, result.x.round(6)
+    (True, array([1., 1.]))
+    """
+    start, shape = functions.as_point("x0", x0)
+    size = len(start)
+    asked: Any = running.choose_method(method, _METHODS)
+    if isinstance(method, str) and method == "auto":
+        asked = _automatic(size, hess is not None)
+    if isinstance(asked, Adam) and asked.batch_size is not None:
+        raise ValueError("batch_size needs rows of data. Leave it as None for minimize.")
+    function = functions.as_function(fun, grad, hess, args, shape, size)
+    if max_iter is None:
+        max_iter = 100_000 if isinstance(asked, (GD, Adam)) else 10_000
+    control = functions.make_control(tol, max_iter, min_decrease, record_path, callback, shape)
+    with functions.quiet_trials() if function.holds_gil else nullcontext():
+        try:
+            ending = solve(function, asked, start, hess is not None, control)
+        except NonFiniteStart:
+            raise non_finite_start(function, start) from None
+        run = ending.monitor
+        history, status = functions.history_of(run, shape), running.STATUSES[run.outcome]
+        message = _describe_success(ending) if status == "converged" else None
+        if status == "max_iter" and _is_blowing_up(history.loss, asked):
+            status = Status.diverged
+        message = message or running.describe_request(status, run, control)
+        if message is None:
+            message = _describe_failure(status, ending, history, function, shape)
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    x, gradient = functions.shaped(run.x, shape), functions.shaped(run.gradient, shape)
+    return Result(
+        status, message, run.n_iter, ending.method, history, x, run.value, gradient, function.n_eval
+    )
+
+
+@lru_cache
+def _automatic(size: int, has_hessian: bool) -> Method:
+    """L-BFGS learns the scale of each variable as it goes, which makes it sturdier than BFGS."""
+    if has_hessian and size <= _NEWTON_UP_TO:
+        return Newton()
+    return LBFGS(memory=min(3 * size, 30) if size <= DENSE_UP_TO else 10)
+
+
+def non_finite_start(function: Function, start: Floats) -> ValueError:
+    arrays.require_finite("x0", start)
+    value, gradient, _ = function.at(start)
+    if not math.isfinite(value):
+        return ValueError(f"The objective is not finite at x0: it is {value}. Start where it is.")
+    return ValueError(f"The gradient is not finite at x0: it is {gradient}. Start where it is.")
+
+
+def _is_blowing_up(loss: Floats, method: Method) -> bool:
+    if not isinstance(method, GD) or len(loss) < 3:
+        return False
+    return bool(loss[-1] - loss[0] > _BLOWN_UP * max(abs(loss[0]), abs(loss[1] - loss[0])))
+
+
+def _describe_success(ending: Ending) -> str:
+    size, tol = ending.monitor.measures
+    reason = f"tol is {tol:g}" if size <= tol else "rounding allows no better"
+    return (
+        f"Converged after {iterations(ending.monitor.n_iter)}: the last Newton step was "
+        f"{size:.1e} of a variable's scale, and {reason}."
+    )
+
+
+def _describe_failure(
+    status: Status, ending: Ending, history: History, function: Function, shape: tuple[int, ...]
+) -> str:
+    run, finding = ending.monitor, ending.criterion.finding
+    after, (size, tol) = f"after {iterations(run.n_iter)}", run.measures
+    step = f"the next step is {size:.1e} of a variable's scale"
+    if status is Status.diverged:
+        change = f"the objective went from {short(history.loss[0])} to {short(run.value)}"
+        if run.value < history.loss[0] and not ending.has_fixed_steps:
+            return f"Diverged {after}: {change}, and seems to have no minimum. Check its sign."
+        return (
+            f"Diverged {after}: {change}. Unless it has no minimum, the steps are too long. Use a "
+            "lower learning rate, or method='auto'."
+        )
+    opening = "Stalled" if status is Status.stalled else "Not converged"
+    if function.has_gradient and (status is Status.stalled or function.size <= DENSE_UP_TO):
+        check = compare_gradients(function, run.x, run.gradient, shape, thorough=False)
+        if not check.ok:
+            return f"{opening} {after}, because the gradient is wrong. {check.message}"
+    if finding == Finding.BENDS_DOWN:
+        where = "a maximum" if ending.examiner.is_maximum() else "a saddle point"
+        return f"{opening} {after} near {where}. Start elsewhere, or use method='auto' to leave it."
+    if status is Status.max_iter:
+        cure = ", or use method='auto'" if isinstance(ending.method, GD | Adam) else ""
+        return f"{opening} {after}: {step}, and tol is {tol:g}. Raise max_iter{cure}."
+    causes = {
+        Finding.PLATEAU: "the objective is flat to rounding, with no minimum near. Start elsewhere",
+        Finding.SINGULAR: "the Hessian is singular. Use Newton() with its line search",
+        Finding.LOWER_NEIGHBOUR: "the gradient vanishes, but a point nearby is lower. Start there",
+    }
+    otherwise = (
+        f"no step lowers the objective, although {step}. The objective may have a kink or an edge "
+        "here; if so, rewrite it in variables that make it smooth"
+    )
+    return f"{opening} {after}: {causes.get(finding, otherwise)}."

@@ -1,0 +1,168 @@
+"""`find_root`: one equation, or a square system."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdfast._api import arrays, functions, running
+from gdfast._api.results import ConvergenceWarning, Result, State, Status
+from gdfast._api.running import iterations, short
+from gdfast._nonlinear.bracket import solve_in_bracket
+from gdfast._nonlinear.damped import DampedNewton
+from gdfast._nonlinear.equations import Equations, Obstacle, Verdict
+from gdfast._runtime.resources import require_memory
+from gdfast._solvers.monitor import Monitor
+from gdfast._types import Floats
+from gdfast.methods import Newton
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_METHOD = Newton()
+_MATRICES = 6  # the Jacobian, its factors, and those of the normal equations
+_OBSTACLES = {
+    Obstacle.LOCAL_MINIMUM: "no step makes it smaller, so there is no root here. Start elsewhere",
+    Obstacle.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
+    Obstacle.LEVEL: "it is zero all around, which may be underflow and not a root. Start elsewhere",
+    Obstacle.UNDEFINED: "the function is NaN inside the bracket. Narrow it to where it is defined",
+}
+
+
+def find_root(
+    fun: Callable[..., Any],
+    x0: "ArrayLike | None" = None,
+    *,
+    jac: Callable[..., Any] | None = None,
+    bracket: "ArrayLike | None" = None,
+    args: tuple[Any, ...] = (),
+    tol: float | None = None,
+    max_iter: int | None = None,
+    record_path: bool = False,
+    callback: Callable[[State], object] | None = None,
+) -> Result:
+    """Solve `fun(x) = 0` by Newton's iteration `x -= solve(J, fun(x))`, damped where it must be.
+
+    Parameters
+    ----------
+    fun
+        `fun(x, *args)` returns `x.size` numbers. NaN or infinity shortens the step.
+    x0 : scalar or array of any shape
+        It may be left out when there is a `bracket`.
+    jac
+        `jac(x, *args)` returns the derivative, or the square matrix with a row per equation.
+        Without it, differences are used.
+    bracket : pair of numbers
+        For one equation: two points where `fun` has opposite signs. No step leaves them, and a
+        continuous function always converges.
+    tol
+        The run has converged when the step is within `tol` (default 1e-8) of each variable's scale
+        and the residual is rounding, or when a sign change pins the root to `tol ** 2` of its size.
+        A pole or a jump is never taken for a root. 0 turns the test off.
+    max_iter
+        The default is 500.
+    record_path, callback
+        As for `minimize`. The loss is the norm of the residuals.
+
+    Warns
+    -----
+    ConvergenceWarning
+        When no root was found.
+
+    Examples
+    --------
+    >>> round(find_root(lambda x: x * x - 2, 1.0).x, 14)
+    1.4142135623731
+    """
+    ends = None if bracket is None else _as_bracket(bracket)
+    if x0 is None and ends is None:
+        raise TypeError("find_root needs x0, a bracket, or both.")
+    start, shape = functions.as_point("x0", ends[0] if x0 is None and ends else x0)
+    n, args = len(start), functions.as_args(args)
+    if not math.isfinite(start.sum()):
+        arrays.require_finite("x0", start)
+    if n > 1000:
+        require_memory(
+            _MATRICES * n * n, f"The Jacobian of {n:,} equations", "Solve fewer at once."
+        )
+    system = Equations(
+        functions.wrap("fun", fun, args, shape, False, n),
+        None if jac is None else functions.wrap("jac", jac, args, shape, False, n * n),
+    )
+    control = functions.make_control(
+        tol, 500 if max_iter is None else max_iter, None, record_path, callback, shape
+    )
+    verdict = Verdict(control.tol)
+    run = control.monitor(system, verdict)
+    with functions.quiet_trials():
+        if ends:
+            solve_in_bracket(system, verdict, run, *_enter(system, ends, start))
+        elif np.isfinite(residuals := system.start_at(start)).all():
+            DampedNewton(system, verdict, run).run()
+        else:
+            raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
+    status = running.STATUSES[run.outcome]
+    message = running.describe_request(status, run, control)
+    if message is None:
+        message = _describe(status, run, verdict, n == 1 and not ends)
+        if status is not Status.converged:
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    residuals, jacobian, n_eval = system.state
+    return Result(
+        status,
+        message,
+        run.n_iter,
+        _METHOD,
+        functions.history_of(run, shape),
+        functions.shaped(run.x, shape),
+        functions.shaped(residuals, shape),
+        functions.shaped(jacobian, (n, n) if shape else ()),
+        n_eval,
+    )
+
+
+def _as_bracket(bracket: Any) -> list[float]:
+    ends = arrays.as_real("bracket", bracket)
+    if ends.shape != (2,) or not np.isfinite(ends).all():
+        raise ValueError(f"bracket must be two finite numbers, not {bracket!r:.60}")
+    return sorted(map(float, ends))
+
+
+def _enter(system: Equations, ends: list[float], start: Floats) -> tuple[float, float]:
+    """Put the system at one end of a sign change, and return the other end and its value."""
+    if len(start) != 1:
+        raise ValueError(f"A bracket is for one equation, but x0 has {len(start)} variables.")
+    if not ends[0] <= start[0] <= ends[1]:
+        raise ValueError(
+            f"x0 is {start[0]:g}, outside the bracket {ends}. Move it or leave it out."
+        )
+    values = {
+        x: system.start_at(np.array([x])).item() for x in dict.fromkeys([*ends, start.item()])
+    }
+    low, high, first = values[ends[0]], values[ends[1]], values[start.item()]
+    if not np.sign(low) * np.sign(high) <= 0:
+        raise ValueError(
+            f"fun must change sign across the bracket, but it is {low:g} at {ends[0]:g} and "
+            f"{high:g} at {ends[1]:g}."
+        )
+    if math.isnan(first):
+        raise ValueError("fun is not finite at x0: it is nan. Start where it is.")
+    other = ends[0] if np.sign(low) != np.sign(first) and ends[0] != start[0] else ends[1]
+    if math.isinf(first) and math.isinf(values[other]):
+        raise ValueError("fun is infinite at both ends of the bracket. Give an x0 between them.")
+    system.stand_at(start.item(), first)
+    return other, values[other]
+
+
+def _describe(status: Status, run: Monitor, verdict: Verdict, could_bracket: bool) -> str:
+    after, residual = f"after {iterations(run.n_iter)}", f"the residual is {short(run.value)}"
+    if status is Status.converged:
+        return f"Converged {after}: {residual}, which is rounding or lies at a sign change."
+    advice = ", or give a bracket" if could_bracket else ""
+    if status is Status.stalled:
+        return f"Stalled {after}: {residual}, and {_OBSTACLES[verdict.obstacle]}{advice}."
+    if status is Status.diverged:
+        return f"Diverged {after}: x ran away while {residual}. Start elsewhere{advice}."
+    return f"No root found {after}: {residual}. Raise max_iter, or start elsewhere{advice}."

@@ -1,0 +1,1 @@
+"""What happens around the loops for a user's own function: convergence tests, and roots."""

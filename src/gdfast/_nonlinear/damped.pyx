@@ -1,0 +1,228 @@
+"""Newton's method for equations, damped so that each step brings the root nearer."""
+cimport cython
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
+from libc.string cimport memcmp, memcpy, memset
+
+from gdfast._nonlinear.bracket cimport close_in
+from gdfast._nonlinear.equations cimport Equations, Obstacle, Verdict
+from gdfast._objectives.base cimport add_scaled, all_finite, clear_vector, norm
+from gdfast._objectives.whitener cimport Cholesky
+from gdfast._solvers.monitor cimport Monitor, Outcome
+from gdfast._solvers.systems cimport LU
+
+cdef double CENTRAL_STEP = 6e-6  # the cube root of epsilon
+cdef double ROUNDING_ULPS = 4  # moving each variable by this many units explains the residual
+cdef double NOISE_MARGIN = 4  # standard deviations
+cdef double PROGRESS = 1 - 1e-6  # a residual that keeps more than this share has not moved
+cdef double LEAST_DAMPING = 1e-4  # a Newton step that must be cut further points the wrong way
+
+
+@cython.final
+cdef class DampedNewton:
+    cdef Equations system
+    cdef Verdict verdict
+    cdef Monitor monitor
+    cdef LU lu
+    cdef Cholesky factor
+    cdef double* step
+    cdef double* trial
+    cdef double* residuals
+    cdef double* work
+    cdef double* levels
+    cdef double* normal
+    cdef double across, across_value  # for one equation, the last point seen with the other sign
+
+    def __init__(self, Equations system not None, Verdict verdict not None,
+                 Monitor monitor not None):
+        cdef Py_ssize_t n = system.size
+        self.system, self.verdict, self.monitor = system, verdict, monitor
+        self.lu, self.across = LU(n), NAN
+        self.step, self.trial = system.arena.vector(n), system.arena.vector(n)
+        self.residuals, self.work = system.arena.vector(n), system.arena.vector(n)
+        self.levels = system.arena.block(n)
+
+    def run(self):
+        cdef Equations system = self.system
+        cdef double length = 0, share = CENTRAL_STEP
+        while True:
+            system.linearise(share)
+            self.find_step()
+            if system.scales.ran_away():
+                self.verdict.outcome = Outcome.DIVERGED
+            elif self.verdict.measured <= self.verdict.allowed and self.is_within(self.levels):
+                self.confirm()
+            self.monitor.observe(&system.point, NULL, length)
+            if self.monitor.outcome != Outcome.RUNNING:
+                break
+            length = self.advance() if self.verdict.outcome == Outcome.RUNNING else 0
+            if length:
+                # Near a multiple root, differences must be shorter than the way that is left.
+                add_scaled(-1, self.trial, system.point.x, system.size)
+                share = min(system.scales.size_of(system.point.x) / 10, CENTRAL_STEP)
+                system.move_to(self.trial, self.residuals)
+            elif self.verdict.outcome == Outcome.RUNNING:
+                self.give_up()
+                if self.monitor.outcome != Outcome.RUNNING:
+                    break
+        self.monitor.settle(&system.point, NULL)
+
+    cdef int find_step(self) except -1:
+        """Find the Newton step, and the level of rounding in each residual."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i, j, n = system.size
+        self.verdict.measured = INFINITY
+        if self.lu.factor(system.J):
+            self.lu.solve(system.residuals, self.step)
+            self.verdict.measured = system.scales.size_of(self.step)
+        if system.point.value == 0:
+            self.verdict.measured = 0
+        for i in range(n):
+            self.levels[i] = 0
+            for j in range(n):
+                self.levels[i] += fabs(system.J[i * n + j]) * system.scales.of[j]
+            self.levels[i] = ROUNDING_ULPS * DBL_EPSILON * self.levels[i]
+            if not isfinite(self.levels[i]):
+                self.levels[i] = 0
+        return 0
+
+    cdef bint is_within(self, const double* levels) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.system.size):
+            if not fabs(self.system.residuals[i]) <= levels[i]:
+                return False
+        return True
+
+    cdef int confirm(self) except -1:
+        """Residuals grow away from a root. Near a pole they shrink, and underflow stays zero."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i, n = system.size, grown = 0
+        cdef double share
+        clear_vector(self.work, n)
+        for share in (1e-6, -1e-6, 1e-2, -1e-2):
+            system.scales.nudge(system.point.x, share, self.trial)
+            system.fun.values_at(self.trial, self.residuals)
+            for i in range(n):
+                if not self.work[i] and 2 * fabs(system.residuals[i]) < fabs(
+                        self.residuals[i]) < INFINITY:
+                    self.work[i] = 1
+                    grown += 1
+            if grown == n:
+                self.verdict.outcome = Outcome.CONVERGED
+                return 0
+        self.verdict.outcome = Outcome.STALLED
+        self.verdict.obstacle = Obstacle.LEVEL
+        for i in range(n):
+            if not self.work[i] and system.residuals[i]:
+                self.verdict.obstacle = Obstacle.POLE_OR_JUMP
+        return 0
+
+    cdef double advance(self) except -1:
+        """Leave a better point in `trial`. It returns the share of the step taken, or 0."""
+        cdef double share, length = self.damp()
+        # Differences may have been too short for a coarse function, or too long for a steep one.
+        for share in (1e-3, 1e-10, 1e-14, CENTRAL_STEP):
+            if length or self.system.jac is not None:
+                break
+            self.system.linearise(share)
+            self.find_step()
+            length = self.damp()
+        return length or self.regularise() or self.look_around()
+
+    cdef double attempt(self, double length) except? -1:
+        """The norm of the residuals after this share of the step, or NaN if that goes nowhere."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t n = system.size
+        cdef double value
+        memcpy(self.trial, system.point.x, n * sizeof(double))
+        add_scaled(length, self.step, self.trial, n)
+        if not all_finite(self.trial, n) or not memcmp(self.trial, system.point.x, 8 * n):
+            return NAN
+        value = system.residual_at(self.trial, self.residuals)
+        if n == 1 and (self.residuals[0] < 0) != (system.residuals[0] < 0) and isfinite(value):
+            if value < system.point.value:
+                self.across, self.across_value = system.point.x[0], system.residuals[0]
+            else:
+                self.across, self.across_value = self.trial[0], self.residuals[0]
+        return value
+
+    cdef double damp(self) except -1:
+        """Halve the Newton step until the next one, by the same Jacobian, would be shorter.
+
+        Unlike the norm of the residuals, that does not depend on the units of the equations
+        (Deuflhard, 2004).
+        """
+        cdef double length = 1, size = self.verdict.measured
+        cdef double before = self.scaled_norm(self.step)
+        while 0 < size < INFINITY and length * max(size, 1) >= LEAST_DAMPING:
+            if isfinite(self.attempt(length)):
+                self.lu.solve(self.residuals, self.work)
+                if self.scaled_norm(self.work) <= min(1 - length / 4, PROGRESS) * before:
+                    return length
+            length /= 2 if length * size < 1e4 else 100
+        return 0
+
+    cdef double scaled_norm(self, const double* step) noexcept:
+        cdef Py_ssize_t j
+        for j in range(self.system.size):
+            self.system.shifted[j] = step[j] / self.system.scales.of[j]
+        return norm(self.system.shifted, self.system.size)
+
+    cdef double regularise(self) except -1:
+        """Levenberg-Marquardt steps, ever more cautious, for a Jacobian that is near singular."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i, j, n = system.size
+        cdef double caution = 1e-12, before = self.weighted_norm(system.residuals)
+        cdef double* gradient = self.work
+        cdef double* row = system.shifted
+        if self.factor is None:
+            self.factor, self.normal = Cholesky(n), system.arena.block(n * n + n)
+        memset(self.normal, 0, n * n * sizeof(double))
+        clear_vector(gradient, n)
+        for i in range(n):
+            for j in range(n):
+                row[j] = system.J[i * n + j] / self.levels[i] if self.levels[i] else 0
+            for j in range(n):
+                add_scaled(row[j], row, self.normal + j * n, n)
+            add_scaled(system.residuals[i] / (self.levels[i] or INFINITY), row, gradient, n)
+        while caution < 1e5:
+            for j in range(n):
+                self.normal[n * n + j] = caution * self.normal[j * n + j]
+            self.factor.factor(self.normal, n, self.normal + n * n, 0)
+            self.factor.newton_step(gradient, self.step)
+            if isfinite(self.attempt(1)) and self.weighted_norm(self.residuals) < PROGRESS * before:
+                return 1 / (1 + caution)
+            caution *= 10
+        return 0
+
+    cdef double weighted_norm(self, const double* residuals) noexcept:
+        """With each equation in units of its own rounding."""
+        cdef Py_ssize_t i
+        for i in range(self.system.size):
+            self.system.shifted[i] = residuals[i] / (self.levels[i] or INFINITY)
+        return norm(self.system.shifted, self.system.size)
+
+    cdef double look_around(self) except -1:
+        """With no slope to follow, as on a maximum of the residual, try some points nearby."""
+        cdef double length
+        clear_vector(self.work, self.system.size)
+        self.system.scales.nudge(self.work, 1, self.step)
+        for length in (1e-8, -1e-8, 1e-4, -1e-4, 0.1, -0.1):
+            if self.attempt(length) < PROGRESS * self.system.point.value:
+                return fabs(length)
+        return 0
+
+    cdef int give_up(self) except -1:
+        """No step helps. There may still be a sign change, or a residual that is all noise."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i
+        if not isnan(self.across) and (self.across_value < 0) != (system.residuals[0] < 0):
+            return close_in(system, self.verdict, self.monitor, self.across, self.across_value)
+        system.scales.estimate_noise(system.fun, system.point.x, system.size, self.work)
+        for i in range(system.size):
+            self.levels[i] += NOISE_MARGIN * self.work[i]
+        if self.is_within(self.levels):
+            self.confirm()
+        else:
+            self.verdict.outcome, self.verdict.obstacle = Outcome.STALLED, Obstacle.LOCAL_MINIMUM
+        return self.monitor.reconsider(&system.point, NULL)

@@ -1,0 +1,31 @@
+from gdfast._objectives.base cimport Objective, Point
+from gdfast._objectives.callbacks cimport Callback
+from gdfast._objectives.scales cimport Scales
+from gdfast._solvers.monitor cimport Criterion
+
+
+cpdef enum Obstacle:  # why a search for a root stalled, for its message
+    NONE, LOCAL_MINIMUM, POLE_OR_JUMP, LEVEL, UNDEFINED
+
+
+cdef class Verdict(Criterion):
+    cdef int outcome
+    cdef readonly Obstacle obstacle
+
+
+cdef class Equations(Objective):
+    cdef Callback fun, jac
+    cdef Scales scales
+    cdef Point point
+    cdef double* residuals
+    cdef double* J
+    cdef double* shifted
+    cdef double* ahead
+    cdef double* behind
+    cdef double deadline
+
+    cdef double residual_at(self, const double* x, double* residuals) except? -1 nogil
+    cdef void move_to(self, const double* x, const double* residuals) noexcept nogil
+    cdef int linearise(self, double share) except -1 nogil
+    cdef int differentiate(self, Py_ssize_t j, double h) except -1 nogil
+    cdef void find_gradient(self) noexcept nogil

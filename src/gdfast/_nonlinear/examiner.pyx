@@ -1,0 +1,207 @@
+"""A second-order look at a point: the Newton step, repaired if need be, and negative curvature."""
+cimport cython
+from libc.math cimport INFINITY, copysign, fabs, sqrt
+from libc.string cimport memcpy
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._objectives.base cimport (
+    Point, add_scaled, all_finite, clear_vector, copy_vector, dot, norm,
+)
+from gdfast._objectives.function cimport Function
+from gdfast._objectives.whitener cimport Cholesky
+from gdfast._solvers.systems cimport ConjugateGradients
+
+cdef double SINGULAR = 1e-15  # a pivot this small beside its diagonal entry is rounding
+cdef double BEYOND_DOUBT = 100  # times the Hessian's error: negative curvature that counts
+cdef double ESCAPE_LENGTH = 0.1  # of the variables' scales; the line search corrects it
+cdef double NEIGHBOUR = 1e-5  # of the variables' scales
+cdef double NOISE_MARGIN = 8  # standard deviations, for the difference of two noisy values
+cdef double UNKNOWN_SCALE = 1e-3
+cdef double CG_TOLERANCE = 1e-2
+
+cdef enum:
+    INVERSE_STEPS = 6
+    MAX_CG_STEPS = 50
+
+
+@cython.final
+cdef class Examiner:
+    """With `dense` it forms the Hessian, and otherwise uses conjugate gradients.
+
+    After a look, `size` is the step over the variables' scales, and `decrease` is what it should
+    gain.
+    """
+
+    def __init__(self, Function function not None, bint dense):
+        cdef Py_ssize_t n = function.size
+        self.function, self.size = function, INFINITY
+        self.escape, self.work = function.arena.vector(n), function.arena.vector(n)
+        if dense:
+            self.factor, self.H = Cholesky(n), function.arena.block(n * n)
+            self.metric, self.shift = function.arena.block(n), function.arena.block(n)
+        else:
+            self.conjugate = ConjugateGradients(function)
+
+    cdef int examine(self, const Point* point, const double* diagonal,
+                     double* step) except -1 nogil:
+        """`diagonal` guesses that of the inverse Hessian, or is NULL."""
+        cdef Py_ssize_t n = self.function.size
+        cdef double undamped = 0
+        self.bends_down = False
+        if not self.function.has_gradient:
+            self.measure_noise(point)
+        if self.factor is None:
+            self.conjugate.solve(point, diagonal, CG_TOLERANCE, MAX_CG_STEPS, step)
+            self.bends_down = self.conjugate.bend < 0
+            self.is_usable = self.conjugate.n_steps != 1 or self.conjugate.bend > 0 or (
+                self.bends_down)
+            copy_vector(self.conjugate.heading, self.escape, n)
+        else:
+            self.function.hessian(point, self.H)
+            self.is_usable = all_finite(self.H, n * n)
+            if self.is_usable:
+                self.repair(point, SINGULAR)
+                self.factor.newton_step(point.gradient, step)
+                undamped = self.function.scales.size_of(step)
+                if not undamped <= 1 and not self.bends_down:
+                    # So long a step must not rest on curvature that may be the Hessian's error.
+                    self.repair(point, self.function.hessian_error)
+                    self.factor.newton_step(point.gradient, step)
+        self.is_usable = self.is_usable and all_finite(step, n)
+        self.size = self.decrease = INFINITY
+        if self.is_usable:
+            self.size = max(self.function.scales.size_of(step), undamped)
+            self.decrease = -dot(point.gradient, step, n) / 2
+        else:
+            clear_vector(step, n)
+        return 0
+
+    cdef int repair(self, const Point* point, double least) except -1 nogil:
+        """Factor H, or else H plus a multiple of the metric that lifts its curvature to `least`."""
+        cdef Py_ssize_t n = self.function.size
+        cdef double lowest, share = max(10 * least, self.last_shift / 1000)
+        cdef bint is_final = False
+        self.factor.factor(self.H, n, NULL, least)
+        if not self.factor.n_skipped:
+            self.last_shift = 0
+            return 0
+        self.choose_metric(point)
+        while share < 1e20:
+            self.factor_shifted(share)
+            if self.factor.n_skipped:
+                share *= 10
+                continue
+            if is_final:
+                break
+            lowest = self.find_escape()
+            self.bends_down = lowest < -BEYOND_DOUBT * self.function.hessian_error
+            # Twice the lowest eigenvalue turns its sign and keeps its size.
+            share, is_final = max(-2 * lowest, 10 * least), True
+        self.last_shift = share
+        return 0
+
+    cdef int factor_shifted(self, double share) except -1 nogil:
+        cdef Py_ssize_t j, n = self.function.size
+        for j in range(n):
+            self.shift[j] = share * self.metric[j]
+        return self.factor.factor(self.H, n, self.shift, SINGULAR)
+
+    cdef double certain_size(self, const Point* point) except -1 nogil:
+        """The size of the step without the directions whose curvature is within the error.
+
+        Along a line of minima, the step is one rounding error over another.
+        """
+        if self.factor is None or not self.is_usable:
+            return self.size
+        self.choose_metric(point)
+        self.factor_shifted(max(self.last_shift, BEYOND_DOUBT * self.function.hessian_error))
+        self.factor.newton_step(point.gradient, self.work)
+        # Variables that have never left zero have no scale yet.
+        return min(self.function.scales.size_of(self.work), self.size,
+                   norm(self.work, self.function.size) / UNKNOWN_SCALE)
+
+    cdef void choose_metric(self, const Point* point) noexcept nogil:
+        """The size of each diagonal entry, raised where its row could not be definite with it."""
+        cdef Py_ssize_t j, k, n = self.function.size
+        cdef const double* scale = self.function.scales.of
+        cdef double entry
+        for j in range(n):
+            self.metric[j] = fabs(self.H[j * n + j])
+            for k in range(n):
+                entry = fabs(self.H[j * n + k])
+                if entry:
+                    self.metric[j] = max(self.metric[j], entry * min(
+                        entry / fabs(self.H[k * n + k]), scale[k] / scale[j]))
+            if self.metric[j] == 0:  # a step of one scale, even at the least shift
+                self.metric[j] = (
+                    fabs(point.gradient[j]) / scale[j] / self.function.hessian_error or 1)
+
+    cdef double find_escape(self) noexcept nogil:
+        """The direction of least curvature by inverse iteration. It returns that curvature."""
+        cdef Py_ssize_t _, j, n = self.function.size
+        cdef double length
+        clear_vector(self.work, n)
+        self.function.scales.nudge(self.work, 1, self.escape)
+        for j in range(n):
+            self.escape[j] /= self.function.scales.of[j] * sqrt(self.metric[j])
+        for _ in range(INVERSE_STEPS):
+            for j in range(n):
+                self.work[j] = self.metric[j] * self.escape[j]
+            self.factor.newton_step(self.work, self.escape)
+            length = 0
+            for j in range(n):
+                length += self.metric[j] * self.escape[j] * self.escape[j]
+            for j in range(n):
+                self.escape[j] /= sqrt(length)
+        kernels.multiply(self.H, n, n, n, self.escape, self.work)
+        return dot(self.escape, self.work, n)
+
+    cdef void add_escape(self, const Point* point, double* step) noexcept nogil:
+        """Near a saddle or a maximum the gradient is too small to lead away, so follow the bend."""
+        cdef Py_ssize_t n = self.function.size
+        cdef double length = ESCAPE_LENGTH
+        if self.factor is not None and self.decrease > 100 * self.function.noise(point.value):
+            length = max(self.size, NEIGHBOUR)  # a longer one would spoil a step that still gains
+        length /= self.function.scales.size_of(self.escape)
+        add_scaled(
+            copysign(length, -dot(point.gradient, self.escape, n)), self.escape, step, n)
+
+    cdef bint has_lower_neighbour(self, const Point* point) except -1 nogil:
+        """Whether the values themselves contradict a minimum here, as a wrong gradient would."""
+        cdef double lowest = point.value
+        cdef int side
+        for side in range(2):
+            self.function.scales.nudge(point.x, NEIGHBOUR if side else -NEIGHBOUR, self.work)
+            lowest = min(lowest, self.function.value_at(self.work))
+        if point.value - lowest <= 4 * self.decrease + self.function.noise(point.value):
+            return False
+        self.measure_noise(point)
+        return point.value - lowest > 4 * self.decrease + self.function.noise(point.value)
+
+    cdef bint is_level(self, const Point* point) except -1 nogil:
+        """Whether the function is constant around here, as where its terms have underflowed."""
+        cdef Py_ssize_t j, side
+        for side in range(2):
+            for j in range(self.function.size):
+                self.work[j] = point.x[j] + (side - 0.5) * max(fabs(point.x[j]), 1) / (50 + j % 7)
+            if self.function.value_at(self.work) != point.value:
+                return False
+        return True
+
+    cdef int measure_noise(self, const Point* point) except -1 nogil:
+        self.function.absolute_noise = NOISE_MARGIN * self.function.estimate_noise(point.x)
+        if not self.function.has_gradient:  # its differences were for another level of noise
+            self.function.differentiate(point.x, point.value, self.work)
+            if all_finite(self.work, self.function.size):
+                memcpy(point.gradient, self.work, self.function.size * sizeof(double))
+        return 0
+
+    def is_maximum(self):
+        """Whether the last Hessian is negative definite."""
+        cdef Py_ssize_t j, n = self.function.size
+        if self.factor is None:
+            return False
+        for j in range(n * n):
+            self.H[j] = -self.H[j]
+        self.factor.factor(self.H, n, NULL, SINGULAR)
+        return not self.factor.n_skipped

@@ -1,0 +1,14 @@
+from gdfast._runtime.memory cimport Arena
+
+ctypedef double (*CompiledFunction)(int n, double* x, double* out, void* data) noexcept nogil
+
+
+cdef class Callback:
+    cdef readonly Py_ssize_t size, n_out, n_calls
+    cdef readonly bint is_compiled
+    cdef bint gives_value
+    cdef Arena arena
+    cdef double* unused
+
+    cdef int call(self, const double* x, double* value, double* out) except -1 nogil
+    cdef int values_at(self, const double* x, double* values) except -1 nogil

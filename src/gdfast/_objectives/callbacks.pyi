@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from typing import Any
+
+from gdfast._types import Floats
+
+class Callback: ...
+
+class PythonCallback(Callback):
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        shape: tuple[int, ...],
+        convert: Callable[[str, Any, int], Floats],
+        size: int,
+        gives_value: bool,
+        n_out: int,
+    ) -> None: ...
+
+class CompiledCallback(Callback):
+    def __init__(
+        self, owner: object, pointer: object, size: int, gives_value: bool, n_out: int
+    ) -> None: ...

@@ -1,0 +1,125 @@
+"""Calls into the user's functions. Each call gets its own copy of x, and its result is copied."""
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
+)
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
+from cpython.ref cimport Py_REFCNT
+from libc.string cimport memcpy
+
+from gdfast._runtime.memory cimport Arena
+
+import numpy as np
+
+cdef object FLOAT64 = np.dtype(np.float64), ndarray = np.ndarray, float64 = np.float64
+cdef object empty = np.empty
+
+
+@cython.no_gc
+cdef class Callback:
+    """A function of `size` numbers that gives a value, `n_out` more numbers, or both."""
+
+    def __init__(self, Py_ssize_t size, bint gives_value, Py_ssize_t n_out):
+        self.size, self.gives_value, self.n_out = size, gives_value, n_out
+        self.arena = Arena.__new__(Arena)
+        self.unused = self.arena.block(size)
+
+    cdef int values_at(self, const double* x, double* values) except -1 nogil:
+        """Just the value, or the outputs of a function that gives none."""
+        if self.gives_value:
+            return self.call(x, values, self.unused)
+        return self.call(x, NULL, values)
+
+    cdef int call(self, const double* x, double* value, double* out) except -1 nogil:
+        """`value` is NULL for a function that gives none."""
+        with gil:
+            raise NotImplementedError
+
+
+@cython.final
+cdef class PythonCallback(Callback):
+    """`convert(name, result, count)` makes an unusual result float64, or says what is wrong."""
+    cdef object function, convert, name, argument
+    cdef tuple args, shape
+
+    def __init__(self, name, function, tuple args, tuple shape, convert, Py_ssize_t size,
+                 bint gives_value, Py_ssize_t n_out):
+        Callback.__init__(self, size, gives_value, n_out)
+        self.name, self.function, self.args, self.convert = name, function, args, convert
+        self.shape = shape
+
+    cdef int call(self, const double* x, double* value, double* out) except -1 nogil:
+        with gil:
+            return self.call_python(x, value, out)
+
+    cdef bint can_reuse_argument(self) except -1:
+        """A large array that the function has let go of saves fresh pages on every call."""
+        if self.size < 1024 or self.argument is None or Py_REFCNT(self.argument) > 1:
+            return False
+        return self.argument.shape == self.shape and self.argument.flags.writeable
+
+    cdef int call_python(self, const double* x, double* value, double* out) except -1:
+        cdef Py_buffer view
+        if self.shape:
+            if not self.can_reuse_argument():
+                self.argument = empty(self.shape)
+            argument = self.argument
+            PyObject_GetBuffer(argument, &view, PyBUF_WRITABLE)
+            memcpy(view.buf, x, self.size * sizeof(double))
+            PyBuffer_Release(&view)
+        else:
+            argument = float64(x[0])
+        self.n_calls += 1
+        result = self.function(argument, *self.args) if self.args else self.function(argument)
+        if value == NULL:
+            return self.read(self.name, result, out, self.n_out)
+        if not self.n_out:
+            return self.read(self.name, result, value, 1)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise TypeError(
+                f"{self.name} must return a pair, the value and its derivative, not {result!r:.60}")
+        self.read(self.name, result[0], value, 1)
+        return self.read(f"the second part of {self.name}", result[1], out, self.n_out)
+
+    cdef int read(self, name, result, double* out, Py_ssize_t count) except -1:
+        cdef Py_buffer view
+        if count == 1 and PyFloat_Check(result):
+            out[0] = PyFloat_AS_DOUBLE(result)
+            return 0
+        if not (type(result) is ndarray and result.dtype is FLOAT64 and result.size == count
+                and (result.ndim == 1 and result.strides[0] == 8)):
+            result = self.convert(name, result, count)
+        PyObject_GetBuffer(result, &view, PyBUF_C_CONTIGUOUS)
+        memcpy(out, view.buf, count * sizeof(double))
+        PyBuffer_Release(&view)
+        return 0
+
+
+@cython.final
+cdef class CompiledCallback(Callback):
+    """A C function, by its address or in a capsule. `owner` keeps it alive."""
+    cdef object owner
+    cdef CompiledFunction function
+    cdef void* data
+    cdef double* argument
+
+    def __init__(self, owner, pointer, Py_ssize_t size, bint gives_value, Py_ssize_t n_out):
+        Callback.__init__(self, size, gives_value, n_out)
+        self.owner, self.is_compiled, self.argument = owner, True, self.arena.block(size)
+        if isinstance(pointer, int):
+            self.function = <CompiledFunction><size_t>pointer
+        else:
+            self.function = <CompiledFunction>PyCapsule_GetPointer(
+                pointer, PyCapsule_GetName(pointer))
+            self.data = PyCapsule_GetContext(pointer)
+
+    cdef int call(self, const double* x, double* value, double* out) except -1 nogil:
+        cdef double result
+        memcpy(self.argument, x, self.size * sizeof(double))
+        self.n_calls += 1
+        result = self.function(<int>self.size, self.argument, out if self.n_out else self.unused,
+                               self.data)
+        if value != NULL:
+            value[0] = result
+        return 0

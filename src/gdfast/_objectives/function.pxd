@@ -1,0 +1,25 @@
+from gdfast._objectives.base cimport Objective, Point
+from gdfast._objectives.callbacks cimport Callback
+from gdfast._objectives.scales cimport Scales
+
+
+cdef class Function(Objective):
+    cdef Callback fun, grad, hess
+    cdef Scales scales
+    cdef readonly bint is_combined, has_gradient
+    cdef double* shifted
+    cdef double* inner
+    cdef double* steps
+    cdef double* kept_steps
+    cdef double* ahead
+    cdef double* behind
+    cdef double precision, hessian_error, deadline
+
+    cdef double value_at(self, const double* x) except? -1 nogil
+    cdef int gradient_at(self, const double* x, double* gradient) except -1 nogil
+    cdef double estimate_noise(self, const double* x) except -1 nogil
+    cdef int find_precision(self, const double* x, double value) except -1 nogil
+    cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil
+    cdef double partial(self, const double* x, double value, Py_ssize_t j) except? -1 nogil
+    cdef int hessian(self, const Point* point, double* H) except -1 nogil
+    cdef int hessian_row(self, const Point* point, Py_ssize_t j, double* row) except -1 nogil

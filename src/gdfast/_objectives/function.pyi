@@ -1,0 +1,10 @@
+from gdfast._objectives.base import Objective
+from gdfast._objectives.callbacks import Callback
+from gdfast._types import Floats
+
+class Function(Objective):
+    has_gradient: bool
+    def __init__(self, fun: Callback, grad: Callback | None, hess: Callback | None) -> None: ...
+    @property
+    def n_eval(self) -> int: ...
+    def differences(self, x: Floats, components: list[int]) -> tuple[Floats, Floats]: ...

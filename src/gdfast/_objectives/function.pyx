@@ -1,0 +1,220 @@
+"""A user's function as an objective, with differences for the derivatives that were not given."""
+cimport cython
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, NAN, cbrt, fabs, isfinite, sqrt
+from libc.string cimport memcpy
+
+from gdfast._objectives.base cimport Objective, Point, add_scaled, all_finite
+from gdfast._objectives.callbacks cimport Callback
+from gdfast._objectives.scales cimport Scales
+from gdfast._runtime.memory cimport from_array, to_array
+from gdfast._runtime.signals cimport check_signals
+
+cdef double CENTRAL_STEP = 6e-6  # the cube root of epsilon balances rounding against truncation
+cdef double SHORTEST_STEP = 1e-10  # of a variable, so that the step itself is accurate
+cdef double LOPSIDED = 3e-4  # its square is about the truncation error of a central difference
+cdef double WORST_PRECISION = 1e-3
+
+cdef enum:
+    ATTEMPTS = 8  # at a step that suits a variable
+
+
+@cython.final
+cdef class Function(Objective):
+    """`fun` gives the gradient too if it has outputs. `grad` and `hess` may be None.
+
+    `hessian_error` is the relative error to expect of its Hessians.
+    """
+
+    def __init__(self, Callback fun not None, Callback grad, Callback hess):
+        cdef Py_ssize_t size = fun.size
+        self.fun, self.grad, self.hess, self.size = fun, grad, hess, size
+        self.is_combined = fun.n_out > 0
+        self.has_gradient = self.is_combined or grad is not None
+        self.holds_gil = not (fun.is_compiled and (grad is None or grad.is_compiled))
+        self.scales, self.relative_noise = Scales(size, 1), 16 * DBL_EPSILON
+        self.shifted, self.inner = self.arena.block(size), self.arena.block(size)
+        self.ahead, self.behind = self.arena.block(size), self.arena.block(size)
+        self.steps, self.kept_steps = self.arena.block(size), self.arena.block(size)
+        self.hessian_error = 1e-13 if hess is not None else 1e-9 if self.has_gradient else 1e-6
+
+    cdef double value_at(self, const double* x) except? -1 nogil:
+        cdef double value
+        self.fun.values_at(x, &value)
+        return value
+
+    cdef int gradient_at(self, const double* x, double* gradient) except -1 nogil:
+        cdef double value
+        if self.grad is not None:
+            return self.grad.call(x, NULL, gradient)
+        if self.is_combined:
+            return self.fun.call(x, &value, gradient)
+        # Differences of these gradients must not see a change of their own steps.
+        memcpy(self.kept_steps, self.steps, self.size * sizeof(double))
+        self.differentiate(x, self.value_at(x), gradient)
+        memcpy(self.steps, self.kept_steps, self.size * sizeof(double))
+        return 0
+
+    cdef int evaluate(self, Point* point) except -1 nogil:
+        self.evaluate_below(point, INFINITY)
+        return 0
+
+    cdef bint evaluate_below(self, Point* point, double ceiling) except -1 nogil:
+        if self.scales.first_largest < 0:
+            self.scales.visit(point.x)
+        if not all_finite(point.x, self.size):
+            point.value = NAN
+            return False
+        self.fun.call(point.x, &point.value, point.gradient)
+        if self.is_combined:
+            return True
+        if not (isfinite(point.value) and point.value <= ceiling):
+            return False
+        if self.grad is not None:
+            self.grad.call(point.x, NULL, point.gradient)
+        else:
+            self.differentiate(point.x, point.value, point.gradient)
+        return True
+
+    cdef double estimate_noise(self, const double* x) except -1 nogil:
+        cdef double noise
+        self.scales.estimate_noise(self.fun, x, 1, &noise)
+        return noise
+
+    cdef int find_precision(self, const double* x, double value) except -1 nogil:
+        """The relative error of the values, which sets the steps of differences."""
+        self.precision = self.estimate_noise(x) / fabs(value)
+        if not DBL_EPSILON < self.precision < WORST_PRECISION:  # as near a zero of the function
+            self.precision = DBL_EPSILON
+        self.relative_noise = max(self.relative_noise, 4 * self.precision)
+        if self.hess is None:
+            self.hessian_error = max(self.hessian_error, sqrt(self.precision))
+        return 0
+
+    cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil:
+        cdef Py_ssize_t j
+        if not self.precision:
+            self.find_precision(x, value)
+        memcpy(self.inner, x, self.size * sizeof(double))
+        for j in range(self.size):
+            gradient[j] = self.partial(x, value, j) if isfinite(value) else NAN
+            check_signals(&self.deadline)
+        return 0
+
+    cdef double partial(self, const double* x, double value, Py_ssize_t j) except? -1 nogil:
+        """A central difference. Its second difference tells what step suits the variable."""
+        cdef double reach = max(fabs(x[j]), 1), longest = reach / 20
+        cdef double shortest = SHORTEST_STEP * max(fabs(x[j]), self.scales.of[j] / 100)
+        cdef double h = max(self.steps[j] or cbrt(self.precision) * (fabs(x[j]) or 1), shortest)
+        cdef double up, down, level, noise, bend, better, slope = NAN
+        cdef int _
+        for _ in range(ATTEMPTS):
+            h = (x[j] + h) - x[j]
+            self.inner[j] = x[j] + h
+            up = self.value_at(self.inner)
+            self.inner[j] = x[j] - h
+            down = self.value_at(self.inner)
+            self.inner[j] = x[j]
+            if not (isfinite(up) and isfinite(down)):  # an edge of the domain is near
+                if not isfinite(slope):
+                    slope = (up - value) / h if isfinite(up) else (value - down) / h
+                h = longest = max(h / 100, shortest)
+                continue
+            slope = (up - down) / (2 * h)
+            level = max(fabs(value), fabs(up - down))
+            noise = self.precision * level + self.absolute_noise / 8
+            bend = max(fabs(up - 2 * value + down), fabs(slope) * h * h / reach, noise)
+            # It minimises noise / h + h^2 * f''', with f''' guessed as f'' over a typical length.
+            better = longest
+            if bend:
+                better = h * cbrt(noise / bend * min(sqrt(level / bend), reach / h))
+            self.steps[j] = better = min(max(better, shortest, 1e-3 * h), longest)
+            if h / 8 <= better <= 8 * h:
+                break
+            h = better
+        return slope
+
+    cdef int hessian(self, const Point* point, double* H) except -1 nogil:
+        """A symmetric matrix with rows of `size` entries."""
+        cdef Py_ssize_t i, j, n = self.size
+        if self.hess is not None:
+            self.hess.call(point.x, NULL, H)
+        else:
+            memcpy(self.shifted, point.x, n * sizeof(double))
+            for j in range(n):
+                self.hessian_row(point, j, H + j * n)
+                check_signals(&self.deadline)
+        for i in range(n):
+            for j in range(i):
+                H[i * n + j] = H[j * n + i] = H[i * n + j] / 2 + H[j * n + i] / 2
+        return 0
+
+    cdef int hessian_row(self, const Point* point, Py_ssize_t j, double* row) except -1 nogil:
+        """Central differences of the gradient, redone if the step proves too long or too short."""
+        cdef double x = point.x[j], change, lopsided, length
+        cdef double h = max(cbrt(self.precision) * self.scales.of[j],
+                            CENTRAL_STEP * self.scales.of[j], 10 * self.steps[j])
+        cdef Py_ssize_t k
+        cdef int attempt
+        for attempt in range(3):
+            h = (x + h) - x
+            self.shifted[j] = x + h
+            self.gradient_at(self.shifted, self.ahead)
+            self.shifted[j] = x - h
+            self.gradient_at(self.shifted, self.behind)
+            self.shifted[j] = x
+            for k in range(self.size):
+                row[k] = (self.ahead[k] - self.behind[k]) / (2 * h)
+            change = fabs(self.ahead[j] - self.behind[j])
+            lopsided = fabs(self.ahead[j] - 2 * point.gradient[j] + self.behind[j])
+            length = min(sqrt(fabs(point.value / row[j])), 1)  # over which the value would double
+            if not attempt and CENTRAL_STEP * length > 30 * h:
+                h = CENTRAL_STEP * length
+            elif not all_finite(row, self.size) or (
+                    h > fabs(x) and lopsided > 10 * change and lopsided > fabs(point.gradient[j])):
+                # The differences left the domain, or stepped over a singularity at zero.
+                self.scales.narrow(j, x)
+                h = max(min(h / 100, CENTRAL_STEP * fabs(x) or h), SHORTEST_STEP * fabs(x))
+            elif (self.has_gradient and lopsided > LOPSIDED * change
+                  and self.absolute_noise <= 1e-9 * fabs(point.value)):
+                h /= 100
+            else:
+                break
+        return 0
+
+    cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
+        cdef double h = (1e-7 if self.has_gradient else 1e-4) / self.scales.size_of(v)
+        cdef Py_ssize_t j
+        memcpy(self.shifted, point.x, self.size * sizeof(double))
+        add_scaled(h, v, self.shifted, self.size)
+        self.gradient_at(self.shifted, out)
+        for j in range(self.size):
+            out[j] = (out[j] - point.gradient[j]) / h
+        return 0
+
+    @property
+    def n_eval(self):
+        return self.fun.n_calls
+
+    def differences(self, x, list components):
+        """Some derivatives by differences, even with a gradient at hand, and their errors."""
+        cdef double* at = self.shifted
+        cdef double value, h, wide, noise
+        cdef Py_ssize_t j, k
+        from_array(x, at, self.size)
+        self.scales.visit(at)
+        value = self.value_at(at)
+        noise = max(self.estimate_noise(at), DBL_EPSILON * fabs(value))
+        self.find_precision(at, value)
+        memcpy(self.inner, at, self.size * sizeof(double))
+        for k, j in enumerate(components):
+            self.behind[k] = self.partial(at, value, j)
+            h = 4 * self.steps[j]
+            self.inner[j] = at[j] + h
+            wide = self.value_at(self.inner)
+            self.inner[j] = at[j] - h
+            wide = (wide - self.value_at(self.inner)) / ((at[j] + h) - (at[j] - h))
+            self.inner[j] = at[j]
+            self.ahead[k] = fabs(wide - self.behind[k]) + 8 * noise / self.steps[j]
+            check_signals(&self.deadline)
+        return to_array(self.behind, len(components)), to_array(self.ahead, len(components))

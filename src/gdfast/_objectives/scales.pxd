@@ -1,0 +1,20 @@
+from gdfast._objectives.callbacks cimport Callback
+from gdfast._runtime.memory cimport Arena
+
+
+cdef class Scales:
+    cdef Arena arena
+    cdef Py_ssize_t size
+    cdef double* of
+    cdef double* reached
+    cdef double* nearby
+    cdef double* table
+    cdef double largest, first_largest
+
+    cdef void visit(self, const double* x) noexcept nogil
+    cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil
+    cdef double size_of(self, const double* step) noexcept nogil
+    cdef void nudge(self, const double* x, double share, double* out) noexcept nogil
+    cdef bint ran_away(self) noexcept nogil
+    cdef int estimate_noise(self, Callback fun, const double* x, Py_ssize_t count,
+                            double* noise) except -1 nogil

@@ -1,0 +1,5 @@
+from gdfast._objectives.base import Objective
+
+class LineSearch:
+    met_minus_infinity: bool
+    def __init__(self, objective: Objective) -> None: ...

@@ -1,0 +1,108 @@
+"""A line search for the strong Wolfe conditions (Nocedal and Wright, 2006, section 3.5)."""
+cimport cython
+from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, isnan, sqrt
+from libc.string cimport memcmp
+
+from gdfast._objectives.base cimport (
+    Objective, Point, add_scaled, copy_vector, dot, is_finite, new_point,
+)
+from gdfast._runtime.signals cimport check_signals
+
+cdef double SUFFICIENT = 1e-4  # the share of the predicted fall that a step must achieve
+cdef double FLATNESS = 0.9  # the share of the first slope that may be left
+cdef double MARGIN = 0.1  # the share of a bracket that a new trial keeps from either end
+cdef double EXPANSION = 4
+
+cdef enum:
+    ENOUGH_TRIALS = 20  # after these, any lower point will do
+    MAX_TRIALS = 100
+
+
+cdef double interpolate(Probe low, Probe high, int trial) noexcept nogil:
+    """A length inside the bracket, near the minimum of a cubic or a parabola through its ends."""
+    cdef double width = high.length - low.length
+    cdef double fall = low.slope * width, rise = high.change - low.change
+    cdef double share, a, b, size
+    if not isfinite(rise):  # nothing to go by, so retreat faster each time
+        return low.length + width * (0.5 if low.length else MARGIN ** (1 + trial // 4))
+    share = -fall / (2 * (rise - fall))
+    if not isnan(high.slope):
+        size = max(fabs(fall), fabs(high.slope * width), fabs(rise))
+        a = (fall + high.slope * width - 3 * rise) / size
+        b = sqrt(a * a - fall / size * (high.slope * width / size))
+        if b > 0:
+            share = 1 - (high.slope * width / size + b - a) / (
+                (high.slope * width - fall) / size + 2 * b)
+    if isnan(share):
+        share = 0.5
+    return low.length + width * min(max(share, MARGIN), 1 - MARGIN)
+
+
+@cython.final
+@cython.no_gc
+cdef class LineSearch:
+    """Finds a step that lowers the objective and flattens it. A non-finite trial is too long."""
+
+    def __init__(self, Objective objective not None):
+        self.objective = objective
+        new_point(objective.arena, objective.size, &self.spare)
+
+    cdef double search(self, const Point* start, const double* step, Point* found) except -1 nogil:
+        """The length that led to `found`, or 0 if there is no lower point along the step."""
+        cdef double slope = dot(start.gradient, step, self.objective.size)
+        cdef Probe low = Probe(0, 0, slope, False), high = Probe(INFINITY, 0, 0, False)
+        cdef Probe probe = Probe(1, 0, 0, False)
+        cdef int trial
+        if not -INFINITY < slope <= 0:
+            return 0
+        for trial in range(MAX_TRIALS):
+            if not self.look(start, step, slope, &probe):
+                if high.length < INFINITY:
+                    break
+                probe.length *= EXPANSION ** 4  # too short to change x
+                continue
+            if not probe.change < min(SUFFICIENT * probe.length * slope, low.change):
+                high = probe
+            else:
+                found[0], self.spare = self.spare, found[0]
+                if fabs(probe.slope) <= -FLATNESS * slope:
+                    return probe.length
+                if probe.slope * copysign(1, high.length - low.length) >= 0:
+                    high = low
+                low = probe
+            # With no slope at the start, as on a maximum, none can be flatter.
+            if low.length and (trial >= ENOUGH_TRIALS or slope == 0):
+                break
+            if high.length == INFINITY:
+                probe.length = low.length * EXPANSION
+            else:
+                probe.length = interpolate(low, high, trial)
+            if trial:
+                check_signals(&self.deadline)
+        # A fall that only the gradients vouch for must flatten them too, or they may be wrong.
+        return low.length if low.is_visible else 0
+
+    cdef bint look(self, const Point* start, const double* step, double slope,
+                   Probe* probe) except -1 nogil:
+        """Evaluate `spare` at the probe's length. False if that is still the start."""
+        cdef Py_ssize_t size = self.objective.size
+        cdef double noise = self.objective.noise(start.value)
+        cdef bint has_gradient
+        copy_vector(start.x, self.spare.x, size)
+        add_scaled(probe.length, step, self.spare.x, size)
+        if memcmp(start.x, self.spare.x, size * sizeof(double)) == 0:
+            return False
+        has_gradient = self.objective.evaluate_below(&self.spare, start.value + noise)
+        probe.change, probe.slope = self.spare.value - start.value, NAN
+        probe.is_visible = probe.change < -noise
+        self.met_minus_infinity |= self.spare.value == -INFINITY
+        if not isfinite(probe.change) or (has_gradient and not is_finite(&self.spare, size)):
+            probe.change = INFINITY
+        elif has_gradient:
+            probe.slope = dot(self.spare.gradient, step, size)
+            if fabs(probe.change) <= noise and fabs(probe.length * slope) <= 4 * noise:
+                # The values cannot tell, so the gradients judge. It is exact for a quadratic.
+                probe.change = probe.length * (slope + probe.slope) / 2
+            elif fabs(probe.change) <= noise:  # they promised a fall that did not come
+                probe.change = 0
+        return True

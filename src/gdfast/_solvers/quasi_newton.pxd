@@ -1,0 +1,17 @@
+from gdfast._objectives.base cimport Point
+from gdfast._objectives.whitener cimport Whitener
+from gdfast._runtime.memory cimport Arena
+from gdfast._solvers.newton cimport Direction
+
+
+cdef class QuasiNewton(Direction):
+    cdef Arena arena
+    cdef Py_ssize_t size, n_updates
+    cdef double* diagonal
+    cdef double* move
+    cdef double* turn
+
+    cdef void apply(self, const double* gradient, double* step) noexcept nogil
+    cdef void update(self, double curvature) noexcept nogil
+    cdef void adopt(self, Whitener inverse) noexcept nogil
+    cdef double weighted_square(self, const double* v) noexcept nogil

@@ -1,0 +1,186 @@
+"""BFGS and L-BFGS: inverse Hessians learned from the moves of x and the turns of the gradient."""
+cimport cython
+from libc.math cimport fabs, isfinite, sqrt
+from libc.string cimport memcpy, memset
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._objectives.base cimport Point, add_scaled, copy_vector, dot
+from gdfast._objectives.whitener cimport Whitener
+from gdfast._runtime.memory cimport Arena, from_array
+from gdfast._solvers.newton cimport Direction
+
+cdef double FIRST_MOVE = 0.1  # of a variable's scale: with no curvature known, start with care
+
+
+@cython.no_gc
+cdef class QuasiNewton(Direction):
+    """Until it has learned something, it goes downhill in units of `scale` (None or 0: ones)."""
+
+    def __init__(self, Py_ssize_t size, scale):
+        cdef Py_ssize_t j
+        self.arena, self.size = Arena.__new__(Arena), size
+        self.diagonal = self.arena.vector(size)
+        self.move, self.turn = self.arena.vector(size), self.arena.vector(size)
+        if scale is not None:
+            from_array(scale, self.diagonal, size)
+        for j in range(size):
+            self.diagonal[j] = self.diagonal[j] * self.diagonal[j] or 1
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef double largest = 0
+        cdef Py_ssize_t j
+        if self.n_updates:
+            self.apply(point.gradient, step)
+            return 0
+        for j in range(self.size):
+            largest = max(largest, fabs(point.gradient[j]) * sqrt(self.diagonal[j]))
+        for j in range(self.size):
+            step[j] = -FIRST_MOVE * self.diagonal[j] * (point.gradient[j] / (largest or 1))
+        return 0
+
+    cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
+        cdef double curvature
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.move[j] = after.x[j] - before.x[j]
+            self.turn[j] = after.gradient[j] - before.gradient[j]
+        curvature = dot(self.move, self.turn, self.size)
+        if curvature > 0 and isfinite(1 / curvature):  # else no positive definite matrix fits
+            self.update(curvature)
+            self.n_updates += 1
+        return 0
+
+    cdef bint recover(self, const Point* point) except -1 nogil:
+        cdef bint had_learned = self.n_updates > 0
+        self.n_updates = 0
+        return had_learned
+
+    cdef void apply(self, const double* gradient, double* step) noexcept nogil:
+        """step = -inverse(H) @ gradient."""
+        pass
+
+    cdef void update(self, double curvature) noexcept nogil:
+        """Take in `move` and `turn`, whose product is the curvature."""
+        pass
+
+    cdef void adopt(self, Whitener inverse) noexcept nogil:
+        """Start again from an inverse Hessian that was really computed."""
+        pass
+
+    cdef double weighted_square(self, const double* v) noexcept nogil:
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            total += self.diagonal[j] * v[j] * v[j]
+        return total
+
+
+@cython.final
+@cython.no_gc
+cdef class Dense(QuasiNewton):
+    """BFGS on the whole inverse."""
+    cdef double* inverse
+    cdef double* image
+    cdef Py_ssize_t stride
+
+    def __init__(self, Py_ssize_t size, scale):
+        QuasiNewton.__init__(self, size, scale)
+        self.stride = (size + 7) // 8 * 8
+        self.inverse, self.image = self.arena.block(size * self.stride), self.arena.vector(size)
+
+    cdef void apply(self, const double* gradient, double* step) noexcept nogil:
+        cdef Py_ssize_t j
+        kernels.multiply(self.inverse, self.stride, self.size, self.size, gradient, step)
+        for j in range(self.size):
+            step[j] = -step[j]
+
+    cdef void update(self, double curvature) noexcept nogil:
+        cdef Py_ssize_t i, size = self.size
+        cdef double gain
+        if not self.n_updates:
+            gain = curvature / self.weighted_square(self.turn)
+            memset(self.inverse, 0, size * self.stride * sizeof(double))
+            for i in range(size):
+                self.inverse[i * self.stride + i] = gain * self.diagonal[i]
+        kernels.multiply(self.inverse, self.stride, size, size, self.turn, self.image)
+        gain = 1 + dot(self.turn, self.image, size) / curvature
+        for i in range(size):
+            add_scaled((gain * self.move[i] - self.image[i]) / curvature, self.move,
+                       self.inverse + i * self.stride, size)
+            add_scaled(-self.move[i] / curvature, self.image,
+                       self.inverse + i * self.stride, size)
+
+    cdef void adopt(self, Whitener inverse) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            memset(self.turn, 0, self.size * sizeof(double))
+            self.turn[j] = -1
+            inverse.newton_step(self.turn, self.image)
+            copy_row(self.image, self.inverse + j * self.stride, self.size)
+        self.n_updates = 1
+
+
+@cython.final
+@cython.no_gc
+cdef class Limited(QuasiNewton):
+    """L-BFGS. Its first guess is a diagonal that it also learns (Gilbert and Lemarechal, 1989)."""
+    cdef Py_ssize_t memory, stride
+    cdef double* moves
+    cdef double* turns
+    cdef double* inverses  # of the curvatures
+    cdef double* shares
+
+    def __init__(self, Py_ssize_t size, scale, Py_ssize_t memory):
+        QuasiNewton.__init__(self, size, scale)
+        self.memory, self.stride = memory, (size + 7) // 8 * 8
+        self.moves = self.arena.block(memory * self.stride)
+        self.turns = self.arena.block(memory * self.stride)
+        self.inverses, self.shares = self.arena.block(memory), self.arena.block(memory)
+
+    cdef void apply(self, const double* gradient, double* step) noexcept nogil:
+        cdef Py_ssize_t _, j, size = self.size, kept = min(self.n_updates, self.memory)
+        cdef Py_ssize_t k = self.n_updates % self.memory
+        cdef double share
+        copy_vector(gradient, step, size)
+        for _ in range(kept):
+            k = (k or self.memory) - 1
+            self.shares[k] = dot(self.moves + k * self.stride, step, size) * self.inverses[k]
+            add_scaled(-self.shares[k], self.turns + k * self.stride, step, size)
+        for j in range(size):
+            step[j] *= -self.diagonal[j]
+        for _ in range(kept):
+            share = dot(self.turns + k * self.stride, step, size) * self.inverses[k]
+            add_scaled(-self.shares[k] - share, self.moves + k * self.stride, step, size)
+            k = k + 1 if k + 1 < self.memory else 0
+
+    cdef void update(self, double curvature) noexcept nogil:
+        cdef Py_ssize_t j, k = self.n_updates % self.memory
+        cdef double gain = curvature / self.weighted_square(self.turn)
+        cdef double per_curvature = 1 / curvature, per_move, old, total = 0
+        copy_row(self.move, self.moves + k * self.stride, self.size)
+        copy_row(self.turn, self.turns + k * self.stride, self.size)
+        self.inverses[k] = per_curvature
+        if not 0 < gain < 1e300:
+            return
+        # Rescale, then keep the diagonal of the BFGS update of the Hessian itself.
+        for j in range(self.size):
+            self.diagonal[j] *= gain
+            self.move[j] *= self.move[j] / self.diagonal[j]
+            total += self.move[j]
+        per_move = 1 / total
+        for j in range(self.size):
+            old = self.diagonal[j]
+            self.diagonal[j] = old / max(
+                1 - self.move[j] * per_move + old * self.turn[j] * self.turn[j] * per_curvature,
+                1e-8)
+
+    cdef void adopt(self, Whitener inverse) noexcept nogil:
+        cdef Py_ssize_t j
+        inverse.find_variances()
+        for j in range(self.size):
+            self.diagonal[j] = inverse.variances[j] or self.diagonal[j]
+        self.n_updates = 0
+
+
+cdef inline void copy_row(const double* source, double* target, Py_ssize_t size) noexcept nogil:
+    memcpy(target, source, size * sizeof(double))

@@ -1,0 +1,27 @@
+from gdfast._objectives.base cimport Objective, Point
+from gdfast._runtime.memory cimport Arena
+
+
+cdef class LU:
+    cdef Arena arena
+    cdef Py_ssize_t size
+    cdef double* factors
+    cdef double* row_scales
+    cdef Py_ssize_t* pivots
+
+    cdef bint factor(self, const double* A) except -1 nogil
+    cdef bint invert(self) except -1
+    cdef void solve(self, const double* right, double* x) noexcept nogil
+
+
+cdef class ConjugateGradients:
+    cdef Objective objective
+    cdef double* residual
+    cdef double* heading
+    cdef double* image
+    cdef double bend, deadline
+    cdef Py_ssize_t n_steps
+    cdef bint finished
+
+    cdef int solve(self, const Point* point, const double* diagonal, double tolerance,
+                   Py_ssize_t max_steps, double* step) except -1 nogil

@@ -1,0 +1,126 @@
+"""Linear systems that a Cholesky factor cannot serve: unsymmetric ones, and those too large."""
+cimport cython
+from libc.math cimport fabs, isfinite
+from libc.string cimport memcpy
+
+from gdfast._objectives.base cimport (
+    Objective, Point, add_scaled, all_finite, clear_vector, copy_vector, dot, norm,
+)
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.signals cimport check_signals
+
+from numpy.linalg import LinAlgError, inv
+
+cdef enum:
+    LARGE = 400  # from this size LAPACK's inverse is quicker than plain elimination
+
+
+@cython.final
+@cython.no_gc
+cdef class LU:
+    """Gaussian elimination with rows scaled to unit size and partial pivoting."""
+
+    def __init__(self, Py_ssize_t size):
+        self.arena, self.size = Arena.__new__(Arena), size
+        self.factors, self.row_scales = self.arena.block(size * size), self.arena.block(2 * size)
+        self.pivots = <Py_ssize_t*>self.arena.block(size)
+
+    cdef bint factor(self, const double* A) except -1 nogil:
+        """False if the matrix is singular or not finite."""
+        cdef Py_ssize_t i, j, k, best, n = self.size
+        cdef double* F = self.factors
+        for i in range(n):
+            self.row_scales[i] = 1 / norm(A + i * n, n)
+            if not 0 < self.row_scales[i] < 1e308:
+                return False
+            for j in range(n):
+                F[i * n + j] = A[i * n + j] * self.row_scales[i]
+        if n >= LARGE:
+            with gil:
+                return self.invert()
+        for k in range(n):
+            best = k
+            for i in range(k + 1, n):
+                if fabs(F[i * n + k]) > fabs(F[best * n + k]):
+                    best = i
+            self.pivots[k] = best
+            for j in range(n):
+                F[k * n + j], F[best * n + j] = F[best * n + j], F[k * n + j]
+            if not isfinite(1 / F[k * n + k]):
+                return False
+            for i in range(k + 1, n):
+                if F[i * n + k]:
+                    F[i * n + k] /= F[k * n + k]
+                    add_scaled(-F[i * n + k], F + k * n + k + 1, F + i * n + k + 1, n - k - 1)
+        return True
+
+    cdef bint invert(self) except -1:
+        cdef Py_ssize_t n = self.size
+        try:
+            inverse = inv(to_array(self.factors, n * n).reshape(n, n))
+        except LinAlgError:
+            return False
+        from_array(inverse.ravel(), self.factors, n * n)
+        return all_finite(self.factors, n * n)
+
+    cdef void solve(self, const double* right, double* x) noexcept nogil:
+        """x = -inverse(A) @ right, which is a Newton step."""
+        cdef Py_ssize_t i, n = self.size
+        cdef const double* F = self.factors
+        cdef double* scaled = self.row_scales + n
+        for i in range(n):
+            scaled[i] = -right[i] * self.row_scales[i]
+        if n >= LARGE:
+            for i in range(n):
+                x[i] = dot(F + i * n, scaled, n)
+            return
+        memcpy(x, scaled, n * sizeof(double))
+        for i in range(n):
+            x[i], x[self.pivots[i]] = x[self.pivots[i]], x[i]
+        for i in range(n):
+            x[i] -= dot(F + i * n, x, i)
+        for i in range(n - 1, -1, -1):
+            x[i] = (x[i] - dot(F + i * n + i + 1, x + i + 1, n - i - 1)) / F[i * n + i]
+
+
+@cython.final
+@cython.no_gc
+cdef class ConjugateGradients:
+    """The Newton step from products with the Hessian alone.
+
+    It stops early at a `heading` whose curvature, `bend`, is not positive.
+    """
+
+    def __init__(self, Objective objective not None):
+        self.objective, self.residual = objective, objective.arena.vector(objective.size)
+        self.heading = objective.arena.vector(objective.size)
+        self.image = objective.arena.vector(objective.size)
+
+    cdef int solve(self, const Point* point, const double* diagonal, double tolerance,
+                   Py_ssize_t max_steps, double* step) except -1 nogil:
+        """`finished` once the residual is `tolerance` of the gradient. `diagonal` may be NULL."""
+        cdef Py_ssize_t j, size = self.objective.size
+        cdef double share, previous = 0, square, length = norm(point.gradient, size)
+        clear_vector(step, size)
+        clear_vector(self.heading, size)
+        self.bend, self.n_steps, self.finished = 1, 0, length == 0
+        for j in range(size):  # of unit length, so that no product overflows
+            self.residual[j] = -point.gradient[j] / length
+        while not self.finished and self.n_steps < max_steps:
+            copy_vector(self.residual, self.image, size)
+            for j in range(size if diagonal != NULL else 0):
+                self.image[j] *= diagonal[j]
+            square = dot(self.residual, self.image, size)
+            share = square / previous if previous else 0
+            for j in range(size):
+                self.heading[j] = self.image[j] + share * self.heading[j]
+            self.objective.hessian_times(point, self.heading, self.image)
+            self.bend = dot(self.heading, self.image, size)
+            self.n_steps += 1
+            if not self.bend > 0:
+                break
+            add_scaled(length * (square / self.bend), self.heading, step, size)
+            add_scaled(-square / self.bend, self.image, self.residual, size)
+            previous, self.finished = square, norm(self.residual, size) <= tolerance
+            check_signals(&self.deadline)
+        return 0
