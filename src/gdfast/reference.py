@@ -233,8 +233,8 @@ def quasi_newton(
         g = g + y
         if isinstance(method, LBFGS) or not pairs:
             diagonal = diagonal * (s @ y) / (y @ (diagonal * y))
-        if isinstance(method, LBFGS):  # the diagonal of the BFGS update of the Hessian itself
-            h = 1 / diagonal
-            diagonal = 1 / (h - (h * s) ** 2 / (h @ s**2) + y**2 / (s @ y))
+        if isinstance(method, LBFGS):  # towards the diagonal of the BFGS update of the Hessian itself
+            h, trust = 1 / diagonal, np.clip(20 / len(s), 0.25, 1)
+            diagonal = 1 / (h + trust * (y**2 / (s @ y) - (h * s) ** 2 / (h @ s**2)))
         pairs.append((s, y))
     return np.array(path)

@@ -144,13 +144,15 @@ cdef class Guide(Direction):
     cdef QuasiNewton quasi
     cdef Stage stage
     cdef Py_ssize_t quiet, since_look, patience
-    cdef double quiet_size
+    cdef double quiet_size, trigger
 
     def __init__(self, StepCriterion criterion not None, QuasiNewton quasi, Py_ssize_t patience):
         """After `patience` quasi-Newton steps in a row it consults the Hessian in any case."""
         self.criterion, self.quasi, self.patience = criterion, quasi, patience
         self.function, self.examiner = criterion.function, criterion.examiner
         self.stage, self.quiet_size = EXAMINE if quasi is None else GUESS, INFINITY
+        # Conjugate gradients are dear, so ask them only when they are likely to agree.
+        self.trigger = criterion.tol / (1 if self.examiner.factor is not None else 10)
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef Py_ssize_t j, n = self.function.size
@@ -163,7 +165,7 @@ cdef class Guide(Direction):
         if self.stage == GUESS:
             self.quasi.propose(point, step)
             self.criterion.measured = self.function.scales.size_of(step)
-            if not (self.criterion.tol < self.criterion.measured < INFINITY):
+            if not self.trigger < self.criterion.measured < INFINITY:
                 self.stage = EXAMINE
         if self.stage == DOWNHILL:
             for j in range(n):

@@ -156,13 +156,15 @@ cdef class Limited(QuasiNewton):
     cdef void update(self, double curvature) noexcept nogil:
         cdef Py_ssize_t j, k = self.n_updates % self.memory
         cdef double gain = curvature / self.weighted_square(self.turn)
-        cdef double per_curvature = 1 / curvature, per_move, old, total = 0
+        cdef double per_curvature = 1 / curvature, per_move, old, change, total = 0
+        # One step says little about each of many variables.
+        cdef double trust = min(max(20.0 / self.size, 0.25), 1)
         copy_row(self.move, self.moves + k * self.stride, self.size)
         copy_row(self.turn, self.turns + k * self.stride, self.size)
         self.inverses[k] = per_curvature
         if not 0 < gain < 1e300:
             return
-        # Rescale, then keep the diagonal of the BFGS update of the Hessian itself.
+        # Rescale, then move towards the diagonal of the BFGS update of the Hessian itself.
         for j in range(self.size):
             self.diagonal[j] *= gain
             self.move[j] *= self.move[j] / self.diagonal[j]
@@ -170,9 +172,8 @@ cdef class Limited(QuasiNewton):
         per_move = 1 / total
         for j in range(self.size):
             old = self.diagonal[j]
-            self.diagonal[j] = old / max(
-                1 - self.move[j] * per_move + old * self.turn[j] * self.turn[j] * per_curvature,
-                1e-8)
+            change = old * self.turn[j] * self.turn[j] * per_curvature - self.move[j] * per_move
+            self.diagonal[j] = old / max(1 + trust * change, 1e-8)
 
     cdef void adopt(self, Whitener inverse) noexcept nogil:
         cdef Py_ssize_t j
