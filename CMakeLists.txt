@@ -15,8 +15,8 @@ set(DIRECTIVES
 list(JOIN DIRECTIVES "," DIRECTIVES)
 
 if(NOT MSVC)
-  # Neither flag changes a result. Fast-math would, and would break the checks for NaN.
-  add_compile_options(-fno-math-errno -fno-trapping-math)
+  # Fast-math would break the checks for NaN. Only the kernels may fuse products into sums.
+  add_compile_options(-fno-math-errno -fno-trapping-math -ffp-contract=off)
 endif()
 
 # Compile `c_file` into the extension module gdfast/<folder>/<name>.
@@ -37,6 +37,9 @@ function(add_cython_module folder name source)
     OUTPUT ${folder}/${name}.c
     OUTPUT_VARIABLE c_file)
   add_extension(${folder} ${name} "${c_file}")
+  if(source STREQUAL kernels AND NOT MSVC)
+    target_compile_options(${folder}_${name} PRIVATE -ffp-contract=fast)
+  endif()
 endfunction()
 
 # Cython's memoryview code, built once instead of once per module.
@@ -59,7 +62,7 @@ check_c_compiler_flag(-march=x86-64-v4 HAS_X86_LEVELS)
 if(HAS_X86_LEVELS)
   foreach(level v3 v4)
     add_cython_module(_kernels x86_64_${level} kernels)
-    target_compile_options(_kernels_x86_64_${level} PRIVATE -march=x86-64-${level} -ffp-contract=fast)
+    target_compile_options(_kernels_x86_64_${level} PRIVATE -march=x86-64-${level})
   endforeach()
   target_compile_definitions(_kernels_dispatch PRIVATE GDFAST_X86_LEVELS)
 endif()

@@ -30,3 +30,27 @@ def squared_optimum(X, y):
     spread = X.std(axis=0)
     A = (X - X.mean(axis=0)) / np.where(spread > 0, spread, 1)
     return squared_objective(A, y, linalg.lstsq(A, y - y.mean(), cond=1e-11)[0], y.mean())
+
+
+def likelihood(loss, n, d, kind):
+    """`kind` is "raw", "standardised", or one of the ways in which data misleads a sample."""
+    rng = np.random.default_rng([n, d])
+    Z, X = columns(n, d, kind == "standardised", rng)
+    if kind == "heavy tails":
+        stretch = 1 / np.sqrt(rng.chisquare(2, (n, d)) / 2)
+        Z, X = Z * stretch, Z * stretch * X.std(axis=0)
+    effects = rng.standard_normal((d, 10)) / np.sqrt(d)
+    if loss == "multinomial":
+        return X, (Z @ effects + rng.gumbel(size=(n, 10))).argmax(axis=1)
+    z = Z @ effects[:, 0]
+    if loss == "squared":
+        return X, z + 1 + 0.5 * rng.standard_normal(n)
+    if loss == "poisson":
+        return X, 1.0 * rng.poisson(np.exp(0.5 * z + 0.5))
+    score = z + rng.logistic(size=n)
+    y = 1.0 * (score > (np.quantile(score, 0.999) if kind == "0.1% positives" else -0.3))
+    if kind == "a rare dummy":
+        X[:, 0] = 0
+        X[rng.choice(n, 5), 0] = 1
+    order = np.argsort(y) if kind == "sorted rows" else slice(None)
+    return X[order], y[order]

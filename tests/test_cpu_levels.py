@@ -9,7 +9,14 @@ import gdfast
 
 INFO = gdfast.build_info()
 SHOW = "import gdfast; print(gdfast.build_info()['cpu_level'])"
-KERNEL_TESTS = ["test_reference.py", "test_newton.py", "test_rank.py", "test_inputs.py"]
+KERNEL_TESTS = [
+    "test_reference.py",
+    "test_newton.py",
+    "test_rank.py",
+    "test_inputs.py",
+    "test_losses.py",
+    "test_likelihood.py",
+]
 
 
 @pytest.mark.parametrize("level", [v for v in INFO["supported_levels"] if v != INFO["cpu_level"]])

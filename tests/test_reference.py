@@ -78,7 +78,11 @@ def options_for(kind, n):
 
 @pytest.mark.parametrize("kind", ["plain", "all options", "no intercept"])
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("method", [*BATCH, *STOCHASTIC, Newton(line_search=False)], ids=repr)
+@pytest.mark.parametrize(
+    "method",
+    [*BATCH, *STOCHASTIC, Newton(line_search=False)],
+    ids=lambda m: repr(m).split(" at 0x")[0],
+)
 def test_iterates_match(method, form, kind):
     X, y = regression(75, 11)
     X, options = FORMS[form](X), options_for(kind, len(y))

@@ -7,10 +7,11 @@ from gdfast._api.fit import fit
 from gdfast._api.gradient import loss_and_gradient
 from gdfast._api.info import __version__, build_info
 from gdfast._api.minimize import minimize
-from gdfast._api.results import ConvergenceWarning, Fit, History, Result, State, Status
+from gdfast._api.model import Fit
+from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Newton
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Newton
 
 __all__ = [
     "BFGS",
@@ -22,6 +23,7 @@ __all__ = [
     "Fit",
     "GradientCheck",
     "History",
+    "Huber",
     "Newton",
     "Result",
     "State",

@@ -1,4 +1,4 @@
-"""The settings of each method. `method=` takes one of these, or its lower-case name."""
+"""The settings of each method, and of the one loss that has any."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -170,6 +170,19 @@ class LBFGS:
 
     def __post_init__(self) -> None:
         _checks.count("memory", self.memory, low=1)
+
+
+@dataclass(frozen=True)
+class Huber:
+    """Huber's loss, for `loss=`: `r^2 / 2` up to `|r| = delta`, and linear beyond it.
+
+    `delta` is in the units of y. The bare name `"huber"` chooses it from the data.
+    """
+
+    delta: float
+
+    def __post_init__(self) -> None:
+        _checks.real("delta", self.delta, above=True)
 
 
 FirstOrder: TypeAlias = GD | SGD | Adam

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gdfast._types import Floats, Indices
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, LearningRate
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, Huber, LearningRate
 from gdfast.schedules import ReduceOnPlateau
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "LinearModel",
     "Rule",
     "descend",
+    "loss_terms",
     "newton",
     "newton_root",
     "quasi_newton",
@@ -32,37 +33,84 @@ __all__ = [
 _ALL = slice(None)
 
 
+def loss_terms(loss: str | Huber, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each row's loss, and its first two derivatives in z.
+
+    Logistic targets lie between 0 and 1. For the multinomial loss, y holds class numbers and z has
+    a column per class; the last result is then the probabilities.
+    """
+    if loss == "squared":
+        residual = z - y
+        return residual * residual / 2, residual, np.ones(1)
+    if isinstance(loss, Huber):
+        slope = np.clip(z - y, -loss.delta, loss.delta)
+        return slope * (z - y - slope / 2), slope, 1.0 * (np.abs(z - y) <= loss.delta)
+    if loss == "logistic":
+        miss, hit = np.logaddexp(0, z), np.logaddexp(0, -z)  # -log(1 - p) and -log(p)
+        value = y * hit + (1 - y) * miss + _x_log_x(y) + _x_log_x(1 - y)
+        return value, (1 - y) * np.exp(-hit) - y * np.exp(-miss), np.exp(-hit - miss)
+    if loss == "poisson":
+        mean, t = np.exp(z), z - np.log(np.where(y > 0, y, 1))
+        return np.where(y > 0, y * (np.expm1(t) - t), mean), mean - y, mean
+    if loss == "gamma":
+        t = np.log(y) - z
+        return np.expm1(t) - t, -np.expm1(t), np.exp(t)
+    log_p = z - np.logaddexp.reduce(z, axis=1, keepdims=True)
+    is_own = y[:, None] == np.arange(z.shape[1])
+    return -log_p[is_own], np.exp(log_p) - is_own, np.exp(log_p)
+
+
+def _x_log_x(x: Floats) -> Floats:
+    return x * np.log(np.where(x > 0, x, 1))
+
+
 @dataclass
 class LinearModel:
-    """The least-squares objective. Rows of zero weight must be left out of any batch."""
+    """The objective of `fit`. Rows of zero weight must be left out of any batch.
+
+    A multinomial model has an intercept and coefficients for each class in turn. The `l1` penalty
+    is part of the loss but not of the gradient.
+    """
 
     X: Floats
     y: Floats
+    loss: str | Huber = "squared"
     l2: float = 0.0
+    l1: float = 0.0
     sample_weight: "Floats | None" = None
     offset: "Floats | None" = None
     fit_intercept: bool = True
 
     def __post_init__(self) -> None:
-        weight = self.sample_weight
-        self.size = 1 + self.X.shape[1]
+        weight, width = self.sample_weight, 1 + self.X.shape[1]
+        self.shape = (int(self.y.max()) + 1, width) if self.loss == "multinomial" else (width,)
+        self.size = int(np.prod(self.shape))
+        self.is_penalised = np.arange(self.size) % width > 0
         self.n_rows = len(self.y) if weight is None else np.count_nonzero(weight)
         self.total_weight = len(self.y) if weight is None else weight.sum()
 
+    def terms(self, x: Floats, rows: "Indices | slice") -> tuple[Floats, Floats, Floats]:
+        x = x.reshape(self.shape)
+        z = self.X[rows] @ x[..., 1:].T + x[..., 0]
+        return loss_terms(
+            self.loss, self.y[rows], z if self.offset is None else z + self.offset[rows]
+        )
+
     def loss_and_gradient(self, x: Floats, rows: "Indices | slice" = _ALL) -> tuple[float, Floats]:
         """Over all rows, or over a batch of them."""
-        X = self.X[rows]
-        z = X @ x[1:] + x[0]
-        if self.offset is not None:
-            z += self.offset[rows]
-        residual = slope = z - self.y[rows]
+        value, slope, _ = self.terms(x, rows)
+        slope, weight = slope.T, self.weight_of(rows)
         if self.sample_weight is not None:
-            slope = self.sample_weight[rows] * residual
-        weight = self.weight_of(rows)
-        gradient = np.empty_like(x)
-        gradient[0] = slope.sum() / weight if self.fit_intercept else 0
-        gradient[1:] = slope @ X / weight + self.l2 * x[1:]
-        return slope @ residual / (2 * weight) + self.l2 / 2 * (x[1:] @ x[1:]), gradient
+            value, slope = value * self.sample_weight[rows], slope * self.sample_weight[rows]
+        gradient = np.empty(self.shape)
+        gradient[..., 0] = slope.sum(axis=-1) * self.fit_intercept
+        gradient[..., 1:] = slope @ self.X[rows]
+        loss, gradient = value.sum() / weight, gradient.ravel() / weight
+        if self.l2 or self.l1:
+            coef = x * self.is_penalised
+            loss += self.l2 / 2 * coef @ coef + self.l1 * np.abs(coef).sum()
+            gradient += self.l2 * coef
+        return loss, gradient
 
     def weight_of(self, rows: "Indices | slice") -> float:
         """|B| * mean(w)."""
@@ -71,8 +119,13 @@ class LinearModel:
     def hessian(self, x: Floats) -> Floats:
         A = np.column_stack([np.full(len(self.X), float(self.fit_intercept)), self.X])
         weighted = A if self.sample_weight is None else A * self.sample_weight[:, None]
-        penalty = np.diag([0.0] + [self.l2] * (self.size - 1))
-        return np.asarray(weighted.T @ A / self.total_weight + penalty)
+        h = self.terms(x, _ALL)[2]
+        if self.loss == "multinomial":
+            h = h[:, :, None] * (np.eye(h.shape[1]) - h[:, None, :])
+            H = np.einsum("iab,ij,ik->ajbk", h, weighted, A, optimize=True).reshape(self.size, -1)
+        else:
+            H = weighted.T * h @ A
+        return H / self.total_weight + np.diag(self.l2 * self.is_penalised)
 
 
 @dataclass
@@ -97,14 +150,17 @@ Model: TypeAlias = LinearModel | Function
 
 
 class Rule:
-    """A method's update rule, with its memory of earlier gradients."""
+    """A method's update rule, with its memory of earlier steps."""
 
-    def __init__(self, method: FirstOrder, size: int) -> None:
+    def __init__(self, method: FirstOrder, model: Model) -> None:
         self.method, self.steps = method, 0
-        self.velocity, self.squares = np.zeros(size), np.zeros(size)
+        self.velocity, self.squares = np.zeros(model.size), np.zeros(model.size)
+        self.l1 = (
+            model.l1 * model.is_penalised if isinstance(model, LinearModel) and model.l1 else None
+        )
 
-    def change(self, g: Floats, rate: float) -> Floats:
-        """What to subtract from x."""
+    def step(self, x: Floats, g: Floats, rate: float) -> Floats:
+        """The next iterate."""
         method = self.method
         self.steps += 1
         if isinstance(method, Adam):
@@ -112,12 +168,23 @@ class Rule:
             self.squares = method.beta2 * self.squares + (1 - method.beta2) * g * g
             mean = self.velocity / (1 - method.beta1**self.steps)
             square = self.squares / (1 - method.beta2**self.steps)
-            return np.asarray(rate * mean / (np.sqrt(square) + method.epsilon))
+            return x - rate * mean / (np.sqrt(square) + method.epsilon)
         if not method.momentum:
-            return rate * g
-        push = (1 - method.momentum if method.dampened else 1) * rate * g
-        self.velocity = method.momentum * self.velocity + push
-        return method.momentum * self.velocity + push if method.nesterov else self.velocity
+            return self.shrink(x - rate * g, rate)
+        rate *= 1 - method.momentum if method.dampened else 1
+        coasted = x - method.momentum * self.velocity
+        if not method.nesterov:
+            after = self.shrink(coasted - rate * g, rate)
+            self.velocity = x - after
+            return after
+        # x is the point of the look ahead, so the velocity starts from before it.
+        after = self.shrink(x - rate * g, rate)
+        self.velocity = method.momentum * self.velocity + (x - after)
+        return after - method.momentum * self.velocity
+
+    def shrink(self, x: Floats, rate: float) -> Floats:
+        """The proximal step of the l1 penalty."""
+        return x if self.l1 is None else np.sign(x) * np.maximum(np.abs(x) - rate * self.l1, 0)
 
 
 def _schedule(rate: LearningRate) -> Callable[[int, float], float]:
@@ -138,11 +205,11 @@ def descend(model: Model, method: GD | Adam, n_iter: int, start: "Floats | None"
     path = [np.zeros(model.size) if start is None else start]
     if method.learning_rate == "backtracking":
         return _backtrack(model, method, n_iter, path)
-    rule, rate_at = Rule(method, model.size), _schedule(method.learning_rate)
+    rule, rate_at = Rule(method, model), _schedule(method.learning_rate)
     gain = _gain(model, method, _ALL)
     for iteration in range(n_iter):
         loss, g = model.loss_and_gradient(path[-1])
-        path.append(path[-1] - rule.change(g, gain * rate_at(iteration, loss)))
+        path.append(rule.step(path[-1], g, gain * rate_at(iteration, loss)))
     return np.array(path)
 
 
@@ -151,7 +218,7 @@ def _backtrack(model: Model, method: GD | Adam, n_iter: int, path: list[Floats])
 
     A step with momentum need only lower the loss; if it does not, the momentum is dropped.
     """
-    rule, rate = Rule(method, model.size), 0.5 * _gain(model, method, _ALL)
+    rule, rate = Rule(method, model), 0.5 * _gain(model, method, _ALL)
     has_memory = isinstance(method, Adam) or bool(method.momentum)
     share = 0.0 if isinstance(method, Adam) else 0.5
     for _ in range(n_iter):
@@ -159,11 +226,11 @@ def _backtrack(model: Model, method: GD | Adam, n_iter: int, path: list[Floats])
         rate *= 1 if has_memory and rule.steps else 2
         while True:
             coasting = has_memory and rule.steps > 0
-            change = rule.change(g, rate)
+            change = path[-1] - rule.step(path[-1], g, rate)
             fall = loss - model.loss_and_gradient(path[-1] - change)[0]
             if fall >= (0 if coasting else share * (g @ change)):
                 break
-            rule, rate = Rule(method, model.size), rate if coasting else rate / 2
+            rule, rate = Rule(method, model), rate if coasting else rate / 2
         path.append(path[-1] - change)
     return np.array(path)
 
@@ -177,7 +244,7 @@ def sweep(
     """One epoch for each order of the rows. Returns the start and the iterate after each epoch."""
     x = np.zeros(model.size) if start is None else start
     path, mean = [x], np.zeros(model.size)
-    rule, rate_at = Rule(method, model.size), _schedule(method.learning_rate)
+    rule, rate_at = Rule(method, model), _schedule(method.learning_rate)
     average = isinstance(method, SGD) and method.average
     needs_loss = isinstance(method.learning_rate, ReduceOnPlateau)
     for epoch, order in enumerate(orders):
@@ -186,7 +253,7 @@ def sweep(
         for first in range(0, len(order), size):
             rows = order[first : first + size]
             g = model.loss_and_gradient(x, rows)[1]
-            x = x - rule.change(g, _gain(model, method, rows) * rate)
+            x = rule.step(x, g, _gain(model, method, rows) * rate)
             if average:
                 mean = mean + (x - mean) / rule.steps
         path.append(mean if average else x)
@@ -233,7 +300,9 @@ def quasi_newton(
         g = g + y
         if isinstance(method, LBFGS) or not pairs:
             diagonal = diagonal * (s @ y) / (y @ (diagonal * y))
-        if isinstance(method, LBFGS):  # towards the diagonal of the BFGS update of the Hessian itself
+        if isinstance(
+            method, LBFGS
+        ):  # towards the diagonal of the BFGS update of the Hessian itself
             h, trust = 1 / diagonal, np.clip(20 / len(s), 0.25, 1)
             diagonal = 1 / (h + trust * (y**2 / (s @ y) - (h * s) ** 2 / (h @ s**2)))
         pairs.append((s, y))

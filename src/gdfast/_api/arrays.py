@@ -28,6 +28,10 @@ def _place(index: tuple[Any, ...]) -> str:
     return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
 
 
+def as_array(name: str, value: Any) -> Array:
+    return value if type(value) is np.ndarray else _to_array(name, value)
+
+
 def as_real(name: str, value: Any) -> Array:
     """An array of real numbers in whatever type and layout they came."""
     if type(value) is not np.ndarray:
@@ -81,9 +85,7 @@ def as_matrix(X: Any) -> Array:
     return X[:, None]
 
 
-def as_vector(name: str, value: Any, size: int, per: str = "row") -> Floats:
-    """A contiguous float64 vector, with one value per row or column of X."""
-    vector = as_real(name, value)
+def one_per_row(name: str, vector: Array, size: int, per: str = "row") -> Array:
     if vector.ndim != 1:
         if vector.ndim > 2 or vector.shape[1:] not in ((), (1,)):
             raise ValueError(
@@ -95,6 +97,12 @@ def as_vector(name: str, value: Any, size: int, per: str = "row") -> Floats:
         raise ValueError(
             f"{name} has length {len(vector)}, but X has {size} {per}s. Give one value per {per}."
         )
+    return vector
+
+
+def as_vector(name: str, value: Any, size: int, per: str = "row") -> Floats:
+    """A contiguous float64 vector, with one value per row or column of X."""
+    vector = one_per_row(name, as_real(name, value), size, per)
     flags = vector.flags
     if vector.dtype is _FLOAT64 and flags.c_contiguous and flags.aligned:
         return vector
@@ -124,20 +132,23 @@ def thread_count(n_threads: Any) -> int:
     return 0 if n_threads is None else _checks.count("n_threads", n_threads, low=1)
 
 
-def as_data(X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any) -> Data:
-    """The rows of a fit. The offset is taken off the target."""
+def as_data(
+    X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any, keeps_offset: bool = False
+) -> Data:
+    """The rows of a fit. Unless it `keeps_offset`, that is taken off the target."""
     X = as_matrix(X)
     n = len(X)
     if not n:
         raise ValueError("X has no rows. Pass at least one.")
     y = as_vector("y", y, n)
-    if offset is not None:
+    offset = None if offset is None else per_row("offset", offset, n)
+    if offset is not None and not keeps_offset:
         with np.errstate(all="ignore"):
-            y = y - per_row("offset", offset, n)
+            y, offset = y - offset, None
     if sample_weight is None:
-        return Data(X, y, None, thread_count(n_threads))
+        return Data(X, y, None, thread_count(n_threads), offset)
     weight = per_row("sample_weight", sample_weight, n)
-    data = Data(X, y, weight, thread_count(n_threads))
+    data = Data(X, y, weight, thread_count(n_threads), offset)
     if 1 / _SAFE_WEIGHT < data.total_weight < _SAFE_WEIGHT:
         return data
     require_finite("sample_weight", weight)
@@ -149,16 +160,19 @@ def as_data(X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any) -> 
     if not weight.any():
         raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
     exponent = math.frexp(weight.max())[1]  # only the ratios matter, and this keeps them exact
-    return Data(X, y, np.ldexp(weight, -exponent), thread_count(n_threads))
+    data = Data(X, y, np.ldexp(weight, -exponent), data.n_threads, offset)
+    data.weight_unit = 2.0 * math.ldexp(1, exponent - 1)
+    return data
 
 
 def explain_non_finite(data: Data, y: Any, offset: Any) -> NoReturn:
     """Raise the error for a pass whose sums were not finite."""
     require_finite("X", data.X)
-    require_finite("y", as_vector("y", y, data.n_rows))
+    if not np.isfinite(data.y).all():
+        require_finite("y", as_vector("y", y, data.n_rows))
     if offset is not None:
         require_finite("offset", per_row("offset", offset, data.n_rows))
     raise ValueError(
-        "The objective or a coefficient overflows float64. Rescale X and y, and any coefficients "
-        "that you pass, to magnitudes between 1e-150 and 1e150."
+        "The objective or a coefficient overflows float64. Rescale X and y to magnitudes between "
+        "1e-150 and 1e150, and check any offset or coefficients that you pass."
     ) from None

@@ -1,14 +1,14 @@
 """`loss_and_gradient`: one fused pass over the rows."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays
-from gdfast._api.fit import LOSSES
+from gdfast._api import arrays, targets
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
+from gdfast.methods import Huber
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,28 +18,43 @@ def loss_and_gradient(
     X: "ArrayLike",
     y: "ArrayLike",
     coef: "ArrayLike",
-    intercept: float = 0.0,
+    intercept: "ArrayLike" = 0.0,
     *,
-    loss: str = "squared",
+    loss: str | Huber = "squared",
     l2: float = 0.0,
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
     n_threads: int | None = None,
-) -> tuple[float, Floats, float]:
-    """The objective of `fit`, and its derivatives in `coef` (shape (d,)) and in `intercept`.
+) -> tuple[float, Floats, Any]:
+    """The objective of `fit`, and its derivatives in `coef` and in `intercept`, shaped like them.
 
-    The other arguments are those of `fit`.
+    The other arguments are those of `fit`. For the multinomial loss `coef` has a row per class, in
+    sorted order; integer labels from 0 need not all occur.
 
     >>> loss_and_gradient([[1.0], [2.0]], [1.0, 2.0], coef=[0.0])
     (1.25, array([-2.5]), -1.5)
     """
-    _checks.choice("loss", loss, LOSSES)
-    data = arrays.as_data(X, y, sample_weight, offset, n_threads)
-    x = np.empty(data.n_cols + 1)
-    x[0] = _checks.real("intercept", intercept, low=-np.inf)
-    x[1:] = arrays.as_vector("coef", coef, data.n_cols, "column")
-    value, gradient, is_finite = RowObjective(data, _checks.real("l2", l2), True).at(x)
+    if isinstance(loss, str) and loss == "huber":
+        raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
+    table, has_classes = arrays.as_real("coef", coef), targets.loss_name(loss) == "multinomial"
+    outputs = len(table) if has_classes and table.ndim == 2 else 1
+    data, kind, _ = targets.prepare(loss, X, y, sample_weight, offset, n_threads, outputs)
+    x = np.empty((kind.outputs, data.n_cols + 1))
+    if not has_classes:
+        table = arrays.as_vector("coef", table, data.n_cols, "column")
+    elif table.shape != x[:, 1:].shape:
+        raise ValueError(f"coef must have the shape {x[:, 1:].shape}, not {table.shape}.")
+    constants = arrays.as_real("intercept", intercept)
+    if constants.shape not in ((), (kind.outputs,)):
+        raise ValueError(f"intercept must have {kind.outputs} value(s), not {constants.shape}.")
+    x[:, 0], x[:, 1:] = constants, table
+    value, gradient, is_finite = RowObjective(data, _checks.real("l2", l2), True, kind).at(
+        x.ravel()
+    )
     if not is_finite:
-        arrays.require_finite("coef", x[1:])
+        arrays.require_finite("coef", table)
+        arrays.require_finite("intercept", x[:, 0])
         arrays.explain_non_finite(data, y, offset)
+    if has_classes:
+        return value, gradient.reshape(x.shape)[:, 1:], gradient[:: x.shape[1]]
     return value, gradient[1:], gradient.item(0)

@@ -4,22 +4,26 @@ from numbers import Real
 
 from gdfast._api.results import History, Status
 from gdfast._api.running import STATUSES, describe_request, iterations, short
+from gdfast._linear.solution import Solution
 from gdfast._linear.stability import stable_rate
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
 from gdfast.methods import GD, SGD, Method, Newton
 
+_MOST_NAMED = 12
 _BLOWN_UP = 1e6  # times the loss at the start or at zero: no noise of a working run comes near it
 
 
 def judge(
-    run: Monitor, history: History, method: Method, user: RowObjective, control: Control
+    solution: Solution, history: History, method: Method, user: RowObjective, control: Control
 ) -> tuple[Status, str, bool]:
     """The status, the message, and whether to warn."""
-    status = STATUSES[run.outcome]
+    run, status = solution.run, STATUSES[solution.run.outcome]
     if status is Status.converged:
         return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
+    if solution.separation and status is Status.separated:
+        return status, _describe_separation(solution.separation.columns, user), True
     if status is Status.max_iter and _is_diverging(history, method, user):
         status = Status.diverged
     message = describe_request(status, run, control)
@@ -43,8 +47,32 @@ def judge(
     return status, message, True
 
 
+def name_columns(columns: tuple[int, ...]) -> str:
+    if len(columns) == 1:
+        return f"column {columns[0]}"
+    shown, rest = columns[:_MOST_NAMED], len(columns) - _MOST_NAMED
+    names = [*map(str, shown), *([f"{rest} more"] if rest > 0 else [])]
+    return f"columns {', '.join(names[:-1])} and {names[-1]}"
+
+
+def _describe_separation(columns: tuple[int, ...], user: RowObjective) -> str:
+    if not columns:
+        return (
+            "No finite optimum exists: every count is zero, so the intercept would fall for ever. "
+            "l2 does not act on it; check y."
+        )
+    what = "some zero counts" if user.loss.name == "poisson" else "the class of some or all rows"
+    return (
+        f"No finite optimum exists, because the data are separated: {name_columns(columns)} can "
+        f"predict {what} perfectly, so the likelihood rises as the coefficients grow for ever. "
+        "Their sizes here mean nothing. Add a penalty such as l2=1e-4, or drop those columns."
+    )
+
+
 def _gap(run: Monitor) -> str:
     measured, allowed = run.measures
+    if measured != measured:
+        return "Newton's method could not confirm an optimum to compare with"
     return f"the gap to the optimum is {measured:.1e}, and tol allows {allowed:.1e}"
 
 
@@ -61,16 +89,22 @@ def _is_diverging(history: History, method: Method, user: RowObjective) -> bool:
     loss = history.loss
     if not isinstance(method, (GD, SGD)) or len(loss) < 2 or loss[-1] <= loss.min() * (1 + 1e-9):
         return False
-    if isinstance(method, GD) and isinstance(method.learning_rate, Real):
+    if isinstance(method, GD) and isinstance(method.learning_rate, Real) and _is_quadratic(user):
         return bool(method.learning_rate > stable_rate(user, method))
     if loss[-1] <= _BLOWN_UP * loss[0]:
         return False
     return bool(loss[-1] > _BLOWN_UP * user.at(0 * user.penalties)[0])
 
 
+def _is_quadratic(user: RowObjective) -> bool:
+    return user.loss.name == "squared"
+
+
 def _cure_divergence(method: Method, user: RowObjective) -> str:
     if not isinstance(method, (GD, SGD)):
-        return "Rescale the data, or use method='auto'."
+        return "Use method='auto', whose steps never raise the objective."
+    if not _is_quadratic(user):
+        return "Use a lower learning rate, or learning_rate='auto'."
     rate = short(stable_rate(user, method))
     if isinstance(method, GD):
         limit = f"The largest stable learning rate on this data is {rate}"

@@ -1,58 +1,147 @@
-# The fused pass: margins, loss and gradient of a block while it is in cache.
+# The fused pass: margins, loss and gradient of a block while it is in cache. Products with the
+# Hessian and values per row take the same way.
 #
-# Its sums are [loss, 6 unused, intercept's gradient, columns' gradient, padding].
+# The sums are a line of lanes for the loss, and then for each output a line for the intercept and
+# the columns' gradient. Scratch memory has planes of `block_rows` values: per output one each for
+# the slopes, the curvatures and the margins of a direction.
 
 cdef enum:
-    GRADIENT_AT = LINE - 1
     PREFETCH_LEAD = 8192  # bytes; what memory delivers during its own latency
-    ROW_BLOCK_BYTES = 4096  # this block and the prefetched one share the L1 cache
+    ROW_BLOCK_BYTES = 4096  # this block and the prefetched ones share the L1 cache
     COLUMN_BLOCK_BYTES = 131072  # likewise in L2: columns stream well only in long runs
+    PLANES = 3
 
 
-cdef inline void gradient_of_block(const real* kind, const Pass* task, Block* block,
-                                   Py_ssize_t start, Py_ssize_t m, double* sums, double* z,
-                                   Terms* totals) noexcept nogil:
-    cdef Py_ssize_t k, d = task.rows.X.n_cols
-    cdef Terms terms
-    block_margins(kind, block, m, d, task.scaling.centre, task.coef, z)
-    if task.per_row != NULL:
+cdef inline Py_ssize_t output_stride(Py_ssize_t d) noexcept nogil:
+    return 2 * LINE + round_up(d, LINE)
+
+
+cdef inline Py_ssize_t gradient_sums(const Pass* task) noexcept nogil:
+    return LINE + task.rows.loss.outputs * output_stride(task.rows.X.n_cols)
+
+
+cdef inline Py_ssize_t planes_size(const Pass* task) noexcept nogil:
+    return PLANES * task.rows.loss.outputs * task.block_rows
+
+
+cdef void margins_of(const Pass* task, Block* block, Py_ssize_t m, const double* coef,
+                     double* z) noexcept nogil:
+    cdef Py_ssize_t c, d = task.rows.X.n_cols
+    cdef const double* centre = task.scaling.centre
+    cdef Block local = block[0]
+    for c in range(task.rows.loss.outputs):
+        if local.single:
+            block_margins(<float*>NULL, &local, m, d, centre, coef, z)
+        else:
+            block_margins(<double*>NULL, &local, m, d, centre, coef, z)
+        coef += d + 1
+        z += task.block_rows
+    block.cursor = local.cursor
+
+
+cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t m, const double* slopes,
+                        double* sums) noexcept nogil:
+    cdef Py_ssize_t _, k, d = task.rows.X.n_cols
+    cdef const double* centre = task.scaling.centre
+    cdef Block local = block[0]
+    cdef vec total
+    sums += LINE
+    for _ in range(task.rows.loss.outputs):
+        total = splat(0)
         for k in range(count_of(m, LANES)):
-            store_up_to(task.per_row + start + k * LANES, load(z + k * LANES), m - k * LANES)
-            totals.value += load(z + k * LANES)
+            total += load(slopes + k * LANES)
+        store(sums, load(sums) + total)
+        if local.single:
+            block_gradient(<float*>NULL, &local, m, d, centre, slopes, sums + LINE - 1)
+        else:
+            block_gradient(<double*>NULL, &local, m, d, centre, slopes, sums + LINE - 1)
+        sums += output_stride(d)
+        slopes += task.block_rows
+
+
+cdef inline void bend(const Pass* task, Py_ssize_t start, Py_ssize_t m, const double* curvatures,
+                      const double* moves, double* slopes) noexcept nogil:
+    """The change of the slopes when the predictions move, to first order."""
+    cdef Py_ssize_t c, i, k, stride = task.block_rows, classes = task.rows.loss.outputs
+    cdef vec weight, mean
+    for k in range(count_of(m, LANES)):
+        i = k * LANES
+        if task.rows.loss.kind != LossKind.MULTINOMIAL:
+            store(slopes + i, weigh(load(curvatures + i), load(moves + i)))
+            continue
+        weight, mean = weights_at(&task.rows, start + i, m - i), splat(0)
+        for c in range(classes):
+            mean += load(curvatures + c * stride + i) * load(moves + c * stride + i)
+        for c in range(classes):
+            store(slopes + c * stride + i, weigh(
+                load(curvatures + c * stride + i),
+                vec_sqrt(weight) * load(moves + c * stride + i) - mean))
+
+
+cdef inline void write_planes(const Pass* task, Py_ssize_t start, Py_ssize_t m, Py_ssize_t count,
+                              const double* planes, double* sums) noexcept nogil:
+    cdef Py_ssize_t c, k
+    cdef vec values, total = splat(0)
+    for c in range(count):
+        for k in range(count_of(m, LANES)):
+            values = load(planes + c * task.block_rows + k * LANES)
+            store_up_to(task.per_row + c * task.rows.X.n_rows + start + k * LANES, values,
+                        m - k * LANES)
+            total += values
+    store(sums, load(sums) + total)
+
+
+cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_t m,
+                                   double* sums, double* z) noexcept nogil:
+    cdef Py_ssize_t outputs = task.rows.loss.outputs
+    cdef double* curvatures = z + outputs * task.block_rows
+    cdef double* moves = curvatures + outputs * task.block_rows
+    if task.kind == PassKind.HESSIAN_TIMES and task.rows.loss.kind == LossKind.SQUARED:
+        memset(z, 0, task.block_rows * sizeof(double))  # its curvature does not depend on z
+    else:
+        margins_of(task, block, m, task.coef, z)
+    if task.kind == PassKind.PREDICTIONS:
+        write_planes(task, start, m, outputs, z, sums)
         return
-    terms = apply_loss(&task.rows, &task.scaling, start, m, z)
-    totals.value += terms.value
-    totals.slope += terms.slope
-    block_gradient(kind, block, m, d, task.scaling.centre, z, sums + GRADIENT_AT)
+    apply_loss(task, start, m, z, curvatures, sums)
+    if task.kind == PassKind.ROW_TERMS:
+        write_planes(task, start, m, 2 * outputs, z, sums)
+        return
+    if task.kind == PassKind.HESSIAN_TIMES:
+        margins_of(task, block, m, task.direction, moves)
+        bend(task, start, m, curvatures, moves, z)
+    add_gradients(task, block, m, z, sums)
 
 
-cdef void run_gradient(const Pass* shared, Py_ssize_t start, Py_ssize_t stop, double* sums,
+cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* sums,
                        double* scratch) noexcept nogil:
-    cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
-    cdef Terms totals = Terms(splat(0), splat(0))
-    cdef Block block
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t m, step = 0, lead = max(task.block_rows * X.row_stride, PREFETCH_LEAD)
+    cdef Py_ssize_t products = task.rows.loss.outputs * (
+        1 if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.ROW_TERMS else 2)
+    cdef Block block
     if 0 < X.row_stride <= X.n_cols * X.item_size + 2 * CACHE_LINE and not by_columns(X):
-        step = LANES * X.row_stride // (2 * count_of(X.n_cols, LANES))  # all but contiguous
+        step = LANES * X.row_stride // (products * count_of(X.n_cols, LANES))  # near contiguous
     while start < stop:
         m = min(task.block_rows, stop - start)
-        block = view_block(X, start, m, scratch + task.block_rows)
+        block = view_block(X, start, m, scratch + planes_size(task))
         if step:
             block.cursor = Cursor(X.data + start * X.row_stride + lead, step, NULL)
-        if block.single:
-            gradient_of_block(<float*>NULL, &task, &block, start, m, sums, scratch, &totals)
-        else:
-            gradient_of_block(<double*>NULL, &task, &block, start, m, sums, scratch, &totals)
+        gradient_of_block(task, &block, start, m, sums, scratch)
         start += m
-    sums[0] += sum_lanes(totals.value)
-    sums[GRADIENT_AT] += sum_lanes(totals.slope)
 
 
 cdef void finish_gradient(const Pass* task, const double* sums, double* result) noexcept nogil:
-    result[0] = sums[0]
-    if task.per_row == NULL:
-        memcpy(result + 1, sums + GRADIENT_AT, (task.rows.X.n_cols + 1) * sizeof(double))
+    cdef Py_ssize_t c, d = task.rows.X.n_cols
+    result[0] = sum_lanes(load(sums))
+    for c in range(task.rows.loss.outputs if task.per_row == NULL else 0):
+        result[1 + c * (d + 1)] = sum_lanes(load(sums + LINE + c * output_stride(d)))
+        memcpy(result + 2 + c * (d + 1), sums + 2 * LINE + c * output_stride(d), d * sizeof(double))
+
+
+cdef inline double loss_cost(const Pass* task) noexcept nogil:
+    return task.rows.loss.outputs * (
+        0.12 * task.rows.X.n_cols + (0.5 if task.rows.loss.kind == LossKind.SQUARED else 2))
 
 
 cdef void plan_gradient(Pass* task) noexcept nogil:
@@ -61,12 +150,14 @@ cdef void plan_gradient(Pass* task) noexcept nogil:
         sizeof(double) if X.layout == Layout.CONVERTED else X.item_size)
     if by_columns(X):
         task.block_rows = min(max(COLUMN_BLOCK_BYTES // row_bytes, 64), 1024)
-    else:
+    elif task.rows.loss.kind == LossKind.SQUARED:
         task.block_rows = min(max(ROW_BLOCK_BYTES // row_bytes, LINE), 128)
+    else:  # exp is a long chain, which only its neighbours in a block can overlap
+        task.block_rows = min(max(2 * ROW_BLOCK_BYTES // row_bytes, 2 * LINE), 128)
     task.block_rows = round_up(min(task.block_rows, X.n_rows), LINE)
-    task.sums_size = 2 * LINE + round_up(X.n_cols, LINE)
-    task.scratch_size = task.block_rows + block_scratch(X, task.block_rows)
-    task.row_cost = 0.5 + 0.12 * X.n_cols
+    task.sums_size = gradient_sums(task)
+    task.scratch_size = planes_size(task) + block_scratch(X, task.block_rows)
+    task.row_cost = loss_cost(task)
     task.run = run_gradient
     task.merge = add_into
     task.finish = finish_gradient

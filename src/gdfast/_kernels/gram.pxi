@@ -88,7 +88,7 @@ cdef void multiply_tile(const entry* kind, const Operands* operands, Py_ssize_t 
 # The part of X that the next panel will read, handed out to the tiles as even shares to prefetch.
 cdef struct Upcoming:
     const char* data
-    Py_ssize_t run_bytes, run_stride, runs  # contiguous runs: one, or one per column
+    Py_ssize_t size
 
 
 cdef inline Py_ssize_t count_tiles(Py_ssize_t columns, Py_ssize_t width) noexcept nogil:
@@ -104,14 +104,14 @@ cdef inline void multiply_panel(const entry* panel, Py_ssize_t capacity, Py_ssiz
                                 const Upcoming* upcoming) noexcept nogil:
     cdef Py_ssize_t width = strip_width(panel)
     cdef Py_ssize_t i, k, s, first, end = count_of(columns, width)
-    cdef Py_ssize_t tiles_per_run = max(count_tiles(columns, width) // upcoming.runs, 1)
-    cdef Py_ssize_t done = 0
     cdef double* out[TILE_STRIPS]
     cdef Operands operands
     operands.depth = m
     operands.step = width * sizeof(entry)
     operands.strip_step = capacity * operands.step
-    operands.upcoming_step = min(count_of(upcoming.run_bytes, tiles_per_run * m), CACHE_LINE)
+    operands.upcoming_step = min(count_of(upcoming.size, count_tiles(columns, width) * m),
+                                 CACHE_LINE)
+    operands.upcoming = upcoming.data
     while end > 0:
         for k in range(count_of(min(columns, end * width), LANES)):
             i = k * LANES
@@ -120,11 +120,8 @@ cdef inline void multiply_panel(const entry* panel, Py_ssize_t capacity, Py_ssiz
                 out[s - first] = sums + strip_start(s, width) + i * width
             operands.left = <const char*>(panel + i // width * capacity * width + i % width)
             operands.right = <const char*>(panel + first * capacity * width)
-            operands.upcoming = (
-                upcoming.data + min(done // tiles_per_run, upcoming.runs - 1) * upcoming.run_stride
-                + done % tiles_per_run * m * operands.upcoming_step)
             multiply_tile(panel, &operands, end - first, 1, out, width)
-            done += 1
+            operands.upcoming += m * operands.upcoming_step
         end -= TILE_STRIPS
 
 
@@ -200,53 +197,96 @@ cdef inline void weigh_targets(const Pass* task, Py_ssize_t start, Py_ssize_t m,
         moments[2] += root * root
 
 
-cdef inline void gram_of_rows(entry* panel, const Pass* task, Py_ssize_t start, Py_ssize_t stop,
-                              double* sums, double* scratch) noexcept nogil:
-    cdef const Matrix* X = &task.rows.X
-    cdef Py_ssize_t i, m, d = X.n_cols, capacity = task.block_rows
-    cdef double* roots = scratch
-    cdef double* targets = scratch + capacity
+cdef inline void add_panel(entry* panel, const Pass* task, const Block* block, Py_ssize_t m,
+                           const double* roots, const double* targets, double* sums,
+                           const Upcoming* upcoming) noexcept nogil:
+    cdef Py_ssize_t i, d = task.rows.X.n_cols, capacity = task.block_rows
     cdef entry* target_column = slot(panel, capacity, 0, d)
     cdef entry* ones_column = slot(panel, capacity, 0, d + 1)
+    if block.single:
+        pack(<float*>NULL, task, block, m, roots, panel)
+    else:
+        pack(<double*>NULL, task, block, m, roots, panel)
+    for i in range(m):
+        target_column[i * strip_width(panel)] = <entry>targets[i]
+        ones_column[i * strip_width(panel)] = <entry>roots[i]
+    multiply_panel(panel, capacity, m, d + 2, sums, upcoming)
+
+
+cdef void add_products(const Pass* shared, const Block* block, Py_ssize_t start, Py_ssize_t m,
+                       const double* roots, const double* targets, double* panel,
+                       double* sums) noexcept nogil:
+    cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
+    cdef const Matrix* X = &task.rows.X
+    cdef Upcoming upcoming = Upcoming(X.data + (start + m) * X.row_stride, m * X.row_stride)
+    if task.single:
+        add_panel(<float*>panel, &task, block, m, roots, targets, sums, &upcoming)
+    else:
+        add_panel(panel, &task, block, m, roots, targets, sums, &upcoming)
+
+
+cdef inline void add_hessians(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_t m,
+                              double* sums, double* planes, double* panel) noexcept nogil:
+    """The gradient, then the products under the curvature, or under each product of two classes."""
+    cdef Py_ssize_t a, b, i, k, outputs = task.rows.loss.outputs, stride = task.block_rows
+    cdef const double* curvatures = planes + outputs * stride
+    cdef double* roots = planes + 2 * outputs * stride
+    cdef vec weight, total
+    gradient_of_block(task, block, start, m, sums, planes)
+    sums += gradient_sums(task)
+    for a in range(outputs):
+        for b in range(a if outputs > 1 else 1):
+            total = splat(0)
+            for k in range(count_of(m, LANES)):
+                i = k * LANES
+                weight = load(curvatures + a * stride + i)
+                if outputs > 1:
+                    weight *= load(curvatures + b * stride + i)
+                store(roots + i, vec_sqrt(weight))
+                total += weight
+            sums[2] += sum_lanes(total)
+            add_products(task, block, start, m, roots, roots, panel, sums)
+            sums += square_sums(task)
+
+
+cdef inline Py_ssize_t panel_width(const Pass* task) noexcept nogil:
+    return FLOAT_LANES if task.single else LANES
+
+
+cdef inline Py_ssize_t count_strips(const Pass* task) noexcept nogil:
+    return count_of(task.rows.X.n_cols + 2, panel_width(task))
+
+
+cdef inline Py_ssize_t square_sums(const Pass* task) noexcept nogil:
+    return round_up(strip_start(count_strips(task), panel_width(task)), LINE)
+
+
+cdef inline Py_ssize_t count_squares(const Pass* task) noexcept nogil:
+    return max(task.rows.loss.outputs * (task.rows.loss.outputs - 1) // 2, 1)
+
+
+cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* sums,
+                   double* scratch) noexcept nogil:
+    cdef const Matrix* X = &task.rows.X
+    cdef Py_ssize_t i, m, capacity = task.block_rows
+    cdef double* converted = scratch + planes_size(task)
+    cdef double* panel = converted + block_scratch(X, capacity)
     cdef vec[3] moments
-    cdef Upcoming upcoming
     cdef Block block
     memset(moments, 0, sizeof(moments))
     # Columns past the last are multiplied too, and left-over bits could be slow subnormals.
-    memset(slot(panel, capacity, 0, (d + 1) // strip_width(panel) * strip_width(panel)), 0,
-           capacity * sizeof(vec))
+    memset(panel + (count_strips(task) - 1) * capacity * LANES, 0, capacity * sizeof(vec))
     while start < stop:
         m = min(capacity, stop - start)
-        block = view_block(X, start, m, scratch + 2 * capacity)
-        weigh_targets(task, start, m, roots, targets, moments)
-        if block.single:
-            pack(<float*>NULL, task, &block, m, roots, panel)
+        block = view_block(X, start, m, converted)
+        if task.kind == PassKind.HESSIAN:
+            add_hessians(task, &block, start, m, sums, scratch, panel)
         else:
-            pack(<double*>NULL, task, &block, m, roots, panel)
-        for i in range(m):
-            target_column[i * strip_width(panel)] = <entry>targets[i]
-            ones_column[i * strip_width(panel)] = <entry>roots[i]
+            weigh_targets(task, start, m, scratch, scratch + capacity, moments)
+            add_products(task, &block, start, m, scratch, scratch + capacity, panel, sums)
         start += m
-        upcoming = Upcoming(X.data + start * X.row_stride, m * X.row_stride, 0, 1)
-        multiply_panel(panel, capacity, m, d + 2, sums, &upcoming)
-    for i in range(3):
+    for i in range(3 if task.kind == PassKind.GRAM else 0):
         sums[i] += sum_lanes(moments[i])
-
-
-cdef inline double* panel_of(const Pass* task, double* scratch) noexcept nogil:
-    return scratch + 2 * task.block_rows + block_scratch(&task.rows.X, task.block_rows)
-
-
-cdef void run_gram(const Pass* shared, Py_ssize_t start, Py_ssize_t stop, double* sums,
-                   double* scratch) noexcept nogil:
-    cdef Pass task = shared[0]
-    gram_of_rows(panel_of(&task, scratch), &task, start, stop, sums, scratch)
-
-
-cdef void run_gram_float32(const Pass* shared, Py_ssize_t start, Py_ssize_t stop, double* sums,
-                           double* scratch) noexcept nogil:
-    cdef Pass task = shared[0]
-    gram_of_rows(<float*>panel_of(&task, scratch), &task, start, stop, sums, scratch)
 
 
 cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
@@ -265,24 +305,29 @@ cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
 
 
 cdef void finish_gram(const Pass* task, const double* sums, double* result) noexcept nogil:
-    unpack(sums, task.rows.X.n_cols, LANES, result)
+    cdef Py_ssize_t k, d = task.rows.X.n_cols
+    if task.kind == PassKind.HESSIAN:
+        finish_gradient(task, sums, result)
+        sums += gradient_sums(task)
+        result += 1 + task.rows.loss.outputs * (d + 1)
+    for k in range(count_squares(task)):
+        unpack(sums + k * square_sums(task), d, panel_width(task), result + k * (d + 2) * (d + 2))
 
 
-cdef void finish_gram_float32(const Pass* task, const double* sums, double* result) noexcept nogil:
-    unpack(sums, task.rows.X.n_cols, FLOAT_LANES, result)
-
-
-cdef void plan_gram(Pass* task, bint single) noexcept nogil:
+cdef void plan_gram(Pass* task) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
-    cdef Py_ssize_t width = FLOAT_LANES if single else LANES
-    cdef Py_ssize_t strips = count_of(X.n_cols + 2, width)
-    cdef Py_ssize_t rows = NARROW_PANEL_BYTES // (strips * <Py_ssize_t>sizeof(vec))
+    cdef Py_ssize_t rows = NARROW_PANEL_BYTES // (count_strips(task) * <Py_ssize_t>sizeof(vec))
     rows = min(rows, 128) if rows >= 48 else DEEP_PANEL_ROWS
     # An odd number of lines keeps the strips in different cache sets.
     task.block_rows = (min(rows, X.n_rows) // LINE | 1) * LINE
-    task.sums_size = strip_start(strips, width)
-    task.scratch_size = (2 + strips * LANES) * task.block_rows + block_scratch(X, task.block_rows)
-    task.row_cost = 1 + 0.1 * X.n_cols + (X.n_cols + 8.0) ** 2 / (200 if single else 100)
-    task.run = run_gram_float32 if single else run_gram
+    task.sums_size = count_squares(task) * square_sums(task)
+    task.scratch_size = (planes_size(task) + count_strips(task) * LANES * task.block_rows
+                         + block_scratch(X, task.block_rows))
+    task.row_cost = count_squares(task) * (
+        1 + 0.1 * X.n_cols + (X.n_cols + 8.0) * (X.n_cols + 8) / (200 if task.single else 100))
+    if task.kind == PassKind.HESSIAN:
+        task.sums_size += gradient_sums(task)
+        task.row_cost += loss_cost(task)
+    task.run = run_gram
     task.merge = add_into
-    task.finish = finish_gram_float32 if single else finish_gram
+    task.finish = finish_gram

@@ -7,33 +7,39 @@ from libc.stdint cimport (
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.table cimport (
-    Element, Kernels, Layout, Loss, Matrix, Pass, PassKind, Rows, Rule, RuleKind, Scaling, Sweep,
+    Element, Kernels, Layout, Loss, LossKind, Matrix, Pass, PassKind, Rows, Rule, RuleKind, Scaling,
+    Summary, Sweep,
 )
 
 include "vectors.pxi"
 include "convert.pxi"
+include "elementary.pxi"
 include "losses.pxi"
 include "products.pxi"
 include "gradient.pxi"
 include "exact.pxi"
+include "moments.pxi"
 include "gram.pxi"
 include "cholesky.pxi"
 include "rules.pxi"
 include "sweep.pxi"
 
 
-cdef void plan(Pass* task, PassKind kind) noexcept nogil:
-    if kind == PassKind.GRADIENT:
-        plan_gradient(task)
-    elif kind == PassKind.EXACT_GRADIENT:
+cdef void plan(Pass* task) noexcept nogil:
+    if task.kind == PassKind.EXACT_GRADIENT:
         plan_exact_gradient(task)
+    elif task.kind == PassKind.MOMENTS:
+        plan_moments(task)
+    elif task.kind == PassKind.GRAM or task.kind == PassKind.HESSIAN:
+        plan_gram(task)
     else:
-        plan_gram(task, kind == PassKind.GRAM_FLOAT32)
+        plan_gradient(task)
 
 
 cdef Kernels kernels = Kernels(
     lanes=LANES,
     plan=plan,
+    summarise=summarise,
     read_row=read_row,
     uncentre=uncentre,
     update=update,

@@ -1,13 +1,87 @@
 # Each loss, once, as a function of the target y and the linear prediction z.
+#
+# Each likelihood loss is half the unit deviance, in a form that does not cancel at the optimum or
+# at extreme margins. The logistic loss leaves out the entropy of y, which is zero for labels.
 
 cdef struct Terms:
     vec value
-    vec slope  # the derivative in z
+    vec slope  # the first two derivatives in z
+    vec curvature
 
 
-cdef inline Terms loss_terms(Loss loss, vec y, vec z) noexcept nogil:
-    cdef vec residual = z - y
-    return Terms(0.5 * residual * residual, residual)
+cdef inline Terms squared_terms(vec y, vec z) noexcept nogil:
+    return Terms(0.5 * (z - y) * (z - y), z - y, splat(1))
+
+
+cdef inline Terms huber_terms(const Loss* loss, vec y, vec z) noexcept nogil:
+    cdef vec delta = splat(loss.delta), size = vec_max(z - y, y - z)
+    cdef vec slope = vec_max(-delta, vec_min(delta, z - y))
+    return Terms(slope * ((z - y) - 0.5 * slope), slope,
+                 where_less(delta, size, loss.softness * delta / size, splat(1)))
+
+
+cdef inline Terms logistic_terms(vec y, vec z) noexcept nogil:
+    cdef vec odds = exponential(vec_min(z, -z)).value  # of the less likely class
+    cdef vec likely = splat(1) / (1.0 + odds)
+    cdef vec miss = where_less(z, splat(0), -y, 1.0 - y)
+    return Terms(miss * z + log_one_plus(odds),
+                 miss + where_less(z, splat(0), odds, -odds) * likely, odds * likely * likely)
+
+
+cdef inline Terms poisson_terms(vec y, vec z) noexcept nogil:
+    cdef vec least = splat(1e-200)  # a smaller count is zero for every purpose
+    cdef vec unit = where_less(y, least, splat(1), y)
+    cdef vec t = z - logarithm(unit)
+    cdef Exponential ratio = exponential(t)  # the mean over the unit
+    return Terms(where_less(y, least, ratio.value, y * (ratio.minus_one - t)),
+                 where_less(y, least, ratio.value, y * ratio.minus_one), unit * ratio.value)
+
+
+cdef inline Terms gamma_terms(vec y, vec z) noexcept nogil:
+    cdef vec t = logarithm(y) - z
+    cdef Exponential ratio = exponential(t)  # y over the mean
+    return Terms(ratio.minus_one - t, -ratio.minus_one, ratio.value)
+
+
+cdef inline Terms loss_terms(LossKind kind, const Loss* loss, vec y, vec z) noexcept nogil:
+    if kind == LossKind.SQUARED:
+        return squared_terms(y, z)
+    if kind == LossKind.HUBER:
+        return huber_terms(loss, y, z)
+    if kind == LossKind.LOGISTIC:
+        return logistic_terms(y, z)
+    if kind == LossKind.POISSON:
+        return poisson_terms(y, z)
+    return gamma_terms(y, z)
+
+
+cdef inline vec where_class(vec y, Py_ssize_t c, vec yes, vec no) noexcept nogil:
+    return where_less((y - <double>c) * (y - <double>c), splat(0.25), yes, no)
+
+
+cdef inline vec softmax_terms(Py_ssize_t classes, vec y, double* z, double* probabilities,
+                              Py_ssize_t stride) noexcept nogil:
+    """The multinomial loss. Each class's predictions, `stride` apart, become its slopes."""
+    cdef vec top = load(z), own = splat(0), own_share = splat(0), others = splat(0), share
+    cdef Py_ssize_t c
+    for c in range(1, classes):
+        top = vec_max(top, load(z + c * stride))
+    for c in range(classes):
+        share = exponential(load(z + c * stride) - top).value
+        own = where_class(y, c, load(z + c * stride), own)
+        own_share = where_class(y, c, share, own_share)
+        others += where_class(y, c, splat(0), share)
+        store(probabilities + c * stride, share)
+    cdef vec per_total = splat(1) / (own_share + others)
+    for c in range(classes):
+        share = load(probabilities + c * stride) * per_total
+        store(probabilities + c * stride, share)
+        store(z + c * stride, where_class(y, c, -others * per_total, share))
+    return (top - own) + log_one_plus(vec_max(splat(0), others + (own_share - 1.0)))
+
+
+cdef vec slope_of(const Loss* loss, vec y, vec z) noexcept nogil:
+    return loss_terms(loss.kind, loss, y, z).slope
 
 
 cdef inline vec weigh(vec weight, vec term) noexcept nogil:
@@ -28,28 +102,75 @@ cdef inline void prefetch_targets(const Rows* rows, Py_ssize_t i) noexcept nogil
     prefetch(rows.y + i)
     if rows.weight != NULL:
         prefetch(rows.weight + i)
+    if rows.offset != NULL:
+        prefetch(rows.offset + i)
 
 
 cdef inline vec scaled_target(const Scaling* scaling, vec y) noexcept nogil:
     return (y - scaling.y_centre) * scaling.y_factor
 
 
-cdef inline Terms apply_loss(const Rows* rows, const Scaling* scaling, Py_ssize_t start,
-                             Py_ssize_t m, double* z) noexcept nogil:
-    """Replace m predictions by weighted slopes. Return the lane sums of values and slopes."""
-    cdef Terms sums = Terms(splat(0), splat(0))
+cdef inline void weigh_loss(LossKind kind, const Pass* task, Py_ssize_t start, Py_ssize_t m,
+                            double* z, double* curvatures, double* total) noexcept nogil:
+    cdef const Rows* rows = &task.rows
+    cdef Py_ssize_t c, i, k, stride = task.block_rows, classes = rows.loss.outputs
+    cdef vec y, weight, shift = splat(0), value = splat(0)
     cdef Terms terms
-    cdef vec y, weight, slope
-    cdef Py_ssize_t i, k
     for k in range(count_of(m, LANES)):
         i = k * LANES
         prefetch_targets(rows, start + i + max(m, 128))
         y = load_up_to(rows.y + start + i, m - i)
         weight = weights_at(rows, start + i, m - i)
-        terms = loss_terms(rows.loss, scaled_target(scaling, y), load(z + i))
-        slope = weigh(weight, terms.slope)
-        # 0 * y reveals a NaN target even in a row of zero weight.
-        sums.value += weigh(weight, terms.value) + 0.0 * y
-        sums.slope += slope
-        store(z + i, slope)
-    return sums
+        if kind == LossKind.MULTINOMIAL:
+            value += weigh(weight, softmax_terms(classes, y, z + i, curvatures + i, stride))
+            for c in range(classes):
+                store(z + c * stride + i, weigh(weight, load(z + c * stride + i)))
+                store(curvatures + c * stride + i,
+                      weigh(vec_sqrt(weight), load(curvatures + c * stride + i)))
+            continue
+        if rows.offset != NULL:
+            shift = load_up_to(rows.offset + start + i, m - i)
+        terms = loss_terms(kind, &rows.loss, scaled_target(&task.scaling, y), load(z + i) + shift)
+        # The zeros reveal a NaN or an infinity wherever it hides.
+        value += weigh(weight, terms.value) + 0.0 * (y + shift)
+        store(z + i, weigh(weight, terms.slope))
+        store(curvatures + i, weigh(weight, terms.curvature))
+    store(total, load(total) + value)
+
+
+cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double* z,
+                     double* curvatures, double* total) noexcept nogil:
+    """Replace m predictions by weighted slopes, and add the loss to the lanes of `total`.
+
+    The weighted curvatures go to `curvatures`. For classes those are the probabilities times the
+    root of the weight, since the Hessian is made of their products.
+    """
+    cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
+    cdef LossKind kind = task.rows.loss.kind
+    if kind == LossKind.SQUARED:
+        weigh_loss(LossKind.SQUARED, &task, start, m, z, curvatures, total)
+    elif kind == LossKind.LOGISTIC:
+        weigh_loss(LossKind.LOGISTIC, &task, start, m, z, curvatures, total)
+    elif kind == LossKind.MULTINOMIAL:
+        weigh_loss(LossKind.MULTINOMIAL, &task, start, m, z, curvatures, total)
+    else:
+        weigh_loss(kind, &task, start, m, z, curvatures, total)
+
+
+cdef void summarise(const Rows* rows, Summary* summary) noexcept nogil:
+    cdef vec low = splat(INFINITY), high = splat(-INFINITY), y, weight
+    cdef vec total = splat(0), spread = splat(0)
+    cdef double[LANES] lows, highs
+    cdef Py_ssize_t k, n = rows.X.n_rows
+    for k in range(count_of(n, LANES)):
+        y = load_up_to(rows.y + k * LANES, n - k * LANES)
+        weight = weights_at(rows, k * LANES, n - k * LANES)
+        low = vec_min(low, where_less(splat(0), weight, y, splat(INFINITY)))
+        high = vec_max(high, where_less(splat(0), weight, y, splat(-INFINITY)))
+        total += weight * y
+        spread += weigh(weight, y * (1.0 - y))
+    store(&lows[0], low)
+    store(&highs[0], high)
+    summary[0] = Summary(lows[0], highs[0], sum_lanes(total), sum_lanes(spread))
+    for k in range(LANES):
+        summary.low, summary.high = min(summary.low, lows[k]), max(summary.high, highs[k])

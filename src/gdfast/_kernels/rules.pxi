@@ -7,11 +7,13 @@ cdef struct Step:  # a rule's constants for one step
     vec beta2, correction, epsilon  # Adam only
     double* velocity
     double* squares
+    const double* l1
+    bint is_first
 
 
 cdef inline Step begin_step(Rule* rule, RuleKind kind) noexcept nogil:
     cdef Step step = Step(splat(rule.rate), splat(rule.momentum), splat(rule.gain), splat(0),
-                          splat(0), splat(0), rule.velocity, rule.squares)
+                          splat(0), splat(0), rule.velocity, rule.squares, rule.l1, rule.steps == 0)
     rule.steps += 1
     if kind == RuleKind.ADAM:
         # Below this, 1 - power is 1, and the power would go on into slow subnormal numbers.
@@ -24,10 +26,31 @@ cdef inline Step begin_step(Rule* rule, RuleKind kind) noexcept nogil:
     return step
 
 
+cdef inline void move_and_shrink(RuleKind kind, const Step* step, double* x, Py_ssize_t j,
+                                 vec g) noexcept nogil:
+    """The proximal form of a rule. The velocity is the move that was really made."""
+    cdef vec rate = step.gain * step.rate, before = load(x + j)
+    cdef vec threshold = rate * load(step.l1 + j), after = before - rate * g
+    if kind == RuleKind.MOMENTUM:
+        after -= step.momentum * load(step.velocity + j)
+    after -= vec_max(-threshold, vec_min(threshold, after))
+    if kind == RuleKind.MOMENTUM:
+        store(step.velocity + j, before - after)
+    elif kind == RuleKind.NESTEROV:
+        if not step.is_first:
+            before = load(step.squares + j)
+        store(step.squares + j, after)
+        after -= step.momentum * (before - after)
+    store(x + j, after)
+
+
 cdef inline void move(RuleKind kind, const Step* step, double* x, Py_ssize_t j,
                       vec g) noexcept nogil:
     """Update the register of x that starts at entry j."""
     cdef vec v, squares, change
+    if step.l1 != NULL:
+        move_and_shrink(kind, step, x, j, g)
+        return
     if kind == RuleKind.DESCENT:
         change = step.rate * g
     elif kind == RuleKind.ADAM:

@@ -14,6 +14,8 @@
     #define load_some_floats(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps((1 << (n)) - 1, p))
     #define vec_fma _mm512_fmadd_pd
     #define vec_sqrt _mm512_sqrt_pd
+    #define vec_min _mm512_min_pd
+    #define vec_max _mm512_max_pd
   #elif defined(__AVX2__)
     #include <immintrin.h>
     #define LANES 4
@@ -24,6 +26,8 @@
     #define load_some_floats(p, n) _mm256_cvtps_pd(_mm_maskload_ps(p, (__m128i)((__v4si){0, 1, 2, 3} < (int)(n))))
     #define vec_fma _mm256_fmadd_pd
     #define vec_sqrt _mm256_sqrt_pd
+    #define vec_min _mm256_min_pd
+    #define vec_max _mm256_max_pd
   #else
     #define LANES 2
     #define EVENS 0, 2
@@ -51,6 +55,9 @@
   #define first_lane(v) ((v)[0])
   #define store_floats(p, v) (*(narrow_vec *)(p) = __builtin_convertvector(v, narrow_vec))
   #define where_less(a, b, yes, no) ((vec)(((mask)((a) < (b)) & (mask)(yes)) | (~(mask)((a) < (b)) & (mask)(no))))
+  typedef uint64_t bits VECTOR(8 * LANES);
+  #define shift_to_exponent(v) ((vec)((bits)(v) << 52))
+  #define exponent_of(v) ((vec)((bits)(v) >> 52 | 0x4330000000000000) - (0x1p52 + 1023))
   #define prefetch(p) __builtin_prefetch(p)
   #define prefetch_far(p) __builtin_prefetch(p, 0, 2)
   /* Register tiles are small arrays indexed by constants, which they are only once inlined. */
@@ -72,7 +79,13 @@
   #define first_lane(v) (v)
   #define store_floats(p, v) (*(p) = (float)(v))
   #define where_less(a, b, yes, no) ((a) < (b) ? (yes) : (no))
+  #define shift_to_exponent(v) ((v) == (v) ? ldexp(1, (int)((v) - (0x1.8p52 + 1023))) : (v))
+  #define exponent_of logb
   #define prefetch(p) ((void)0)
   #define prefetch_far(p) ((void)0)
+#endif
+#ifndef vec_min  /* Like the instructions, these give b if either is NaN. */
+  #define vec_min(a, b) where_less(a, b, a, b)
+  #define vec_max(a, b) where_less(b, a, a, b)
 #endif
 #define ROUNDS ((LANES > 1) + (LANES > 2) + (LANES > 4)) /* log2(LANES) */

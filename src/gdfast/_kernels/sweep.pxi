@@ -8,8 +8,8 @@ cdef enum:
     MAX_ROWS_AHEAD = 32
 
 
-cdef Py_ssize_t sweep_scratch(Py_ssize_t d) noexcept nogil:
-    return LANES * round_up(d, LINE)
+cdef Py_ssize_t sweep_scratch(const Rows* rows) noexcept nogil:
+    return LANES * (round_up(rows.X.n_cols, LINE) + PLANES * rows.loss.outputs)
 
 
 cdef inline Py_ssize_t row_at(const Sweep* s, Py_ssize_t visit) noexcept nogil:
@@ -96,6 +96,12 @@ cdef inline vec row_margin(const real* row, Py_ssize_t d, const double* x,
     return sum_to_all((sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 
+cdef inline vec row_slope(const Sweep* s, Py_ssize_t i, vec y, vec z) noexcept nogil:
+    if s.rows.loss.kind == LossKind.SQUARED:
+        return squared_terms(y, z).slope
+    return slope_of(&s.rows.loss, y, z if s.rows.offset == NULL else z + s.rows.offset[i])
+
+
 cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule, RuleKind rule_kind,
                               bint staged, bint bare, double* x, Py_ssize_t start,
                               Py_ssize_t stop) noexcept nogil:
@@ -112,7 +118,7 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
     memset(last_lane, 0, sizeof(last_lane))
     last_lane[LANES - 1] = s.fit_intercept
     if bare:
-        s.penalty = s.anchor = r.average = NULL
+        s.penalty = s.anchor = r.average = r.l1 = NULL
     for visit in range(start, stop):
         upcoming = look_ahead(&s, visit + ahead)
         if staged or d < 4 * LANES:  # a wide row is asked for bit by bit during the step
@@ -121,9 +127,9 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
         i = row_at(&s, visit)
         row = <const real*>fetch_row(&s, i, staged, s.scratch)
         y = scaled_target(&s.scaling, splat(s.rows.y[i]))
-        slope = loss_terms(s.rows.loss, y, row_margin(row, d, x, upcoming)).slope
+        slope = row_slope(shared, i, y, row_margin(row, d, x, upcoming))
         if s.anchor != NULL:
-            slope -= loss_terms(s.rows.loss, y, row_margin(row, d, s.anchor, upcoming)).slope
+            slope -= row_slope(shared, i, y, row_margin(row, d, s.anchor, upcoming))
         if s.rows.weight != NULL:
             slope *= s.rows.weight[i] * per_weight
         step = begin_step(&r, rule_kind)
@@ -142,26 +148,43 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
         j = 1 - LANES
         move(rule_kind, &step, x, j, with_penalty(&s, x, j, slope * load(&last_lane[0])))
         track_average(&r, x, d + 1)
-    r.average = rule.average
+    r.average, r.l1 = rule.average, rule.l1
     rule[0] = r
 
 
 cdef void finish_batch(Sweep* s, Rule* rule, double* x) noexcept nogil:
     """Step on the rows that wait, if there are any."""
-    cdef Py_ssize_t j, k, d = s.rows.X.n_cols
-    cdef double total_weight = s.waiting * s.mean_weight
-    cdef double per_weight = 1 / total_weight, gain = total_weight if s.summed else 1
+    cdef Py_ssize_t j, k, size = s.rows.loss.outputs * (s.rows.X.n_cols + 1)
+    cdef double total_weight = s.waiting * s.mean_weight, per_weight = 1 / total_weight
     cdef RuleKind kind = rule.kind
     cdef Step step
     if not s.waiting:
         return
     step = begin_step(rule, kind)
-    for k in range(1 + count_of(d, LANES)):
+    if s.summed:
+        step.rate *= total_weight
+    for k in range(1 + count_of(size - 1, LANES)):
         j = 1 + (k - 1) * LANES
-        move(kind, &step, x, j, gain * with_penalty(s, x, j, load(s.gradient + j) * per_weight))
+        move(kind, &step, x, j, with_penalty(s, x, j, load(s.gradient + j) * per_weight))
         store(s.gradient + j, splat(0))
-    track_average(rule, x, d + 1)
+    track_average(rule, x, size)
     s.waiting = 0
+
+
+cdef inline void group_slopes(const real** group, const Sweep* s, const double* x, vec y, vec shift,
+                              Cursor* cursor, double* slopes, double* work) noexcept nogil:
+    """A register of slopes for each output."""
+    cdef Py_ssize_t c, d = s.rows.X.n_cols
+    cdef vec z
+    for c in range(s.rows.loss.outputs):
+        z = group_margins(group, d, NULL, x + c * (d + 1) + 1, cursor) + x[c * (d + 1)]
+        store(slopes + c * LANES, z)
+    if s.rows.loss.kind == LossKind.MULTINOMIAL:
+        softmax_terms(s.rows.loss.outputs, y, slopes, work, LANES)
+    elif s.rows.loss.kind == LossKind.SQUARED:
+        store(slopes, squared_terms(y, load(slopes)).slope)
+    else:
+        store(slopes, slope_of(&s.rows.loss, y, load(slopes) + shift))
 
 
 cdef inline void add_group(const real* kind, Sweep* s, bint staged, const double* x,
@@ -170,35 +193,39 @@ cdef inline void add_group(const real* kind, Sweep* s, bint staged, const double
     cdef const real* group[LANES]
     cdef const char* upcoming[LANES]
     cdef Cursor cursor = Cursor(NULL, 0, &upcoming[0])
-    cdef double[LANES] targets, weights, slopes
-    cdef Py_ssize_t i, k, d = s.rows.X.n_cols
+    cdef double[LANES] targets, shifts, weights
+    cdef Py_ssize_t c, i, k, d = s.rows.X.n_cols, plane = LANES * s.rows.loss.outputs
+    cdef double* slopes = s.scratch + LANES * round_up(d, LINE)
     cdef vec y, slope
     for k in range(LANES):
         upcoming[k] = <const char*>s.scratch
-        if k < m:
-            upcoming[k] = look_ahead(s, visit + k + ahead)
-            if staged or d < 4 * LANES:
-                prefetch_row(&s.rows.X, upcoming[k])
-                upcoming[k] = <const char*>s.scratch
-            else:
-                prefetch(upcoming[k] + d * sizeof(real) - 1)
-            i = row_at(s, visit + k)
-            group[k] = <const real*>fetch_row(s, i, staged, s.scratch + k * round_up(d, LINE))
-            targets[k] = s.rows.y[i]
-            weights[k] = 1 if s.rows.weight == NULL else s.rows.weight[i]
+        if k >= m:
+            group[k], targets[k], shifts[k], weights[k] = group[0], targets[0], shifts[0], 0
+            continue
+        if staged or d < 4 * LANES:
+            prefetch_row(&s.rows.X, look_ahead(s, visit + k + ahead))
         else:
-            group[k], targets[k], weights[k] = group[0], targets[0], 0
+            upcoming[k] = look_ahead(s, visit + k + ahead)
+            prefetch(upcoming[k] + d * sizeof(real) - 1)
+        i = row_at(s, visit + k)
+        group[k] = <const real*>fetch_row(s, i, staged, s.scratch + k * round_up(d, LINE))
+        targets[k] = s.rows.y[i]
+        shifts[k] = 0 if s.rows.offset == NULL else s.rows.offset[i]
+        weights[k] = 1 if s.rows.weight == NULL else s.rows.weight[i]
     y = scaled_target(&s.scaling, load(&targets[0]))
-    slope = loss_terms(s.rows.loss, y, group_margins(group, d, NULL, x + 1, &cursor) + x[0]).slope
-    if s.anchor != NULL:
-        slope -= loss_terms(
-            s.rows.loss, y, group_margins(group, d, NULL, s.anchor + 1, NULL) + s.anchor[0]).slope
-    slope *= load(&weights[0])
-    store(&slopes[0], slope)
+    for k in range(1 if s.anchor == NULL else 2):
+        group_slopes(group, s, s.anchor if k else x, y, load(&shifts[0]), &cursor,
+                     slopes + k * plane, slopes + 2 * plane)
     cursor.rows += LANES // 2
-    group_gradient(group, d, NULL, slopes, s.gradient + 1, &cursor)
-    if s.fit_intercept:
-        s.gradient[0] += sum_lanes(slope)
+    for c in range(s.rows.loss.outputs):
+        slope = load(slopes + c * LANES)
+        if s.anchor != NULL:
+            slope -= load(slopes + plane + c * LANES)
+        slope *= load(&weights[0])
+        store(slopes, slope)
+        group_gradient(group, d, NULL, slopes, s.gradient + c * (d + 1) + 1, &cursor)
+        if s.fit_intercept:
+            s.gradient[c * (d + 1)] += sum_lanes(slope)
     s.waiting += m
 
 
@@ -216,9 +243,9 @@ cdef inline void step_on_batches(const real* kind, Sweep* s, Rule* rule, bint st
 cdef inline void sweep_as(const real* kind, Sweep* s, Rule* rule, bint staged, double* x,
                           Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     # A summed gradient of one row differs from the mean only through the weights.
-    if s.batch_size > 1 or (s.summed and s.mean_weight != 1):
+    if s.batch_size > 1 or s.rows.loss.outputs > 1 or (s.summed and s.mean_weight != 1):
         step_on_batches(kind, s, rule, staged, x, start, stop)
-    elif rule.kind == RuleKind.DESCENT and s.penalty == NULL and rule.average == NULL:
+    elif rule.kind == RuleKind.DESCENT and s.penalty == rule.l1 == rule.average == NULL:
         step_on_rows(kind, s, rule, RuleKind.DESCENT, staged, True, x, start, stop)
     elif rule.kind == RuleKind.DESCENT:
         step_on_rows(kind, s, rule, RuleKind.DESCENT, staged, False, x, start, stop)

@@ -23,15 +23,26 @@ cdef struct Matrix:
     bint swapped
     Layout layout
 
-cdef enum Loss:
-    SQUARED
+cdef enum LossKind:
+    SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
+
+cdef struct Loss:
+    LossKind kind
+    Py_ssize_t outputs  # predictions per row; each has an intercept and coefficients, in turn
+    double delta  # Huber's, in the solver's units
+    double softness  # beyond delta, this share of the curvature of reweighted least squares
 
 cdef struct Rows:
     Matrix X
     const double* y
+    const double* offset  # or NULL
     const double* weight  # NULL for equal weights
     double weight_scale  # a power of two that brings the sum of the weights near 1
     Loss loss
+
+cdef struct Summary:  # of the targets of the rows with some weight
+    double low, high
+    double total, fractional  # the weighted sums of y and of y * (1 - y)
 
 # The affine change from the user's numbers to the solver's.
 cdef struct Scaling:
@@ -42,16 +53,23 @@ cdef struct Scaling:
 
 cdef enum PassKind:
     GRADIENT  # result: the loss, then the gradient for the centred, unscaled columns
-    EXACT_GRADIENT  # the same in double-double arithmetic
+    EXACT_GRADIENT  # the same for least squares, in double-double arithmetic
+    HESSIAN_TIMES  # the same layout, with the Hessian times `direction` for the gradient
+    PREDICTIONS  # `per_row` gets a plane of n values per output; the result is their sum
+    ROW_TERMS  # likewise, with planes of slopes and then of curvatures (see `apply_loss`)
+    MOMENTS  # result: the weighted sums of the columns [1, X], their squares, products with y, y^2
     GRAM  # result: the square of weighted products of the columns [1, X, y]
-    GRAM_FLOAT32  # the same with float32 products
+    HESSIAN  # result: the GRADIENT, then a GRAM weighted by curvature, or one per pair of classes
 
 # A sum over rows. `run` adds rows to a zeroed `sums`, and `merge` adds two such sums.
 cdef struct Pass:
+    PassKind kind
+    bint single  # multiply the columns in float32
     Rows rows
     Scaling scaling
     const double* coef  # padded; for the centred, unscaled columns
-    double* per_row  # unless NULL, GRADIENT writes the predictions here, and only sums those
+    const double* direction  # likewise
+    double* per_row
     # Set by `plan`:
     Py_ssize_t sums_size, scratch_size, block_rows
     double row_cost  # rough nanoseconds per row; it sets the chunks, so never measured
@@ -73,8 +91,9 @@ cdef struct Rule:
     double momentum_power, beta2_power  # for Adam's bias correction
     int64_t steps
     double* velocity  # padded, as are the next two
-    double* squares
+    double* squares  # Adam's; under an l1 penalty, Nesterov's point before its look ahead
     double* average  # NULL unless the iterates are averaged
+    const double* l1  # padded strength per parameter, or NULL
 
 # Stochastic steps over rows. It may stop after any row: an unfinished batch waits in `gradient`.
 cdef struct Sweep:
@@ -94,13 +113,14 @@ cdef struct Sweep:
 
 cdef struct Kernels:
     int lanes
-    void (*plan)(Pass*, PassKind) noexcept nogil
+    void (*plan)(Pass*) noexcept nogil
+    void (*summarise)(const Rows*, Summary*) noexcept nogil
     void (*read_row)(const Matrix*, Py_ssize_t row, double* out) noexcept nogil
     void (*uncentre)(const Scaling*, const double* coef, Py_ssize_t d,
                      double* high, double* low) noexcept nogil
 
     void (*update)(Rule*, double* x, const double* gradient, Py_ssize_t size) noexcept nogil
-    Py_ssize_t (*sweep_scratch)(Py_ssize_t d) noexcept nogil
+    Py_ssize_t (*sweep_scratch)(const Rows*) noexcept nogil
     void (*sweep)(Sweep*, Rule*, double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     void (*finish_batch)(Sweep*, Rule*, double* x) noexcept nogil
     void (*shuffle)(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,

@@ -16,6 +16,10 @@ cdef extern from "simd.h" nogil:
     vec where_less(vec a, vec b, vec yes, vec no)
     vec vec_fma(vec, vec, vec)
     vec vec_sqrt(vec)
+    vec vec_min(vec, vec)
+    vec vec_max(vec, vec)
+    vec shift_to_exponent(vec)
+    vec exponent_of(vec)
     void prefetch(const void*)
     void prefetch_far(const void*)
 

@@ -46,19 +46,7 @@ def use_exact_units(objective: RowObjective) -> Moments:
         raise NonFiniteStart
     centre = first + shift if objective.fit_intercept else first
     objective.use_units(centre[1:], reach[1:], centre[0], reach[0])
-
-    centre, scale, y_centre, y_factor = objective.units
-    means, squares, slopes = np.zeros((3, objective.size))
-    y_square = 0.0
-    for X, y, weight in weighted_blocks(data):
-        table = np.column_stack([np.full(len(y), float(objective.fit_intercept)), X])
-        table[:, 1:] = (X - centre) * scale
-        y = (y - y_centre) * y_factor
-        means += (weight * table[:, 0]) @ table
-        squares += weight @ table**2
-        slopes += (weight * y) @ table
-        y_square += float(weight @ y**2)
-    return Moments(objective, means, squares, slopes, y_square)
+    return Moments(objective)
 
 
 def centred_blocks(moments: Moments, at_least: int) -> Iterator[Floats]:

@@ -5,6 +5,7 @@ import numpy as np
 from gdfast._linear.blocks import centred_blocks, use_exact_units
 from gdfast._linear.dependence import Dependence
 from gdfast._linear.geometry import EPSILON, Geometry, from_gram, rank_cut
+from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Moments
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky, Whitener
@@ -18,6 +19,10 @@ _WORKING_COPIES = 6  # of the Hessian, or of the rows when those are fewer
 _WIDE_CONDITION = 1e8  # the rows' Gram matrix is inverted twice, so half the usual digits
 
 
+def is_float32_worthwhile(data: Data, least_columns: int = _FLOAT32_FROM) -> bool:
+    return data.n_cols >= least_columns and data.n_weighted >= _FLOAT32_ROWS * data.n_cols
+
+
 def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
     """Give the objective its units, and find its geometry in them."""
     n, d = objective.data.n_weighted, objective.size - 1
@@ -25,13 +30,13 @@ def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
         require_memory(
             _WORKING_COPIES * min(n, d) * d,
             f"The Hessian of X, with {d:,} columns,",
-            "Use fewer columns, or method='gd' or 'sgd' with tol=0, which need no Hessian.",
+            "Use method='auto' with no covariance, which needs none.",
         )
     is_wide = n - objective.fit_intercept < d
     if not is_wide:
         objective.use_sample_units()
         geometry = None
-        if allow_float32 and d >= _FLOAT32_FROM and n >= _FLOAT32_ROWS * d:
+        if allow_float32 and is_float32_worthwhile(objective.data):
             geometry = from_gram(objective, True)
         geometry = geometry or from_gram(objective, False)
         if geometry:

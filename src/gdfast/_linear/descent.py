@@ -1,13 +1,19 @@
-"""Least squares by methods that use only gradients: units, steppers, and what `"auto"` chooses."""
+"""Linear models by methods that use only gradients: units, steppers, and what `"auto"` chooses."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from gdfast._linear.blocks import row_major, row_slices, use_exact_units
+from gdfast._linear import likelihood
+from gdfast._linear.blocks import row_major, row_slices
 from gdfast._linear.criteria import DescentCriterion
 from gdfast._linear.decompose import analyse
-from gdfast._linear.geometry import Geometry, rank_cut
+from gdfast._linear.geometry import Geometry
+from gdfast._linear.likelihood import QUIET, prefers_hessian
+from gdfast._linear.optimality import OptimumCriterion
+from gdfast._linear.solution import Solution
+from gdfast._linear.starts import null_model
+from gdfast._linear.units import measure, standardised
 from gdfast._objectives.base import Objective
 from gdfast._objectives.data import Data
 from gdfast._objectives.epochs import Epochs
@@ -17,11 +23,11 @@ from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend
 from gdfast._solvers.line_search import LineSearch
-from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.monitor import Criterion, Monitor, Outcome
 from gdfast._solvers.newton import newton
 from gdfast._solvers.steppers import AnchoredStepper, EpochStepper, Stepper, UpdateRule
 from gdfast._types import Floats
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, QuasiNewton
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, Newton, QuasiNewton
 
 _COLUMNS_PER_PASS = 16  # a Gram matrix costs about one pass for each so many columns
 _HEAVY_ROW = 2  # a row with more than this times the mean curvature is split into lighter visits
@@ -34,33 +40,63 @@ def solve(
     start: "Floats | None",
     seed: int,
     control: Control,
-) -> tuple[Monitor, FirstOrder | QuasiNewton]:
-    """The finished run, and the method with the settings that it ended on."""
+) -> Solution:
     is_auto = isinstance(method, (BFGS, LBFGS)) or method.learning_rate == "auto"
-    is_full_batch = getattr(method, "batch_size", None) is None
-    wants_gram = is_full_batch and control.max_iter > user.size / _COLUMNS_PER_PASS + 2
-    geometry, moments = _survey(user, control.tol > 0, wants_gram, is_auto)
-    rows = user
+    is_quadratic = user.loss.name == "squared"
+    has_hessian = is_quadratic and prefers_hessian(user)
+    wants_gram = (
+        has_hessian
+        and getattr(method, "batch_size", None) is None
+        and control.max_iter > user.size / _COLUMNS_PER_PASS + 2
+    )
+    needs_geometry = has_hessian and control.tol > 0 and not user.l1
+    geometry, moments = _survey(user, needs_geometry, wants_gram, is_auto)
+    rows, curvature = user, 1.0
     if is_auto and moments:
-        rows = _standardised(moments)
-        if start is None:
-            start = np.zeros(user.size)
-            start[0] = rows.units[2]
+        null = null_model(user)
+        rows, curvature = standardised(user, moments, null.curvature), null.curvature
+        start = null.parameters if start is None else start
     objective: Objective = rows
     if wants_gram and isinstance(moments, Gram):
         objective = Quadratic(rows, hessian_in_units(moments, rows))
-    criterion = geometry and DescentCriterion(
-        objective, geometry.moments, geometry.whitener, control.tol, _null_gap(geometry)
-    )
+
+    referee = _Referee(user)
+    criterion: Criterion = OptimumCriterion(objective, control.tol, referee, is_auto)
+    if geometry:
+        criterion = DescentCriterion(
+            objective, geometry.moments, geometry.whitener, control.tol, _null_gap(geometry)
+        )
     monitor = control.monitor(objective, criterion)
     if isinstance(method, (BFGS, LBFGS)):
         direction = make_quasi_newton(method, rows.size, None)
         newton(objective, direction, LineSearch(objective), monitor, start)
     else:
-        method = _descend(objective, rows, method, monitor, start, seed)
+        method = _descend(objective, rows, method, monitor, start, seed, curvature)
     if objective is not rows:
         monitor.confirm_value(rows)
-    return monitor, method
+    verdict = referee.solution
+    if is_auto and verdict and monitor.outcome == Outcome.SEPARATED:
+        return verdict._replace(note=" Newton's method took over to get near the infimum.")
+    has_rate = is_auto and not isinstance(method, (BFGS, LBFGS))
+    note = " The rate is for standardised columns." if has_rate else ""
+    return Solution(monitor, method, None, note, verdict.separation if verdict else None)
+
+
+class _Referee:
+    """Finds the optimum by Newton's method, for `OptimumCriterion`."""
+
+    def __init__(self, user: RowObjective) -> None:
+        self.user = user
+        self.solution: Solution | None = None
+
+    def __call__(self, x: Floats) -> tuple[float, float, bool]:
+        user = self.user
+        for start in (x, None):  # a run that is going astray is no place to start from
+            self.solution = likelihood.solve(user, Newton(), start, QUIET, prefers_hessian(user))
+            run, is_infimum = self.solution.run, self.solution.separation is not None
+            if is_infimum or run.outcome == Outcome.CONVERGED:
+                return run.value, self.solution.baseline, is_infimum
+        return np.nan, 0.0, False
 
 
 def _descend(
@@ -70,6 +106,7 @@ def _descend(
     monitor: Monitor,
     start: "Floats | None",
     seed: int,
+    curvature: float,
 ) -> FirstOrder:
     is_auto = method.learning_rate == "auto"
     rule = make_rule(method, rows.size, accelerate=is_auto and isinstance(method, GD))
@@ -81,9 +118,12 @@ def _descend(
         stepper, rate = _anchored_stepper(rows, method, rule, seed)
     else:
         stepper = EpochStepper(rule, _epochs(rows, method, seed, None))
-    if is_auto and isinstance(method, Adam):
-        rate = _ADAM_RATE * min(rate * rows.size, 1)
-    pace = make_pace(method, rate, True, gain)
+    rate = (
+        _ADAM_RATE * min(rate * rows.size, 1)
+        if is_auto and isinstance(method, Adam)
+        else rate / curvature
+    )
+    pace = make_pace(method, rate, rows.loss.name == "squared", gain)
     descend(objective, stepper, pace, monitor, start)
     return settled(method, rule, pace)
 
@@ -107,26 +147,7 @@ def _survey(
         gram = Gram(objective, False)
         if gram.finite:
             return None, gram
-    with np.errstate(all="ignore"):
-        return None, use_exact_units(objective) if needs_moments else None
-
-
-def _standardised(moments: Moments) -> RowObjective:
-    """The same objective in units where its Hessian has a diagonal of ones."""
-    source = moments.objective
-    centre, scale, y_centre, y_factor = source.units
-    means, squares, norms = (values[1:] for values in moments.columns)
-    spread = np.sqrt(np.maximum(squares - means**2, 0))
-    # Scaling up a column that is constant but for rounding would fit the rounding.
-    spread = np.where(spread > rank_cut(source.data) * norms, spread, norms)
-    objective = RowObjective(source.data, source.l2, source.fit_intercept)
-    objective.use_units(
-        centre + means / scale,
-        np.hypot(spread / scale, np.sqrt(source.l2)),
-        y_centre + moments.y_mean / y_factor,
-        np.sqrt(2 * moments.baseline) / y_factor,
-    )
-    return objective
+    return None, measure(user) if needs_moments else None
 
 
 def hessian_in_units(gram: Gram, objective: RowObjective) -> Floats:
@@ -162,7 +183,13 @@ def _epochs(rows: RowObjective, method: SGD | Adam, seed: int, visits: "Floats |
         order = np.flatnonzero(weight).astype(np.int64, copy=False)
     batch_size = int(min(method.batch_size or data.n_rows, 2 * data.n_rows))
     return Epochs(
-        rows, Data(X, data.y, weight), order, batch_size, method.shuffle, _is_summed(method), seed
+        rows,
+        Data(X, data.y, weight, offset=data.offset),
+        order,
+        batch_size,
+        method.shuffle,
+        _is_summed(method),
+        seed,
     )
 
 

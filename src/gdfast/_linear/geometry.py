@@ -35,6 +35,11 @@ class Geometry(NamedTuple):
     project: "Callable[[Floats], Floats] | None" = None
     basic: Callable[[], Whitener] | None = None
 
+    @property
+    def is_well_conditioned(self) -> bool:
+        """Whether float32 products would serve."""
+        return self.whitener.condition < 1e3
+
 
 def rank_cut(data: Data) -> float:
     """Singular values below this are rounding, once each column is divided by its norm."""

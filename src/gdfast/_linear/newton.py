@@ -5,21 +5,22 @@ import numpy as np
 from gdfast._linear.criteria import FixedHessian, Refinement
 from gdfast._linear.decompose import analyse
 from gdfast._linear.geometry import Geometry
+from gdfast._linear.solution import Solution
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Whitener
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._solvers.newton import newton
 from gdfast._types import Floats
+from gdfast.methods import Newton
 
 _CANCELLATION = 100  # terms this much larger than the target deserve a second opinion
 _SAME_OBJECTIVE = 1e-10  # a smaller relative rise is not worth giving up the smallest norm
 
 
 def solve(
-    objective: RowObjective, start: "Floats | None", control: Control
-) -> tuple[Monitor, Geometry, str]:
-    """The finished run, the geometry, and a note for the message."""
+    objective: RowObjective, method: Newton, start: "Floats | None", control: Control
+) -> Solution:
     geometry = analyse(objective, allow_float32=True)
     shift = None
     if start is None:
@@ -37,8 +38,8 @@ def solve(
                 " The coefficients of smallest norm would lose accuracy in these units, so some "
                 "dependent columns get zero instead."
             )
-            return basic, geometry, note
-    return run, geometry, ""
+            return Solution(basic, method, geometry, note)
+    return Solution(run, method, geometry)
 
 
 def _refine(

@@ -1,4 +1,5 @@
 """The interface between solvers and whatever they minimise."""
+from libc.math cimport copysign
 from libc.string cimport memcpy
 
 from gdfast._runtime.memory cimport Arena, from_array, to_array
@@ -9,6 +10,7 @@ cdef class Objective:
 
     The `to_user` family converts to the coordinates that results report. Here they are the same.
     Solvers keep the GIL if `holds_gil`, since winning it back for each call could take long.
+    An l1 penalty is part of the value, but not of the gradient.
     """
 
     def __cinit__(self):
@@ -28,6 +30,31 @@ cdef class Objective:
     cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
         with gil:
             raise NotImplementedError
+
+    cdef double l1_change(self, const double* x, const double* step) noexcept nogil:
+        """What a step adds to the l1 penalty, without the cancellation of two sums."""
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.size if self.shrinkage != NULL else 0):
+            if x[j] != 0 and (x[j] > 0) == (x[j] + step[j] > 0):
+                total += self.shrinkage[j] * (step[j] if x[j] > 0 else -step[j])
+            else:
+                total += self.shrinkage[j] * (fabs(x[j] + step[j]) - fabs(x[j]))
+        return total
+
+    cdef const double* steepest(self, const Point* point, double* work) noexcept nogil:
+        """The gradient, or under an l1 penalty the shortest subgradient, which goes to `work`."""
+        cdef double g, bound
+        cdef Py_ssize_t j
+        if self.shrinkage == NULL:
+            return point.gradient
+        for j in range(self.size):
+            g, bound = point.gradient[j], self.shrinkage[j]
+            if point.x[j]:
+                work[j] = g + copysign(bound, point.x[j])
+            else:
+                work[j] = g - min(max(g, -bound), bound)
+        return work
 
     cdef double noise(self, double value) noexcept nogil:
         """A change of the value by less than this may be rounding."""
@@ -57,6 +84,14 @@ cdef class Objective:
         with nogil:
             self.evaluate(&point)
         return point.value, to_array(point.gradient, self.size), is_finite(&point, self.size)
+
+    def user_of(self, x):
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef double* source = arena.vector(self.size)
+        cdef double* user = arena.vector(self.size)
+        from_array(x, source, self.size)
+        self.to_user(source, NULL, user)
+        return to_array(user, self.size)
 
     def coordinates_of(self, user):
         cdef Arena arena = Arena.__new__(Arena)

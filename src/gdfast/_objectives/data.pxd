@@ -6,9 +6,10 @@ cdef class Data:
     cdef Rows rows
     cdef Py_buffer view
     cdef Reducer reducer
-    cdef readonly object X, y, weight
+    cdef readonly object X, y, weight, offset
     cdef readonly Py_ssize_t n_rows, n_cols, n_weighted, n_threads
     cdef readonly double total_weight
+    cdef public double weight_unit
     cdef readonly bint is_float32
 
     cdef int describe(self, X) except -1

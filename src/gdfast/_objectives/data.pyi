@@ -10,7 +10,16 @@ class Data:
     n_threads: int
     total_weight: float
     is_float32: bool
+    offset: Floats | None
+    weight_unit: float
     def __init__(
-        self, X: Array, y: Floats | None = None, weight: Floats | None = None, n_threads: int = 0
+        self,
+        X: Array,
+        y: Floats | None = None,
+        weight: Floats | None = None,
+        n_threads: int = 0,
+        offset: Floats | None = None,
     ) -> None: ...
-    def predict(self, coef: Floats, intercept: float) -> tuple[Floats, bool]: ...
+    def with_targets(self, y: Floats) -> Data: ...
+    def summary(self) -> tuple[float, float, float, float]: ...
+    def predict(self, parameters: Floats, outputs: int) -> tuple[Floats, bool]: ...

@@ -4,7 +4,7 @@ from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport NAN, frexp, isfinite, ldexp
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport Element, Layout, Loss, Matrix, Pass, PassKind
+from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass, PassKind, Summary
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
@@ -28,26 +28,32 @@ cdef Layout choose_layout(const Matrix* X) noexcept:
     return Layout.ROW_MAJOR if X.col_stride == X.item_size else Layout.CONVERTED
 
 
+cdef const double* first_of(const double[::1] values, Py_ssize_t n_rows) except NULL:
+    if values.shape[0] != n_rows:
+        raise ValueError("X and a vector of the rows differ in length")
+    return &values[0]
+
+
 @cython.final
 @cython.no_gc
 cdef class Data:
-    """A 2-D array of real numbers, with float64 targets and weights if it is to be fitted.
+    """A 2-D array of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
-    `total_weight` is NaN when a weight is negative or NaN.
+    `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
+    `weight_unit`.
     """
 
-    def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0):
-        cdef const double[::1] targets
+    def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
         self.describe(X)
         self.X, self.y, self.weight, self.n_threads = X, y, weight, n_threads
         self.total_weight = self.n_weighted = self.n_rows
-        self.rows.loss = Loss.SQUARED
+        self.rows.loss, self.offset = Loss(LossKind.SQUARED, 1, 0, 0), offset
+        self.weight_unit = 1
         self.reducer = Reducer(n_threads)
         if y is not None:
-            targets = y
-            if targets.shape[0] != self.n_rows:
-                raise ValueError("X and y differ in length")
-            self.rows.y = &targets[0]
+            self.rows.y = first_of(y, self.n_rows)
+        if offset is not None:
+            self.rows.offset = first_of(offset, self.n_rows)
         if weight is not None:
             self.weigh(weight)
         cdef int exponent
@@ -78,8 +84,7 @@ cdef class Data:
         cdef Py_ssize_t i, k, n = self.n_rows, positive = 0, invalid = 0
         cdef double[4] sums = [0, 0, 0, 0]
         cdef double block_total, total = 0
-        if weight.shape[0] != n:
-            raise ValueError("X and the weights differ in length")
+        self.rows.weight = first_of(weight, n)
         with nogil:
             for i in range(n):
                 positive += weight[i] > 0
@@ -91,25 +96,41 @@ cdef class Data:
                         block_total += sums[k]
                         sums[k] = 0
                     total += block_total
-        self.rows.weight = &weight[0]
         self.n_weighted, self.total_weight = positive, NAN if invalid else total
         return 0
 
-    def predict(self, coef, double intercept):
-        """intercept + X @ coef, and whether all of it is finite."""
+    def with_targets(self, y):
+        data = Data(self.X, y, self.weight, self.n_threads, self.offset)
+        data.weight_unit = self.weight_unit
+        return data
+
+    def summary(self):
+        """The least and greatest target, its mean, and the mean of y * (1 - y), all by weight."""
+        cdef Summary found
+        cdef double total = self.total_weight * self.rows.weight_scale
+        with nogil:
+            kernels.summarise(&self.rows, &found)
+        return found.low, found.high, found.total / total, found.fractional / total
+
+    def predict(self, const double[::1] parameters, Py_ssize_t outputs):
+        """A row of predictions per output, and whether all are finite.
+
+        Each output has an intercept and then its coefficients.
+        """
         cdef Arena arena = Arena.__new__(Arena)
-        cdef double* parameters = arena.vector(self.n_cols + 1)
+        cdef Py_ssize_t size = outputs * (self.n_cols + 1)
+        cdef double* coef = arena.vector(size)
         cdef double total
         cdef Pass task
-        result = empty(self.n_rows)
+        result = empty((outputs, self.n_rows))
         if not self.n_rows:
             return result, True
-        cdef double[::1] out = result
-        from_array(coef, parameters + 1, self.n_cols)
-        parameters[0] = intercept
-        task.rows, task.coef, task.per_row = self.rows, parameters, &out[0]
+        cdef double[:, ::1] out = result
+        from_array(parameters, coef, size)
+        task.kind, task.rows, task.coef = PassKind.PREDICTIONS, self.rows, coef
+        task.rows.loss.outputs, task.per_row = outputs, &out[0, 0]
         task.scaling.centre = arena.vector(self.n_cols + 1)
         with nogil:
-            kernels.plan(&task, PassKind.GRADIENT)
+            kernels.plan(&task)
             self.reducer.run(&task, &total)
         return result, isfinite(total)

@@ -32,6 +32,7 @@ cdef class Epochs:
         self.drift = self.arena.vector(objective.size)
         sweep = &self.sweep
         sweep.rows, sweep.scaling = data.rows, objective.scaling
+        sweep.rows.loss = objective.rows.loss
         if not objective.has_units:
             sweep.scaling.centre = sweep.scaling.scale = NULL
         sweep.n_visits = objective.data.n_rows
@@ -44,7 +45,7 @@ cdef class Epochs:
         sweep.fit_intercept = objective.fit_intercept
         sweep.mean_weight = objective.data.total_weight / sweep.n_visits
         sweep.gradient = self.arena.vector(objective.size)
-        sweep.scratch = self.arena.block(kernels.sweep_scratch(objective.size - 1))
+        sweep.scratch = self.arena.block(kernels.sweep_scratch(&sweep.rows))
 
     cdef int reorder(self) except -1 nogil:
         cdef Py_ssize_t start = 0, n = self.sweep.n_visits

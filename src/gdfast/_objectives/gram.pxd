@@ -11,6 +11,7 @@ cdef class Moments:
     cdef double* slopes
     cdef double y_square
     cdef readonly double baseline
+    cdef readonly bint finite
 
     cdef int allocate(self, RowObjective objective) except -1
     cdef void derive(self) noexcept
@@ -19,4 +20,4 @@ cdef class Moments:
 cdef class Gram(Moments):
     cdef double* square
     cdef Py_ssize_t side
-    cdef readonly bint single, finite
+    cdef readonly bint single

@@ -5,14 +5,8 @@ from gdfast._types import Floats
 class Moments:
     objective: RowObjective
     baseline: float
-    def __init__(
-        self,
-        objective: RowObjective,
-        means: Floats,
-        squares: Floats,
-        slopes: Floats,
-        y_square: float,
-    ) -> None: ...
+    finite: bool
+    def __init__(self, objective: RowObjective) -> None: ...
     def spare_first_pass(self) -> None: ...
     @property
     def columns(self) -> tuple[Floats, Floats, Floats]: ...
@@ -21,7 +15,6 @@ class Moments:
 
 class Gram(Moments):
     single: bool
-    finite: bool
     def __init__(self, objective: RowObjective, single: bool) -> None: ...
     @property
     def hessian(self) -> Floats: ...

@@ -1,13 +1,13 @@
 """Weighted second moments of the columns and the target, in an objective's units."""
 cimport cython
 from libc.math cimport isfinite, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gdfast._kernels.table cimport PassKind
-from gdfast._objectives.base cimport Point, new_point
+from gdfast._objectives.base cimport Point, all_finite, new_point
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._objectives.whitener cimport Cholesky
-from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.memory cimport Arena, to_array
 
 from numpy import empty
 
@@ -27,20 +27,25 @@ cdef class Moments:
     `baseline` is the objective of the intercept alone.
     """
 
-    def __init__(self, RowObjective objective not None, means, squares, slopes, double y_square):
+    def __init__(self, RowObjective objective not None):
+        cdef Py_ssize_t j, size = objective.size
         self.allocate(objective)
-        from_array(means, self.means, objective.size)
-        from_array(squares, self.squares, objective.size)
-        from_array(slopes, self.slopes, objective.size)
-        self.y_square = y_square
+        with nogil:
+            objective.run(PassKind.MOMENTS, self.means, NULL)
+        for j in range(3 * size + 1):
+            self.means[j] *= objective.per_weight
+        self.y_square, self.finite = self.slopes[size], all_finite(self.means, 3 * size + 1)
+        if not objective.fit_intercept:
+            memset(self.means, 0, size * sizeof(double))
+            self.squares[0] = self.slopes[0] = 0
         self.derive()
 
     cdef int allocate(self, RowObjective objective) except -1:
         self.arena, self.objective = Arena.__new__(Arena), objective
         self.means = self.arena.block(4 * objective.size)
         self.squares = self.means + objective.size
-        self.norms = self.squares + objective.size
-        self.slopes = self.norms + objective.size
+        self.slopes = self.squares + objective.size
+        self.norms = self.slopes + objective.size
         return 0
 
     cdef void derive(self) noexcept:
@@ -86,8 +91,9 @@ cdef class Gram(Moments):
         self.allocate(objective)
         self.side, self.single, self.finite = side, single, True
         self.square = square = self.arena.block(side * side)
+        objective.single = single
         with nogil:
-            objective.run(PassKind.GRAM_FLOAT32 if single else PassKind.GRAM, square)
+            objective.run(PassKind.GRAM, square, NULL)
             for j in range(side * side):
                 square[j] *= objective.per_weight
         for j in range(side):

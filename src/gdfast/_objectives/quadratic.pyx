@@ -25,7 +25,7 @@ cdef class Quadratic(Objective):
         cdef Py_ssize_t i, size = rows.size
         self.rows, self.size, self.stride = rows, size, (size + 7) // 8 * 8
         self.hessian = self.arena.block(size * self.stride)
-        self.offset = self.arena.vector(size)
+        self.offset, self.shrinkage = self.arena.vector(size), rows.shrinkage
         new_point(self.arena, size, &self.anchor)
         for i in range(size):
             memcpy(self.hessian + i * self.stride, &hessian[i, 0], size * sizeof(double))
@@ -43,7 +43,7 @@ cdef class Quadratic(Objective):
                 terms += self.hessian[j * self.stride + j] * self.offset[j] * self.offset[j]
             change = (kernels.dot(point.gradient, self.offset, size)
                       + kernels.dot(self.anchor.gradient, self.offset, size)) / 2
-            point.value = self.anchor.value + change
+            point.value = self.anchor.value + change + self.l1_change(self.anchor.x, self.offset)
             if terms <= MAX_CANCELLATION * point.value:
                 return 0
         self.rows.evaluate(point)

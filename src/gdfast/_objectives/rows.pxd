@@ -1,22 +1,31 @@
-from gdfast._kernels.table cimport Pass, PassKind, Scaling
+from gdfast._kernels.table cimport PassKind, Rows, Scaling
 from gdfast._objectives.base cimport Objective, Point
 from gdfast._objectives.data cimport Data
 
 
 cdef class RowObjective(Objective):
     cdef readonly Data data
-    cdef readonly double l2
+    cdef readonly object loss
+    cdef readonly double l2, l1
     cdef readonly bint fit_intercept, has_units
-    cdef bint exact
+    cdef readonly Py_ssize_t outputs, width
+    cdef Rows rows
     cdef Scaling scaling
+    cdef bint exact, single, wants_hessian, has_hessian
     cdef double* centre
     cdef double* scale
     cdef double* penalty
     cdef double* coef
+    cdef double* direction
     cdef double* sums
-    cdef double per_weight
+    cdef double per_weight, constant
     cdef Point known
 
-    cdef int run(self, PassKind kind, double* result) except -1 nogil
+    cdef void set_penalties(self) noexcept
+    cdef int run(self, PassKind kind, double* result, double* per_row) except -1 nogil
+    cdef void unscale(self, const double* x, double* coef) noexcept nogil
+    cdef double rescale(self, const double* x, double* gradient) noexcept nogil
+    cdef int make_room_for_hessians(self) except -1
     cdef void gradient_from_user(self, const double* user, double* gradient) noexcept nogil
+    cdef void invert_spreads(self) noexcept
     cdef void adopt_units(self, double y_centre, double y_spread) noexcept

@@ -1,5 +1,6 @@
 from gdfast._objectives.base import Objective
 from gdfast._objectives.data import Data
+from gdfast._objectives.losses import Loss
 from gdfast._types import Floats
 
 class RowObjective(Objective):
@@ -7,7 +8,19 @@ class RowObjective(Objective):
     l2: float
     fit_intercept: bool
     has_units: bool
-    def __init__(self, data: Data, l2: float, fit_intercept: bool) -> None: ...
+    loss: Loss
+    l1: float
+    outputs: int
+    width: int
+    softness: float
+    def __init__(
+        self, data: Data, l2: float, fit_intercept: bool, loss: Loss = ..., l1: float = 0
+    ) -> None: ...
+    def like(self, data: Data | None = None) -> RowObjective: ...
+    def use_units_of(self, other: RowObjective) -> None: ...
+    def add_ridge(self, strength: float) -> None: ...
+    def margins(self, x: Floats) -> Floats: ...
+    def row_terms(self, x: Floats) -> tuple[Floats, Floats]: ...
     @property
     def units(self) -> tuple[Floats, Floats, float, float]: ...
     @property

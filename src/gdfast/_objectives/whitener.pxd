@@ -25,6 +25,7 @@ cdef class Cholesky(Whitener):
     cdef double* image
     cdef readonly Py_ssize_t n_skipped
 
+    cdef void resize(self, Py_ssize_t size) noexcept nogil
     cdef int factor(self, const double* H, Py_ssize_t stride, const double* shift,
                     double floor) except -1 nogil
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil

@@ -107,6 +107,13 @@ cdef class Cholesky(Whitener):
         self.pivots, self.diagonal = self.arena.block(size), self.arena.block(size)
         self.probe, self.image = self.arena.vector(size), self.arena.vector(size)
 
+    cdef void resize(self, Py_ssize_t size) noexcept nogil:
+        """Serve another size, which must not exceed the first."""
+        cdef Py_ssize_t i, half = (size + LINE - 1) // LINE * LINE
+        self.size, self.n_rows, self.W = size, size, self.A + half
+        for i in range(half):
+            memset(self.A + i * self.stride, 0, 2 * half * sizeof(double))
+
     cdef int factor(self, const double* H, Py_ssize_t stride, const double* shift,
                     double floor) except -1 nogil:
         """Factor H + diag(shift), skipping pivots of at most `floor` times their diagonal entry.

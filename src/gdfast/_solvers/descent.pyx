@@ -91,6 +91,9 @@ cdef class SearchedPace(Pace):
             moved |= move != 0
             predicted += start.gradient[j] * move
             at_end += trial.gradient[j] * move
+            if objective.shrinkage != NULL:
+                move = objective.shrinkage[j] * (fabs(trial.x[j]) - fabs(start.x[j]))
+                predicted, at_end = predicted + move, at_end + move
         if fabs(change) <= noise:  # so the gradients judge the step
             owed = self.owed + change - (predicted + at_end) / 2
             change = (predicted + at_end) / 2  # exact for a quadratic
@@ -117,6 +120,7 @@ def descend(Objective objective not None, Stepper stepper not None, Pace pace no
     new_point(objective.arena, objective.size, &trial)
     if start is not None:
         from_array(start, trial.x, objective.size)
+    stepper.shrink_by(objective.shrinkage)
     objective.from_user(trial.x, current.x)
     if objective.holds_gil:
         iterate(objective, stepper, pace, monitor, current, trial)

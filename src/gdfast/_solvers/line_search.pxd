@@ -8,7 +8,7 @@ cdef struct Probe:  # the objective along the line; a slope of NaN is unknown
 
 cdef class LineSearch:
     cdef Objective objective
-    cdef double deadline
+    cdef double deadline, l1_slope
     cdef Point spare
     cdef readonly bint met_minus_infinity
 

@@ -53,11 +53,14 @@ cdef class LineSearch:
         cdef Probe low = Probe(0, 0, slope, False), high = Probe(INFINITY, 0, 0, False)
         cdef Probe probe = Probe(1, 0, 0, False)
         cdef int trial
+        # Up to a whole step, the l1 penalty lies below its chord, which stands in for it.
+        self.l1_slope = self.objective.l1_change(start.x, step)
+        low.slope = slope = slope + self.l1_slope
         if not -INFINITY < slope <= 0:
             return 0
         for trial in range(MAX_TRIALS):
             if not self.look(start, step, slope, &probe):
-                if high.length < INFINITY:
+                if high.length < INFINITY or self.objective.shrinkage != NULL:
                     break
                 probe.length *= EXPANSION ** 4  # too short to change x
                 continue
@@ -65,7 +68,7 @@ cdef class LineSearch:
                 high = probe
             else:
                 found[0], self.spare = self.spare, found[0]
-                if fabs(probe.slope) <= -FLATNESS * slope:
+                if fabs(probe.slope) <= -FLATNESS * slope or self.objective.shrinkage != NULL:
                     return probe.length
                 if probe.slope * copysign(1, high.length - low.length) >= 0:
                     high = low
@@ -99,7 +102,7 @@ cdef class LineSearch:
         if not isfinite(probe.change) or (has_gradient and not is_finite(&self.spare, size)):
             probe.change = INFINITY
         elif has_gradient:
-            probe.slope = dot(self.spare.gradient, step, size)
+            probe.slope = dot(self.spare.gradient, step, size) + self.l1_slope
             if fabs(probe.change) <= noise and fabs(probe.length * slope) <= 4 * noise:
                 # The values cannot tell, so the gradients judge. It is exact for a quadratic.
                 probe.change = probe.length * (slope + probe.slope) / 2

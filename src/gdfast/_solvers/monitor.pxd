@@ -2,7 +2,7 @@ from gdfast._objectives.base cimport Objective, Point
 
 
 cpdef enum Outcome:
-    RUNNING, CONVERGED, MAX_ITER, SMALL_DECREASE, STALLED, DIVERGED, STOPPED
+    RUNNING, CONVERGED, MAX_ITER, SMALL_DECREASE, STALLED, DIVERGED, STOPPED, SEPARATED
 
 
 cdef class Criterion:

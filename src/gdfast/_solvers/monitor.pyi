@@ -12,6 +12,7 @@ class Outcome(IntEnum):
     STALLED = 4
     DIVERGED = 5
     STOPPED = 6
+    SEPARATED = 7
 
 class NonFiniteStart(ValueError): ...
 class Criterion: ...

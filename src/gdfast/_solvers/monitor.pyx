@@ -26,7 +26,7 @@ cdef class Criterion:
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
-        """CONVERGED, STALLED, DIVERGED or RUNNING.
+        """CONVERGED, STALLED, DIVERGED, SEPARATED or RUNNING.
 
         `step` is the coming Newton step, or NULL. A costly test may pass over an iteration,
         but not the `last` one.
@@ -97,7 +97,8 @@ cdef class Monitor:
         cdef int verdict
         if self.criterion is not None:
             verdict = self.criterion.judge(point, step, self.n_iter, self.outcome != RUNNING)
-            if verdict == CONVERGED or verdict == DIVERGED or self.outcome == RUNNING:
+            if verdict == CONVERGED or verdict == DIVERGED or verdict == SEPARATED or (
+                    self.outcome == RUNNING):
                 self.outcome = verdict
         return 0
 
@@ -105,7 +106,8 @@ cdef class Monitor:
         cdef double* row = add_row(&self.log)
         self.n_iter += 1
         self.value = self.objective.value_to_user(point.value)
-        self.objective.gradient_to_user(point.gradient, self.user_gradient)
+        self.objective.gradient_to_user(self.objective.steepest(point, self.user_gradient),
+                                        self.user_gradient)
         row[LOSS], row[RATE] = self.value, rate
         row[GRAD_NORM] = norm(self.user_gradient, self.objective.size)
         if self.record_path:
@@ -146,7 +148,8 @@ cdef class Monitor:
         cdef Py_ssize_t size = self.objective.size
         cdef double value = point.value
         if correction != NULL:
-            value += dot(point.gradient, correction, size) / 2
+            value += (dot(point.gradient, correction, size)
+                      + self.objective.l1_change(point.x, correction)) / 2
         self.value = last_row(&self.log)[LOSS] = self.objective.value_to_user(value)
         self.objective.to_user(point.x, correction, self.user)
         if self.record_path:

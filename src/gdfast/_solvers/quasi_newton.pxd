@@ -15,3 +15,20 @@ cdef class QuasiNewton(Direction):
     cdef void update(self, double curvature) noexcept nogil
     cdef void adopt(self, Whitener inverse) noexcept nogil
     cdef double weighted_square(self, const double* v) noexcept nogil
+
+
+cdef class Limited(QuasiNewton):
+    cdef Py_ssize_t memory, stride
+    cdef double* moves
+    cdef double* turns
+    cdef double* inverses  # of the curvatures
+    cdef double* shares
+
+    cdef void guess(self, double* step) noexcept nogil
+    cdef void improve_guess(self, double curvature) noexcept nogil
+
+
+cdef class Corrected(Limited):
+    cdef Whitener base
+    cdef double gain
+    cdef bint rescales

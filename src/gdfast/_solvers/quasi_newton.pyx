@@ -120,15 +120,9 @@ cdef class Dense(QuasiNewton):
         self.n_updates = 1
 
 
-@cython.final
 @cython.no_gc
 cdef class Limited(QuasiNewton):
     """L-BFGS. Its first guess is a diagonal that it also learns (Gilbert and Lemarechal, 1989)."""
-    cdef Py_ssize_t memory, stride
-    cdef double* moves
-    cdef double* turns
-    cdef double* inverses  # of the curvatures
-    cdef double* shares
 
     def __init__(self, Py_ssize_t size, scale, Py_ssize_t memory):
         QuasiNewton.__init__(self, size, scale)
@@ -138,7 +132,7 @@ cdef class Limited(QuasiNewton):
         self.inverses, self.shares = self.arena.block(memory), self.arena.block(memory)
 
     cdef void apply(self, const double* gradient, double* step) noexcept nogil:
-        cdef Py_ssize_t _, j, size = self.size, kept = min(self.n_updates, self.memory)
+        cdef Py_ssize_t _, size = self.size, kept = min(self.n_updates, self.memory)
         cdef Py_ssize_t k = self.n_updates % self.memory
         cdef double share
         copy_vector(gradient, step, size)
@@ -146,22 +140,31 @@ cdef class Limited(QuasiNewton):
             k = (k or self.memory) - 1
             self.shares[k] = dot(self.moves + k * self.stride, step, size) * self.inverses[k]
             add_scaled(-self.shares[k], self.turns + k * self.stride, step, size)
-        for j in range(size):
-            step[j] *= -self.diagonal[j]
+        self.guess(step)
         for _ in range(kept):
             share = dot(self.turns + k * self.stride, step, size) * self.inverses[k]
             add_scaled(-self.shares[k] - share, self.moves + k * self.stride, step, size)
             k = k + 1 if k + 1 < self.memory else 0
 
+    cdef void guess(self, double* step) noexcept nogil:
+        """Multiply by minus the first guess of the inverse."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            step[j] *= -self.diagonal[j]
+
     cdef void update(self, double curvature) noexcept nogil:
-        cdef Py_ssize_t j, k = self.n_updates % self.memory
+        cdef Py_ssize_t k = self.n_updates % self.memory
+        copy_row(self.move, self.moves + k * self.stride, self.size)
+        copy_row(self.turn, self.turns + k * self.stride, self.size)
+        self.inverses[k] = 1 / curvature
+        self.improve_guess(curvature)
+
+    cdef void improve_guess(self, double curvature) noexcept nogil:
         cdef double gain = curvature / self.weighted_square(self.turn)
         cdef double per_curvature = 1 / curvature, per_move, old, change, total = 0
         # One step says little about each of many variables.
         cdef double trust = min(max(20.0 / self.size, 0.25), 1)
-        copy_row(self.move, self.moves + k * self.stride, self.size)
-        copy_row(self.turn, self.turns + k * self.stride, self.size)
-        self.inverses[k] = per_curvature
+        cdef Py_ssize_t j
         if not 0 < gain < 1e300:
             return
         # Rescale, then move towards the diagonal of the BFGS update of the Hessian itself.
@@ -181,6 +184,32 @@ cdef class Limited(QuasiNewton):
         for j in range(self.size):
             self.diagonal[j] = inverse.variances[j] or self.diagonal[j]
         self.n_updates = 0
+
+
+@cython.final
+cdef class Corrected(Limited):
+    """An inverse Hessian from an earlier point or from a sample, corrected by the steps since.
+
+    While it `rescales`, the latest step also sets its overall size.
+    """
+
+    cdef void guess(self, double* step) noexcept nogil:
+        cdef Py_ssize_t j
+        copy_vector(step, self.turn, self.size)
+        self.base.newton_step(self.turn, step)
+        for j in range(self.size):
+            step[j] *= self.gain
+
+    cdef void improve_guess(self, double curvature) noexcept nogil:
+        cdef double length = self.base.whiten(self.turn) if self.rescales else 0
+        if length:
+            self.gain = curvature / length / length
+
+    cdef void adopt(self, Whitener inverse) noexcept nogil:
+        self.n_updates, self.gain = 0, 1
+        if inverse is not self.base:
+            with gil:
+                self.base = inverse
 
 
 cdef inline void copy_row(const double* source, double* target, Py_ssize_t size) noexcept nogil:

@@ -17,5 +17,6 @@ cdef class UpdateRule:
 cdef class Stepper:
     cdef UpdateRule rule
 
+    cdef void shrink_by(self, const double* l1) except *
     cdef void anticipate(self, const double* x, double rate) noexcept nogil
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil

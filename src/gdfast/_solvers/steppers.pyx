@@ -64,6 +64,10 @@ cdef class Stepper:
     def __init__(self, UpdateRule rule not None):
         self.rule = rule
 
+    cdef void shrink_by(self, const double* l1) except *:
+        """Take proximal steps for this l1 penalty, unless it is NULL."""
+        self.rule.rule.l1 = l1
+
     cdef void anticipate(self, const double* x, double rate) noexcept nogil:
         """x is about to be evaluated, and any step from it will have this rate."""
         pass
@@ -129,6 +133,11 @@ cdef class AnchoredStepper(Stepper):
     def __init__(self, UpdateRule rule not None, UpdateRule inner not None, Epochs epochs not None):
         self.rule, self.inner, self.epochs = rule, inner, epochs
         self.live, self.pull = rule.arena.vector(rule.size), rule.arena.vector(rule.size)
+
+    cdef void shrink_by(self, const double* l1) except *:
+        self.inner.rule.l1 = l1
+        if l1 != NULL:  # the proximal form keeps the epoch's zeros, even with no threshold
+            self.rule.rule.l1 = self.rule.arena.vector(self.rule.size)
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         cdef Py_ssize_t j, size = self.rule.size

@@ -19,7 +19,7 @@ cdef class ConjugateGradients:
     cdef double* residual
     cdef double* heading
     cdef double* image
-    cdef double bend, deadline
+    cdef double bend, damping, deadline
     cdef Py_ssize_t n_steps
     cdef bint finished
 

@@ -115,6 +115,8 @@ cdef class ConjugateGradients:
             for j in range(size):
                 self.heading[j] = self.image[j] + share * self.heading[j]
             self.objective.hessian_times(point, self.heading, self.image)
+            if self.damping:
+                add_scaled(self.damping, self.heading, self.image, size)
             self.bend = dot(self.heading, self.image, size)
             self.n_steps += 1
             if not self.bend > 0:

@@ -1,0 +1,143 @@
+"""`Fit`: a fitted linear model, and its predictions."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._api import arrays
+from gdfast._api.results import Run
+from gdfast._objectives.data import Data
+from gdfast._types import Array, Floats
+from gdfast.methods import Huber
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gdfast._api.summary import Summary
+
+
+class Details(NamedTuple):
+    """What predictions and summaries need to remember of the fit."""
+
+    n_rows: int
+    total_weight: float
+    fit_intercept: bool
+    has_offset: bool
+    l2: float
+    l1: float
+    covariance: str | None = None
+    degrees_of_freedom: int = 0
+    caveat: str = ""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Fit(Run):
+    """A fitted linear model, in the units of the data. It holds no reference to the data.
+
+    Attributes
+    ----------
+    loss : str or Huber
+        For Huber's loss, with the `delta` that was used.
+    coef : ndarray of shape (d,), or (classes, d) for the multinomial loss
+    intercept : float, or ndarray of shape (classes,)
+    objective : float
+        The weighted mean loss plus the penalties.
+    deviance : float
+        Twice the weighted sum of the loss.
+    rank : int or None
+        The rank of the columns, beside the intercept. It is known where a Hessian was factored and
+        there is no l1 penalty.
+    dependent_columns : tuple of int, or None
+        Every column that takes part in a linear dependency, constant columns included. The data do
+        not determine their coefficients, so those of smallest norm are returned.
+    classes : ndarray or None
+        The sorted labels. A logistic model gives the probability of the second.
+    stderr, intercept_stderr
+        Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
+    """
+
+    loss: str | Huber
+    coef: Floats
+    intercept: Any
+    objective: float
+    rank: int | None
+    dependent_columns: tuple[int, ...] | None
+    classes: "Array | None"
+    details: Details
+    stderr: "Floats | None" = None
+    intercept_stderr: Any = None
+
+    def __repr__(self) -> str:
+        return self._describe(
+            loss=self.loss,
+            objective=f"{self.objective:.12g}",
+            rank=self.rank,
+            intercept=self.intercept,
+            coef=self.coef,
+        )
+
+    @property
+    def deviance(self) -> float:
+        l2, l1, penalty = self.details.l2, self.details.l1, 0.0
+        if l2 or l1:
+            penalty = np.sum((l2 / 2 * np.abs(self.coef) + l1) * np.abs(self.coef))
+        return 2 * self.details.total_weight * max(self.objective - float(penalty), 0)
+
+    def summary(self, level: float = 0.95) -> "Summary":
+        """A table of the estimates, with errors, p-values and intervals if the fit has errors.
+
+        It is text, and shows as a table in a notebook. The squared loss uses t, and the others z.
+        """
+        from gdfast._api.summary import summarise
+
+        return summarise(self, _checks.real("level", level, above=True, below=1))
+
+    def predict(self, X: "ArrayLike", *, offset: "ArrayLike | None" = None) -> Floats:
+        """The mean response, of shape (n,), or the probabilities of shape (n, classes).
+
+        A 1-D `X` is many rows when the model has one feature, and otherwise one row.
+        """
+        z = self.predict_linear(X, offset=offset)
+        if self.loss in ("poisson", "gamma"):
+            with np.errstate(over="ignore"):
+                return np.exp(z, out=z)
+        if self.loss == "logistic":
+            odds = np.exp(-np.abs(z))  # of the less likely class
+            return np.where(z < 0, odds, 1) / (1 + odds)
+        if self.loss == "multinomial":
+            np.exp(z - z.max(axis=1, keepdims=True), out=z)
+            z /= z.sum(axis=1, keepdims=True)
+        return z
+
+    def predict_class(self, X: "ArrayLike", *, offset: "ArrayLike | None" = None) -> Array:
+        """The likeliest of the `classes` for each row."""
+        if self.classes is None:
+            raise TypeError(f"A model with loss={self.loss!r} has no classes. Use predict.")
+        z = self.predict_linear(X, offset=offset)
+        return self.classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
+
+    def predict_linear(self, X: "ArrayLike", *, offset: "ArrayLike | None" = None) -> Floats:
+        """`X @ coef.T + intercept + offset`."""
+        if self.details.has_offset and offset is None:
+            raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
+        if self.coef.ndim == 2 and offset is not None:
+            raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
+        d, rows = self.coef.shape[-1], arrays.as_real("X", X)
+        if rows.ndim < 2:
+            rows = rows.reshape((-1, 1) if d == 1 else (1, -1))
+        if rows.ndim != 2 or rows.shape[1] != d:
+            raise ValueError(
+                f"X must have the model's {d} columns, but its shape is {np.shape(X)}."
+            )
+        parameters = np.empty((*self.coef.shape[:-1], d + 1))
+        parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
+        z, is_finite = Data(rows).predict(parameters.ravel(), parameters.size // (d + 1))
+        if not is_finite:
+            arrays.require_finite("X", rows)
+        if offset is not None:
+            shift = arrays.per_row("offset", offset, len(rows))
+            arrays.require_finite("offset", shift)
+            z += shift
+        return z.T if self.coef.ndim == 2 else z[0]

@@ -1,0 +1,85 @@
+"""Standard errors, from all the rows in float64."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._linear.decompose import analyse
+from gdfast._linear.information import Whitened
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.whitener import Cholesky
+from gdfast._types import Floats
+
+_SINGULAR = 1e-13  # of a diagonal entry, in coordinates where the columns are orthonormal
+
+
+class Errors(NamedTuple):
+    """`values` has a row per output, with the intercept first. `problem` explains any NaN."""
+
+    values: Floats
+    degrees_of_freedom: int
+    dependent_columns: tuple[int, ...]
+    problem: str = ""
+
+
+def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: str) -> Errors:
+    """`loss` is the mean loss at the parameters, without the penalty."""
+    data = user.data
+    geometry = analyse(RowObjective(data, 0, user.fit_intercept), allow_float32=False)
+    spare = data.n_weighted - geometry.rank - user.fit_intercept
+    dependent = () if user.l2 else geometry.dependent_columns
+    if geometry.dependent_columns and user.l2:
+        geometry = analyse(RowObjective(data, user.l2, user.fit_intercept), allow_float32=False)
+    undefined = np.full((user.outputs, user.width), np.nan)
+    has_dispersion = user.loss.name in ("squared", "gamma")
+    if spare <= 0 and (has_dispersion or kind == "robust"):
+        return Errors(undefined, 0, (), "no rows are left over to estimate the noise from")
+
+    rows, whitened = user.like(), Whitened(geometry, user.outputs)
+    rows.use_units_of(geometry.moments.objective)
+    slopes, curvatures = rows.row_terms(rows.coordinates_of(parameters))
+    centre, scale, _, y_factor = rows.units
+    shares = (np.ones(data.n_rows) if data.weight is None else data.weight) / data.total_weight
+    if kind == "classical" and has_dispersion:
+        curvatures = shares[None]  # the expected curvature
+    H = whitened.hessian(rows, curvatures)
+    factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
+    if factor.n_skipped:
+        return Errors(undefined, spare, (), "the objective is flat in some direction at the fit")
+    root = factor.matrix
+    # The change of each of the user's parameters along each whitened coordinate.
+    effects = whitened.basis.reshape(len(H), user.outputs, user.width).copy()
+    effects[:, :, 0] -= effects[:, :, 1:] @ (centre * scale)
+    effects = root @ effects.reshape(len(H), -1)
+    if kind == "robust":
+        effects = root.T @ effects
+        variances = np.sum(effects * (_scatter(rows, whitened, slopes) @ effects), axis=0)
+    else:
+        dispersion = 1 / (data.total_weight * data.weight_unit)
+        if user.loss.name == "squared":
+            dispersion = 2 * loss * y_factor * y_factor / spare
+        elif has_dispersion:
+            dispersion = np.sum(slopes[0][shares > 0] ** 2 / shares[shares > 0]) / spare
+        variances = dispersion * np.sum(effects**2, axis=0)
+    values = np.sqrt(np.maximum(variances, 0)).reshape(undefined.shape) * np.r_[1, scale] / y_factor
+    values[:, [1 + j for j in dependent]] = np.nan
+    if dependent and user.fit_intercept and _frees_intercept(geometry.project, centre * scale):
+        values[:, 0] = np.nan
+    return Errors(values, spare, dependent)
+
+
+def _scatter(rows: RowObjective, whitened: Whitened, slopes: Floats) -> Floats:
+    """The sum over the rows of the outer products of their gradients."""
+    if rows.outputs == 1:
+        return whitened.products(rows.data, slopes[0] ** 2)
+    return whitened.over_pairs(rows.data, lambda a, b: -slopes[a] * slopes[b])
+
+
+def _frees_intercept(project: "Callable[[Floats], Floats] | None", shifts: Floats) -> bool:
+    """Whether some dependency involves the constant, as a full set of dummies does."""
+    if project is None:
+        return False
+    x = np.sin(1.0 + np.arange(len(shifts) + 1))
+    idle = x - project(x)
+    return bool(abs(idle[0] - idle[1:] @ shifts) > 1e-9 * (1 + np.abs(idle[1:]) @ np.abs(shifts)))

@@ -1,0 +1,72 @@
+"""Weighted products of the columns, in coordinates where the plain products are the identity.
+
+There they are well conditioned whatever the data, and dependent columns have dropped out.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from gdfast._linear.blocks import row_slices
+from gdfast._linear.geometry import Geometry
+from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Gram
+from gdfast._objectives.rows import RowObjective
+from gdfast._types import Floats
+
+_GRAM_CONDITION = 1e5  # up to this, whitening a finished Gram matrix keeps ten digits
+
+
+class Whitened:
+    """`basis` has a row of parameters for each coordinate. Those for classes sum to zero."""
+
+    def __init__(self, geometry: Geometry, outputs: int) -> None:
+        W = geometry.whitener.matrix
+        self.columns, self.W = geometry.moments.objective, W[W.any(axis=1)]
+        self.by_gram = (
+            isinstance(geometry.moments, Gram) and geometry.whitener.condition < _GRAM_CONDITION
+        )
+        self.contrasts = np.ones((1, 1))
+        if outputs > 1:
+            self.contrasts = np.linalg.qr(np.eye(outputs) - 1 / outputs)[0][:, :-1]
+        self.basis = np.kron(self.contrasts.T, self.W)
+
+    def products(self, data: Data, weight: Floats) -> Floats:
+        """sum(weight * a a'), over the whitened rows a. No weight may be negative."""
+        if not weight.any():
+            return np.zeros((len(self.W), len(self.W)))
+        if self.by_gram:
+            weighted = Data(data.X, data.y, weight / weight.max(), data.n_threads)
+            rows = RowObjective(weighted, 0, self.columns.fit_intercept)
+            rows.use_units_of(self.columns)
+            return self.W @ Gram(rows, False).hessian @ self.W.T * weight.sum()
+        centre, scale, _, _ = self.columns.units
+        total = np.zeros((len(self.W), len(self.W)))
+        for part in row_slices(data.X, 256):
+            used = weight[part] > 0
+            block = (data.X[part][used] - centre) * scale @ self.W[:, 1:].T + self.W[:, 0]
+            block *= np.sqrt(weight[part][used])[:, None]
+            total += block.T @ block
+        return total
+
+    def over_pairs(self, data: Data, weight_of: Callable[[int, int], Floats]) -> Floats:
+        """The sum over each pair of classes of the products, along their difference.
+
+        Every matrix whose rows and columns sum to zero over the classes has this form.
+        """
+        total = np.zeros((len(self.basis), len(self.basis)))
+        for a, b in combinations(range(len(self.contrasts)), 2):
+            weight, difference = weight_of(a, b), self.contrasts[a] - self.contrasts[b]
+            block = self.products(data, np.maximum(weight, 0))
+            block -= self.products(data, np.maximum(-weight, 0))
+            total += np.kron(np.outer(difference, difference), block)
+        return total
+
+    def hessian(self, rows: RowObjective, curvatures: Floats) -> Floats:
+        """With the ridge, from the curvatures of `RowObjective.row_terms`."""
+        if rows.outputs == 1:
+            H = self.products(rows.data, curvatures[0])
+        else:
+            H = self.over_pairs(rows.data, lambda a, b: curvatures[a] * curvatures[b])
+        return H + (self.basis * rows.penalties) @ self.basis.T if rows.l2 else H

@@ -1,0 +1,170 @@
+"""Newton's method for every fit but plain least squares: its route, its start and its Hessians."""
+
+import math
+
+import numpy as np
+
+from gdfast._linear.decompose import analyse, is_float32_worthwhile
+from gdfast._linear.geometry import Geometry, from_gram
+from gdfast._linear.information import Whitened
+from gdfast._linear.optimality import NewtonCriterion
+from gdfast._linear.separation import Inspector
+from gdfast._linear.solution import Solution
+from gdfast._linear.sources import whitened_hessians, working_set_hessians
+from gdfast._linear.starts import NullModel, null_model, sample_of
+from gdfast._linear.steering import Factored, Steering, Truncated
+from gdfast._linear.units import measure, standardised
+from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Gram
+from gdfast._objectives.hessians import DenseHessians, Hessians
+from gdfast._objectives.losses import Loss
+from gdfast._objectives.rows import RowObjective
+from gdfast._runtime.resources import require_memory
+from gdfast._solvers.control import Control
+from gdfast._solvers.line_search import LineSearch
+from gdfast._solvers.monitor import Monitor, NonFiniteStart, Outcome
+from gdfast._solvers.newton import newton
+from gdfast._types import Floats
+from gdfast.methods import Newton
+
+QUIET = Control(1e-12, 500, -1.0, False, None, None)
+_DEFAULT = Newton()
+# A fit needs about three Hessians, or some hundreds of products with one. They cost the same near
+# this many parameters.
+_MOST_PARAMETERS = 3000
+_WIDE_ENTRIES = 1 << 24  # with fewer rows than columns, the direct route copies X
+_FLOAT32_FROM = 15  # columns; these Hessians only steer, so float32 costs no extra pass
+_CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
+
+
+def prefers_hessian(user: RowObjective) -> bool:
+    """Whether to factor Hessians, by their cost against that of passes over the rows."""
+    n, p = user.data.n_weighted, user.size
+    if user.loss.name == "squared" and not user.l1:
+        return p <= 2 * _MOST_PARAMETERS if n >= p else n * p <= _WIDE_ENTRIES
+    if user.l1 and p > max(n, 200):
+        return False
+    return p * (1 + 4 * p / (3 * n * user.outputs)) <= _MOST_PARAMETERS or p <= 200
+
+
+def solve(
+    user: RowObjective, method: Newton, start: "Floats | None", control: Control, is_direct: bool
+) -> Solution:
+    null, is_textbook = null_model(user), not method.line_search
+    geometry, first, error, baseline = None, start, 0.0, -1.0
+    hessians: Hessians | None = None
+    if is_direct:
+        if user.size > _MOST_PARAMETERS:
+            require_memory(
+                6 * user.size**2, f"A Hessian of {user.size:,} parameters", "Use 'auto'."
+            )
+        sample = None if start is not None or is_textbook else sample_of(user, null)
+        rows, geometry = _survey(user, sample, null)
+        moments = geometry and geometry.moments
+        hessians = _hessians(rows, geometry, null, is_textbook, start is None)
+        if sample and isinstance(hessians, DenseHessians):
+            first, baseline = _warm_start(hessians, rows, sample, geometry, null)
+            error = 1.5 * math.sqrt(rows.size / sample.n_weighted)
+    else:
+        moments = measure(user)
+        rows = standardised(user, moments, null.curvature)
+        hessians = working_set_hessians(rows) if user.l1 else None
+    if start is not None:
+        baseline = rows.at(rows.coordinates_of(null.parameters))[0]
+        first = _without_idle_parts(rows, geometry, start)
+    elif first is None and not is_textbook:
+        first = null.parameters
+
+    steering: Steering
+    steering = (
+        Factored(hessians, is_textbook, error) if hessians else Truncated(rows, null.curvature)
+    )
+    inspector = None if user.loss.is_residual else Inspector(rows, geometry, _separate)
+    criterion = NewtonCriterion(
+        steering, control.tol, baseline, moments if is_direct else None, inspector, False
+    )
+    run = control.monitor(rows, criterion)
+    newton(rows, steering, None if is_textbook else LineSearch(rows), run, first, polish=True)
+    separation = inspector.separation if inspector else None
+    note = "" if hessians else _CG_NOTE
+    return Solution(run, method, geometry, note, separation, criterion.user_baseline)
+
+
+def _survey(
+    user: RowObjective, sample: Data | None, null: NullModel
+) -> tuple[RowObjective, Geometry | None]:
+    """The objective in units of its own, and the geometry of its columns unless there is an l1."""
+    rows, ridge = user.like(), user.l2 / null.curvature
+    if user.l1:
+        if sample is None:
+            return standardised(user, measure(user), null.curvature), None
+        rows.use_sample_units()
+        return rows, None
+    geometry = None
+    if sample:  # columns that are independent in some rows are independent in all
+        columns = RowObjective(sample, ridge, user.fit_intercept)
+        columns.use_sample_units()
+        geometry = from_gram(columns, is_float32_worthwhile(sample))
+    if geometry is None or geometry.dependent_columns:
+        geometry = analyse(RowObjective(user.data, ridge, user.fit_intercept), allow_float32=True)
+    rows.use_units_of(geometry.moments.objective)
+    return rows, geometry
+
+
+def _hessians(
+    rows: RowObjective, geometry: Geometry | None, null: NullModel, is_textbook: bool, seeds: bool
+) -> Hessians:
+    if geometry and (geometry.project or not isinstance(geometry.moments, Gram)):
+        return whitened_hessians(rows, Whitened(geometry, rows.outputs))
+    single = not is_textbook and is_float32_worthwhile(rows.data, _FLOAT32_FROM)
+    hessians = DenseHessians(rows, single and (geometry is None or geometry.is_well_conditioned))
+    if seeds and not is_textbook and geometry and isinstance(geometry.moments, Gram):
+        hessians.seed(geometry.moments, null.factors)
+    return hessians
+
+
+def _warm_start(
+    hessians: DenseHessians,
+    rows: RowObjective,
+    sample: Data,
+    geometry: Geometry | None,
+    null: NullModel,
+) -> "tuple[Floats | None, float]":
+    """Fit the sample roughly, and lend its Hessian. Returns the parameters and the baseline."""
+    part = rows.like(sample)
+    part.use_units_of(rows)
+    # It keeps a column that the sample barely shows from running off, or from having no curvature.
+    part.add_ridge(4 * null.curvature / sample.n_weighted)
+    own = _hessians(part, geometry, null, False, True)
+    assert isinstance(own, DenseHessians)
+    steering, tol = Factored(own, False, 0), 0.02 * rows.size / sample.n_weighted
+    criterion = NewtonCriterion(steering, tol, -1, None, None, True)
+    run = Monitor(part, criterion, 30, -1, False, None, None)
+    try:
+        newton(part, steering, LineSearch(part), run, null.parameters, polish=True)
+    except NonFiniteStart:
+        return None, -1.0
+    if run.outcome != Outcome.CONVERGED:
+        return None, -1.0
+    hessians.borrow(own)
+    return run.x, criterion.baseline
+
+
+def _without_idle_parts(rows: RowObjective, geometry: Geometry | None, start: Floats) -> Floats:
+    """Remove from a start what changes no prediction, and so what no step would remove."""
+    table = start.reshape(rows.outputs, -1)
+    if rows.outputs > 1 and not rows.l1:
+        table = table - table.mean(axis=0)
+    if geometry and geometry.project:
+        x = rows.coordinates_of(table.ravel()).reshape(table.shape)
+        return rows.user_of(np.ravel([geometry.project(row) for row in x]))
+    return table.ravel()
+
+
+def _separate(A: Floats) -> "Floats | None":
+    """A logistic model in which every row is a success has an optimum unless there is such a v."""
+    user = RowObjective(Data(A, np.ones(len(A))), 0, False, Loss("logistic"))
+    solution = solve(user, _DEFAULT, None, QUIET, True)
+    if solution.separation is None or solution.geometry is None:
+        return None
+    return solution.separation.direction[1:] * solution.geometry.moments.objective.units[1]

@@ -1,0 +1,30 @@
+from collections.abc import Callable
+
+from gdfast._linear.steering import Steering
+from gdfast._objectives.base import Objective
+from gdfast._objectives.gram import Moments
+from gdfast._solvers.monitor import Criterion, Outcome
+from gdfast._types import Floats
+
+class NewtonCriterion(Criterion):
+    baseline: float
+    def __init__(
+        self,
+        steering: Steering,
+        tol: float,
+        baseline: float,
+        moments: Moments | None,
+        inspect: Callable[[Floats, Floats, bool], Outcome] | None,
+        rough: bool,
+    ) -> None: ...
+    @property
+    def user_baseline(self) -> float: ...
+
+class OptimumCriterion(Criterion):
+    def __init__(
+        self,
+        objective: Objective,
+        tol: float,
+        confirm: Callable[[Floats], tuple[float, float, bool]],
+        leaves: bool,
+    ) -> None: ...

@@ -1,0 +1,150 @@
+"""When a fit of any loss has converged, or has no optimum to converge to."""
+cimport cython
+from libc.float cimport DBL_EPSILON
+from libc.math cimport NAN, fabs, isnan, sqrt
+
+from gdfast._kernels.table cimport LossKind
+from gdfast._linear.steering cimport Steering
+from gdfast._objectives.base cimport Objective, Point
+from gdfast._objectives.gram cimport Moments
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._runtime.memory cimport to_array
+from gdfast._solvers.monitor cimport Criterion, Outcome
+
+# A near-perfect fit is judged against this share of the intercept-only objective, not its own.
+cdef double BASELINE_SHARE = 1e-8
+cdef double PRECISION = 0.05  # times the root of tol: each coefficient's error over its own stderr
+cdef double NEAR_INFIMUM = 1e-10  # a hundred times closer than a separated fit promises
+cdef double TAME = 0.01  # no step that moves every prediction by less can hide an exponential tail
+cdef double SUPERLINEAR = 0.25  # along such a tail, each Newton step leaves 0.6 of the decrement
+
+cdef enum:
+    FIRST_LOOK = 8  # iterations
+
+
+@cython.final
+cdef class NewtonCriterion(Criterion):
+    """The gap, by the Newton decrement, is within `tol`, and the coefficients are settled.
+
+    The decrement understates the gap while a few rows with extreme margins hold the curvature.
+    Steps then keep moving those margins, so in case of doubt `inspect(x, step, is_near)` looks at
+    the rows. It returns CONVERGED if the step is tame, SEPARATED, or RUNNING. Without `moments`,
+    the columns are standardised.
+
+    A `rough` run minds only the gap, and a negative `baseline` is the first value.
+    """
+    cdef Steering steering
+    cdef RowObjective rows
+    cdef object inspect
+    cdef double* reach
+    cdef double tol, information
+    cdef readonly double baseline
+    cdef bint rough, has_dispersion
+
+    def __init__(self, Steering steering not None, double tol, double baseline, Moments moments,
+                 inspect, bint rough):
+        cdef Py_ssize_t j
+        cdef LossKind kind = steering.rows.rows.loss.kind
+        self.steering, self.rows, self.tol = steering, steering.rows, tol
+        self.baseline, self.inspect, self.rough = baseline, inspect, rough
+        self.reach = self.rows.arena.block(self.rows.width)
+        for j in range(self.rows.width):  # no entry exceeds the root of the sum of squares
+            self.reach[j] = sqrt(self.rows.data.n_rows * (
+                1 if moments is None else max(moments.squares[j], 1)))
+        self.has_dispersion = kind in (LossKind.SQUARED, LossKind.HUBER, LossKind.GAMMA)
+        self.information = self.rows.data.n_weighted
+        if not self.has_dispersion:
+            self.information = max(self.information, self.rows.data.total_weight)
+
+    @property
+    def user_baseline(self):
+        return self.rows.value_to_user(self.baseline)
+
+    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+                   bint last) except -1 nogil:
+        cdef double decrement = self.steering.decrement, gap = decrement * decrement / 2
+        cdef double allowed, variance = 2 * max(point.value, 0), noise = self.rounding(point)
+        cdef bint is_slow = self.steering.observed > SUPERLINEAR, is_settled
+        if self.baseline < 0:
+            self.baseline = point.value
+        allowed = max(self.tol * max(point.value - gap, BASELINE_SHARE * self.baseline),
+                      DBL_EPSILON * (point.value + fabs(self.rows.constant)), noise * noise)
+        self.measured, self.allowed = self.rows.value_to_user(gap), self.rows.value_to_user(allowed)
+        if self.rough:
+            self.steering.target = sqrt(allowed)
+            return Outcome.CONVERGED if gap <= allowed else Outcome.RUNNING
+        if not self.has_dispersion:
+            variance = min(variance, 1)
+        self.steering.target = max(noise, PRECISION * sqrt(self.tol * variance / self.information))
+        is_settled = gap <= allowed and (
+            self.steering.contraction * decrement <= self.steering.target or self.steering.is_stuck
+            or iteration > 1 and self.steering.observed > 0.9 and self.steering.move < 1e-4)
+        if not self.steering.is_reliable:
+            return Outcome.RUNNING
+        if self.inspect is None:
+            return Outcome.CONVERGED if is_settled else Outcome.RUNNING
+        if is_settled and not (is_slow or self.steering.may_be_flat) and self.bound(step) <= TAME:
+            return Outcome.CONVERGED
+        if not (is_settled or 2 * gap <= NEAR_INFIMUM and is_slow or self.steering.is_stuck):
+            return Outcome.RUNNING
+        with gil:
+            outcome = self.inspect(to_array(point.x, self.rows.size),
+                                   to_array(step, self.rows.size),
+                                   2 * gap <= (100 if last else 1) * NEAR_INFIMUM)
+            return Outcome.RUNNING if outcome == Outcome.CONVERGED and not is_settled else outcome
+
+    cdef double rounding(self, const Point* point) noexcept nogil:
+        """The decrement that rounding the predictions would cause."""
+        cdef double terms = 1 + fabs(self.rows.scaling.y_centre * self.rows.scaling.y_factor)
+        cdef Py_ssize_t j
+        for j in range(self.rows.size):
+            terms += fabs(point.x[j])
+        return 2 * DBL_EPSILON * terms * sqrt(self.steering.curvature)
+
+    cdef double bound(self, const double* step) noexcept nogil:
+        """No prediction moves by more than this."""
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.rows.size):
+            total += fabs(step[j]) * self.reach[j % self.rows.width]
+        return total
+
+
+@cython.final
+cdef class OptimumCriterion(Criterion):
+    """For other methods: the objective is within `tol` of an optimum that Newton's method confirms.
+
+    `confirm(x)` is called once, from an iterate in the user's units. It returns the optimum (NaN
+    if it failed), the baseline, and whether that is only an infimum. With `leaves`, such a run ends
+    at once.
+    """
+    cdef Objective objective
+    cdef object confirm
+    cdef double tol, optimum, baseline, previous
+    cdef bint has_asked, is_infimum, leaves
+    cdef double* user
+
+    def __init__(self, Objective objective not None, double tol, confirm, bint leaves):
+        self.objective, self.tol, self.confirm, self.leaves = objective, tol, confirm, leaves
+        self.user, self.previous = objective.arena.vector(objective.size), NAN
+
+    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+                   bint last) except -1 nogil:
+        cdef double value = self.objective.value_to_user(point.value)
+        cdef bint is_quiet = fabs(value - self.previous) <= self.tol * value
+        self.previous = value
+        if not self.has_asked:
+            if not (last or is_quiet or iteration >= FIRST_LOOK):
+                return Outcome.RUNNING
+            self.objective.to_user(point.x, NULL, self.user)
+            with gil:
+                self.optimum, self.baseline, self.is_infimum = self.confirm(
+                    to_array(self.user, self.objective.size))
+            self.has_asked = True
+        self.measured = max(value - self.optimum, 0) if not isnan(self.optimum) else NAN
+        self.allowed = max(self.tol * max(self.optimum, BASELINE_SHARE * self.baseline)
+                           - 64 * DBL_EPSILON * value,  # both values are rounded
+                           4 * DBL_EPSILON * value)
+        if self.is_infimum and (last or self.leaves or self.measured <= self.allowed):
+            return Outcome.SEPARATED
+        return Outcome.CONVERGED if self.measured <= self.allowed else Outcome.RUNNING

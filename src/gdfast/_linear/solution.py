@@ -1,0 +1,19 @@
+"""What each way of solving a linear model hands back."""
+
+from typing import NamedTuple
+
+from gdfast._linear.geometry import Geometry
+from gdfast._linear.separation import Separation
+from gdfast._solvers.monitor import Monitor
+from gdfast.methods import Method
+
+
+class Solution(NamedTuple):
+    """`geometry` is there when the rank is known. `note` adds to the message."""
+
+    run: Monitor
+    method: Method
+    geometry: Geometry | None = None
+    note: str = ""
+    separation: Separation | None = None
+    baseline: float = 0.0

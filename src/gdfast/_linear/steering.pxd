@@ -1,0 +1,11 @@
+from gdfast._objectives.base cimport Point
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._solvers.newton cimport Direction
+
+
+cdef class Steering(Direction):
+    cdef RowObjective rows
+    cdef double decrement, observed, contraction, move, staleness, target, unit, curvature
+    cdef bint is_reliable, is_stuck, may_be_flat
+
+    cdef void measure(self, const Point* point, const double* step) noexcept nogil

@@ -1,0 +1,11 @@
+from gdfast._objectives.hessians import Hessians
+from gdfast._objectives.rows import RowObjective
+from gdfast._solvers.newton import Direction
+
+class Steering(Direction): ...
+
+class Factored(Steering):
+    def __init__(self, hessians: Hessians, textbook: bool, sampling_error: float) -> None: ...
+
+class Truncated(Steering):
+    def __init__(self, rows: RowObjective, curvature: float) -> None: ...

@@ -1,0 +1,189 @@
+"""Newton steps for any loss. Only the gradient must be exact; the Hessian merely steers."""
+cimport cython
+from libc.math cimport INFINITY, fabs, log, sqrt
+
+from gdfast._kernels.table cimport LossKind
+from gdfast._objectives.base cimport Point, copy_vector, dot
+from gdfast._objectives.hessians cimport Hessians
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._solvers.newton cimport Direction
+from gdfast._solvers.proximal cimport ProximalStep
+from gdfast._solvers.quasi_newton cimport Corrected
+from gdfast._solvers.systems cimport ConjugateGradients
+
+# A move of the predictions by m changes each row's curvature by a factor of at most exp(m).
+cdef double STALE = 0.3  # a Hessian from further away than this may not judge convergence
+cdef double RIPE = 0.03  # a dear Hessian waits until the point is this near the optimum
+cdef double CHEAP = 1.6  # passes
+cdef double SLOW = 0.6  # a contraction at which steps are wasted on an old Hessian
+cdef double FLOAT32_PIVOT = 1e-4
+cdef double FLAT = 1e-7  # of the mean curvature
+cdef double LEAST_SOFTNESS = 1e-8
+
+cdef enum:
+    CORRECTIONS = 12
+    MAX_CG_STEPS = 3000
+
+
+@cython.no_gc
+cdef class Steering(Direction):
+    """What the criterion needs to know of the step that was last proposed.
+
+    `decrement` is its length in the Hessian's norm, and `move` about what it does to the
+    predictions. `contraction` is the share of the error that it should leave, and `observed` the
+    share that the step before did leave. The criterion sets the `target` decrement. Where the
+    objective `may_be_flat`, a direction of separation could be too far gone to show in the step.
+    """
+
+    def __init__(self, RowObjective rows not None):
+        self.rows, self.decrement, self.target = rows, INFINITY, 1e-10
+        self.may_be_flat = not (rows.l2 or rows.l1)
+        self.unit = rows.rows.loss.delta or 1  # the move over which the curvature changes
+        rows.rows.loss.softness = rows.rows.loss.kind == LossKind.HUBER
+
+    cdef void measure(self, const Point* point, const double* step) noexcept nogil:
+        cdef double before = self.decrement
+        cdef Py_ssize_t j
+        self.decrement = sqrt(fabs(
+            dot(point.gradient, step, self.rows.size) + self.rows.l1_change(point.x, step)))
+        self.observed = min(self.decrement / before, 1) if 0 < before < INFINITY else 1
+        self.move = 0
+        if self.rows.rows.loss.kind != LossKind.SQUARED and self.decrement:
+            self.move = self.decrement / sqrt(self.curvature) / self.unit
+            for j in range(self.rows.size):  # a rare column hardly shows in the mean
+                self.move = max(self.move, fabs(step[j]) / self.unit / 2)
+
+
+@cython.final
+cdef class Factored(Steering):
+    """Steps from a Hessian that is renewed only when that saves more passes than it costs.
+
+    In between, each step corrects it as in L-BFGS. A `sampling_error` says how far off the first
+    one is. The `textbook` rule renews it at every step.
+    """
+    cdef Hessians hessians
+    cdef Corrected corrected
+    cdef ProximalStep proximal
+    cdef bint textbook, is_due, is_fresh
+    cdef Py_ssize_t age
+    cdef double sampling_error
+    cdef double* proposed
+
+    def __init__(self, Hessians hessians not None, bint textbook, double sampling_error):
+        Steering.__init__(self, hessians.rows)
+        self.hessians, self.textbook, self.sampling_error = hessians, textbook, sampling_error
+        self.is_due, self.proposed = not hessians.is_ready, self.rows.arena.vector(self.rows.size)
+        if textbook:
+            self.rows.rows.loss.softness *= 1e-14
+        if self.rows.shrinkage != NULL:
+            self.proximal = ProximalStep()
+        else:
+            self.corrected = Corrected(self.rows.size, None, CORRECTIONS)
+            self.corrected.adopt(hessians.whitener)
+        if self.is_due:
+            hessians.request()
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef double error = 0
+        self.is_fresh = self.is_due
+        if self.is_due:
+            self.hessians.refresh(point)
+            self.age, self.staleness, self.sampling_error = 0, 0, 0
+            if self.corrected is not None:
+                self.corrected.adopt(self.hessians.whitener)
+        self.is_reliable = self.hessians.is_exact and self.staleness <= STALE
+        if self.proximal is None:
+            self.corrected.apply(point.gradient, step)
+            error = self.hessians.whitener.contraction
+        else:
+            self.proximal.solve(self.hessians, point, step)
+            if self.proximal.least_pivot < FLOAT32_PIVOT and self.hessians.distrust():
+                self.is_due = True
+                return self.propose(point, step)
+            self.is_reliable &= self.proximal.finished
+            error = 4e-7 / self.proximal.least_pivot if self.rows.single else 0
+        self.curvature = self.hessians.curvature
+        self.may_be_flat = not (self.rows.l2 or self.rows.l1) and self.hessians.least_pivot < FLAT
+        self.measure(point, step)
+        error += self.rows.rows.loss.softness
+        if self.age:
+            self.contraction = max(2 * self.observed, min(self.staleness, 1) / 10, error)
+        else:
+            self.contraction = max(self.move / 2 + error, self.sampling_error)
+        self.contraction = min(max(self.contraction, 1e-12), 1)
+        copy_vector(step, self.proposed, self.rows.size)
+        self.is_due = self.should_renew(error)
+        if self.is_due:
+            self.hessians.request()
+        return 0
+
+    cdef bint should_renew(self, double error) noexcept nogil:
+        """Whether to have the next pass bring a Hessian."""
+        cdef double usual = self.contraction / (2 if self.age else 1)
+        cdef double next_move = usual * self.move
+        cdef double digits = log(self.target / (usual * self.decrement))
+        cdef double with_old = digits / log(min(2 * usual if not self.age else usual, 0.9))
+        cdef double with_new = digits / log(min(max(next_move, error / 10, 1e-12), 0.5))
+        if self.textbook or self.hessians.cost == 0:
+            return True
+        if self.hessians.is_exact and self.staleness + self.move <= STALE and (
+                not with_old > with_new + self.hessians.cost or self.move == 0):
+            return False
+        return (self.hessians.cost <= CHEAP and not self.sampling_error or next_move < RIPE
+                or self.age >= 2 * self.hessians.cost + 2
+                or usual > SLOW / 2 and self.age >= self.hessians.cost / 2)
+
+    cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
+        cdef Py_ssize_t j
+        cdef double taken = 0, length
+        for j in range(self.rows.size):
+            taken += (after.x[j] - before.x[j]) * self.proposed[j]
+        length = taken / dot(self.proposed, self.proposed, self.rows.size)
+        self.age += 1
+        self.staleness += self.move * length
+        if self.corrected is not None and not self.is_due:
+            self.corrected.rescales = self.staleness > 1
+            self.corrected.learn(before, after)
+        # Huber's loss has no curvature in its tails, so they keep some while steps overshoot.
+        if self.rows.rows.loss.softness and not self.textbook and self.is_due:
+            self.rows.rows.loss.softness = min(max(
+                self.rows.rows.loss.softness * (0.03 if length > 0.9 else 3), LEAST_SOFTNESS), 1)
+        return 0
+
+    cdef bint recover(self, const Point* point) except -1 nogil:
+        self.rows.has_hessian = self.rows.wants_hessian = False
+        self.is_stuck = not self.hessians.distrust() and self.is_fresh
+        self.is_due = True
+        return not self.is_stuck
+
+
+@cython.final
+cdef class Truncated(Steering):
+    """Steps by conjugate gradients, solved only as finely as is useful. It forms no Hessian."""
+    cdef ConjugateGradients conjugate
+
+    def __init__(self, RowObjective rows not None, double curvature):
+        Steering.__init__(self, rows)
+        self.conjugate, self.curvature, self.move = ConjugateGradients(rows), curvature, 1
+        self.conjugate.damping = 1e-13 * curvature  # against rounding in directions of no effect
+        self.contraction = 1
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef double useful = self.contraction * self.move  # the curvature itself is that uncertain
+        cdef double enough = self.target / (30 * self.contraction * self.decrement)
+        cdef double tolerance
+        if self.rows.rows.loss.kind == LossKind.SQUARED:
+            useful = 0
+        tolerance = min(max(useful / 10, enough, self.rows.rows.loss.softness / 10, 1e-6), 0.1)
+        self.conjugate.solve(point, NULL, tolerance, MAX_CG_STEPS, step)
+        self.measure(point, step)
+        self.is_reliable = self.conjugate.finished
+        # A residual understates the error where the curvature is low.
+        self.contraction = min(10 * tolerance + self.move / 2 + self.rows.rows.loss.softness, 1)
+        if self.rows.rows.loss.softness:
+            self.rows.rows.loss.softness = max(self.rows.rows.loss.softness / 5, 1e-6)
+        return 0
+
+    cdef bint recover(self, const Point* point) except -1 nogil:
+        self.is_stuck = True
+        return False

@@ -1,0 +1,37 @@
+"""Standardised units, for the methods that have no Hessian to make up for poor ones."""
+
+import numpy as np
+
+from gdfast._linear.blocks import use_exact_units
+from gdfast._linear.geometry import rank_cut
+from gdfast._objectives.gram import Moments
+from gdfast._objectives.rows import RowObjective
+
+
+def measure(user: RowObjective) -> Moments:
+    """The moments of the columns, from one pass unless a sample of the rows misleads."""
+    columns = RowObjective(user.data, user.l2, user.fit_intercept)
+    columns.use_sample_units()
+    moments = Moments(columns)
+    means, squares, _ = moments.columns
+    if moments.finite and (means[1:] ** 2 <= (1 - 1e-6) * squares[1:]).all():
+        return moments
+    with np.errstate(all="ignore"):
+        return use_exact_units(columns)
+
+
+def standardised(user: RowObjective, moments: Moments, curvature: float = 1.0) -> RowObjective:
+    """The objective in units where its Hessian has about this curvature all along its diagonal."""
+    centre, scale, y_centre, y_factor = moments.objective.units
+    means, squares, norms = (values[1:] for values in moments.columns)
+    spread = np.sqrt(np.maximum(squares - means**2, 0))
+    # Scaling up a column that is constant but for rounding would fit the rounding.
+    spread = np.where(spread > rank_cut(user.data) * norms, spread, norms)
+    objective = user.like()
+    objective.use_units(
+        centre + means / scale,
+        np.hypot(spread / scale, np.sqrt(user.l2 / curvature)),
+        y_centre + moments.y_mean / y_factor,
+        np.sqrt(2 * moments.baseline) / y_factor,
+    )
+    return objective

@@ -1,0 +1,132 @@
+"""Likelihoods with no maximum are told from those that have one."""
+
+import numpy as np
+import pytest
+from glm import flat, optimum, simulate
+from helpers import any_outcome
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+
+import gdfast
+from gdfast import reference
+from gdfast._linear import likelihood
+
+
+def separated(X, y, loss="logistic", **options):
+    with pytest.warns(gdfast.ConvergenceWarning, match="No finite optimum.*l2") as caught:
+        model = gdfast.fit(X, y, loss=loss, **options)
+    assert len(caught) == 1
+    assert model.status == "separated"
+    assert np.isfinite(flat(model)).all()
+    return model
+
+
+@pytest.mark.parametrize("method", ["auto", "lbfgs", "gd", "sgd", gdfast.Newton(False)], ids=str)
+def test_complete(method):
+    X, y = simulate("logistic")
+    y = X[:, 2] > 0.3
+    model = separated(X, y, method=method)
+    assert "column 2 can" in model.message
+    assert model.objective < 1e-8
+    assert (model.predict_class(X) == y).all()
+    assert gdfast.fit(X, y, loss="logistic", l2=1e-4).converged
+
+
+def test_a_given_rate_keeps_its_iterates():
+    X, _ = simulate("logistic")
+    options = {"method": gdfast.GD(0.1), "max_iter": 50}
+    model = separated(X, X[:, 0] > 0, **options)
+    assert (model.coef == gdfast.fit(X, X[:, 0] > 0, loss="logistic", tol=0, **options).coef).all()
+
+
+@pytest.mark.parametrize("n", [200, 50_000])
+@pytest.mark.parametrize("tol", [None, 1e-3])
+@pytest.mark.parametrize("method", ["auto", "sgd"])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+def test_a_level_with_one_outcome(loss, method, tol, n):
+    X, y = simulate(loss, n)
+    y[:5] = 0
+    infimum = optimum(reference.LinearModel(X[5:], y[5:], loss))[1] * (n - 5) / n
+    model = separated(np.c_[X, np.arange(n) < 5], y, loss, method=method, tol=tol)
+    assert "column 4 can" in model.message
+    assert model.objective == pytest.approx(infimum, abs=1e-8)
+
+
+def test_the_reference_level_and_dependent_dummies():
+    group = np.arange(90) % 3
+    y = (group > 0) * (1 + np.arange(90) % 4)
+    assert "columns" in separated(np.eye(3)[group, 1:], y, "poisson").message
+    assert separated(np.eye(3)[group], y, "poisson").rank == 2
+
+
+def test_ties_on_the_boundary():
+    x, y = np.array([-2, -1, 0, 0, 0, 1, 2]), [0, 0, 0, 1, 1, 1, 1]
+    assert separated(1e3 * x + 7, y).objective == pytest.approx(np.log(27 / 4) / 7, abs=1e-8)
+
+
+def test_counts_that_are_all_zero():
+    for l2 in (0, 1):
+        assert separated(np.arange(5), np.zeros(5), "poisson", l2=l2).objective < 1e-8
+
+
+def test_rows_of_zero_weight_do_not_prevent_it():
+    separated([1, 2, 3, 4, 5], [0, 0, 1, 1, 0], sample_weight=[1, 1, 1, 1, 0])
+
+
+def test_without_a_hessian(monkeypatch):
+    monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+    assert separated(*simulate("logistic", 30, 50)).objective < 1e-8
+    X, y = simulate("poisson")
+    assert "column 4 can" in separated(np.c_[X, y == 0], y, "poisson").message
+
+
+@pytest.mark.parametrize("name", ["breast_cancer", "penguins"])
+def test_real_data(real_data, name):
+    assert separated(*real_data.load(name)).objective < 1e-8
+
+
+def test_fault(faults):
+    case = faults["G4"]()
+    assert separated(case["X"], case["y"]).coef @ case["direction"] > 0
+
+
+@pytest.mark.parametrize("overlap", [1e-2, 1e-5, 1e-8])
+def test_the_least_overlap_has_an_optimum(overlap):
+    x = np.r_[np.linspace(-5, -1, 20), overlap, -overlap, np.linspace(1, 5, 20)]
+    assert gdfast.fit(x, np.arange(42) > 20, loss="logistic").converged
+
+
+def can_separate(X, y, loss):
+    """By linear programming: some direction favours a row's outcome, and hurts none."""
+    A = np.c_[np.ones(len(X)), X]
+    level = A[:0]
+    if loss == "logistic":
+        gains = A * (2 * y - 1)[:, None]
+    elif loss == "poisson":
+        gains, level = -A[y == 0], A[y > 0]
+    else:
+        own = np.eye(y.max() + 1)
+        gains = np.array([np.kron(own[k] - e, a) for a, k in zip(A, y, strict=True) for e in own])
+        level = gains[:0]
+    best = linprog(-gains.sum(axis=0), -gains, 0 * gains[:, 0], level, 0 * level[:, 0], (-1, 1))
+    return best.fun < -1e-7
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["logistic", "poisson", "multinomial"]), st.integers(0, 2**32), st.booleans()
+)
+def test_agrees_with_linear_programming(loss, seed, is_discrete):
+    rng = np.random.default_rng(seed)
+    X, y = simulate(loss, rng.integers(8, 50), rng.integers(1, 6), seed, rng.choice([1, 3]))
+    X = 1.0 * (X > 0.7) if is_discrete else X
+    y = (
+        y * (rng.random(len(y)) < 0.3)
+        if loss == "poisson"
+        else np.unique(y, return_inverse=True)[1]
+    )
+    if y.any():
+        with any_outcome():
+            model = gdfast.fit(X * 10 ** rng.uniform(-3, 3, X.shape[1]), y, loss=loss)
+        assert model.status == ("separated" if can_separate(X, y, loss) else "converged")
