@@ -146,7 +146,7 @@ def test_nan_in_any_argument_and_any_row(name, method, weight):
         ({"X": [[1, 10**400]]}, ValueError, "X holds a number too large"),
         ({"X": [[1, 2], [3]]}, ValueError, "X is not rectangular"),
         ({"X": np.ma.masked_equal([[1, 2]], 2)}, ValueError, "masked entry at row 0, column 1"),
-        ({"X": sparse.csr_array(X)}, TypeError, "X is a sparse matrix"),
+        ({"y": sparse.csr_array(y[:, None])}, TypeError, "y is a sparse matrix"),
         ({"sample_weight": np.ones(3)}, ValueError, "sample_weight has length 3"),
         ({"sample_weight": 5 - np.arange(70)}, ValueError, "sample_weight is negative at row 6"),
         ({"sample_weight": 0 * y}, ValueError, "sample_weight is zero in every row"),

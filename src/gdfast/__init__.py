@@ -7,7 +7,7 @@ from gdfast._api.fit import fit
 from gdfast._api.gradient import loss_and_gradient
 from gdfast._api.info import __version__, build_info
 from gdfast._api.minimize import minimize
-from gdfast._api.model import Fit
+from gdfast._api.model import Fit, load
 from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
@@ -34,9 +34,18 @@ __all__ = [
     "find_root",
     "fit",
     "gradient_descent",
+    "load",
     "loss_and_gradient",
     "minimize",
     "reference",
     "schedules",
     "scipy_method",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "sklearn":  # on first use, since it imports scikit-learn
+        from importlib import import_module
+
+        return import_module("gdfast.sklearn")
+    raise AttributeError(f"module 'gdfast' has no attribute {name!r}")

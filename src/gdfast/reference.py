@@ -44,7 +44,7 @@ def loss_terms(loss: str | Huber, y: Floats, z: Floats) -> tuple[Floats, Floats,
         return residual * residual / 2, residual, np.ones(1)
     if isinstance(loss, Huber):
         slope = np.clip(z - y, -loss.delta, loss.delta)
-        return slope * (z - y - slope / 2), slope, 1.0 * (np.abs(z - y) <= loss.delta)
+        return slope * (z - y - slope / 2), slope, np.where(np.abs(z - y) <= loss.delta, 1.0, 0.0)
     if loss == "logistic":
         miss, hit = np.logaddexp(0, z), np.logaddexp(0, -z)  # -log(1 - p) and -log(p)
         value = y * hit + (1 - y) * miss + _x_log_x(y) + _x_log_x(1 - y)

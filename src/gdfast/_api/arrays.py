@@ -1,14 +1,17 @@
 """Users' arrays: accept every ordinary form without a copy of X, and name what is wrong."""
 
 import math
+from collections.abc import Sequence
 from numbers import Complex, Number, Real
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gdfast import _checks
+from gdfast._api.encoding import Encoding
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.data import Data
+from gdfast._objectives.tables import Sparse, Table
 from gdfast._types import Array, Floats
 
 _FLOAT64 = np.dtype(np.float64)
@@ -50,7 +53,7 @@ def _to_array(name: str, value: Any) -> Array:
         where = _place(np.unravel_index(mask.argmax(), mask.shape))
         raise ValueError(f"{name} has a masked entry at {where}. Drop or fill the masked entries.")
     if hasattr(value, "tocsr"):
-        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+        raise TypeError(f"{name} is a sparse matrix, which only X may be. Pass {name}.toarray().")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -116,15 +119,31 @@ def per_row(name: str, value: Any, n_rows: int) -> Floats:
     return as_vector(name, np.broadcast_to(value, n_rows) if value.ndim == 0 else value, n_rows)
 
 
-def require_finite(name: str, values: Array) -> None:
+def require_finite(name: str, values: Table, names: "Sequence[str] | None" = None) -> None:
     """This is a pass of its own, so large arrays come here only after a kernel met a NaN."""
-    for rows in row_slices(values if values.ndim == 2 else values[:, None]):
+    index = _first_non_finite(values)
+    if index is None:
+        return
+    is_nan = np.isnan(values[np.array(index[:1])][(0, *index[1:])])
+    if names is None:
+        what = "NaN" if is_nan else "infinity"
+        raise ValueError(f"{name} has {what} at {_place(index)}. Drop or fill such values.")
+    what = "a missing value (NaN)" if is_nan else "infinity"
+    raise ValueError(f"Column {names[index[1]]!r} has {what} at row {index[0]}. Drop or fill it.")
+
+
+def _first_non_finite(values: Table) -> tuple[int, ...] | None:
+    if isinstance(values, Sparse):
+        entry = _first_non_finite(values.values)
+        if entry is None:
+            return None
+        return int(np.searchsorted(values.starts, entry[0], "right")) - 1, values.columns[entry[0]]
+    for rows in row_slices(values):
         is_finite = np.isfinite(values[rows])
         if not is_finite.all():
             row, *rest = np.unravel_index(is_finite.argmin(), is_finite.shape)
-            index = (row + rows.start, *rest)
-            what = "NaN" if np.isnan(values[index]) else "infinity"
-            raise ValueError(f"{name} has {what} at {_place(index)}. Drop or fill such values.")
+            return (int(row) + rows.start, *map(int, rest))
+    return None
 
 
 def thread_count(n_threads: Any) -> int:
@@ -133,11 +152,10 @@ def thread_count(n_threads: Any) -> int:
 
 
 def as_data(
-    X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any, keeps_offset: bool = False
+    X: Table, y: Any, sample_weight: Any, offset: Any, n_threads: Any, keeps_offset: bool = False
 ) -> Data:
     """The rows of a fit. Unless it `keeps_offset`, that is taken off the target."""
-    X = as_matrix(X)
-    n = len(X)
+    n = X.shape[0]
     if not n:
         raise ValueError("X has no rows. Pass at least one.")
     y = as_vector("y", y, n)
@@ -165,9 +183,9 @@ def as_data(
     return data
 
 
-def explain_non_finite(data: Data, y: Any, offset: Any) -> NoReturn:
+def explain_non_finite(data: Data, y: Any, offset: Any, encoding: Encoding | None) -> NoReturn:
     """Raise the error for a pass whose sums were not finite."""
-    require_finite("X", data.X)
+    require_finite("X", data.X, encoding.feature_names if encoding else None)
     if not np.isfinite(data.y).all():
         require_finite("y", as_vector("y", y, data.n_rows))
     if offset is not None:

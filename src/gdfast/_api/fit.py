@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays, running, targets
+from gdfast._api import arrays, inputs, running, targets
+from gdfast._api.encoding import Encoding, label_columns
 from gdfast._api.model import Details, Fit
 from gdfast._api.results import ConvergenceWarning, History, State, Status
 from gdfast._api.verdict import judge, name_columns
@@ -37,7 +38,7 @@ _METHODS: dict[str, Method] = {
 
 
 def fit(
-    X: "ArrayLike",
+    X: Any,
     y: "ArrayLike",
     *,
     loss: str | Huber = "squared",
@@ -65,14 +66,16 @@ def fit(
 
     Parameters
     ----------
-    X : array of shape (n, d), or (n,) for one feature
-        Real numbers of any type and layout. They need no scaling, and are not copied or changed.
+    X : array, sparse matrix or data frame of shape (n, d), or (n,) for one feature
+        Real numbers of any type and layout. They need no scaling, and are not changed. A frame's
+        text and categorical columns are one-hot encoded.
     y : array of shape (n,) or (n, 1)
         For `"logistic"`: 0 and 1, -1 and 1, booleans, two text labels, or proportions. For
         `"multinomial"`: whole numbers or text.
     loss
         `"squared"`, `"logistic"`, `"multinomial"`, `"poisson"` or `"gamma"` (both with the log
-        link), each half the unit deviance; or `Huber(delta)`. `"huber"` takes `delta` from a pilot fit.
+        link), each half the unit deviance; or `Huber(delta)`.
+        `"huber"` takes `delta` from a pilot fit.
     method
         `GD`, `SGD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is
         Newton, with conjugate gradients in place of a Hessian that would cost too much.
@@ -127,9 +130,12 @@ def fit(
     l2, l1 = _checks.real("l2", l2), _checks.real("l1", l1)
     if l1 or covariance is not None:
         _check_combination(targets.loss_name(loss), asked, l1, covariance)
-    data, kind, classes = targets.prepare(loss, X, y, sample_weight, offset, n_threads)
+    rows, encoding = inputs.as_table(
+        X, fit_intercept, y=y, sample_weight=sample_weight, offset=offset
+    )
+    data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
     shape = (kind.outputs, data.n_cols + 1) if kind.outputs > 1 else (data.n_cols + 1,)
-    start = None if init is None else _start(init, shape, fit_intercept, seed)
+    start = None if init is None else _start(init, shape, fit_intercept, seed, encoding)
     default_tol, default_max_iter = _defaults(asked)
     is_plain = fit_intercept and kind.outputs == 1
     present = None if is_plain else partial(_present, shape=shape, fit_intercept=fit_intercept)
@@ -152,20 +158,20 @@ def fit(
         if bar and bar.forced:
             bar(solution.run.n_iter, solution.run.value)
     except NonFiniteStart:
-        arrays.explain_non_finite(data, y, offset)
+        arrays.explain_non_finite(data, y, offset, encoding)
     finally:
         if bar:
             bar.close()
     if not solution.run.is_representable():
-        arrays.explain_non_finite(data, y, offset)
+        arrays.explain_non_finite(data, y, offset, encoding)
 
     history = History._make(solution.run.history())
     if present and history.path is not None:
         history = history._replace(path=present(history.path))
-    status, message, is_unwanted = judge(solution, history, asked, user, control)
+    status, message, is_unwanted = judge(solution, history, asked, user, control, encoding)
     weight = data.total_weight * data.weight_unit
     details = Details(data.n_weighted, weight, fit_intercept, offset is not None, l2, l1)
-    model = _build(solution, status, message, history, loss, classes, details, shape)
+    model = _build(solution, status, message, history, loss, classes, details, encoding, shape)
     caveat = _add_errors(model, user, covariance) if covariance else ""
     if is_unwanted:
         warnings.warn(f"{message} {caveat}".strip(), ConvergenceWarning, stacklevel=2)
@@ -199,6 +205,7 @@ def _build(
     loss: str | Huber,
     classes: "Array | None",
     details: Details,
+    encoding: Encoding | None,
     shape: tuple[int, ...],
 ) -> Fit:
     run, geometry, x = solution.run, solution.geometry, solution.run.x
@@ -219,9 +226,10 @@ def _build(
         intercept,
         run.value,
         geometry.rank if geometry else None,
-        geometry.dependent_columns if geometry else None,
+        label_columns(geometry.dependent_columns, encoding) if geometry else None,
         classes,
         details,
+        encoding,
     )
 
 
@@ -235,9 +243,10 @@ def _add_errors(model: Fit, user: RowObjective, kind: str) -> str:
         errors = standard_errors(user, x.ravel(), mean_loss, kind)
     caveat = f"The standard errors are NaN, because {errors.problem}." if errors.problem else ""
     if errors.dependent_columns:
+        columns = name_columns(errors.dependent_columns, model.encoding)
         caveat = (
-            f"The standard errors of {name_columns(errors.dependent_columns)} are NaN: the columns "
-            "are dependent, so the data do not determine their coefficients. Drop some of them."
+            f"The standard errors of {columns} are NaN: the columns are dependent, so the data do "
+            "not determine their coefficients. Drop some of them."
         )
     values = errors.values if user.outputs > 1 else errors.values[0]
     model.stderr, model.intercept_stderr = values[..., 1:], values[..., 0][()]
@@ -263,12 +272,21 @@ def _present(x: Floats, shape: tuple[int, ...], fit_intercept: bool) -> Floats:
     return x.reshape(*x.shape[:-1], *shape)[..., 0 if fit_intercept else 1 :]
 
 
-def _start(init: Any, shape: tuple[int, ...], fit_intercept: bool, seed: int) -> Floats:
+def _start(
+    init: Any, shape: tuple[int, ...], fit_intercept: bool, seed: int, encoding: Encoding | None
+) -> Floats:
     """Each output's intercept and coefficients to start from."""
     x, plain = np.zeros(shape), (*shape[:-1], shape[-1] - 1)
     if isinstance(init, str):
         if _checks.choice("init", init, ("zeros", "random")) == "random":
             x = np.random.default_rng(seed).standard_normal(shape)
+    elif (
+        isinstance(init, Fit) and encoding and init.encoding and init.coef.shape[:-1] == shape[:-1]
+    ):
+        known = dict(zip(init.encoding.feature_names, init.coef.T, strict=True))
+        x[..., 0] = init.intercept
+        for j, name in enumerate(encoding.feature_names):
+            x[..., 1 + j] = known.get(name, 0)
     elif isinstance(init, Fit):
         if init.coef.shape != plain:
             raise ValueError(f"init has coef of shape {init.coef.shape}, but this fit has {plain}.")

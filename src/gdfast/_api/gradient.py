@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays, targets
+from gdfast._api import arrays, inputs, targets
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 from gdfast.methods import Huber
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def loss_and_gradient(
-    X: "ArrayLike",
+    X: Any,
     y: "ArrayLike",
     coef: "ArrayLike",
     intercept: "ArrayLike" = 0.0,
@@ -38,7 +38,8 @@ def loss_and_gradient(
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
     table, has_classes = arrays.as_real("coef", coef), targets.loss_name(loss) == "multinomial"
     outputs = len(table) if has_classes and table.ndim == 2 else 1
-    data, kind, _ = targets.prepare(loss, X, y, sample_weight, offset, n_threads, outputs)
+    rows, encoding = inputs.as_table(X, True, y=y, sample_weight=sample_weight, offset=offset)
+    data, kind, _ = targets.prepare(loss, rows, y, sample_weight, offset, n_threads, outputs)
     x = np.empty((kind.outputs, data.n_cols + 1))
     if not has_classes:
         table = arrays.as_vector("coef", table, data.n_cols, "column")
@@ -54,7 +55,7 @@ def loss_and_gradient(
     if not is_finite:
         arrays.require_finite("coef", table)
         arrays.require_finite("intercept", x[:, 0])
-        arrays.explain_non_finite(data, y, offset)
+        arrays.explain_non_finite(data, y, offset, encoding)
     if has_classes:
         return value, gradient.reshape(x.shape)[:, 1:], gradient[:: x.shape[1]]
     return value, gradient[1:], gradient.item(0)

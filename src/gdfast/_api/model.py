@@ -1,14 +1,18 @@
 """`Fit`: a fitted linear model, and its predictions."""
 
+import math
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays
+from gdfast._api import arrays, inputs
+from gdfast._api.encoding import Encoding
 from gdfast._api.results import Run
-from gdfast._objectives.data import Data
+from gdfast._objectives.data import Data, predict_one
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 
@@ -16,6 +20,14 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gdfast._api.summary import Summary
+
+
+# The mean response of one row, where NumPy's calls would cost more than the prediction.
+_MEANS: dict[object, Callable[[float], float]] = {
+    "poisson": math.exp,
+    "gamma": math.exp,
+    "logistic": lambda z: 1 / (1 + math.exp(-z)),
+}
 
 
 class Details(NamedTuple):
@@ -49,7 +61,7 @@ class Fit(Run):
     rank : int or None
         The rank of the columns, beside the intercept. It is known where a Hessian was factored and
         there is no l1 penalty.
-    dependent_columns : tuple of int, or None
+    dependent_columns : tuple of positions, or of names for a data frame; or None
         Every column that takes part in a linear dependency, constant columns included. The data do
         not determine their coefficients, so those of smallest norm are returned.
     classes : ndarray or None
@@ -63,9 +75,10 @@ class Fit(Run):
     intercept: Any
     objective: float
     rank: int | None
-    dependent_columns: tuple[int, ...] | None
+    dependent_columns: tuple[Any, ...] | None
     classes: "Array | None"
     details: Details
+    encoding: Encoding | None
     stderr: "Floats | None" = None
     intercept_stderr: Any = None
 
@@ -77,6 +90,17 @@ class Fit(Run):
             intercept=self.intercept,
             coef=self.coef,
         )
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """For a model fitted on a data frame, a name per coefficient, such as `cut[Good]`."""
+        return self.encoding.feature_names if self.encoding else None
+
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Write the model for `gdfast.load`. The file appears whole or not at all."""
+        from gdfast._api.storage import save
+
+        save(self, path)
 
     @property
     def deviance(self) -> float:
@@ -94,11 +118,18 @@ class Fit(Run):
 
         return summarise(self, _checks.real("level", level, above=True, below=1))
 
-    def predict(self, X: "ArrayLike", *, offset: "ArrayLike | None" = None) -> Floats:
+    def predict(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
         """The mean response, of shape (n,), or the probabilities of shape (n, classes).
 
-        A 1-D `X` is many rows when the model has one feature, and otherwise one row.
+        A 1-D `X` is many rows when the model has one feature, and otherwise one row. A data
+        frame's columns are matched by name.
         """
+        if offset is None and self.coef.ndim == 1 and not self.details.has_offset:
+            one = predict_one(X, self.coef, self.intercept)
+            if one is not None and (self.loss == "squared" or abs(one) < 700):
+                result = np.empty(1)
+                result[0] = _MEANS[self.loss](one) if self.loss in _MEANS else one
+                return result
         z = self.predict_linear(X, offset=offset)
         if self.loss in ("poisson", "gamma"):
             with np.errstate(over="ignore"):
@@ -111,33 +142,36 @@ class Fit(Run):
             z /= z.sum(axis=1, keepdims=True)
         return z
 
-    def predict_class(self, X: "ArrayLike", *, offset: "ArrayLike | None" = None) -> Array:
+    def predict_class(self, X: Any, *, offset: "ArrayLike | None" = None) -> Array:
         """The likeliest of the `classes` for each row."""
         if self.classes is None:
             raise TypeError(f"A model with loss={self.loss!r} has no classes. Use predict.")
         z = self.predict_linear(X, offset=offset)
         return self.classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
 
-    def predict_linear(self, X: "ArrayLike", *, offset: "ArrayLike | None" = None) -> Floats:
+    def predict_linear(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
         """`X @ coef.T + intercept + offset`."""
         if self.details.has_offset and offset is None:
             raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
         if self.coef.ndim == 2 and offset is not None:
             raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
-        d, rows = self.coef.shape[-1], arrays.as_real("X", X)
-        if rows.ndim < 2:
-            rows = rows.reshape((-1, 1) if d == 1 else (1, -1))
-        if rows.ndim != 2 or rows.shape[1] != d:
-            raise ValueError(
-                f"X must have the model's {d} columns, but its shape is {np.shape(X)}."
-            )
+        d = self.coef.shape[-1]
+        rows = inputs.table_for(X, d, self.encoding)
         parameters = np.empty((*self.coef.shape[:-1], d + 1))
         parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
         z, is_finite = Data(rows).predict(parameters.ravel(), parameters.size // (d + 1))
         if not is_finite:
-            arrays.require_finite("X", rows)
+            arrays.require_finite("X", rows, self.feature_names)
         if offset is not None:
-            shift = arrays.per_row("offset", offset, len(rows))
+            inputs.require_aligned(X, offset=offset)
+            shift = arrays.per_row("offset", offset, rows.shape[0])
             arrays.require_finite("offset", shift)
             z += shift
         return z.T if self.coef.ndim == 2 else z[0]
+
+
+def load(path: "str | os.PathLike[str]") -> Fit:
+    """Read what `Fit.save` wrote. Loading runs no code from the file."""
+    from gdfast._api import storage
+
+    return storage.load(path)

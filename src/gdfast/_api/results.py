@@ -1,6 +1,6 @@
 """What runs return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -48,6 +48,20 @@ class State(NamedTuple):
     learning_rate: float
 
 
+@dataclass(frozen=True)
+class UnsavedSchedule:
+    """What is left of the user's own learning-rate function where code cannot be stored."""
+
+    name: str
+
+    @classmethod
+    def of(cls, function: object) -> "UnsavedSchedule":
+        return cls(getattr(function, "__qualname__", type(function).__name__))
+
+    def __call__(self, iteration: int) -> float:
+        raise ValueError(f"The schedule {self.name} was not stored with the result. Pass it again.")
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Run:
     """What every result has. `method` is what ran, with the settings that `"auto"` ended on."""
@@ -62,10 +76,17 @@ class Run:
     def converged(self) -> bool:
         return self.status is Status.converged
 
-    def _describe(self, **fields: object) -> str:
-        fields = {"status": self.status, "n_iter": self.n_iter, "method": self.method, **fields}
+    def __reduce__(self) -> tuple[Any, ...]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        rate = getattr(self.method, "learning_rate", None)
+        if "<" in getattr(rate, "__qualname__", ""):  # a lambda or a local function cannot pickle
+            values["method"] = replace(values["method"], learning_rate=UnsavedSchedule.of(rate))
+        return type(self), tuple(values.values())
+
+    def _describe(self, **own: object) -> str:
+        shown = {"status": self.status, "n_iter": self.n_iter, "method": self.method, **own}
         with np.printoptions(precision=6, threshold=12, linewidth=80):
-            lines = [f"{name:>11}: {value}" for name, value in fields.items()]
+            lines = [f"{name:>11}: {value}" for name, value in shown.items()]
         body = "\n".join(line.replace("\n", "\n" + " " * 13) for line in lines)
         return f"{type(self).__name__}\n{body}\n{'message':>11}: {self.message}"
 

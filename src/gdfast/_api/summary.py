@@ -51,7 +51,10 @@ def summarise(model: "Fit", level: float) -> Summary:
         f"deviance: {model.deviance:.8g}   objective: {model.objective:.8g}",
     ]
     estimates = np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef)])
-    names = ["intercept", *(f"x{j}" for j in range(estimates.shape[1] - 1))]
+    names = [
+        "intercept",
+        *(model.feature_names or (f"x{j}" for j in range(estimates.shape[1] - 1))),
+    ]
     table, notes = [["", "estimate"]], [] if model.converged else [model.message]
     degrees = details.degrees_of_freedom if model.loss == "squared" else None
     errors = estimates * np.nan

@@ -8,6 +8,7 @@ from gdfast import _checks
 from gdfast._api import arrays
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import NAMES, SQUARED, Loss
+from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 
@@ -19,7 +20,7 @@ def loss_name(loss: Any) -> str:
 
 
 def prepare(
-    loss: Any, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any, outputs: int = 0
+    loss: Any, X: Table, y: Any, sample_weight: Any, offset: Any, n_threads: Any, outputs: int = 0
 ) -> "tuple[Data, Loss, Array | None]":
     """The rows, the loss and the classes. A bare Huber loss has a delta of zero.
 
@@ -34,12 +35,11 @@ def prepare(
         raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
     labels, classes = arrays.as_array("y", y), None
     if name == "multinomial" or (name == "logistic" and not _is_numeric(labels)):
-        X = arrays.as_matrix(X)
-        labels = arrays.one_per_row("y", labels, len(X))
+        labels = arrays.one_per_row("y", labels, X.shape[0])
         used = (
             None
             if sample_weight is None
-            else arrays.per_row("sample_weight", sample_weight, len(X))
+            else arrays.per_row("sample_weight", sample_weight, X.shape[0])
         )
         y, classes = _encode(labels, used, name, outputs)
     data = arrays.as_data(

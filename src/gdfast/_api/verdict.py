@@ -2,6 +2,7 @@
 
 from numbers import Real
 
+from gdfast._api.encoding import Encoding, label_columns
 from gdfast._api.results import History, Status
 from gdfast._api.running import STATUSES, describe_request, iterations, short
 from gdfast._linear.solution import Solution
@@ -16,14 +17,19 @@ _BLOWN_UP = 1e6  # times the loss at the start or at zero: no noise of a working
 
 
 def judge(
-    solution: Solution, history: History, method: Method, user: RowObjective, control: Control
+    solution: Solution,
+    history: History,
+    method: Method,
+    user: RowObjective,
+    control: Control,
+    encoding: Encoding | None,
 ) -> tuple[Status, str, bool]:
     """The status, the message, and whether to warn."""
     run, status = solution.run, STATUSES[solution.run.outcome]
     if status is Status.converged:
         return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
     if solution.separation and status is Status.separated:
-        return status, _describe_separation(solution.separation.columns, user), True
+        return status, _describe_separation(solution.separation.columns, user, encoding), True
     if status is Status.max_iter and _is_diverging(history, method, user):
         status = Status.diverged
     message = describe_request(status, run, control)
@@ -47,15 +53,18 @@ def judge(
     return status, message, True
 
 
-def name_columns(columns: tuple[int, ...]) -> str:
+def name_columns(columns: tuple[int, ...], encoding: Encoding | None) -> str:
+    columns = label_columns(columns, encoding)
     if len(columns) == 1:
-        return f"column {columns[0]}"
+        return f"column {columns[0]!r}"
     shown, rest = columns[:_MOST_NAMED], len(columns) - _MOST_NAMED
-    names = [*map(str, shown), *([f"{rest} more"] if rest > 0 else [])]
+    names = [*map(repr, shown), *([f"{rest} more"] if rest > 0 else [])]
     return f"columns {', '.join(names[:-1])} and {names[-1]}"
 
 
-def _describe_separation(columns: tuple[int, ...], user: RowObjective) -> str:
+def _describe_separation(
+    columns: tuple[int, ...], user: RowObjective, encoding: Encoding | None
+) -> str:
     if not columns:
         return (
             "No finite optimum exists: every count is zero, so the intercept would fall for ever. "
@@ -63,9 +72,10 @@ def _describe_separation(columns: tuple[int, ...], user: RowObjective) -> str:
         )
     what = "some zero counts" if user.loss.name == "poisson" else "the class of some or all rows"
     return (
-        f"No finite optimum exists, because the data are separated: {name_columns(columns)} can "
-        f"predict {what} perfectly, so the likelihood rises as the coefficients grow for ever. "
-        "Their sizes here mean nothing. Add a penalty such as l2=1e-4, or drop those columns."
+        "No finite optimum exists, because the data are separated: "
+        f"{name_columns(columns, encoding)} can predict {what} perfectly, so the likelihood rises "
+        "as the coefficients grow for ever. Their sizes here mean nothing. Add a penalty such as "
+        "l2=1e-4, or drop those columns."
     )
 
 

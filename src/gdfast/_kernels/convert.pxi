@@ -90,17 +90,34 @@ cdef void read_run(const Matrix* X, const char* p, Py_ssize_t stride, Py_ssize_t
         read_numbers(<uint8_t*>NULL, X, p, stride, n, element == Element.BOOLEAN, out)
 
 
+cdef inline int64_t column_of(const Matrix* X, int64_t k) noexcept nogil:
+    return (<const int64_t*>X.columns)[k] if X.has_wide_columns else (<const int32_t*>X.columns)[k]
+
+
+cdef inline double stored_value(const Matrix* X, int64_t k) noexcept nogil:
+    if X.element == Element.FLOAT32:
+        return (<const float*>X.data)[k]
+    return (<const double*>X.data)[k]
+
+
+cdef inline void read_column(const Matrix* X, Py_ssize_t j, Py_ssize_t start, Py_ssize_t m,
+                             double* out) noexcept nogil:
+    if X.layout == Layout.COLUMNS:
+        X, j = X.parts + j, 0
+    read_run(X, X.data + start * X.row_stride + j * X.col_stride, X.row_stride, m, out)
+
+
 cdef void read_row(const Matrix* X, Py_ssize_t row, double* out) noexcept nogil:
-    read_run(X, X.data + row * X.row_stride, X.col_stride, X.n_cols, out)
-
-
-cdef void read_columns(const Matrix* X, Py_ssize_t start, Py_ssize_t m, double* out,
-                       Py_ssize_t stride) noexcept nogil:
-    """Convert m rows into columns that lie `stride` doubles apart."""
-    cdef Py_ssize_t j
-    for j in range(X.n_cols):
-        read_run(X, X.data + start * X.row_stride + j * X.col_stride, X.row_stride, m,
-                 out + j * stride)
+    cdef int64_t k
+    if X.layout == Layout.SPARSE:
+        memset(out, 0, X.n_cols * sizeof(double))
+        for k in range(X.starts[row], X.starts[row + 1]):
+            out[column_of(X, k)] = stored_value(X, k)
+    elif X.layout == Layout.COLUMNS:
+        for k in range(X.n_cols):
+            read_column(X, k, row, 1, out + k)
+    else:
+        read_run(X, X.data + row * X.row_stride, X.col_stride, X.n_cols, out)
 
 
 cdef inline bint by_columns(const Matrix* X) noexcept nogil:
@@ -108,7 +125,7 @@ cdef inline bint by_columns(const Matrix* X) noexcept nogil:
     if X.layout == Layout.CONVERTED:
         return X.n_cols < LANES or X.row_stride * <double>X.row_stride < (
             X.col_stride * <double>X.col_stride)
-    return X.layout == Layout.COLUMN_MAJOR
+    return X.layout == Layout.COLUMN_MAJOR or X.layout == Layout.COLUMNS
 
 
 cdef struct Cursor:  # what to prefetch
@@ -121,29 +138,50 @@ cdef struct Cursor:  # what to prefetch
 cdef struct Block:
     const char* data
     Py_ssize_t stride  # bytes between rows, or between columns
+    const char** table  # unless NULL, where each column starts instead
     Py_ssize_t ahead  # bytes to the same place in the next block, for prefetching
     bint by_columns, single
     Cursor cursor
 
 
 cdef inline Py_ssize_t block_scratch(const Matrix* X, Py_ssize_t m) noexcept nogil:
-    return round_up(m * X.n_cols, LINE) if X.layout == Layout.CONVERTED else 0
+    if X.layout == Layout.CONVERTED or X.layout == Layout.COLUMNS:
+        return round_up((m + 1) * X.n_cols, LINE)
+    return 0
+
+
+cdef const char** view_columns(const Matrix* X, Py_ssize_t start, Py_ssize_t m,
+                               double* scratch) noexcept nogil:
+    """Contiguous float64 columns are read in place."""
+    cdef const char** table = <const char**>(scratch + m * X.n_cols)
+    cdef Py_ssize_t j, k
+    for j in range(X.n_cols):
+        table[j] = X.parts[j].data + start * X.parts[j].row_stride
+        if X.parts[j].layout != Layout.COLUMN_MAJOR or X.parts[j].element != Element.FLOAT64:
+            for k in range(m * X.parts[j].item_size // CACHE_LINE):
+                prefetch_far(table[j] + m * X.parts[j].row_stride + k * CACHE_LINE)
+            read_column(X, j, start, m, scratch + j * m)
+            table[j] = <const char*>(scratch + j * m)
+    return table
 
 
 cdef inline Block view_block(const Matrix* X, Py_ssize_t start, Py_ssize_t m,
                              double* scratch) noexcept nogil:
     cdef const char* first = X.data + start * X.row_stride
+    cdef Cursor still = Cursor(first, 0, NULL)
     cdef Py_ssize_t i, d = X.n_cols
     cdef bint columns = by_columns(X)
+    if X.layout == Layout.COLUMNS:
+        return Block(NULL, 0, view_columns(X, start, m, scratch), 8 * m, True, False, still)
     if X.layout != Layout.CONVERTED:
-        return Block(first, X.col_stride if columns else X.row_stride, m * X.row_stride, columns,
-                     X.element == Element.FLOAT32, Cursor(first, 0, NULL))
+        return Block(first, X.col_stride if columns else X.row_stride, NULL, m * X.row_stride,
+                     columns, X.element == Element.FLOAT32, still)
     if columns:
-        read_columns(X, start, m, scratch, m)
+        for i in range(d):
+            read_column(X, i, start, m, scratch + i * m)
     elif X.row_stride == d * X.col_stride:
         read_run(X, first, X.col_stride, m * d, scratch)
     else:
         for i in range(m):
             read_row(X, start + i, scratch + i * d)
-    return Block(<const char*>scratch, (m if columns else d) * sizeof(double), 0, columns, False,
-                 Cursor(first, 0, NULL))
+    return Block(<const char*>scratch, 8 * (m if columns else d), NULL, 0, columns, False, still)

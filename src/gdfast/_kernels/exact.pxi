@@ -87,13 +87,40 @@ cdef void run_exact_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop
     uncentre(&task.scaling, task.coef, d, &high, &low)
     while start < stop:
         m = min(task.block_rows, stop - start)
-        read_columns(&task.rows.X, start, m, columns, task.block_rows)
-        if m % LANES:
-            for j in range(d):
+        for j in range(d):
+            read_column(&task.rows.X, j, start, m, columns + j * task.block_rows)
+            if m % LANES:
                 memset(columns + j * task.block_rows + m, 0, (LANES - m % LANES) * sizeof(double))
         exact_block(task, Pair(splat(high), splat(low)), start, m, columns, <Pair*>scratch,
                     <Pair*>sums)
         start += m
+
+
+cdef void run_exact_sparse(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* sums,
+                           double* scratch) noexcept nogil:
+    """Every lane does the same, with an equal share of the weight."""
+    cdef const Matrix* X = &task.rows.X
+    cdef Pair* pairs = <Pair*>sums
+    cdef Pair residual, slope
+    cdef double high, low, weight
+    cdef int64_t i, k
+    uncentre(&task.scaling, task.coef, X.n_cols, &high, &low)
+    for i in range(start, stop):
+        weight = task.rows.weight_scale * (1 if task.rows.weight == NULL else task.rows.weight[i])
+        residual = plus(Pair(splat(high), splat(low)),
+                        Pair(splat(-task.rows.y[i] * task.scaling.y_factor), splat(0)))
+        for k in range(X.starts[i], X.starts[i + 1]):
+            residual = plus(residual, two_product(splat(stored_value(X, k)),
+                                                  splat(task.coef[1 + column_of(X, k)])))
+        residual = two_sum(residual.high, residual.low)
+        if weight == 0:
+            continue
+        slope = times(residual, splat(weight / LANES))
+        pairs[0] = plus(pairs[0], Pair(0.5 * slope.high * residual.high, splat(0)))
+        pairs[1] = plus(pairs[1], slope)
+        for k in range(X.starts[i], X.starts[i + 1]):
+            pairs[2 + column_of(X, k)] = plus(pairs[2 + column_of(X, k)],
+                                              times(slope, splat(stored_value(X, k))))
 
 
 cdef void merge_pairs(double* sums, const double* more, Py_ssize_t size) noexcept nogil:
@@ -122,5 +149,8 @@ cdef void plan_exact_gradient(Pass* task) noexcept nogil:
     task.scratch_size = task.block_rows * (d + 2)
     task.row_cost = 1 + 0.5 * d
     task.run = run_exact_gradient
+    if task.rows.X.layout == Layout.SPARSE:
+        task.scratch_size, task.row_cost = 0, 10 + 6 * entries_per_row(&task.rows.X)
+        task.run = run_exact_sparse
     task.merge = merge_pairs
     task.finish = finish_exact_gradient

@@ -21,16 +21,33 @@ cdef inline Py_ssize_t gradient_sums(const Pass* task) noexcept nogil:
 
 
 cdef inline Py_ssize_t planes_size(const Pass* task) noexcept nogil:
-    return PLANES * task.rows.loss.outputs * task.block_rows
+    """With room after them for the intercepts that sparse rows need, at a point and a direction."""
+    return round_up((PLANES * task.block_rows + 2) * task.rows.loss.outputs, LINE)
 
 
-cdef void margins_of(const Pass* task, Block* block, Py_ssize_t m, const double* coef,
-                     double* z) noexcept nogil:
-    cdef Py_ssize_t c, d = task.rows.X.n_cols
+cdef inline double* intercepts_in(const Pass* task, double* planes) noexcept nogil:
+    return planes + PLANES * task.rows.loss.outputs * task.block_rows
+
+
+cdef inline void prepare_planes(const Pass* task, double* planes) noexcept nogil:
+    if task.rows.X.layout == Layout.SPARSE:
+        find_intercepts(task, task.coef, intercepts_in(task, planes))
+        if task.kind == PassKind.HESSIAN_TIMES:
+            find_intercepts(task, task.direction,
+                            intercepts_in(task, planes) + task.rows.loss.outputs)
+
+
+cdef void margins_of(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_t m,
+                     const double* coef, const double* intercepts, double* z) noexcept nogil:
+    cdef Py_ssize_t c, k, d = task.rows.X.n_cols
     cdef const double* centre = task.scaling.centre
     cdef Block local = block[0]
     for c in range(task.rows.loss.outputs):
-        if local.single:
+        if task.rows.X.layout == Layout.SPARSE:
+            for k in range(count_of(m, LANES)):
+                store(z + k * LANES, splat(intercepts[c]))
+            sparse_product(task, Product.MARGINS, start, m, <double*>coef + 1, z)
+        elif local.single:
             block_margins(<float*>NULL, &local, m, d, centre, coef, z)
         else:
             block_margins(<double*>NULL, &local, m, d, centre, coef, z)
@@ -39,8 +56,8 @@ cdef void margins_of(const Pass* task, Block* block, Py_ssize_t m, const double*
     block.cursor = local.cursor
 
 
-cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t m, const double* slopes,
-                        double* sums) noexcept nogil:
+cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t start, Py_ssize_t m,
+                        double* slopes, double* sums) noexcept nogil:
     cdef Py_ssize_t _, k, d = task.rows.X.n_cols
     cdef const double* centre = task.scaling.centre
     cdef Block local = block[0]
@@ -51,7 +68,9 @@ cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t m, cons
         for k in range(count_of(m, LANES)):
             total += load(slopes + k * LANES)
         store(sums, load(sums) + total)
-        if local.single:
+        if task.rows.X.layout == Layout.SPARSE:
+            sparse_product(task, Product.SLOPES, start, m, sums + LINE, slopes)
+        elif local.single:
             block_gradient(<float*>NULL, &local, m, d, centre, slopes, sums + LINE - 1)
         else:
             block_gradient(<double*>NULL, &local, m, d, centre, slopes, sums + LINE - 1)
@@ -99,18 +118,18 @@ cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t st
     if task.kind == PassKind.HESSIAN_TIMES and task.rows.loss.kind == LossKind.SQUARED:
         memset(z, 0, task.block_rows * sizeof(double))  # its curvature does not depend on z
     else:
-        margins_of(task, block, m, task.coef, z)
+        margins_of(task, block, start, m, task.coef, intercepts_in(task, z), z)
     if task.kind == PassKind.PREDICTIONS:
         write_planes(task, start, m, outputs, z, sums)
         return
-    apply_loss(task, start, m, z, curvatures, sums)
+    apply_loss(task, start, m, z, curvatures, sums, &block.cursor)
     if task.kind == PassKind.ROW_TERMS:
         write_planes(task, start, m, 2 * outputs, z, sums)
         return
     if task.kind == PassKind.HESSIAN_TIMES:
-        margins_of(task, block, m, task.direction, moves)
+        margins_of(task, block, start, m, task.direction, intercepts_in(task, z) + outputs, moves)
         bend(task, start, m, curvatures, moves, z)
-    add_gradients(task, block, m, z, sums)
+    add_gradients(task, block, start, m, z, sums)
 
 
 cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* sums,
@@ -121,7 +140,12 @@ cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, doub
         1 if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.ROW_TERMS else 2)
     cdef Block block
     if 0 < X.row_stride <= X.n_cols * X.item_size + 2 * CACHE_LINE and not by_columns(X):
-        step = LANES * X.row_stride // (products * count_of(X.n_cols, LANES))  # near contiguous
+        # The rows are all but contiguous, so one stream of prefetches covers them.
+        step = LANES * X.row_stride
+        if task.kind != PassKind.PREDICTIONS:
+            step -= loss_lines(task) * CACHE_LINE
+        step //= products * count_of(X.n_cols, LANES)
+    prepare_planes(task, scratch)
     while start < stop:
         m = min(task.block_rows, stop - start)
         block = view_block(X, start, m, scratch + planes_size(task))
@@ -132,23 +156,31 @@ cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, doub
 
 
 cdef void finish_gradient(const Pass* task, const double* sums, double* result) noexcept nogil:
-    cdef Py_ssize_t c, d = task.rows.X.n_cols
+    cdef Py_ssize_t c, j, d = task.rows.X.n_cols
+    cdef double* gradient
     result[0] = sum_lanes(load(sums))
     for c in range(task.rows.loss.outputs if task.per_row == NULL else 0):
-        result[1 + c * (d + 1)] = sum_lanes(load(sums + LINE + c * output_stride(d)))
-        memcpy(result + 2 + c * (d + 1), sums + 2 * LINE + c * output_stride(d), d * sizeof(double))
+        gradient = result + 1 + c * (d + 1)
+        gradient[0] = sum_lanes(load(sums + LINE + c * output_stride(d)))
+        memcpy(gradient + 1, sums + 2 * LINE + c * output_stride(d), d * sizeof(double))
+        for j in range(1, d + 1 if task.rows.X.layout == Layout.SPARSE else 0):
+            gradient[j] -= implicit_centre(&task.scaling, j) * gradient[0]
 
 
 cdef inline double loss_cost(const Pass* task) noexcept nogil:
+    cdef double per_entry = 1 if task.rows.X.layout == Layout.SPARSE else 0.12
     return task.rows.loss.outputs * (
-        0.12 * task.rows.X.n_cols + (0.5 if task.rows.loss.kind == LossKind.SQUARED else 2))
+        per_entry * entries_per_row(&task.rows.X)
+        + (0.5 if task.rows.loss.kind == LossKind.SQUARED else 2))
 
 
 cdef void plan_gradient(Pass* task) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t row_bytes = max(X.n_cols, 1) * (
         sizeof(double) if X.layout == Layout.CONVERTED else X.item_size)
-    if by_columns(X):
+    if X.layout == Layout.SPARSE:
+        task.block_rows = SPARSE_BLOCK_ROWS
+    elif by_columns(X):
         task.block_rows = min(max(COLUMN_BLOCK_BYTES // row_bytes, 64), 1024)
     elif task.rows.loss.kind == LossKind.SQUARED:
         task.block_rows = min(max(ROW_BLOCK_BYTES // row_bytes, LINE), 128)

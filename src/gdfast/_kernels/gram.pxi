@@ -156,7 +156,7 @@ cdef inline void pack_columns(const real* kind, const Pass* task, const Block* b
     for k in range(count_of(d, LANES)):
         j = k * LANES
         centre, scale = load(task.scaling.centre + 1 + j), load(task.scaling.scale + 1 + j)
-        point_at(columns, block.data, block.stride, j, d)
+        point_at_columns(columns, block, j, d)
         target = slot(panel, task.block_rows, 0, j)
         for q in range(count_of(m, LANES)):
             i = q * LANES
@@ -231,6 +231,7 @@ cdef inline void add_hessians(const Pass* task, Block* block, Py_ssize_t start, 
     cdef Py_ssize_t a, b, i, k, outputs = task.rows.loss.outputs, stride = task.block_rows
     cdef const double* curvatures = planes + outputs * stride
     cdef double* roots = planes + 2 * outputs * stride
+    cdef bint is_sparse = task.rows.X.layout == Layout.SPARSE
     cdef vec weight, total
     gradient_of_block(task, block, start, m, sums, planes)
     sums += gradient_sums(task)
@@ -242,10 +243,13 @@ cdef inline void add_hessians(const Pass* task, Block* block, Py_ssize_t start, 
                 weight = load(curvatures + a * stride + i)
                 if outputs > 1:
                     weight *= load(curvatures + b * stride + i)
-                store(roots + i, vec_sqrt(weight))
+                store(roots + i, weight if is_sparse else vec_sqrt(weight))
                 total += weight
             sums[2] += sum_lanes(total)
-            add_products(task, block, start, m, roots, roots, panel, sums)
+            if is_sparse:
+                add_sparse_square(task, start, m, roots, NULL, sums)
+            else:
+                add_products(task, block, start, m, roots, roots, panel, sums)
             sums += square_sums(task)
 
 
@@ -258,6 +262,9 @@ cdef inline Py_ssize_t count_strips(const Pass* task) noexcept nogil:
 
 
 cdef inline Py_ssize_t square_sums(const Pass* task) noexcept nogil:
+    cdef Py_ssize_t d = task.rows.X.n_cols
+    if task.rows.X.layout == Layout.SPARSE:
+        return round_up(LINE + 2 * d + d * (d + 1) // 2, LINE)
     return round_up(strip_start(count_strips(task), panel_width(task)), LINE)
 
 
@@ -275,7 +282,10 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
     cdef Block block
     memset(moments, 0, sizeof(moments))
     # Columns past the last are multiplied too, and left-over bits could be slow subnormals.
-    memset(panel + (count_strips(task) - 1) * capacity * LANES, 0, capacity * sizeof(vec))
+    if X.layout != Layout.SPARSE:
+        memset(panel + (count_strips(task) - 1) * capacity * LANES, 0, capacity * sizeof(vec))
+    if task.kind == PassKind.HESSIAN:
+        prepare_planes(task, scratch)
     while start < stop:
         m = min(capacity, stop - start)
         block = view_block(X, start, m, converted)
@@ -291,7 +301,7 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
 
 cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
                         double* square) noexcept nogil:
-    """Fill the whole square, in the order [1, X, y]."""
+    """Fill the square, in the order [1, X, y], but for its corners."""
     cdef Py_ssize_t i, j, at, side = d + 2
     cdef const double* column
     for j in range(side):
@@ -299,19 +309,23 @@ cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
         at = (j + 1) % side
         for i in range(min(j + 1, d)):
             square[at * side + i + 1] = square[(i + 1) * side + at] = column[i * width]
-    square[side * side - 1] = sums[0]
-    square[side - 1] = square[(side - 1) * side] = sums[1]
-    square[0] = sums[2]
 
 
 cdef void finish_gram(const Pass* task, const double* sums, double* result) noexcept nogil:
-    cdef Py_ssize_t k, d = task.rows.X.n_cols
+    cdef Py_ssize_t _, d = task.rows.X.n_cols, side = d + 2
     if task.kind == PassKind.HESSIAN:
         finish_gradient(task, sums, result)
         sums += gradient_sums(task)
         result += 1 + task.rows.loss.outputs * (d + 1)
-    for k in range(count_squares(task)):
-        unpack(sums + k * square_sums(task), d, panel_width(task), result + k * (d + 2) * (d + 2))
+    for _ in range(count_squares(task)):
+        if task.rows.X.layout == Layout.SPARSE:
+            unpack_sparse(task, sums, result)
+        else:
+            unpack(sums, d, panel_width(task), result)
+        result[side * side - 1], result[0] = sums[0], sums[2]
+        result[side - 1] = result[(side - 1) * side] = sums[1]
+        sums += square_sums(task)
+        result += side * side
 
 
 cdef void plan_gram(Pass* task) noexcept nogil:
@@ -325,9 +339,15 @@ cdef void plan_gram(Pass* task) noexcept nogil:
                          + block_scratch(X, task.block_rows))
     task.row_cost = count_squares(task) * (
         1 + 0.1 * X.n_cols + (X.n_cols + 8.0) * (X.n_cols + 8) / (200 if task.single else 100))
+    task.run = run_gram
+    if X.layout == Layout.SPARSE:
+        task.block_rows = SPARSE_BLOCK_ROWS
+        task.scratch_size = planes_size(task)
+        task.row_cost = count_squares(task) * (3 + entries_per_row(X)) * entries_per_row(X) / 2 + 5
+        if task.kind == PassKind.GRAM:
+            task.run = run_sparse_moments
     if task.kind == PassKind.HESSIAN:
         task.sums_size += gradient_sums(task)
         task.row_cost += loss_cost(task)
-    task.run = run_gram
     task.merge = add_into
     task.finish = finish_gram

@@ -16,6 +16,7 @@ include "convert.pxi"
 include "elementary.pxi"
 include "losses.pxi"
 include "products.pxi"
+include "sparse.pxi"
 include "gradient.pxi"
 include "exact.pxi"
 include "moments.pxi"
@@ -23,11 +24,14 @@ include "gram.pxi"
 include "cholesky.pxi"
 include "rules.pxi"
 include "sweep.pxi"
+include "sparse_sweep.pxi"
 
 
 cdef void plan(Pass* task) noexcept nogil:
     if task.kind == PassKind.EXACT_GRADIENT:
         plan_exact_gradient(task)
+    elif task.kind == PassKind.MOMENTS and task.rows.X.layout == Layout.SPARSE:
+        plan_sparse_moments(task)
     elif task.kind == PassKind.MOMENTS:
         plan_moments(task)
     elif task.kind == PassKind.GRAM or task.kind == PassKind.HESSIAN:
@@ -39,6 +43,7 @@ cdef void plan(Pass* task) noexcept nogil:
 cdef Kernels kernels = Kernels(
     lanes=LANES,
     plan=plan,
+    entries_per_row=entries_per_row,
     summarise=summarise,
     read_row=read_row,
     uncentre=uncentre,

@@ -111,13 +111,16 @@ cdef inline vec scaled_target(const Scaling* scaling, vec y) noexcept nogil:
 
 
 cdef inline void weigh_loss(LossKind kind, const Pass* task, Py_ssize_t start, Py_ssize_t m,
-                            double* z, double* curvatures, double* total) noexcept nogil:
+                            double* z, double* curvatures, double* total, const char* upcoming,
+                            Py_ssize_t lines) noexcept nogil:
     cdef const Rows* rows = &task.rows
     cdef Py_ssize_t c, i, k, stride = task.block_rows, classes = rows.loss.outputs
     cdef vec y, weight, shift = splat(0), value = splat(0)
     cdef Terms terms
     for k in range(count_of(m, LANES)):
         i = k * LANES
+        for c in range(lines):
+            prefetch(upcoming + (k * lines + c) * CACHE_LINE)
         prefetch_targets(rows, start + i + max(m, 128))
         y = load_up_to(rows.y + start + i, m - i)
         weight = weights_at(rows, start + i, m - i)
@@ -138,8 +141,15 @@ cdef inline void weigh_loss(LossKind kind, const Pass* task, Py_ssize_t start, P
     store(total, load(total) + value)
 
 
+cdef inline Py_ssize_t loss_lines(const Pass* task) noexcept nogil:
+    """The cache lines of X to prefetch per register of a slow loss, so that memory stays busy."""
+    if task.rows.loss.kind == LossKind.SQUARED:
+        return 0
+    return min(LANES * task.rows.X.row_stride // (3 * CACHE_LINE), 12)
+
+
 cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double* z,
-                     double* curvatures, double* total) noexcept nogil:
+                     double* curvatures, double* total, Cursor* cursor) noexcept nogil:
     """Replace m predictions by weighted slopes, and add the loss to the lanes of `total`.
 
     The weighted curvatures go to `curvatures`. For classes those are the probabilities times the
@@ -147,14 +157,17 @@ cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double*
     """
     cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
     cdef LossKind kind = task.rows.loss.kind
+    cdef const char* upcoming = cursor.next
+    cdef Py_ssize_t lines = loss_lines(&task) if cursor.step else 0
+    cursor.next += count_of(m, LANES) * lines * CACHE_LINE
     if kind == LossKind.SQUARED:
-        weigh_loss(LossKind.SQUARED, &task, start, m, z, curvatures, total)
+        weigh_loss(LossKind.SQUARED, &task, start, m, z, curvatures, total, upcoming, lines)
     elif kind == LossKind.LOGISTIC:
-        weigh_loss(LossKind.LOGISTIC, &task, start, m, z, curvatures, total)
+        weigh_loss(LossKind.LOGISTIC, &task, start, m, z, curvatures, total, upcoming, lines)
     elif kind == LossKind.MULTINOMIAL:
-        weigh_loss(LossKind.MULTINOMIAL, &task, start, m, z, curvatures, total)
+        weigh_loss(LossKind.MULTINOMIAL, &task, start, m, z, curvatures, total, upcoming, lines)
     else:
-        weigh_loss(kind, &task, start, m, z, curvatures, total)
+        weigh_loss(kind, &task, start, m, z, curvatures, total, upcoming, lines)
 
 
 cdef void summarise(const Rows* rows, Summary* summary) noexcept nogil:

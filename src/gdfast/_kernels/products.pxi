@@ -77,6 +77,16 @@ cdef inline void point_at(const real** group, const char* data, Py_ssize_t strid
             group[i] = <const real*>(data + min(first + i, count - 1) * stride)
 
 
+cdef inline void point_at_columns(const real** group, const Block* block, Py_ssize_t first,
+                                  Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    if block.table == NULL:
+        point_at(group, block.data, block.stride, first, count)
+        return
+    for i in range(LANES):
+        group[i] = <const real*>block.table[min(first + i, count - 1)]
+
+
 cdef inline void block_margins(const real* kind, Block* block, Py_ssize_t m, Py_ssize_t d,
                                const double* centre, const double* coef,
                                double* z) noexcept nogil:
@@ -156,7 +166,7 @@ cdef inline void column_margins(const real* kind, const Block* block, Py_ssize_t
     for k in range(count_of(m, LANES)):
         store(z + k * LANES, splat(coef[0]))
     while j < d:
-        point_at(columns, block.data, block.stride, j, d)
+        point_at_columns(columns, block, j, d)
         if j + LANES <= d:
             add_columns(columns, LANES, m, centre + 1 + j, coef + 1 + j, z, block.ahead)
             j += LANES
@@ -171,7 +181,7 @@ cdef inline void column_gradient(const real* kind, const Block* block, Py_ssize_
     cdef const real* columns[LANES]
     cdef Py_ssize_t j = 0
     while j < d:
-        point_at(columns, block.data, block.stride, j, d)
+        point_at_columns(columns, block, j, d)
         if j + LANES <= d:
             dot_columns(columns, LANES, m, centre + 1 + j, slopes, gradient + 1 + j, block.ahead)
             j += LANES

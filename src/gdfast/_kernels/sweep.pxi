@@ -9,7 +9,8 @@ cdef enum:
 
 
 cdef Py_ssize_t sweep_scratch(const Rows* rows) noexcept nogil:
-    return LANES * (round_up(rows.X.n_cols, LINE) + PLANES * rows.loss.outputs)
+    cdef Py_ssize_t d = 0 if rows.X.layout == Layout.SPARSE else rows.X.n_cols
+    return LANES * (round_up(d, LINE) + PLANES * rows.loss.outputs)
 
 
 cdef inline Py_ssize_t row_at(const Sweep* s, Py_ssize_t visit) noexcept nogil:
@@ -254,7 +255,9 @@ cdef inline void sweep_as(const real* kind, Sweep* s, Rule* rule, bint staged, d
 
 
 cdef void sweep(Sweep* s, Rule* rule, double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    if s.rows.X.layout != Layout.ROW_MAJOR or s.scaling.centre != NULL:
+    if s.rows.X.layout == Layout.SPARSE:
+        sweep_sparse(s, rule, x, start, stop)
+    elif s.rows.X.layout != Layout.ROW_MAJOR or s.scaling.centre != NULL:
         sweep_as(<double*>NULL, s, rule, True, x, start, stop)
     elif s.rows.X.element == Element.FLOAT32:
         sweep_as(<float*>NULL, s, rule, False, x, start, stop)

@@ -14,6 +14,8 @@ cdef enum Layout:
     ROW_MAJOR  # native floats with contiguous rows, read in place
     COLUMN_MAJOR  # native floats with contiguous columns, read in place
     CONVERTED  # anything else, converted block by block
+    COLUMNS  # separate vectors, each a Matrix of one column in `parts`
+    SPARSE  # compressed rows: `data` holds the values, and the strides are zero
 
 cdef struct Matrix:
     const char* data
@@ -22,6 +24,10 @@ cdef struct Matrix:
     Element element
     bint swapped
     Layout layout
+    const Matrix* parts
+    const int64_t* starts
+    const void* columns
+    bint has_wide_columns  # 64-bit indices
 
 cdef enum LossKind:
     SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
@@ -48,6 +54,7 @@ cdef struct Summary:  # of the targets of the rows with some weight
 cdef struct Scaling:
     const double* centre  # padded; column j is read as (x - centre[1 + j]) * scale[1 + j]
     const double* scale
+    const double* stored_centre  # or NULL; `centre` for sparse columns that have no gaps, else 0
     double y_centre, y_factor  # y is read as (y - y_centre) * y_factor, a power of two
 
 
@@ -109,11 +116,14 @@ cdef struct Sweep:
     double* gradient  # padded
     Py_ssize_t waiting  # the rows in `gradient`
     double* scratch
+    double* slopes  # sparse rows: those of the waiting rows, which are not yet in `gradient`
+    const double* rarity  # sparse rows with an anchor: all visits over those that touch a column
 
 
 cdef struct Kernels:
     int lanes
     void (*plan)(Pass*) noexcept nogil
+    double (*entries_per_row)(const Matrix*) noexcept nogil
     void (*summarise)(const Rows*, Summary*) noexcept nogil
     void (*read_row)(const Matrix*, Py_ssize_t row, double* out) noexcept nogil
     void (*uncentre)(const Scaling*, const double* coef, Py_ssize_t d,

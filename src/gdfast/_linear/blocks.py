@@ -7,15 +7,16 @@ import numpy as np
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Moments
 from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import Columns, Table
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats
 
 _BLOCK_ENTRIES = 1 << 15  # a block and its temporaries stay in the L2 cache
 
 
-def row_slices(X: Array, at_least: int = 1) -> Iterator[slice]:
-    step = max(_BLOCK_ENTRIES // max(X.shape[1], 1), at_least)
-    return (slice(start, start + step) for start in range(0, len(X), step))
+def row_slices(X: Table, at_least: int = 1) -> Iterator[slice]:
+    step = max(_BLOCK_ENTRIES // max(X.shape[-1] if len(X.shape) > 1 else 1, 1), at_least)
+    return (slice(start, start + step) for start in range(0, X.shape[0], step))
 
 
 def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Floats, Floats]]:
@@ -61,9 +62,9 @@ def centred_blocks(moments: Moments, at_least: int) -> Iterator[Floats]:
         yield X
 
 
-def row_major(X: Array) -> Array:
+def row_major(X: "Array | Columns") -> Array:
     """A C-ordered copy, made in blocks that fit the cache and let Ctrl-C through."""
-    copy = np.empty(X.shape, X.dtype)
+    copy = np.empty(X.shape, X[:1].dtype)
     for rows in row_slices(X, 64):
         copy[rows] = X[rows]
     return copy

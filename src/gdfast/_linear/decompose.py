@@ -20,7 +20,11 @@ _WIDE_CONDITION = 1e8  # the rows' Gram matrix is inverted twice, so half the us
 
 
 def is_float32_worthwhile(data: Data, least_columns: int = _FLOAT32_FROM) -> bool:
-    return data.n_cols >= least_columns and data.n_weighted >= _FLOAT32_ROWS * data.n_cols
+    return (
+        not data.is_sparse
+        and data.n_cols >= least_columns
+        and data.n_weighted >= _FLOAT32_ROWS * data.n_cols
+    )
 
 
 def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from gdfast._linear import likelihood
-from gdfast._linear.blocks import row_major, row_slices
 from gdfast._linear.criteria import DescentCriterion
 from gdfast._linear.decompose import analyse
 from gdfast._linear.geometry import Geometry
@@ -13,10 +12,9 @@ from gdfast._linear.likelihood import QUIET, prefers_hessian
 from gdfast._linear.optimality import OptimumCriterion
 from gdfast._linear.solution import Solution
 from gdfast._linear.starts import null_model
+from gdfast._linear.sweeps import anchored_stepper, is_summed, make_epochs
 from gdfast._linear.units import measure, standardised
 from gdfast._objectives.base import Objective
-from gdfast._objectives.data import Data
-from gdfast._objectives.epochs import Epochs
 from gdfast._objectives.gram import Gram, Moments
 from gdfast._objectives.quadratic import Quadratic
 from gdfast._objectives.rows import RowObjective
@@ -25,12 +23,11 @@ from gdfast._solvers.descent import descend
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Criterion, Monitor, Outcome
 from gdfast._solvers.newton import newton
-from gdfast._solvers.steppers import AnchoredStepper, EpochStepper, Stepper, UpdateRule
+from gdfast._solvers.steppers import EpochStepper, Stepper
 from gdfast._types import Floats
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, Newton, QuasiNewton
+from gdfast.methods import BFGS, GD, LBFGS, Adam, FirstOrder, Newton, QuasiNewton
 
 _COLUMNS_PER_PASS = 16  # a Gram matrix costs about one pass for each so many columns
-_HEAVY_ROW = 2  # a row with more than this times the mean curvature is split into lighter visits
 _ADAM_RATE = 0.1  # of a standard deviation: where "auto" starts Adam, whose steps are about this
 
 
@@ -44,18 +41,27 @@ def solve(
     is_auto = isinstance(method, (BFGS, LBFGS)) or method.learning_rate == "auto"
     is_quadratic = user.loss.name == "squared"
     has_hessian = is_quadratic and prefers_hessian(user)
+    is_full_batch = getattr(method, "batch_size", None) is None
     wants_gram = (
         has_hessian
-        and getattr(method, "batch_size", None) is None
+        and is_full_batch
+        and user.size**2 < 8 * user.data.n_rows * user.data.entries_per_row + 1e4
         and control.max_iter > user.size / _COLUMNS_PER_PASS + 2
     )
     needs_geometry = has_hessian and control.tol > 0 and not user.l1
     geometry, moments = _survey(user, needs_geometry, wants_gram, is_auto)
+    if is_auto and user.data.is_sparse and not is_full_batch:
+        moments = measure(user)  # whose centres leave the gaps alone
     rows, curvature = user, 1.0
     if is_auto and moments:
         null = null_model(user)
-        rows, curvature = standardised(user, moments, null.curvature), null.curvature
+        rows, curvature = (
+            standardised(user, moments, null.curvature, not is_full_batch),
+            null.curvature,
+        )
         start = null.parameters if start is None else start
+        if user.l2 or user.l1:  # no sparse step would ever visit an empty column
+            start = start * np.tile(np.r_[True, moments.columns[2][1:] > 0], user.outputs)
     objective: Objective = rows
     if wants_gram and isinstance(moments, Gram):
         objective = Quadratic(rows, hessian_in_units(moments, rows))
@@ -113,11 +119,11 @@ def _descend(
     rate, gain = 1.0, 1.0  # no standardised column has less curvature than 1
     if isinstance(method, GD) or method.batch_size is None:
         stepper = Stepper(rule)
-        gain = rows.data.total_weight if _is_summed(method) else 1.0
+        gain = rows.data.total_weight if is_summed(method) else 1.0
     elif is_auto:
-        stepper, rate = _anchored_stepper(rows, method, rule, seed)
+        stepper, rate = anchored_stepper(rows, method, rule, seed)
     else:
-        stepper = EpochStepper(rule, _epochs(rows, method, seed, None))
+        stepper = EpochStepper(rule, make_epochs(rows, method, seed, None))
     rate = (
         _ADAM_RATE * min(rate * rows.size, 1)
         if is_auto and isinstance(method, Adam)
@@ -126,12 +132,6 @@ def _descend(
     pace = make_pace(method, rate, rows.loss.name == "squared", gain)
     descend(objective, stepper, pace, monitor, start)
     return settled(method, rule, pace)
-
-
-def _is_summed(method: FirstOrder) -> bool:
-    if isinstance(method, Adam) or method.learning_rate == "auto":
-        return False
-    return method.reduction == "sum"
 
 
 def _survey(
@@ -168,58 +168,3 @@ def _null_gap(geometry: Geometry) -> "Callable[[Floats], float] | None":
     if project is None or not objective.l2:
         return None
     return lambda x: float(objective.penalties @ (x - project(x)) ** 2) / 2
-
-
-def _epochs(rows: RowObjective, method: SGD | Adam, seed: int, visits: "Floats | None") -> Epochs:
-    """Sweeps in which row i comes `visits[i]` times, each with that share of its weight."""
-    data = rows.data
-    X, weight, order = data.X, data.weight, None
-    if method.shuffle and data.n_cols > 1 and abs(X.strides[1]) > abs(X.strides[0]):
-        X = row_major(X)
-    if visits is not None:
-        order = np.repeat(np.arange(data.n_rows, dtype=np.int64), visits.astype(np.intp))
-        weight = (1 if weight is None else weight) / np.maximum(visits, 1)
-    elif weight is not None and data.n_weighted < data.n_rows:
-        order = np.flatnonzero(weight).astype(np.int64, copy=False)
-    batch_size = int(min(method.batch_size or data.n_rows, 2 * data.n_rows))
-    return Epochs(
-        rows,
-        Data(X, data.y, weight, offset=data.offset),
-        order,
-        batch_size,
-        method.shuffle,
-        _is_summed(method),
-        seed,
-    )
-
-
-def row_curvatures(rows: RowObjective) -> Floats:
-    """The largest eigenvalue of each row's share of the Hessian, on the scale of their mean."""
-    data = rows.data
-    centre, scale, _, _ = rows.units
-    result = np.empty(data.n_rows)
-    with np.errstate(all="ignore"):
-        for part in row_slices(data.X):
-            block = (data.X[part] - centre) * scale
-            result[part] = np.einsum("ij,ij->i", block, block) + rows.fit_intercept
-        if data.weight is not None:
-            weight = data.weight / data.total_weight * data.n_weighted
-            result = np.where(weight > 0, result * weight, 0)
-    return result
-
-
-def _anchored_stepper(
-    rows: RowObjective, method: SGD | Adam, rule: UpdateRule, seed: int
-) -> tuple[Stepper, float]:
-    """Variance-reduced epochs with momentum between them, and a stable rate for their steps."""
-    data, curvatures = rows.data, row_curvatures(rows)
-    limit = max(_HEAVY_ROW * curvatures.sum() / data.n_weighted, 1)
-    visits, steepest = None, curvatures.max()
-    if steepest > 2 * limit:  # otherwise one rare row would set the rate for all
-        visits = np.ceil(curvatures / limit)
-        steepest = limit * visits.sum() / data.n_weighted
-    rate = 1 / (1 + steepest / min(method.batch_size or 1, data.n_weighted))
-    if isinstance(method, SGD) and not method.dampened:
-        rate *= 1 - (method.momentum or 0)
-    outer = UpdateRule(rows.size, None if isinstance(method, SGD) else 0.0)
-    return AnchoredStepper(outer, rule, _epochs(rows, method, seed, visits)), rate

@@ -16,6 +16,7 @@ from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
 _GRAM_CONDITION = 1e5  # up to this, whitening a finished Gram matrix keeps ten digits
+_SPARSE_CONDITION = 1e8  # seven digits; dense blocks of sparse rows would take far longer
 
 
 class Whitened:
@@ -24,13 +25,12 @@ class Whitened:
     def __init__(self, geometry: Geometry, outputs: int) -> None:
         W = geometry.whitener.matrix
         self.columns, self.W = geometry.moments.objective, W[W.any(axis=1)]
-        self.by_gram = (
-            isinstance(geometry.moments, Gram) and geometry.whitener.condition < _GRAM_CONDITION
-        )
+        limit = _SPARSE_CONDITION if self.columns.data.is_sparse else _GRAM_CONDITION
+        self.by_gram = isinstance(geometry.moments, Gram) and geometry.whitener.condition < limit
         self.contrasts = np.ones((1, 1))
         if outputs > 1:
             self.contrasts = np.linalg.qr(np.eye(outputs) - 1 / outputs)[0][:, :-1]
-        self.basis = np.kron(self.contrasts.T, self.W)
+        self.basis = np.kron(self.contrasts.T, self.W).astype(np.float64, copy=False)
 
     def products(self, data: Data, weight: Floats) -> Floats:
         """sum(weight * a a'), over the whitened rows a. No weight may be negative."""

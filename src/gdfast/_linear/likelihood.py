@@ -40,6 +40,8 @@ _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
 def prefers_hessian(user: RowObjective) -> bool:
     """Whether to factor Hessians, by their cost against that of passes over the rows."""
     n, p = user.data.n_weighted, user.size
+    if user.data.is_sparse and p > 200:  # passes are cheap, so the factorisation decides
+        return p <= min(n, _MOST_PARAMETERS) and p**3 <= 3e4 * n * user.data.entries_per_row
     if user.loss.name == "squared" and not user.l1:
         return p <= 2 * _MOST_PARAMETERS if n >= p else n * p <= _WIDE_ENTRIES
     if user.l1 and p > max(n, 200):

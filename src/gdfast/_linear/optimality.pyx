@@ -13,7 +13,7 @@ from gdfast._solvers.monitor cimport Criterion, Outcome
 
 # A near-perfect fit is judged against this share of the intercept-only objective, not its own.
 cdef double BASELINE_SHARE = 1e-8
-cdef double PRECISION = 0.05  # times the root of tol: each coefficient's error over its own stderr
+cdef double PRECISION = 0.05  # times the root of tol: a coefficient's error over its size or stderr
 cdef double NEAR_INFIMUM = 1e-10  # a hundred times closer than a separated fit promises
 cdef double TAME = 0.01  # no step that moves every prediction by less can hide an exponential tail
 cdef double SUPERLINEAR = 0.25  # along such a tail, each Newton step leaves 0.6 of the decrement
@@ -75,9 +75,11 @@ cdef class NewtonCriterion(Criterion):
             return Outcome.CONVERGED if gap <= allowed else Outcome.RUNNING
         if not self.has_dispersion:
             variance = min(variance, 1)
-        self.steering.target = max(noise, PRECISION * sqrt(self.tol * variance / self.information))
+        self.steering.target = max(noise, PRECISION * sqrt(self.tol) * max(
+            sqrt(variance / self.information), self.steering.resolution))
         is_settled = gap <= allowed and (
-            self.steering.contraction * decrement <= self.steering.target or self.steering.is_stuck
+            self.steering.contraction * decrement <= self.steering.target
+            or self.steering.is_stuck
             or iteration > 1 and self.steering.observed > 0.9 and self.steering.move < 1e-4)
         if not self.steering.is_reliable:
             return Outcome.RUNNING

@@ -113,7 +113,7 @@ class Inspector:
         """The directions, one per row, that change some prediction but none of these gains."""
         rows, data = self.rows, self.rows.data
         whole = Whitened(geometry, rows.outputs)
-        weight = held.any(axis=0) * 1.0
+        weight = np.asarray(held.any(axis=0), np.float64)
         if not weight.any():
             return whole.basis
         # These rows get units of their own, or an extreme row elsewhere would make them look alike.
@@ -128,7 +128,7 @@ class Inspector:
             ]
             return np.reshape(found, vectors.shape)
 
-        null = np.empty((0, rows.size))
+        null: Array = np.empty((0, rows.size))
         if own.project and own.rank < geometry.rank:
             axes = np.eye(rows.width)[list(np.add(own.dependent_columns, 1))]
             idle = converted(np.array([axis - own.project(axis) for axis in axes]))
@@ -149,7 +149,11 @@ class Inspector:
         parts = np.abs(direction.reshape(self.rows.outputs, -1)[:, 1:]).max(axis=0)
         order = np.argsort(-parts, kind="stable")
         named = order[parts[order] > _NAMED * parts.max(initial=0)]
-        if self.rows.loss.name == "logistic" and self.rows.fit_intercept:
+        if (
+            self.rows.loss.name == "logistic"
+            and self.rows.fit_intercept
+            and not self.rows.data.is_sparse
+        ):
             # One column that splits the classes cleanly drags all the others along.
             alone = self._splitting_columns()
             named = named if not alone.any() else np.flatnonzero(alone)

@@ -6,6 +6,7 @@ from gdfast._linear.information import Whitened
 from gdfast._objectives.data import Data
 from gdfast._objectives.hessians import DenseHessians, PythonHessians
 from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import take_columns
 from gdfast._objectives.whitener import Cholesky, Whitener
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
@@ -37,17 +38,19 @@ def working_set_hessians(rows: RowObjective) -> PythonHessians:
 
     def source(x: Floats, gradient: Floats) -> tuple[float, tuple[Indices, Floats, bool]]:
         nonlocal last
-        is_used = x.reshape(rows.outputs, -1)[:, 1:].any(axis=0)
+        is_used = np.asarray(x.reshape(rows.outputs, -1)[:, 1:].any(axis=0))
         excess = np.abs(gradient.reshape(rows.outputs, -1)[:, 1:]).max(axis=0) - thresholds
         wanting = np.flatnonzero((excess > 0) & ~is_used)
-        room = max(np.count_nonzero(is_used), _LEAST_NEWCOMERS)
+        room = max(int(is_used.sum()), _LEAST_NEWCOMERS)
         is_used[wanting[np.argsort(-excess[wanting])[:room]]] = True
         columns = np.flatnonzero(is_used)
         index = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
         if last is None or rows.loss.name != "squared" or not np.isin(index, last[0]).all():
             require_memory(5 * len(index) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
             part = rows.like(
-                Data(data.X[:, columns], data.y, data.weight, data.n_threads, data.offset)
+                Data(
+                    take_columns(data.X, columns), data.y, data.weight, data.n_threads, data.offset
+                )
             )
             part.use_units(centre[columns], 1 / scale[columns], y_centre, 1 / y_factor)
             part.softness = rows.softness

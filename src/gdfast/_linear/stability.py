@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdfast._linear.descent import row_curvatures
+from gdfast._linear.sweeps import row_curvatures
 from gdfast._objectives.rows import RowObjective
 from gdfast.methods import GD, SGD
 

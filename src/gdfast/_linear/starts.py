@@ -8,6 +8,7 @@ import numpy as np
 
 from gdfast._objectives.data import Data
 from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import take_rows
 from gdfast._types import Floats, Indices
 
 _LEAST_MEAN = 1e-12  # counts that are all zero start near their infimum
@@ -81,7 +82,7 @@ def sample_of(user: RowObjective, null: NullModel) -> Data | None:
     if data.weight is not None:
         weight = data.weight[rows] * (1 if weight is None else weight)
     offset = None if data.offset is None else data.offset[rows]
-    X = data.X.take(rows, axis=0) if data.X.flags.c_contiguous else data.X[rows]
+    X = take_rows(data.X, rows)
     sample = Data(X, data.y[rows], weight, data.n_threads, offset)
     return sample if sample.n_weighted > 10 * user.width else None
 

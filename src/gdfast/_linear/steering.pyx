@@ -17,6 +17,7 @@ cdef double RIPE = 0.03  # a dear Hessian waits until the point is this near the
 cdef double CHEAP = 1.6  # passes
 cdef double SLOW = 0.6  # a contraction at which steps are wasted on an old Hessian
 cdef double FLOAT32_PIVOT = 1e-4
+cdef double MARGIN = 2  # the next contraction may be this much worse than the last
 cdef double FLAT = 1e-7  # of the mean curvature
 cdef double LEAST_SOFTNESS = 1e-8
 
@@ -31,7 +32,8 @@ cdef class Steering(Direction):
 
     `decrement` is its length in the Hessian's norm, and `move` about what it does to the
     predictions. `contraction` is the share of the error that it should leave, and `observed` the
-    share that the step before did leave. The criterion sets the `target` decrement. Where the
+    share that the step before did leave. The criterion sets the `target` decrement, and may use the
+    coefficients' `resolution`, which is 0 if unknown. Where the
     objective `may_be_flat`, a direction of separation could be too far gone to show in the step.
     """
 
@@ -105,9 +107,11 @@ cdef class Factored(Steering):
         self.curvature = self.hessians.curvature
         self.may_be_flat = not (self.rows.l2 or self.rows.l1) and self.hessians.least_pivot < FLAT
         self.measure(point, step)
+        if self.proximal is None and self.is_reliable and self.rows.outputs == 1:
+            self.resolution = self.find_resolution(point)
         error += self.rows.rows.loss.softness
         if self.age:
-            self.contraction = max(2 * self.observed, min(self.staleness, 1) / 10, error)
+            self.contraction = max(MARGIN * self.observed, min(self.staleness, 1) / 10, error)
         else:
             self.contraction = max(self.move / 2 + error, self.sampling_error)
         self.contraction = min(max(self.contraction, 1e-12), 1)
@@ -117,9 +121,23 @@ cdef class Factored(Steering):
             self.hessians.request()
         return 0
 
+    cdef double find_resolution(self, const Point* point) noexcept nogil:
+        """The shortest error, in the Hessian's norm, that could double some coefficient."""
+        cdef double least = INFINITY, intercept = point.x[0]
+        cdef double* weights = self.proposed
+        cdef Py_ssize_t j
+        self.hessians.whitener.find_variances()
+        weights[0] = 1
+        for j in range(1, self.rows.size):
+            weights[j] = -self.rows.centre[j] * self.rows.scale[j]
+            intercept += weights[j] * point.x[j]
+            least = min(least, fabs(point.x[j]) / sqrt(self.hessians.whitener.variances[j] or 1))
+        intercept += self.rows.scaling.y_centre * self.rows.scaling.y_factor
+        return min(least, fabs(intercept) / (self.hessians.whitener.whiten(weights) or 1))
+
     cdef bint should_renew(self, double error) noexcept nogil:
         """Whether to have the next pass bring a Hessian."""
-        cdef double usual = self.contraction / (2 if self.age else 1)
+        cdef double usual = self.contraction / (MARGIN if self.age else 1)
         cdef double next_move = usual * self.move
         cdef double digits = log(self.target / (usual * self.decrement))
         cdef double with_old = digits / log(min(2 * usual if not self.age else usual, 0.9))

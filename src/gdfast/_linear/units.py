@@ -6,6 +6,7 @@ from gdfast._linear.blocks import use_exact_units
 from gdfast._linear.geometry import rank_cut
 from gdfast._objectives.gram import Moments
 from gdfast._objectives.rows import RowObjective
+from gdfast._solvers.monitor import NonFiniteStart
 
 
 def measure(user: RowObjective) -> Moments:
@@ -14,16 +15,27 @@ def measure(user: RowObjective) -> Moments:
     columns.use_sample_units()
     moments = Moments(columns)
     means, squares, _ = moments.columns
-    if moments.finite and (means[1:] ** 2 <= (1 - 1e-6) * squares[1:]).all():
+    if moments.finite and (
+        user.data.is_sparse or (means[1:] ** 2 <= (1 - 1e-6) * squares[1:]).all()
+    ):
         return moments
+    if user.data.is_sparse:
+        raise NonFiniteStart
     with np.errstate(all="ignore"):
         return use_exact_units(columns)
 
 
-def standardised(user: RowObjective, moments: Moments, curvature: float = 1.0) -> RowObjective:
-    """The objective in units where its Hessian has about this curvature all along its diagonal."""
+def standardised(
+    user: RowObjective, moments: Moments, curvature: float, keeps_gaps: bool = False
+) -> RowObjective:
+    """The objective in units where its Hessian has about this curvature all along its diagonal.
+
+    `keeps_gaps` leaves sparse columns uncentred, so that a step touches only a row's own entries.
+    """
     centre, scale, y_centre, y_factor = moments.objective.units
     means, squares, norms = (values[1:] for values in moments.columns)
+    if keeps_gaps and user.data.is_sparse:
+        means = np.where(np.isin(np.arange(len(means)), user.data.full_columns), means, 0)
     spread = np.sqrt(np.maximum(squares - means**2, 0))
     # Scaling up a column that is constant but for rounding would fit the rounding.
     spread = np.where(spread > rank_cut(user.data) * norms, spread, norms)

@@ -2,13 +2,19 @@
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport NAN, frexp, isfinite, ldexp
+from libc.stdint cimport int64_t
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass, PassKind, Summary
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
-from numpy import empty
+from numpy import dtype as numpy_dtype, empty, ndarray
+
+from gdfast._objectives.compressed import full_columns
+from gdfast._objectives.tables import Sparse
+
+cdef object FLOAT64 = numpy_dtype("f8")
 
 cdef dict ELEMENTS = {
     ("f", 8): Element.FLOAT64, ("f", 4): Element.FLOAT32, ("f", 2): Element.FLOAT16,
@@ -28,6 +34,23 @@ cdef Layout choose_layout(const Matrix* X) noexcept:
     return Layout.ROW_MAJOR if X.col_stride == X.item_size else Layout.CONVERTED
 
 
+cdef int describe(X, Matrix* matrix) except -1:
+    """The caller keeps X alive."""
+    cdef Py_buffer view
+    dtype = X.dtype
+    if X.ndim != 2:
+        raise ValueError("X must have two dimensions")
+    PyObject_GetBuffer(X, &view, PyBUF_STRIDES)
+    matrix.data, matrix.item_size = <const char*>view.buf, view.itemsize
+    matrix.n_rows, matrix.n_cols, matrix.row_stride = view.shape[0], view.shape[1], view.strides[0]
+    matrix.col_stride = view.strides[1] if matrix.n_cols > 1 else matrix.item_size
+    PyBuffer_Release(&view)
+    matrix.element = ELEMENTS[dtype.kind, matrix.item_size]
+    matrix.swapped = not dtype.isnative
+    matrix.layout = choose_layout(matrix)
+    return 0
+
+
 cdef const double* first_of(const double[::1] values, Py_ssize_t n_rows) except NULL:
     if values.shape[0] != n_rows:
         raise ValueError("X and a vector of the rows differ in length")
@@ -37,14 +60,21 @@ cdef const double* first_of(const double[::1] values, Py_ssize_t n_rows) except 
 @cython.final
 @cython.no_gc
 cdef class Data:
-    """A 2-D array of real numbers, with float64 targets, weights and offsets if it is to be fitted.
+    """A `Table` of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
     `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
     `weight_unit`.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
-        self.describe(X)
+        if isinstance(X, ndarray):
+            describe(X, &self.rows.X)
+        elif isinstance(X, Sparse):
+            self.describe_sparse(X)
+        else:
+            self.describe_parts(X)
+        self.n_rows, self.n_cols = self.rows.X.n_rows, self.rows.X.n_cols
+        self.is_float32 = self.rows.X.element == Element.FLOAT32
         self.X, self.y, self.weight, self.n_threads = X, y, weight, n_threads
         self.total_weight = self.n_weighted = self.n_rows
         self.rows.loss, self.offset = Loss(LossKind.SQUARED, 1, 0, 0), offset
@@ -60,25 +90,44 @@ cdef class Data:
         frexp(self.total_weight, &exponent)
         self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # its root is exact too
 
-    def __dealloc__(self):
-        PyBuffer_Release(&self.view)
-
-    cdef int describe(self, X) except -1:
+    cdef int describe_parts(self, X) except -1:
         cdef Matrix* matrix = &self.rows.X
-        dtype = X.dtype
-        PyObject_GetBuffer(X, &self.view, PyBUF_STRIDES)
-        if self.view.ndim != 2:
-            raise ValueError("X must have two dimensions")
-        matrix.data, matrix.item_size = <const char*>self.view.buf, self.view.itemsize
-        self.n_rows = matrix.n_rows = self.view.shape[0]
-        self.n_cols = matrix.n_cols = self.view.shape[1]
-        matrix.row_stride = self.view.strides[0]
-        matrix.col_stride = self.view.strides[1] if self.n_cols > 1 else matrix.item_size
-        matrix.element = ELEMENTS[dtype.kind, matrix.item_size]
-        matrix.swapped = not dtype.isnative
-        matrix.layout = choose_layout(matrix)
-        self.is_float32 = matrix.element == Element.FLOAT32
+        cdef Matrix* parts
+        cdef Py_ssize_t j
+        matrix.n_rows, matrix.n_cols = X.shape
+        self.arena = Arena.__new__(Arena)
+        matrix.parts = parts = <Matrix*>self.arena.block(matrix.n_cols * sizeof(Matrix) // 8 + 1)
+        matrix.layout, matrix.item_size, matrix.element = Layout.COLUMNS, 8, Element.FLOAT32
+        for j in range(matrix.n_cols):
+            describe(X.columns[j][:, None], parts + j)
+            if parts[j].n_rows != matrix.n_rows:
+                raise ValueError("the columns of X differ in length")
+            if parts[j].element != Element.FLOAT32:
+                matrix.element = Element.FLOAT64
         return 0
+
+    cdef int describe_sparse(self, X) except -1:
+        cdef Matrix* matrix = &self.rows.X
+        cdef Matrix indices
+        cdef const int64_t[::1] starts = X.starts
+        describe(X.values[:, None], matrix)
+        describe(X.columns[:, None], &indices)
+        matrix.n_rows, matrix.n_cols = X.shape
+        matrix.row_stride = matrix.col_stride = 0
+        matrix.layout, matrix.starts, self.is_sparse = Layout.SPARSE, &starts[0], True
+        matrix.columns, matrix.has_wide_columns = indices.data, indices.item_size == 8
+        return 0
+
+    @property
+    def entries_per_row(self):
+        return kernels.entries_per_row(&self.rows.X)
+
+    @property
+    def full_columns(self):
+        """The columns of sparse rows that have an entry in every row."""
+        if self.full is None:
+            self.full = full_columns(self.X.columns, self.X.starts)
+        return self.full
 
     cdef int weigh(self, const double[::1] weight) except -1:
         cdef Py_ssize_t i, k, n = self.n_rows, positive = 0, invalid = 0
@@ -108,9 +157,11 @@ cdef class Data:
         """The least and greatest target, its mean, and the mean of y * (1 - y), all by weight."""
         cdef Summary found
         cdef double total = self.total_weight * self.rows.weight_scale
-        with nogil:
-            kernels.summarise(&self.rows, &found)
-        return found.low, found.high, found.total / total, found.fractional / total
+        if self.summarised is None:
+            with nogil:
+                kernels.summarise(&self.rows, &found)
+            self.summarised = found.low, found.high, found.total / total, found.fractional / total
+        return self.summarised
 
     def predict(self, const double[::1] parameters, Py_ssize_t outputs):
         """A row of predictions per output, and whether all are finite.
@@ -129,8 +180,25 @@ cdef class Data:
         from_array(parameters, coef, size)
         task.kind, task.rows, task.coef = PassKind.PREDICTIONS, self.rows, coef
         task.rows.loss.outputs, task.per_row = outputs, &out[0, 0]
-        task.scaling.centre = arena.vector(self.n_cols + 1)
+        task.scaling.centre, task.scaling.stored_centre = arena.vector(self.n_cols + 1), NULL
         with nogil:
             kernels.plan(&task)
             self.reducer.run(&task, &total)
         return result, isfinite(total)
+
+
+def predict_one(X, coef, double intercept):
+    """The linear prediction of a single contiguous float64 row, or None for anything else."""
+    cdef Py_buffer row, weights
+    cdef double z = NAN
+    if not (type(X) is type(coef) is ndarray and X.dtype is coef.dtype is FLOAT64):
+        return None
+    PyObject_GetBuffer(X, &row, PyBUF_STRIDES)
+    PyObject_GetBuffer(coef, &weights, PyBUF_STRIDES)
+    if (weights.ndim == 1 and 1 <= row.ndim <= 2 and row.len == weights.len
+            and row.shape[row.ndim - 1] == weights.shape[0]
+            and row.strides[row.ndim - 1] == weights.strides[0] == 8):
+        z = intercept + kernels.dot(<double*>row.buf, <double*>weights.buf, weights.shape[0])
+    PyBuffer_Release(&row)
+    PyBuffer_Release(&weights)
+    return z if isfinite(z) else None

@@ -3,11 +3,11 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport Rule
+from gdfast._kernels.table cimport Rule, RuleKind
 from gdfast._objectives.base cimport Point, clear_vector
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.rows cimport RowObjective
-from gdfast._runtime.memory cimport Arena
+from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.signals cimport check_signals
 
 import numpy as np
@@ -46,6 +46,14 @@ cdef class Epochs:
         sweep.mean_weight = objective.data.total_weight / sweep.n_visits
         sweep.gradient = self.arena.vector(objective.size)
         sweep.scratch = self.arena.block(kernels.sweep_scratch(&sweep.rows))
+        if data.is_sparse:
+            sweep.slopes = self.arena.block(min(batch_size, sweep.n_visits) * objective.outputs)
+
+    def use_rarity(self, rarity):
+        """For anchored epochs on sparse rows: all visits over those that touch each column."""
+        cdef double* values = self.arena.block(self.data.n_cols)
+        from_array(rarity, values, self.data.n_cols)
+        self.sweep.rarity = values
 
     cdef int reorder(self) except -1 nogil:
         cdef Py_ssize_t start = 0, n = self.sweep.n_visits
@@ -63,7 +71,12 @@ cdef class Epochs:
         dies away near the optimum (SVRG; Johnson and Zhang, 2013).
         """
         cdef Py_ssize_t j, start = 0, n = self.sweep.n_visits, size = self.objective.size
-        cdef Py_ssize_t step = 1 + SLICE_ENTRIES // (size + 16)
+        cdef double work = size
+        cdef Py_ssize_t step
+        if self.data.is_sparse and rule.kind == RuleKind.DESCENT and rule.average == NULL and (
+                anchor != NULL or rule.l1 == NULL):
+            work = kernels.entries_per_row(&self.data.rows.X) * self.objective.outputs
+        step = 1 + <Py_ssize_t>(max(SLICE_ENTRIES, size) / (work + 16))
         step += -step & 63  # whole groups, so that slices do not change the sums
         self.sweep.penalty = self.objective.penalty if self.objective.l2 or anchor != NULL else NULL
         self.sweep.anchor = self.sweep.drift = NULL

@@ -47,6 +47,9 @@ cdef class DenseHessians(Hessians):
         cdef Py_ssize_t size = rows.size
         self.rows, self.size, rows.single = rows, size, single
         self.cost = 0.8 + size / (70.0 if single else 35.0)
+        if rows.data.is_sparse:
+            self.cost = 0.8 + rows.outputs * rows.data.entries_per_row / 5 + (
+                size ** 3 / (100 * rows.data.n_rows * (1 + rows.data.entries_per_row)))
         self.H, self.shift = rows.arena.block(size * size), rows.arena.block(size)
         rows.make_room_for_hessians()
         new_point(rows.arena, size, &self.spare)

@@ -28,4 +28,5 @@ cdef class RowObjective(Objective):
     cdef int make_room_for_hessians(self) except -1
     cdef void gradient_from_user(self, const double* user, double* gradient) noexcept nogil
     cdef void invert_spreads(self) noexcept
-    cdef void adopt_units(self, double y_centre, double y_spread) noexcept
+    cdef void adopt_units(self, double y_centre, double y_spread) except *
+    cdef int store_centres(self) except -1

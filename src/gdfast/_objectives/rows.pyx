@@ -51,7 +51,7 @@ cdef class RowObjective(Objective):
         self.centre, self.scale = self.arena.vector(width), self.arena.vector(width)
         self.penalty, self.coef = self.arena.vector(size), self.arena.vector(size)
         self.sums = self.arena.block(size + 1)
-        self.scaling = Scaling(self.centre, self.scale, 0, 1)
+        self.scaling = Scaling(self.centre, self.scale, NULL, 0, 1)
         self.per_weight = 1 / (data.total_weight * data.rows.weight_scale)
         self.shrinkage = self.arena.vector(size) if l1 else NULL
         for j in range(width):
@@ -139,6 +139,10 @@ cdef class RowObjective(Objective):
         for j in range(d + 1):
             self.centre[j] = first[j] + self.centre[j] / taken if self.fit_intercept else 0
             self.scale[j] /= taken
+        if self.data.is_sparse:  # a Gram matrix cannot see what implicit centring has cost it
+            self.store_centres()
+            for j in range(1, d + 1):
+                self.centre[j] = self.scaling.stored_centre[j] if self.scaling.stored_centre else 0
         self.invert_spreads()
         self.adopt_units(self.centre[0], self.scale[0])
 
@@ -148,14 +152,26 @@ cdef class RowObjective(Objective):
             self.scale[j] = 1 / max(usable_spread(self.scale[j], self.centre[j]),
                                     sqrt(self.l2) / LARGEST_ROOT_PENALTY)
 
-    cdef void adopt_units(self, double y_centre, double y_spread) noexcept:
+    cdef void adopt_units(self, double y_centre, double y_spread) except *:
         cdef int exponent
         self.centre[0], self.scale[0], self.has_units = 0, 1, True
         if self.rows.loss.kind == LossKind.SQUARED or self.rows.loss.kind == LossKind.HUBER:
             frexp(usable_spread(y_spread, y_centre), &exponent)
             self.rows.loss.delta *= ldexp(1, 1 - exponent) / self.scaling.y_factor
             self.scaling.y_centre, self.scaling.y_factor = y_centre, ldexp(1, 1 - exponent)
+        if self.data.is_sparse:
+            self.store_centres()
         self.set_penalties()
+
+    cdef int store_centres(self) except -1:
+        cdef double* stored = NULL
+        cdef Py_ssize_t j
+        for j in self.data.full_columns.tolist():
+            if stored == NULL:
+                stored = self.arena.vector(self.width)
+            stored[1 + j] = self.centre[1 + j]
+        self.scaling.stored_centre = stored
+        return 0
 
     cdef int run(self, PassKind kind, double* result, double* per_row) except -1 nogil:
         cdef Pass task
@@ -219,7 +235,8 @@ cdef class RowObjective(Objective):
         """v'Hv / 2 and Hv for the unpenalised least-squares Hessian H, from the rows themselves."""
         cdef RowObjective blind = RowObjective(self.data, 0, self.fit_intercept)
         blind.centre, blind.scale, blind.rows.offset = self.centre, self.scale, NULL
-        blind.scaling = Scaling(self.centre, self.scale, 0, 0)  # every target reads as zero
+        blind.scaling = self.scaling
+        blind.scaling.y_centre = blind.scaling.y_factor = 0  # every target reads as zero
         return blind.at(direction)[:2]
 
     def margins(self, x):

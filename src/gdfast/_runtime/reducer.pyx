@@ -11,6 +11,7 @@ from cpython.pythread cimport (
 )
 from libc.string cimport memset
 
+from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Pass
 from gdfast._runtime.memory cimport Arena
 from gdfast._runtime.signals cimport is_due
@@ -44,7 +45,8 @@ cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
 cdef Py_ssize_t count_chunks(const Pass* task) noexcept nogil:
     cdef double rows = task.rows.X.n_rows, cost = rows * task.row_cost
     # Each chunk has sums of its own; together they may take a twentieth of the memory of X.
-    cdef double affordable = min(rows * task.rows.X.n_cols * task.rows.X.item_size / 20,
+    cdef double affordable = min(rows * kernels.entries_per_row(&task.rows.X)
+                                 * task.rows.X.item_size / 20,
                                  MAX_SUMS_BYTES) / (8.0 * task.sums_size)
     cdef Py_ssize_t chunks = <Py_ssize_t>min(cost / CHUNK_COST, max(affordable, MIN_CHUNKS),
                                              rows / task.block_rows, MAX_CHUNKS)

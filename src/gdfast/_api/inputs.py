@@ -1,0 +1,85 @@
+"""X in any form, and the arguments that must line up with its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from gdfast._api import arrays
+from gdfast._api.encoding import Encoding
+from gdfast._api.sparse import as_sparse
+from gdfast._objectives.tables import Table
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(type(X), "columns")
+
+
+def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Encoding | None]:
+    """The rows of a fit, and for a frame how its columns were encoded."""
+    if type(X) is np.ndarray:
+        return arrays.as_matrix(X), None
+    if hasattr(X, "tocsr"):
+        return as_sparse(X), None
+    require_aligned(X, **row_arguments)
+    X = _series_as_frame(X)
+    if not is_frame(X):
+        return arrays.as_matrix(X), None
+    from gdfast._api import frames
+
+    weight = row_arguments.get("sample_weight")
+    if weight is not None and not hasattr(X, "collect"):
+        weight = arrays.per_row("sample_weight", weight, len(X))
+    return frames.read(X, drop_first, weight if weight is None or (weight > 0).any() else None)
+
+
+def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
+    """The rows to predict. A 1-D X is many rows for a model of one feature, and else one row."""
+    if encoding and len(encoding.variables) == 1:
+        X = _series_as_frame(X)
+    if is_frame(X):
+        from gdfast._api import frames
+
+        table = frames.read_as(X, encoding) if encoding else frames.read_numbers(X)
+    elif hasattr(X, "tocsr"):
+        table = as_sparse(X.reshape((1, -1)) if len(X.shape) == 1 and d > 1 else X)
+    elif encoding and hasattr(X, "to_frame") and hasattr(X, "index"):  # one row of a pandas frame
+        return table_for(X.to_frame().T, d, encoding)
+    else:
+        table = arrays.as_real("X", X)
+        if table.ndim < 2:
+            table = table.reshape((-1, 1) if d == 1 else (1, -1))
+    if table.shape[1:] != (d,):
+        cure = " Pass a data frame like the one that it was fitted on." if encoding else ""
+        raise ValueError(
+            f"X must have the model's {d} columns, but its shape is {np.shape(X)}.{cure}"
+        )
+    return table
+
+
+def _series_as_frame(X: Any) -> Any:
+    return X.to_frame() if hasattr(type(X), "to_frame") and getattr(X, "name", None) else X
+
+
+def require_aligned(X: Any, **row_arguments: Any) -> None:
+    """Rows pair up by position, so pandas labels that say otherwise are an error.
+
+    A default index says nothing, unless the other one is the same labels in another order.
+    """
+    index = getattr(X, "index", None)
+    for name, value in row_arguments.items():
+        other = getattr(value, "index", None)
+        if not (hasattr(index, "equals") and hasattr(other, "equals")):
+            continue
+        assert index is not None
+        assert other is not None
+        if len(index) != len(other) or index.equals(other):
+            continue
+        is_default = any(
+            np.array_equal(labels, np.arange(len(labels))) for labels in (index, other)
+        )
+        if not is_default or (index.isin(other).all() and other.isin(index).all()):
+            raise ValueError(
+                f"The index of {name} is not that of X, in the same order. Pass "
+                f"{name}.loc[X.index] to pair the rows by label, or {name}.to_numpy() to pair them "
+                "by position."
+            )

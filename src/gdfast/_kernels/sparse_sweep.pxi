@@ -1,0 +1,149 @@
+# Stochastic steps over compressed rows. A plain step touches only the batch's own entries.
+#
+# In the user's units the ridge shrinks every coefficient alike, which one common factor keeps track
+# of. In the solver's units, each entry stands in for the steps that its column sits out, by the
+# column's `rarity` (Leblond, Pedregosa and Lacoste-Julien, 2017). Other rules take a dense step.
+
+cdef enum:
+    ROWS_AHEAD = 4
+
+cdef double SMALLEST_FACTOR = 1e-9
+
+
+cdef inline double value_of(const real* values, const position* columns, const Sweep* s,
+                            bint scaled, int64_t k) noexcept nogil:
+    if not scaled:
+        return values[k]
+    return (values[k] - s.scaling.centre[1 + columns[k]]) * s.scaling.scale[1 + columns[k]]
+
+
+cdef inline void look_at_row(const real* values, const position* columns, const Sweep* s,
+                             bint scaled, Py_ssize_t i, const double* x, double factor,
+                             double* slopes) noexcept nogil:
+    """Row i's slope for each output, in the first lane of a register."""
+    cdef Py_ssize_t c, width = s.rows.X.n_cols + 1, outputs = s.rows.loss.outputs
+    cdef int64_t k, start = s.rows.X.starts[i], end = s.rows.X.starts[i + 1]
+    cdef vec y = scaled_target(&s.scaling, splat(s.rows.y[i]))
+    cdef double total
+    for c in range(outputs):
+        total = 0 if scaled else gather(values, columns, NULL, start, end, x + c * width + 1)
+        for k in range(start, end if scaled else start):
+            total += value_of(values, columns, s, True, k) * x[c * width + 1 + columns[k]]
+        store(slopes + c * LANES, splat(x[c * width] + factor * total))
+    if outputs > 1:
+        softmax_terms(outputs, y, slopes, s.scratch + 2 * outputs * LANES, LANES)
+    else:
+        store(slopes, row_slope(s, i, y, load(slopes)))
+
+
+cdef inline void spread_step(const real* values, const position* columns, const Sweep* s,
+                             const Rule* rule, Py_ssize_t i, double rate, double slope,
+                             Py_ssize_t first, double* x) noexcept nogil:
+    """One row's step for the output that starts at `first`. The ridge is implicit, so stable."""
+    cdef int64_t k
+    cdef Py_ssize_t j
+    cdef double reach, after
+    for k in range(s.rows.X.starts[i], s.rows.X.starts[i + 1]):
+        j, reach = first + 1 + columns[k], rate * s.rarity[columns[k]]
+        after = x[j] - rate * slope * value_of(values, columns, s, True, k) - reach * s.drift[j]
+        if rule.l1 != NULL:
+            after -= min(max(after, -reach * rule.l1[j]), reach * rule.l1[j])
+        x[j] = after / (1 + reach * s.penalty[j])
+    x[first] -= rate * s.drift[first]
+
+
+cdef void fold_factor(const Sweep* s, double* x, double factor) noexcept nogil:
+    cdef Py_ssize_t c, j, width = s.rows.X.n_cols + 1
+    for c in range(s.rows.loss.outputs if factor != 1 else 0):
+        for j in range(1, width):
+            x[c * width + j] *= factor
+
+
+cdef inline double step_on_batch(const real* values, const position* columns, Sweep* s, Rule* rule,
+                                 bint scaled, double* x, double factor,
+                                 Py_ssize_t end) noexcept nogil:
+    """Step on the waiting rows, which end before this visit. It returns the new common factor."""
+    cdef Py_ssize_t b, c, i, width = s.rows.X.n_cols + 1, outputs = s.rows.loss.outputs
+    cdef double slope, weight = s.waiting * s.mean_weight
+    cdef double rate = rule.rate * (weight if s.summed else 1)
+    cdef bint is_plain = rule.kind == RuleKind.DESCENT and rule.average == NULL and (
+        scaled or rule.l1 == NULL)
+    cdef int64_t k
+    if is_plain and not scaled and s.penalty != NULL and width > 1:
+        factor *= 1 - rate * s.penalty[1]
+        if not SMALLEST_FACTOR < factor < 1 / SMALLEST_FACTOR:
+            fold_factor(s, x, factor)
+            factor = 1
+    cdef double per_weight = rate / weight, per_factor = per_weight / factor
+    for b in range(s.waiting):
+        i = row_at(s, end - s.waiting + b)
+        for c in range(outputs):
+            slope = s.slopes[b * outputs + c]
+            if not is_plain:
+                for k in range(s.rows.X.starts[i], s.rows.X.starts[i + 1]):
+                    s.gradient[c * width + 1 + columns[k]] += slope * value_of(
+                        values, columns, s, scaled, k)
+                s.gradient[c * width] += slope if s.fit_intercept else 0
+                continue
+            x[c * width] -= per_weight * slope if s.fit_intercept else 0
+            if scaled:
+                spread_step(values, columns, s, rule, i, rate / s.waiting, slope / s.mean_weight,
+                            c * width, x)
+            else:
+                scatter(values, columns, NULL, s.rows.X.starts[i], s.rows.X.starts[i + 1],
+                        -per_factor * slope, x + c * width + 1)
+    if is_plain:
+        s.waiting = 0
+    else:
+        finish_batch(s, rule, x)
+    return factor
+
+
+cdef inline void sweep_rows(const real* values, const position* columns, Sweep* s, Rule* rule,
+                            bint scaled, double* x, Py_ssize_t start,
+                            Py_ssize_t stop) noexcept nogil:
+    cdef const int64_t* starts = s.rows.X.starts
+    cdef Py_ssize_t c, i, k, visit, outputs = s.rows.loss.outputs, last = s.n_visits - 1
+    cdef double slope, factor = 1
+    for visit in range(start, stop):
+        i = row_at(s, min(visit + 4 * ROWS_AHEAD, last))
+        prefetch(starts + i)
+        prefetch_targets(&s.rows, i)
+        i = row_at(s, min(visit + ROWS_AHEAD, last))
+        for k in range(min((starts[i + 1] - starts[i]) * sizeof(real) // CACHE_LINE + 2, 32)):
+            prefetch(<const char*>(values + starts[i]) + k * CACHE_LINE)
+        for k in range(min((starts[i + 1] - starts[i]) * sizeof(position) // CACHE_LINE + 2, 32)):
+            prefetch(<const char*>(columns + starts[i]) + k * CACHE_LINE)
+        i = row_at(s, visit)
+        look_at_row(values, columns, s, scaled, i, x, factor, s.scratch)
+        if scaled:
+            look_at_row(values, columns, s, True, i, s.anchor, 1, s.scratch + outputs * LANES)
+        for c in range(outputs):
+            slope = s.scratch[c * LANES] - (s.scratch[(outputs + c) * LANES] if scaled else 0)
+            s.slopes[s.waiting * outputs + c] = slope * (
+                1 if s.rows.weight == NULL else s.rows.weight[i])
+        s.waiting += 1
+        if s.waiting == s.batch_size or visit == last:
+            factor = step_on_batch(values, columns, s, rule, scaled, x, factor, visit + 1)
+    fold_factor(s, x, factor)
+
+
+cdef inline void sweep_rows_as(const real* values, const position* columns, Sweep* s, Rule* rule,
+                               double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    if s.anchor == NULL:
+        sweep_rows(values, columns, s, rule, False, x, start, stop)
+    else:  # only columns with an entry in every row may be centred
+        sweep_rows(values, columns, s, rule, True, x, start, stop)
+
+
+cdef void sweep_sparse(Sweep* s, Rule* rule, double* x, Py_ssize_t start,
+                       Py_ssize_t stop) noexcept nogil:
+    cdef const Matrix* X = &s.rows.X
+    if X.element == Element.FLOAT32 and X.has_wide_columns:
+        sweep_rows_as(<const float*>X.data, <const int64_t*>X.columns, s, rule, x, start, stop)
+    elif X.element == Element.FLOAT32:
+        sweep_rows_as(<const float*>X.data, <const int32_t*>X.columns, s, rule, x, start, stop)
+    elif X.has_wide_columns:
+        sweep_rows_as(<const double*>X.data, <const int64_t*>X.columns, s, rule, x, start, stop)
+    else:
+        sweep_rows_as(<const double*>X.data, <const int32_t*>X.columns, s, rule, x, start, stop)

@@ -1,0 +1,52 @@
+"""Checks and counts on the index arrays of a compressed matrix."""
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
+
+from numpy import int64, zeros
+
+ctypedef fused position:
+    int32_t
+    int64_t
+
+
+def survey(const position[::1] indices, const int64_t[::1] starts, Py_ssize_t limit):
+    """Whether every index is within the limit, and whether they rise within each line.
+
+    `starts` must already be known to rise from 0 to the number of indices.
+    """
+    cdef Py_ssize_t i, k, n = indices.shape[0]
+    cdef uint32_t falls = 0  # narrow, so that the loop vectorises
+    cdef position signs = 0
+    cdef position last = min(limit - 1, INT32_MAX) if position is int32_t else limit - 1
+    with nogil:
+        for k in range(1, n):
+            falls += indices[k] <= indices[k - 1]
+            signs |= indices[k] | (last - indices[k])
+        if n:
+            signs |= indices[0] | (last - indices[0])
+        for i in range(1, starts.shape[0] - 1):  # a fall from one line to the next is in order
+            k = starts[i]
+            if starts[i - 1] < k < n:
+                falls -= indices[k] <= indices[k - 1]
+    return signs >= 0, falls == 0
+
+
+def full_columns(const position[::1] columns, const int64_t[::1] starts):
+    """Those with an entry in every row. Most matrices have none, which a few rows show."""
+    cdef Py_ssize_t i, k, a, kept, count = starts[1] - starts[0]
+    found = zeros(count + 1, int64)
+    cdef int64_t[::1] common = found
+    with nogil:
+        for a in range(count):
+            common[a] = columns[a]
+        for i in range(1, starts.shape[0] - 1):
+            k, kept = starts[i], 0
+            for a in range(count):
+                while k < starts[i + 1] and columns[k] < common[a]:
+                    k += 1
+                if k < starts[i + 1] and columns[k] == common[a]:
+                    common[kept] = common[a]
+                    kept += 1
+            count = kept
+            if not count:
+                break
+    return found[:count]
