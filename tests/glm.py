@@ -42,7 +42,8 @@ def optimum(model, start=None):
         H = model.hessian(x)
         spread = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1))
         step = np.linalg.lstsq(H / spread / spread[:, None], gradient / spread, 1e-12)[0] / spread
-        if gradient @ step < 1e-24 * max(value, 1e-3):
+        step *= H.diagonal() > 0  # an unused intercept stays at zero
+        if gradient @ step < max(1e-24 * value, 1e-29 * H.diagonal().max()):  # or is rounding
             return x - step, value
         with np.errstate(all="ignore"):
             while not model.loss_and_gradient(x - step)[0] <= value * (1 + 1e-13):
