@@ -385,3 +385,39 @@ def test_stopping_options():
     loose = minimize(rosen, START, tol=1e-2, **options)
     assert loose.n_iter < minimize(rosen, START, **options).n_iter
     assert "n_eval" in repr(loose)
+
+
+@pytest.mark.parametrize("has_gradient", [True, False])
+@pytest.mark.parametrize("method", SEARCHED)
+@pytest.mark.parametrize("seed", range(4))
+def test_an_endless_trough(seed, method, has_gradient):
+    rng = np.random.default_rng(seed)
+    B, b = rng.standard_normal((2, 3)), rng.standard_normal(3) * 1000.0**-seed
+    grad = (lambda x: B @ x @ B - b) if has_gradient else None
+    result = warned(lambda x: np.sum((B @ x) ** 2) / 2 - b @ x, [1, 0, 0], grad=grad, method=method)
+    assert result.status == "diverged" or seed > 1  # a slight slope may only stall
+
+
+@pytest.mark.parametrize("method", SEARCHED)
+@pytest.mark.parametrize("size", [1e-4, 1e-6, 1e-9])
+def test_differences_follow_a_variable_that_shrinks(size, method):
+    data = np.random.default_rng(0).normal(size, size / 10, 500)
+
+    def fun(p):
+        return 500 * np.log(p[1]) + np.sum((data - p[0]) ** 2) / (2 * p[1] ** 2)
+
+    result = minimize(fun, [0, 1], method=method)
+    assert result.converged
+    assert_allclose(result.x, [data.mean(), data.std()], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fun", "grad", "start"),
+    [
+        (lambda x: 1 - np.exp(-((x - 8) ** 2)), None, 0.0),
+        (lambda x: (x - 1e18) ** 2, None, 1.0),
+        (np.exp, np.exp, 0.0),
+    ],
+)
+def test_underflow_is_no_minimum(fun, grad, start):
+    assert "flat" in warned(fun, start, grad=grad).message

@@ -117,7 +117,13 @@ def test_cubics_in_a_bracket(roots, start):
 
 
 @pytest.mark.parametrize(
-    "fun", [np.tan, lambda x: 1 / (x - 1.5), lambda x: x - 1.3 + np.copysign(0.01, x - 1.3)]
+    "fun",
+    [
+        np.tan,
+        lambda x: 1 / (x - 1.5),
+        lambda x: x - 1.3 + np.copysign(0.01, x - 1.3),
+        lambda x: x - 1.3 + np.copysign(1e-8, x - 1.3),
+    ],
 )
 def test_a_sign_change_is_not_always_a_root(fun):
     with pytest.warns(ConvergenceWarning, match="pole or a jump"):

@@ -63,7 +63,10 @@ def quiet_trials() -> AbstractContextManager[Any]:
 
 
 def _convert(name: str, result: Any, count: int) -> Floats:
-    values = arrays.as_real(f"The result of {name}", result)
+    try:
+        values = arrays.as_real(name, result.toarray() if hasattr(result, "toarray") else result)
+    except TypeError:
+        raise TypeError(f"{name} must return real numbers, not {result!r:.60}") from None
     if values.size != count:
         wanted = "one number" if count == 1 else f"{count} numbers"
         raise ValueError(f"{name} must return {wanted}, but its result has shape {values.shape}.")

@@ -181,7 +181,7 @@ def _describe_failure(
     causes = {
         Finding.PLATEAU: "the objective is flat to rounding, with no minimum near. Start elsewhere",
         Finding.SINGULAR: "the Hessian is singular. Use Newton() with its line search",
-        Finding.LOWER_NEIGHBOUR: "the gradient vanishes, but a point nearby is lower. Start there",
+        Finding.LOWER_NEIGHBOUR: "a point nearby is lower than the derivatives allow. Check them",
     }
     otherwise = (
         f"no step lowers the objective, although {step}. The objective may have a kink or an edge "

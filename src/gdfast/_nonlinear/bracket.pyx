@@ -42,13 +42,23 @@ cdef double value_at(Equations equation, double x) except? -1 nogil:
 cdef bint is_continuous(Equations equation, Sample best, Sample other, double low,
                         double high) except -1 nogil:
     """Across a root the last gap is tiny beside the change around it. At a jump or a pole not."""
-    cdef double reach = max(SURROUNDINGS * equation.scales.of[0], 1000 * fabs(other.x - best.x))
-    cdef double left = value_at(equation, max(best.x - reach, low))
-    cdef double right = value_at(equation, min(best.x + reach, high))
-    cdef double gap = fabs(other.value - best.value)
-    if high - low < 1000 * fabs(other.x - best.x):  # no room to look, so go by the ends
-        return isfinite(gap) and gap <= fabs(right - left)
-    return gap <= fabs(right - left) / 10 and isfinite(gap)
+    cdef double gap = fabs(other.value - best.value), width = fabs(other.x - best.x)
+    cdef double far = max(SURROUNDINGS * equation.scales.of[0], 1000 * width)
+    cdef double near = min(1e6 * width, far / 100), away = copysign(1, best.x - other.x)
+    cdef double[2] sides, around
+    cdef double reach
+    cdef int k
+    if not isfinite(gap):
+        return False
+    for k in range(2):
+        reach = far if k else near
+        sides[k] = value_at(equation, min(max(best.x + away * reach, low), high))
+        around[k] = fabs(sides[k] - value_at(equation, min(max(best.x - away * reach, low), high)))
+        if not k and gap <= around[k] / (1 if high - low < 1000 * width else 10):
+            return True
+    # A coarse or noisy function jumps everywhere, so unlike a lone jump it has no slope up close.
+    return gap <= around[1] / 10 and not (
+        0.9 < (sides[0] - best.value) / near / ((sides[1] - best.value) / far) < 1.1)
 
 
 cdef int close_in(Equations equation, Verdict verdict, Monitor monitor, double other_x,

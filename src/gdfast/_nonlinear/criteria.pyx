@@ -34,7 +34,8 @@ cdef class StepCriterion(Criterion):
     """The Newton step is within `tol` of each variable's scale, or rounding allows no better."""
     cdef Function function
     cdef Examiner examiner
-    cdef double tol, first_value, noise_factor
+    cdef double tol, first_value, last_nonzero, noise_factor
+    cdef double home_value  # the last value before x grew to a thousand times its first size
     cdef double reach_lately, reach_long_ago  # the largest |x| as of the last two powers of two
     cdef Py_ssize_t n_visits
     cdef bint is_finishing
@@ -51,7 +52,10 @@ cdef class StepCriterion(Criterion):
         if not self.n_visits:
             self.first_value = point.value
         self.function.scales.visit(point.x)
+        if self.growth() < 1e3:
+            self.home_value = point.value
         self.n_visits += 1
+        self.last_nonzero = point.value or self.last_nonzero
         if self.n_visits & (self.n_visits - 1) == 0:
             self.reach_long_ago, self.reach_lately = self.reach_lately, self.function.scales.largest
         self.verdict, self.finding = Outcome.RUNNING, NOTHING
@@ -76,9 +80,11 @@ cdef class StepCriterion(Criterion):
             if self.n_visits < LONG_RUN or self.function.scales.largest <= 2 * self.reach_long_ago:
                 self.measured = self.examiner.certain_size(point)
             self.finding = ROUNDING if self.measured <= ROUNDING_STEP else PLATEAU
-        # A level stretch at zero is taken for the floor of a loss, such as a squared hinge.
-        if self.measured == 0 and gained > 0 and point.value and self.examiner.is_level(point):
+        if self.measured == 0 and self.is_on_plateau(point):
             self.finding, is_stuck = PLATEAU, True
+        if self.has_slid_off(point):
+            self.finding, self.verdict = NOTHING, Outcome.DIVERGED
+            return 0
         if self.finding == SHORT_STEP or self.finding == ROUNDING:
             self.verdict = Outcome.CONVERGED
             if self.examiner.has_lower_neighbour(point):
@@ -86,6 +92,25 @@ cdef class StepCriterion(Criterion):
         elif is_stuck:
             self.verdict = Outcome.STALLED
         return 0
+
+    cdef bint is_on_plateau(self, const Point* point) except -1 nogil:
+        """Whether the function is level here only because its terms have underflowed."""
+        if not self.examiner.is_level(point, 0.01):
+            return False
+        if point.value == 0:  # a loss such as a squared hinge meets its floor from well above it
+            return 0 < self.last_nonzero < 1e-6 * self.first_value
+        return point.value < self.first_value or not (
+            self.examiner.is_level(point, 1) and self.examiner.is_level(point, 10)
+            and self.examiner.is_level(point, 1000))
+
+    cdef bint has_slid_off(self, const Point* point) except -1 nogil:
+        """Whether the run went down an endless trough, until rounding made its walls look flat."""
+        if point.value >= min(self.first_value, 0) or self.growth() < 1e6:
+            return False
+        return self.home_value - point.value < 1e-13 * self.examiner.stiffness(point)
+
+    cdef double growth(self) noexcept nogil:
+        return self.function.scales.largest / max(self.function.scales.first_largest, 1)
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:

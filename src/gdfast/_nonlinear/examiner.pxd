@@ -20,7 +20,8 @@ cdef class Examiner:
     cdef int repair(self, const Point* point, double least) except -1 nogil
     cdef int factor_shifted(self, double share) except -1 nogil
     cdef double certain_size(self, const Point* point) except -1 nogil
-    cdef bint is_level(self, const Point* point) except -1 nogil
+    cdef bint is_level(self, const Point* point, double reach) except -1 nogil
+    cdef double stiffness(self, const Point* point) except? -1 nogil
     cdef void choose_metric(self, const Point* point) noexcept nogil
     cdef double find_escape(self) noexcept nogil
     cdef void add_escape(self, const Point* point, double* step) noexcept nogil

@@ -178,19 +178,31 @@ cdef class Examiner:
         self.measure_noise(point)
         return point.value - lowest > 4 * self.decrease + self.function.noise(point.value)
 
-    cdef bint is_level(self, const Point* point) except -1 nogil:
+    cdef bint is_level(self, const Point* point, double reach) except -1 nogil:
         """Whether the function is constant around here, as where its terms have underflowed."""
         cdef Py_ssize_t j, side
         for side in range(2):
             for j in range(self.function.size):
-                self.work[j] = point.x[j] + (side - 0.5) * max(fabs(point.x[j]), 1) / (50 + j % 7)
+                self.work[j] = point.x[j] + (2 * side - 1) * reach * max(fabs(point.x[j]), 1) / (
+                    1 + j % 7 / 10.0)
             if self.function.value_at(self.work) != point.value:
                 return False
         return True
 
+    cdef double stiffness(self, const Point* point) except? -1 nogil:
+        """How much the quadratic model rises when every variable moves by about its scale."""
+        clear_vector(self.work, self.function.size)
+        self.function.scales.nudge(self.work, 1, self.escape)
+        self.function.hessian_times(point, self.escape, self.work)
+        return fabs(dot(self.escape, self.work, self.function.size))
+
     cdef int measure_noise(self, const Point* point) except -1 nogil:
-        self.function.absolute_noise = NOISE_MARGIN * self.function.estimate_noise(point.x)
+        cdef double noise = self.function.estimate_noise(point.x)
+        self.function.absolute_noise = NOISE_MARGIN * noise
         if not self.function.has_gradient:  # its differences were for another level of noise
+            # A start where the value nearly cancels makes the function seem coarser than it is.
+            if 0 < noise < self.function.precision * fabs(point.value) / 100:
+                self.function.use_precision(noise / fabs(point.value))
             self.function.differentiate(point.x, point.value, self.work)
             if all_finite(self.work, self.function.size):
                 memcpy(point.gradient, self.work, self.function.size * sizeof(double))

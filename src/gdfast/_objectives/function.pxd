@@ -18,7 +18,7 @@ cdef class Function(Objective):
     cdef double value_at(self, const double* x) except? -1 nogil
     cdef int gradient_at(self, const double* x, double* gradient) except -1 nogil
     cdef double estimate_noise(self, const double* x) except -1 nogil
-    cdef int find_precision(self, const double* x, double value) except -1 nogil
+    cdef void use_precision(self, double precision) noexcept nogil
     cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil
     cdef double partial(self, const double* x, double value, Py_ssize_t j) except? -1 nogil
     cdef int hessian(self, const Point* point, double* H) except -1 nogil

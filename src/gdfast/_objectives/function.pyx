@@ -81,20 +81,18 @@ cdef class Function(Objective):
         self.scales.estimate_noise(self.fun, x, 1, &noise)
         return noise
 
-    cdef int find_precision(self, const double* x, double value) except -1 nogil:
+    cdef void use_precision(self, double precision) noexcept nogil:
         """The relative error of the values, which sets the steps of differences."""
-        self.precision = self.estimate_noise(x) / fabs(value)
-        if not DBL_EPSILON < self.precision < WORST_PRECISION:  # as near a zero of the function
-            self.precision = DBL_EPSILON
-        self.relative_noise = max(self.relative_noise, 4 * self.precision)
-        if self.hess is None:
-            self.hessian_error = max(self.hessian_error, sqrt(self.precision))
-        return 0
+        # One that seems too bad to be true was measured near a zero of the function.
+        self.precision = precision if DBL_EPSILON < precision < WORST_PRECISION else DBL_EPSILON
+        self.relative_noise = max(16 * DBL_EPSILON, 4 * self.precision)
+        if self.hess is None and not self.has_gradient:
+            self.hessian_error = max(1e-6, sqrt(self.precision))
 
     cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil:
         cdef Py_ssize_t j
         if not self.precision:
-            self.find_precision(x, value)
+            self.use_precision(self.estimate_noise(x) / fabs(value))
         memcpy(self.inner, x, self.size * sizeof(double))
         for j in range(self.size):
             gradient[j] = self.partial(x, value, j) if isfinite(value) else NAN
@@ -178,6 +176,9 @@ cdef class Function(Objective):
             elif (self.has_gradient and lopsided > LOPSIDED * change
                   and self.absolute_noise <= 1e-9 * fabs(point.value)):
                 h /= 100
+            elif not self.has_gradient and lopsided > sqrt(LOPSIDED) * change and (
+                    h > 30 * self.steps[j]):
+                h = max(h / 100, 10 * self.steps[j])
             else:
                 break
         return 0
@@ -205,7 +206,7 @@ cdef class Function(Objective):
         self.scales.visit(at)
         value = self.value_at(at)
         noise = max(self.estimate_noise(at), DBL_EPSILON * fabs(value))
-        self.find_precision(at, value)
+        self.use_precision(noise / fabs(value))
         memcpy(self.inner, at, self.size * sizeof(double))
         for k, j in enumerate(components):
             self.behind[k] = self.partial(at, value, j)

@@ -18,3 +18,5 @@ cdef class Scales:
     cdef bint ran_away(self) noexcept nogil
     cdef int estimate_noise(self, Callback fun, const double* x, Py_ssize_t count,
                             double* noise) except -1 nogil
+    cdef bint sample(self, Callback fun, const double* x, double spacing,
+                     Py_ssize_t count) except -1 nogil

@@ -1,6 +1,6 @@
 """What counts as small: the scale of each variable, and the noise of a function."""
 cimport cython
-from libc.math cimport fabs, hypot, isfinite, sqrt
+from libc.math cimport INFINITY, fabs, hypot, isfinite, sqrt
 
 from gdfast._objectives.callbacks cimport Callback
 from gdfast._runtime.memory cimport Arena
@@ -73,25 +73,44 @@ cdef class Scales:
 
         The points lie to one side, or a kink at x would pass for noise.
         """
-        cdef double spacing = 1e-7
-        cdef double* row
-        cdef Py_ssize_t i, k, repeats
-        while True:
-            repeats = 0
-            for k in range(STENCIL):
-                row = self.table + k * count
-                self.nudge(x, (k + 1) * spacing, self.nearby)
-                fun.values_at(self.nearby, row)
-                for i in range(count if k else 0):
-                    repeats += row[i] == row[i - count]
-            if repeats < STENCIL // 2 * count or spacing > 1e-3:
-                break
+        cdef double spacing = 1e-7, finer
+        cdef Py_ssize_t i
+        cdef bint has_fallen = True
+        while not self.sample(fun, x, spacing, count) and spacing < 1e-3:
             spacing *= 30  # a coarsely rounded function looks constant up close
+            has_fallen = False
         for i in range(count):
             noise[i] = roughness(self.table + i, count)
             if not isfinite(noise[i]):
-                noise[i] = 0
+                noise[i] = INFINITY
+        # The fine structure of a smooth function is rough too, but unlike noise it fades up close.
+        while has_fallen and spacing > 1e-12:
+            has_fallen, spacing = False, spacing / 1000
+            for i in range(count):
+                has_fallen |= noise[i] > 1e-14 * fabs(self.table[i])
+            if not (has_fallen and self.sample(fun, x, spacing, count)):
+                break
+            has_fallen = False
+            for i in range(count):
+                finer = roughness(self.table + i, count)
+                if 0 < finer < noise[i] / 100:
+                    noise[i], has_fallen = finer, True
+        for i in range(count):
+            noise[i] = noise[i] if isfinite(noise[i]) else 0
         return 0
+
+    cdef bint sample(self, Callback fun, const double* x, double spacing,
+                     Py_ssize_t count) except -1 nogil:
+        """Fill the table with values along a line. False if most repeat the one before."""
+        cdef double* row
+        cdef Py_ssize_t i, k, repeats = 0
+        for k in range(STENCIL):
+            row = self.table + k * count
+            self.nudge(x, (k + 1) * spacing, self.nearby)
+            fun.values_at(self.nearby, row)
+            for i in range(count if k else 0):
+                repeats += row[i] == row[i - count]
+        return repeats < STENCIL // 2 * count
 
 
 cdef double roughness(const double* values, Py_ssize_t stride) noexcept nogil:
