@@ -166,6 +166,9 @@ NUMBERS = [f"{k}.5" for k in range(N)]
         (["12 ", "13"] * (N // 2), ValueError, "numbers stored as text, such as '12 '"),
         (NUMBERS, ValueError, "numbers stored as text"),
         (with_value(NUMBERS, "n/a"), ValueError, "such as 'n/a' at row 7"),
+        (["?", "1.5", "2.5"] * (N // 3), ValueError, "numbers stored as text"),
+        (["02-Jan-2020", "03-Jan-2020"] * (N // 2), TypeError, "dates as text"),
+        (["\u00e9", "e\u0301"] * (N // 2), ValueError, "look alike"),
         ([f"id-{k}" for k in range(N)], ValueError, "looks like an identifier.*Drop it"),
         ([[1, 2]] * N, TypeError, "drop it"),
     ],
@@ -211,7 +214,8 @@ def test_duplicated_columns_and_lazy_frames():
 @pytest.mark.parametrize("name", ["y", "sample_weight", "offset"])
 def test_pandas_rows_are_not_paired_against_their_labels(name):
     X, series = pd.DataFrame(DATA), pd.Series(Y + 1)
-    for rows, other in ((X, series[::-1]), (X.set_axis(X.index + 1), series.set_axis(X.index + 2))):
+    shifted = series.set_axis(X.index + 2)
+    for rows, other in ((X, series[::-1]), (X, shifted), (X.set_axis(X.index + 1), shifted)):
         with pytest.raises(ValueError, match=f"index of {name} is not that of X"):
             gdfast.fit(rows, **{"y": Y, name: other})
     assert gdfast.fit(X, **{"y": Y, name: series.set_axis(X.index + 1000)}).converged
@@ -233,3 +237,20 @@ def test_diamonds(library):
     assert_allclose(flat(model), peer.params[names], rtol=1e-8)
     assert_allclose([model.intercept_stderr, *model.stderr], peer.bse[names], rtol=1e-8)
     assert "cut[Very Good]" in model.summary()
+
+
+def test_arrow_tables_with_row_labels_or_odd_dictionaries():
+    keep = Y > 1
+    assert gdfast.fit(pa.table(pd.DataFrame(DATA)[keep]), Y[keep]).feature_names == NAMES
+    codes = np.arange(N) % 3
+    repeated = pa.table({"c": pa.DictionaryArray.from_arrays(codes, ["a", "b", "a"])})
+    assert gdfast.fit(repeated, Y).feature_names == ("c[b]",)
+    with pytest.raises(ValueError, match="'c' has a missing value at row 1"):
+        gdfast.fit(pa.table({"c": pa.DictionaryArray.from_arrays(codes, ["a", None, "b"])}), Y)
+
+
+def test_a_series_is_the_one_column_or_one_row():
+    X = pd.DataFrame({"size": DATA["size"]})
+    model = gdfast.fit(X, Y)
+    assert_allclose(model.predict(pd.Series(DATA["size"])), model.predict(X))
+    assert_allclose(model.predict(X.iloc[3]), model.predict(X)[3:4])

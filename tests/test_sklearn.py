@@ -65,3 +65,12 @@ def test_where_it_differs_from_fit():
         gdfast.sklearn.GDRegressor().fit([1, 2, 3], [1, 2, 3])
     with pytest.raises(ValueError, match="index of y"):
         GDRegressor().fit(pd.DataFrame({"x": [1, 2, 4]}), pd.Series([1, 2, 3])[::-1])
+
+
+def test_masks_and_nullable_labels_are_not_lost():
+    X, y = simulate("logistic")
+    with pytest.raises(ValueError, match="X has a masked entry"):
+        GDRegressor().fit(np.ma.masked_greater(X, 1), y)
+    with pytest.raises(ValueError, match="y has a masked entry"):
+        GDRegressor().fit(X, np.ma.masked_equal(y, 1))
+    assert GDClassifier().fit(X, pd.Series(y > 0, dtype="boolean")).predict(X).dtype == bool

@@ -35,6 +35,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if is_plain and X.shape[1:] == (self.n_features_in_,) and self.result_.encoding is None:
             return X
         if not inputs.is_frame(X):
+            X = arrays.as_array("X", X) if np.ma.isMaskedArray(X) else X
             X = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=self)
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
@@ -43,7 +44,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         inputs.require_aligned(X, y=y, **row_arguments)
-        return column_or_1d(y, warn=True)
+        # scikit-learn's conversion would drop a mask, and turn nullable labels into floats.
+        is_converted = np.ma.isMaskedArray(y) or hasattr(y, "to_numpy")
+        return column_or_1d(arrays.as_array("y", y) if is_converted else y, warn=True)
 
     def _fit(self, X: Any, y: Array, **settings: Any) -> None:
         own = self.get_params(deep=False)

@@ -97,7 +97,10 @@ def _open(X: Any) -> Any:
         import pyarrow
 
         X = pyarrow.Table.from_batches([X])
-    return nw.from_native(X, eager_only=True)
+    frame = nw.from_native(X, eager_only=True)
+    # A table made from pandas, or read from its files, may carry the row labels as a column.
+    labels = [name for name in frame.columns if str(name).startswith("__index_level_")]
+    return frame.drop(labels) if labels else frame
 
 
 def _content(column: Any, name: Any, dtype: Any, is_fit: bool) -> "Array | _Categories":
@@ -107,6 +110,8 @@ def _content(column: Any, name: Any, dtype: Any, is_fit: bool) -> "Array | _Cate
         raise TypeError(
             f"Column {name!r} holds {dtype} values. Expand it into columns, or drop it."
         )
+    if column.implementation.is_polars() and dtype in (nw.Int128, nw.UInt128):
+        column, dtype = column.cast(nw.Float64), nw.Float64()
     if dtype.is_float():  # the first pass finds missing values, as NaN
         return np.asarray(column.to_numpy())
     if dtype.is_integer() or dtype == nw.Boolean or dtype.is_decimal():
@@ -135,15 +140,19 @@ def _content(column: Any, name: Any, dtype: Any, is_fit: bool) -> "Array | _Cate
 
 def _require_present(column: Any, name: Any) -> None:
     if column.null_count():
-        row = int(column.is_null().to_numpy().argmax())
-        raise ValueError(
-            f"Column {name!r} has a missing value at row {row}. Drop or fill those rows."
-        )
+        _refuse_missing(name, column.is_null().to_numpy())
+
+
+def _refuse_missing(name: Any, is_missing: Array) -> None:
+    row = int(is_missing.argmax())
+    raise ValueError(f"Column {name!r} has a missing value at row {row}. Drop or fill those rows.")
 
 
 def _factorise(column: Any) -> tuple[list[Any], Indices, bool]:
     """The distinct values, each row's place among them, and whether their order is the user's."""
     native = column.to_native()
+    if column.implementation.is_polars() and column.dtype == nw.Object:
+        raise TypeError("polars cannot compare objects")
     if column.implementation.is_polars():
         is_ordered = column.dtype == nw.Enum
         if not is_ordered:
@@ -152,6 +161,11 @@ def _factorise(column: Any) -> tuple[list[Any], Indices, bool]:
         return native.dtype.categories.to_list(), native.to_physical().to_numpy(), is_ordered
     if column.implementation.is_pyarrow():
         encoded = native.dictionary_encode().combine_chunks()
+        values = encoded.dictionary
+        if values.null_count or len(values.unique()) < len(values):
+            encoded = encoded.dictionary_decode().dictionary_encode()
+            if encoded.null_count:
+                _refuse_missing(column.name, encoded.is_null().to_numpy(zero_copy_only=False))
         return (
             encoded.dictionary.to_pylist(),
             encoded.indices.to_numpy(),

@@ -34,12 +34,16 @@ def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Enc
 
 def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
     """The rows to predict. A 1-D X is many rows for a model of one feature, and else one row."""
-    if encoding and len(encoding.variables) == 1:
-        X = _series_as_frame(X)
+    if encoding and len(encoding.variables) == 1 and hasattr(type(X), "to_frame"):
+        name = encoding.variables[0].name
+        is_row = name in getattr(X, "index", ()) and len(X) == 1
+        X = X if is_row else X.to_frame(name)
     if is_frame(X):
         from gdfast._api import frames
 
         table = frames.read_as(X, encoding) if encoding else frames.read_numbers(X)
+    elif type(X) is dict:
+        raise TypeError("X is a dict. Pass a data frame or an array.")
     elif hasattr(X, "tocsr"):
         table = as_sparse(X.reshape((1, -1)) if len(X.shape) == 1 and d > 1 else X)
     elif encoding and hasattr(X, "to_frame") and hasattr(X, "index"):  # one row of a pandas frame
@@ -63,7 +67,7 @@ def _series_as_frame(X: Any) -> Any:
 def require_aligned(X: Any, **row_arguments: Any) -> None:
     """Rows pair up by position, so pandas labels that say otherwise are an error.
 
-    A default index says nothing, unless the other one is the same labels in another order.
+    A default index says nothing against one with different labels altogether.
     """
     index = getattr(X, "index", None)
     for name, value in row_arguments.items():
@@ -77,7 +81,7 @@ def require_aligned(X: Any, **row_arguments: Any) -> None:
         is_default = any(
             np.array_equal(labels, np.arange(len(labels))) for labels in (index, other)
         )
-        if not is_default or (index.isin(other).all() and other.isin(index).all()):
+        if not is_default or index.isin(other).any():
             raise ValueError(
                 f"The index of {name} is not that of X, in the same order. Pass "
                 f"{name}.loc[X.index] to pair the rows by label, or {name}.to_numpy() to pair them "

@@ -1,6 +1,7 @@
 """Text columns that are not really categories, and would give a wrong model if taken for them."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,11 @@ import numpy as np
 from gdfast._types import Indices
 
 _NUMBER = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d\s.,']*(e[-+]?\d+)?\s*[%€$£)-]?\s*", re.I)
-_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4}))([ T]\d.*)?\s*")
+_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d\d|\d{4}))"
+    r"([ T]\d.*)?\s*"
+)
+_MISSING_MARKS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _MOSTLY = 0.8  # of the rows
 _CODES = 20  # so few distinct whole numbers, each in five rows or more on average, are codes
 _ROWS_TO_TELL = 10
@@ -23,8 +28,9 @@ def check_text(name: Any, levels: list[str], codes: Indices) -> None:
 
     def share(pattern: re.Pattern[str]) -> tuple[float, list[bool]]:
         matches = [pattern.fullmatch(level) is not None for level in levels]
-        return counts[matches].sum() / n, matches
+        return counts[matches].sum() / max(n - counts[is_mark].sum(), 1), matches
 
+    is_mark = [level.strip().lower() in _MISSING_MARKS for level in levels]
     seen: dict[str, str] = {}
     for k, level in enumerate(levels):
         if not level.strip():
@@ -37,7 +43,7 @@ def check_text(name: Any, levels: list[str], codes: Indices) -> None:
         refuse_dates(name, f"dates as text, such as {levels[is_date.index(True)]!r}")
     numbers, is_number = share(_NUMBER)
     are_codes = len(levels) <= min(_CODES, n / 5) and all(map(str.isalnum, levels))
-    if numbers >= _MOSTLY and not (are_codes and numbers == 1):
+    if numbers >= _MOSTLY and not (are_codes and all(is_number)):
         odd = [k for k, level in enumerate(levels) if not _is_plain_number(level)]
         k = min(odd or [int(codes[0])], key=lambda k: (is_number[k], levels[k]))
         raise ValueError(
@@ -51,10 +57,11 @@ def check_text(name: Any, levels: list[str], codes: Indices) -> None:
             f"{n:,} rows. Drop it. {_AS_CATEGORY}"
         )
     for level in levels:
-        twin = seen.setdefault(level.strip(), level)
+        twin = seen.setdefault(unicodedata.normalize("NFKC", level).strip(), level)
         if twin != level:
             raise ValueError(
-                f"Column {name!r} has both {twin!r} and {level!r}. Strip the spaces. {_AS_CATEGORY}"
+                f"Column {name!r} has both {twin!a} and {level!a}, which look alike. Strip the "
+                f"spaces, or normalise the Unicode. {_AS_CATEGORY}"
             )
 
 
