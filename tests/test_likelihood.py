@@ -209,6 +209,8 @@ def test_huber_chooses_delta_from_a_pilot(outliers):
     counts = rng.integers(0, 3, 5000)
     repeated = gdfast.fit(X.repeat(counts, axis=0), y.repeat(counts), loss="huber")
     weighted = gdfast.fit(X, y, loss="huber", sample_weight=counts)
+    tenths = gdfast.fit(X, y, loss="huber", sample_weight=np.full(5000, 0.1))
+    assert tenths.loss.delta == pytest.approx(model.loss.delta, rel=1e-7)
     assert weighted.loss.delta == pytest.approx(repeated.loss.delta, rel=1e-3)
 
 
@@ -218,3 +220,49 @@ def test_huber_on_an_exact_fit_and_with_no_residuals():
         gdfast.fit(np.eye(3), [1, 2, 3], loss="huber")
     with pytest.raises(ValueError, match=r"Huber\(delta\)"):
         gdfast.loss_and_gradient([1], [1], [1], loss="huber")
+
+
+@pytest.mark.parametrize("l1", [0, 1e-3])
+@pytest.mark.parametrize(
+    "method", ["auto", "gd", "sgd", gdfast.GD(0.1), gdfast.Newton(False)], ids=str
+)
+@pytest.mark.parametrize("loss", ["logistic", "multinomial", "gamma"])
+def test_saturated_margins_are_not_convergence(loss, method, l1):
+    X, y = simulate(loss, d=1)
+    options = {"X": 1e4 * X + 1e5, "y": y, "loss": loss, "l1": l1}
+    best = gdfast.fit(**options)
+    start = np.linspace(1, 2, best.coef.size).reshape(best.coef.shape)
+    with any_outcome():
+        model = gdfast.fit(**options, method=method, init=start, max_iter=200)
+    assert model.converged or method != "auto"
+    assert not model.converged or model.objective == pytest.approx(best.objective, rel=1e-4)
+
+
+def test_a_rare_column_that_starts_saturated():
+    X, y = simulate("logistic", 20_000, 2)
+    X[:, 1], y[1:5] = np.isin(np.arange(20_000), [1, 2, 3, 4]), [0, 1, 0, 1]
+    assert_optimal(X, y, gdfast.fit(X, y, loss="logistic", init=[0, 2000]), "logistic")
+
+
+@pytest.mark.parametrize("seed", [55, 90, 3])
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_warm_start_that_fails_outside_its_sample(loss, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(60_000, 6))
+    mean, X[:, 0] = np.exp(0.5 * X[:, 0]), np.exp(3 * X[:, 0])
+    y = rng.poisson(mean) if loss == "poisson" else rng.gamma(0.5, 1 / mean)
+    model = gdfast.fit(X, y, loss=loss)
+    assert_optimal(X, y, model, loss)
+    assert model.n_iter < 40
+
+
+@pytest.mark.parametrize("has_hessian", [True, False])
+def test_wide_raw_columns_under_a_ridge(monkeypatch, has_hessian):
+    rng = np.random.default_rng(1)
+    X, y = rng.normal(size=(60, 4000)) * np.exp(2 * rng.normal(size=4000)), rng.poisson(2, 60)
+    U, singular, _ = np.linalg.svd(X, full_matrices=False)
+    best = optimum(reference.LinearModel(U * singular, y, "poisson", 0.01))[1]
+    if not has_hessian:
+        monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+    model = gdfast.fit(X, y, loss="poisson", l2=0.01, max_iter=40)
+    assert model.objective == pytest.approx(best, rel=1e-9)

@@ -67,7 +67,9 @@ def test_ties_on_the_boundary():
 
 def test_counts_that_are_all_zero():
     for l2 in (0, 1):
-        assert separated(np.arange(5), np.zeros(5), "poisson", l2=l2).objective < 1e-8
+        model = separated(simulate("poisson")[0], np.zeros(200), "poisson", l2=l2)
+        assert "every count is zero" in model.message
+        assert model.objective < 1e-8
 
 
 def test_rows_of_zero_weight_do_not_prevent_it():

@@ -3,6 +3,12 @@
 # Each likelihood loss is half the unit deviance, in a form that does not cancel at the optimum or
 # at extreme margins. The logistic loss leaves out the entropy of y, which is zero for labels.
 
+cdef extern from *:
+    # Times a row's slope. A badly missed row has next to no curvature, and without this floor a
+    # Hessian could be zero where the gradient is not, which would pass for convergence.
+    const double LEAST_CURVATURE "1e-10"
+
+
 cdef struct Terms:
     vec value
     vec slope  # the first two derivatives in z
@@ -75,7 +81,8 @@ cdef inline vec softmax_terms(Py_ssize_t classes, vec y, double* z, double* prob
     cdef vec per_total = splat(1) / (own_share + others)
     for c in range(classes):
         share = load(probabilities + c * stride) * per_total
-        store(probabilities + c * stride, share)
+        store(probabilities + c * stride,
+              vec_max(where_class(y, c, splat(LEAST_CURVATURE), splat(0)), share))
         store(z + c * stride, where_class(y, c, -others * per_total, share))
     return (top - own) + log_one_plus(vec_max(splat(0), others + (own_share - 1.0)))
 
@@ -137,6 +144,9 @@ cdef inline void weigh_loss(LossKind kind, const Pass* task, Py_ssize_t start, P
         # The zeros reveal a NaN or an infinity wherever it hides.
         value += weigh(weight, terms.value) + 0.0 * (y + shift)
         store(z + i, weigh(weight, terms.slope))
+        if kind != LossKind.SQUARED and kind != LossKind.HUBER:
+            terms.curvature = vec_max(LEAST_CURVATURE * vec_max(terms.slope, -terms.slope),
+                                      terms.curvature)
         store(curvatures + i, weigh(weight, terms.curvature))
     store(total, load(total) + value)
 

@@ -12,7 +12,7 @@ from gdfast._linear.separation import Inspector
 from gdfast._linear.solution import Solution
 from gdfast._linear.sources import whitened_hessians, working_set_hessians
 from gdfast._linear.starts import NullModel, null_model, sample_of
-from gdfast._linear.steering import Factored, Steering, Truncated
+from gdfast._linear.steering import Factored, Truncated
 from gdfast._linear.units import measure, standardised
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram
@@ -32,6 +32,8 @@ _DEFAULT = Newton()
 # A fit needs about three Hessians, or some hundreds of products with one. They cost the same near
 # this many parameters.
 _MOST_PARAMETERS = 3000
+_FEW_PARAMETERS = 200
+_HOPELESS = 10  # times the null objective; exponential losses are slow to leave such a start
 _WIDE_ENTRIES = 1 << 24  # with fewer rows than columns, the direct route copies X
 _FLOAT32_FROM = 15  # columns; these Hessians only steer, so float32 costs no extra pass
 _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
@@ -40,55 +42,55 @@ _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
 def prefers_hessian(user: RowObjective) -> bool:
     """Whether to factor Hessians, by their cost against that of passes over the rows."""
     n, p = user.data.n_weighted, user.size
-    if user.data.is_sparse and p > 200:  # passes are cheap, so the factorisation decides
+    if p <= _FEW_PARAMETERS:
+        return True
+    if user.data.is_sparse:  # passes are cheap, so the factorisation decides
         return p <= min(n, _MOST_PARAMETERS) and p**3 <= 3e4 * n * user.data.entries_per_row
+    if n < user.width:  # the Hessian is formed within the span of the rows
+        size = n * user.outputs
+        return not user.l1 and size * p <= _WIDE_ENTRIES and size <= _MOST_PARAMETERS
     if user.loss.name == "squared" and not user.l1:
-        return p <= 2 * _MOST_PARAMETERS if n >= p else n * p <= _WIDE_ENTRIES
-    if user.l1 and p > max(n, 200):
-        return False
-    return p * (1 + 4 * p / (3 * n * user.outputs)) <= _MOST_PARAMETERS or p <= 200
+        return p <= 2 * _MOST_PARAMETERS
+    return p * (1 + 4 * p / (3 * n * user.outputs)) <= _MOST_PARAMETERS and not (user.l1 and p > n)
 
 
 def solve(
     user: RowObjective, method: Newton, start: "Floats | None", control: Control, is_direct: bool
 ) -> Solution:
     null, is_textbook = null_model(user), not method.line_search
-    geometry, first, error, baseline = None, start, 0.0, -1.0
-    hessians: Hessians | None = None
+    sample = geometry = None
+    hessians: Hessians | None
     if is_direct:
-        if user.size > _MOST_PARAMETERS:
-            require_memory(
-                6 * user.size**2, f"A Hessian of {user.size:,} parameters", "Use 'auto'."
-            )
         sample = None if start is not None or is_textbook else sample_of(user, null)
         rows, geometry = _survey(user, sample, null)
-        moments = geometry and geometry.moments
         hessians = _hessians(rows, geometry, null, is_textbook, start is None)
-        if sample and isinstance(hessians, DenseHessians):
-            first, baseline = _warm_start(hessians, rows, sample, geometry, null)
-            error = 1.5 * math.sqrt(rows.size / sample.n_weighted)
     else:
-        moments = measure(user)
-        rows = standardised(user, moments, null.curvature)
+        rows = standardised(user, measure(user), null.curvature)
         hessians = working_set_hessians(rows) if user.l1 else None
+
+    first, baseline, error = None if is_textbook else null.parameters, -1.0, 0.0
+    note = "" if hessians else _CG_NOTE
     if start is not None:
         baseline = rows.at(rows.coordinates_of(null.parameters))[0]
-        first = _without_idle_parts(rows, geometry, start)
-    elif first is None and not is_textbook:
-        first = null.parameters
+        start = _without_idle_parts(rows, geometry, start)
+        if is_textbook or rows.start_value(start) <= _HOPELESS * baseline:
+            first = start
+        else:
+            note += " init was far worse than the intercept alone, so it was not used."
+    elif sample and isinstance(hessians, DenseHessians):
+        warm = _warm_start(hessians, rows, sample, geometry, null)
+        if warm:
+            (first, baseline), error = warm, 1.5 * math.sqrt(rows.size / sample.n_weighted)
 
-    steering: Steering
     steering = (
         Factored(hessians, is_textbook, error) if hessians else Truncated(rows, null.curvature)
     )
     inspector = None if user.loss.is_residual else Inspector(rows, geometry, _separate)
-    criterion = NewtonCriterion(
-        steering, control.tol, baseline, moments if is_direct else None, inspector, False
-    )
+    moments = geometry.moments if geometry else None
+    criterion = NewtonCriterion(steering, control.tol, baseline, moments, inspector, False)
     run = control.monitor(rows, criterion)
     newton(rows, steering, None if is_textbook else LineSearch(rows), run, first, polish=True)
     separation = inspector.separation if inspector else None
-    note = "" if hessians else _CG_NOTE
     return Solution(run, method, geometry, note, separation, criterion.user_baseline)
 
 
@@ -118,6 +120,8 @@ def _hessians(
 ) -> Hessians:
     if geometry and (geometry.project or not isinstance(geometry.moments, Gram)):
         return whitened_hessians(rows, Whitened(geometry, rows.outputs))
+    if rows.size > _MOST_PARAMETERS:
+        require_memory(6 * rows.size**2, f"A Hessian of {rows.size:,} parameters", "Use 'auto'.")
     single = not is_textbook and is_float32_worthwhile(rows.data, _FLOAT32_FROM)
     hessians = DenseHessians(rows, single and (geometry is None or geometry.is_well_conditioned))
     if seeds and not is_textbook and geometry and isinstance(geometry.moments, Gram):
@@ -131,7 +135,7 @@ def _warm_start(
     sample: Data,
     geometry: Geometry | None,
     null: NullModel,
-) -> "tuple[Floats | None, float]":
+) -> "tuple[Floats, float] | None":
     """Fit the sample roughly, and lend its Hessian. Returns the parameters and the baseline."""
     part = rows.like(sample)
     part.use_units_of(rows)
@@ -145,9 +149,10 @@ def _warm_start(
     try:
         newton(part, steering, LineSearch(part), run, null.parameters, polish=True)
     except NonFiniteStart:
-        return None, -1.0
-    if run.outcome != Outcome.CONVERGED:
-        return None, -1.0
+        return None
+    # Rows far outside the sample can make its fit worse than none.
+    if run.outcome != Outcome.CONVERGED or rows.start_value(run.x) > 1.2 * criterion.baseline:
+        return None
     hessians.borrow(own)
     return run.x, criterion.baseline
 

@@ -65,6 +65,9 @@ cdef class NewtonCriterion(Criterion):
         cdef double decrement = self.steering.decrement, gap = decrement * decrement / 2
         cdef double allowed, variance = 2 * max(point.value, 0), noise = self.rounding(point)
         cdef bint is_slow = self.steering.observed > SUPERLINEAR, is_settled
+        # Large coefficients that cancel make the value noisy, which the line search must know.
+        self.rows.absolute_noise = noise * sqrt(variance) + self.rows.relative_noise * fabs(
+            self.rows.constant)
         if self.baseline < 0:
             self.baseline = point.value
         allowed = max(self.tol * max(point.value - gap, BASELINE_SHARE * self.baseline),

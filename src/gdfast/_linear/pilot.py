@@ -49,7 +49,7 @@ def _scale(squared: RowObjective, x: Floats) -> float:
     else:
         order = np.argsort(sizes)
         below = np.cumsum(weight[order])
-        middle = [np.searchsorted(below, below[-1] / 2, side) for side in ("left", "right")]
+        middle = np.searchsorted(below, below[-1] * np.array([0.5 - 1e-10, 0.5 + 1e-10]))
         median, sizes = sizes[order[middle]].mean(), sizes[weight > 0]
     # Any threshold serves an exact fit, so long as it is above the rounding.
     low, high, _, _ = data.summary()

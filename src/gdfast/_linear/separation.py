@@ -146,9 +146,9 @@ class Inspector:
         return null
 
     def _name_columns(self, direction: Floats) -> tuple[int, ...]:
-        parts = np.abs(direction.reshape(self.rows.outputs, -1)[:, 1:]).max(axis=0)
-        order = np.argsort(-parts, kind="stable")
-        named = order[parts[order] > _NAMED * parts.max(initial=0)]
+        parts = np.abs(direction.reshape(self.rows.outputs, -1)).max(axis=0)
+        order = np.argsort(-parts[1:], kind="stable")
+        named = order[parts[1 + order] > _NAMED * parts.max()]
         if (
             self.rows.loss.name == "logistic"
             and self.rows.fit_intercept

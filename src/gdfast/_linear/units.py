@@ -39,10 +39,13 @@ def standardised(
     spread = np.sqrt(np.maximum(squares - means**2, 0))
     # Scaling up a column that is constant but for rounding would fit the rounding.
     spread = np.where(spread > rank_cut(user.data) * norms, spread, norms)
+    spread = np.hypot(spread / scale, np.sqrt(user.l2 / curvature))
+    if user.l2 and not user.l1 and not user.data.is_sparse and user.data.n_weighted < len(spread):
+        spread[:] = spread.max()  # most directions then have only the ridge, so keep that even
     objective = user.like()
     objective.use_units(
         centre + means / scale,
-        np.hypot(spread / scale, np.sqrt(user.l2 / curvature)),
+        spread,
         y_centre + moments.y_mean / y_factor,
         np.sqrt(2 * moments.baseline) / y_factor,
     )

@@ -1,11 +1,11 @@
 """The objective of a linear model, as a sum over rows in memory."""
 cimport cython
-from libc.math cimport fabs, frexp, ldexp, sqrt
+from libc.math cimport INFINITY, fabs, frexp, ldexp, sqrt
 from libc.string cimport memcmp
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Loss, LossKind, Pass, PassKind, Rows, Scaling
-from gdfast._objectives.base cimport Objective, Point, copy_vector
+from gdfast._objectives.base cimport Objective, Point, copy_vector, is_finite, new_point
 from gdfast._objectives.data cimport Data
 from gdfast._runtime.memory cimport from_array, to_array
 
@@ -208,6 +208,7 @@ cdef class RowObjective(Objective):
         if self.known.x != NULL and memcmp(point.x, self.known.x, self.size * sizeof(double)) == 0:
             copy_vector(self.known.gradient, point.gradient, self.size)
             point.value, self.known.x = self.known.value, NULL  # good for one first step only
+            self.has_hessian = self.wants_hessian = False
             return 0
         self.has_hessian, self.wants_hessian = self.wants_hessian, False
         self.unscale(point.x, self.coef)
@@ -215,6 +216,17 @@ cdef class RowObjective(Objective):
         point.value = self.sums[0] * self.per_weight + self.constant
         point.value += self.rescale(point.x, point.gradient)
         return 0
+
+    def start_value(self, user):
+        """The value at the user's parameters, which a run from there need not compute again."""
+        cdef Point point
+        new_point(self.arena, self.size, &point)
+        from_array(user, point.gradient, self.size)
+        self.from_user(point.gradient, point.x)
+        with nogil:
+            self.evaluate(&point)
+        self.known = point
+        return point.value if is_finite(&point, self.size) else INFINITY
 
     cdef int make_room_for_hessians(self) except -1:
         cdef Py_ssize_t squares = max(self.outputs * (self.outputs - 1) // 2, 1)
