@@ -103,7 +103,7 @@ def with_optimum(case):
     return case, best
 
 
-def compete(race, work, name, case, best, target):
+def compete(race, work, name, case, best, target, patience=PATIENCE):
     targets = {"all": (target, ())}
     if name == "gdfast":
         model = race(work, name, partial(by_gdfast, case), targets)
@@ -111,7 +111,7 @@ def compete(race, work, name, case, best, target):
         return
     if name == "skglm":
         PEERS[name](case, 1e3)  # it compiles on first use
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for tol in 10.0 ** -np.arange(2, 13):

@@ -35,7 +35,7 @@ def sparse_problem():
 
 @pytest.mark.parametrize("name", ["gdfast", "newton-cg", "lbfgs", "liblinear"])
 def test_sparse_logistic(race, name):
-    compete(race, "sparse logistic, 200,000 x 50,000", name, *sparse_problem(), 5)
+    compete(race, "sparse logistic, 200,000 x 50,000", name, *sparse_problem(), 5, patience=40)
 
 
 @pytest.mark.parametrize("name", ["gdfast", "SGDClassifier"])
