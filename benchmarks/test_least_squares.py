@@ -1,7 +1,7 @@
 """The default fit and the gradient pass, against the libraries and bare NumPy."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -98,7 +98,14 @@ def test_real_data(race, real_data, data, name):
     race_to_optimum(race, work, name, X, y, real_data.OPTIMUM[data], {"all": (2, ())})
 
 
-@pytest.mark.parametrize("name", ["gdfast", "gdfast.reference", "reading X once"])
+def bare_gradient(X, y, x):
+    residual = X @ x[1:]
+    residual += x[0]
+    residual -= y
+    return residual @ residual / (2 * len(y)), np.r_[residual.sum(), residual @ X] / len(y)
+
+
+@pytest.mark.parametrize("name", ["gdfast", "gdfast.reference", "bare NumPy", "reading X once"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_gradient(race, dtype, order, name):
@@ -118,7 +125,8 @@ def test_gradient(race, dtype, order, name):
         )
     else:  # in the precision of X, or NumPy would convert all of it on each call
         model, start = gdfast.reference.LinearModel(X, y.astype(dtype)), x.astype(dtype)
-        loss, gradient = race(work, name, lambda: model.loss_and_gradient(start), targets)
+        evaluate = partial(bare_gradient, X, model.y) if "bare" in name else model.loss_and_gradient
+        loss, gradient = race(work, name, lambda: evaluate(start), targets)
     residual = X @ x[1:] + x[0] - y
     assert loss == pytest.approx(np.mean(residual**2) / 2, rel=1e-3)
     assert gradient[-50:] == pytest.approx(residual @ X / len(y), rel=1e-3)
