@@ -72,6 +72,11 @@ def test_counts_that_are_all_zero():
         assert model.objective < 1e-8
 
 
+@pytest.mark.parametrize("X", [[[0.2, 3.3], [0.4, 3.3], [3.0, 3.3]], [[1.0, 0.0], [2.0, 1.0]]])
+def test_zero_counts_whose_means_underflow(X):
+    separated(X, np.zeros(len(X)), "poisson", fit_intercept=False)
+
+
 def test_rows_of_zero_weight_do_not_prevent_it():
     separated([1, 2, 3, 4, 5], [0, 0, 1, 1, 0], sample_weight=[1, 1, 1, 1, 0])
 

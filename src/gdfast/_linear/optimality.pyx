@@ -88,7 +88,9 @@ cdef class NewtonCriterion(Criterion):
             return Outcome.RUNNING
         if self.inspect is None:
             return Outcome.CONVERGED if is_settled else Outcome.RUNNING
-        if is_settled and not (is_slow or self.steering.may_be_flat) and self.bound(step) <= TAME:
+        # At a value of zero, the step may be short only because every row has underflowed.
+        if is_settled and point.value > 0 and not (is_slow or self.steering.may_be_flat) and (
+                self.bound(step) <= TAME):
             return Outcome.CONVERGED
         if not (is_settled or 2 * gap <= NEAR_INFIMUM and is_slow or self.steering.is_stuck):
             return Outcome.RUNNING
