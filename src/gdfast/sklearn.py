@@ -9,7 +9,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gdfast._api import arrays, inputs
+from gdfast._api import arrays, inputs, targets
 from gdfast._api.fit import fit
 from gdfast._api.model import Fit
 from gdfast._types import Array, Floats
@@ -156,7 +156,7 @@ class GDClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         l2 = self.l2 if self.l2 is not None else 1 / total if total > 0 else 0.0
         loss = "multinomial" if len(classes) > 2 else "logistic"
         if len(classes) == 1:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. Two are needed.")
+            targets.refuse_one_class(classes.tolist()[0])
         self._fit(X, codes, loss=loss, l2=l2, sample_weight=weight)
         self.classes_ = classes
         self.coef_ = np.atleast_2d(self._for_all_classes(self.result_.coef.T, 0).T)

@@ -146,6 +146,11 @@ def _first_non_finite(values: Table) -> tuple[int, ...] | None:
     return None
 
 
+def by_output(intercept: Any, coef: Floats) -> Floats:
+    """A row per output, with its intercept first."""
+    return np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)])
+
+
 def thread_count(n_threads: Any) -> int:
     """0 stands for the default."""
     return 0 if n_threads is None else _checks.count("n_threads", n_threads, low=1)

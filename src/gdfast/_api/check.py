@@ -53,7 +53,7 @@ def check_gradient(
     """
     point, shape = functions.as_point("x", x)
     arrays.require_finite("x", point)
-    function = functions.as_function(fun, grad, None, args, shape, len(point))
+    function = functions.as_function(fun, grad, None, args, shape)
     if not function.has_gradient:
         raise TypeError("grad must be a function, or True if fun returns the gradient too.")
     with functions.quiet_trials():

@@ -44,7 +44,7 @@ def gradient_descent(
     (array([1.  , 0.5 , 0.25]), array([1.    , 0.25  , 0.0625]))
     """
     start, shape = functions.as_point("x0", x0)
-    function = functions.as_function(obj_func, grad_func, None, (), shape, len(start))
+    function = functions.as_function(obj_func, grad_func, None, (), shape)
     if not isinstance(threshold, float) or not math.isinf(threshold):
         threshold = _checks.real("threshold", threshold, low=-math.inf)
     limit = _checks.count("max_iterations", max_iterations)

@@ -235,7 +235,7 @@ def _build(
 
 def _add_errors(model: Fit, user: RowObjective, kind: str) -> str:
     """Fill in the standard errors, and say which do not exist."""
-    x = np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef)])
+    x = arrays.by_output(model.intercept, model.coef)
     if model.status in ("separated", "diverged"):
         errors = Errors(x * np.nan, 0, (), "there is no optimum for them to describe")
     else:

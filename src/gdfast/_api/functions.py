@@ -137,9 +137,8 @@ def as_function(
     hess: Callable[..., Any] | None,
     args: Any,
     shape: tuple[int, ...],
-    size: int,
 ) -> Function:
-    args = as_args(args)
+    args, size = as_args(args), math.prod(shape)
     is_separate = grad is not None and not isinstance(grad, bool)
     return Function(
         wrap("fun", fun, args, shape, True, size if grad is True else 0),

@@ -98,7 +98,7 @@ def minimize(
         asked = _automatic(size, hess is not None)
     if isinstance(asked, Adam) and asked.batch_size is not None:
         raise ValueError("batch_size needs rows of data. Leave it as None for minimize.")
-    function = functions.as_function(fun, grad, hess, args, shape, size)
+    function = functions.as_function(fun, grad, hess, args, shape)
     if max_iter is None:
         max_iter = 100_000 if isinstance(asked, (GD, Adam)) else 10_000
     control = functions.make_control(tol, max_iter, min_decrease, record_path, callback, shape)

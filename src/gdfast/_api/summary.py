@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from gdfast._api.arrays import by_output
 from gdfast._api.tails import critical_value, two_sided
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def summarise(model: "Fit", level: float) -> Summary:
         f"loss: {model.loss}   status: {model.status}   rows: {details.n_rows:,}   rank: {rank}",
         f"deviance: {model.deviance:.8g}   objective: {model.objective:.8g}",
     ]
-    estimates = np.column_stack([np.atleast_1d(model.intercept), np.atleast_2d(model.coef)])
+    estimates = by_output(model.intercept, model.coef)
     names = [
         "intercept",
         *(model.feature_names or (f"x{j}" for j in range(estimates.shape[1] - 1))),
@@ -61,9 +62,7 @@ def summarise(model: "Fit", level: float) -> Summary:
     if model.stderr is None:
         notes.append("For standard errors, fit with covariance='classical' or 'robust'.")
     else:
-        errors = np.column_stack(
-            [np.atleast_1d(model.intercept_stderr), np.atleast_2d(model.stderr)]
-        )
+        errors = by_output(model.intercept_stderr, model.stderr)
         letter, tail = "z" if degrees is None else "t", 50 * (1 - level)
         table[0] += ["std err", letter, f"P>|{letter}|", f"{tail:g}%", f"{100 - tail:g}%"]
         facts[1] += f"   covariance: {details.covariance}"
@@ -73,7 +72,8 @@ def summarise(model: "Fit", level: float) -> Summary:
         if j or details.fit_intercept:
             is_grouped = len(estimates) > 1 and model.classes is not None
             label = f"{model.classes[c]}: {names[j]}" if is_grouped else names[j]  # type: ignore[index]
-            row = [label, f"{estimate:.6g}", *_inference(estimate, errors[c, j], width, degrees)]
+            cells = _inference(estimate, errors.item(c, j), width, degrees)
+            row = [label, f"{estimate:.6g}", *cells]
             table.append(row[: len(table[0])])
     return Summary.of(facts, table, notes)
 

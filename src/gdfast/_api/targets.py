@@ -83,7 +83,7 @@ def _refuse_where(data: Data, is_bad: Array, rule: str) -> None:
         raise ValueError(f"y is {data.y[row]:g} at row {row}, but {rule}.")
 
 
-def _refuse_one_class(label: Any) -> NoReturn:
+def refuse_one_class(label: Any) -> NoReturn:
     raise ValueError(f"y has only one class, {label!r}. A classifier needs at least two.")
 
 
@@ -95,7 +95,7 @@ def _logistic(data: Data, low: float, high: float, fractional: float, outputs: i
         )
         _refuse_where(data, (data.y < 0) | (data.y > 1), rule)
     if (high == 0 or low == 1) and not outputs:
-        _refuse_one_class(int(high))
+        refuse_one_class(int(high))
     if not fractional:
         return Loss("logistic")
     p = np.clip(data.y, 1e-300, 1 - 1e-16)
@@ -117,7 +117,7 @@ def _encode(
     else:
         classes = np.unique(used)
     if len(classes) == 1:
-        _refuse_one_class(classes.tolist()[0])
+        refuse_one_class(classes.tolist()[0])
     if name == "logistic" and len(classes) > 2:
         row = int(np.sort(np.unique(labels, return_index=True)[1])[2])
         raise ValueError(
