@@ -6,6 +6,7 @@ import numpy as np
 
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Moments
+from gdfast._objectives.merging import Extent
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.tables import Columns, Table
 from gdfast._solvers.monitor import NonFiniteStart
@@ -20,7 +21,7 @@ def row_slices(X: Table, at_least: int = 1) -> Iterator[slice]:
 
 
 def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """Float64 copies of X and y without the rows of zero weight, and weights that sum to 1."""
+    """Float64 copies of X and y without the rows of zero weight, and each row's share."""
     for rows in row_slices(data.X, at_least):
         X, y = data.X[rows], data.y[rows]
         weight = np.ones(len(y)) if data.weight is None else data.weight[rows]
@@ -29,32 +30,36 @@ def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Flo
                 raise NonFiniteStart
             X, y, weight = X[weight > 0], y[weight > 0], weight[weight > 0]
         if len(y):
-            yield X.astype(np.float64, order="C"), y.copy(), weight / data.total_weight
+            yield X.astype(np.float64, order="C"), y.copy(), weight / data.total_weight * data.share
 
 
 def use_exact_units(objective: RowObjective) -> Moments:
     """Centre and scale by all the rows, in a way that neither overflows nor underflows."""
-    data = objective.data
-    first: Floats | None = None
-    shift = reach = np.zeros(objective.size)
-    for X, y, weight in weighted_blocks(data):
-        table = np.column_stack([y, X])
-        if first is None:
-            first = table[0].copy() if objective.fit_intercept else np.zeros(objective.size)
-        table -= first  # so that a constant column gets its exact centre
-        shift, reach = shift + weight @ table, np.maximum(reach, np.abs(table).max(axis=0))
-    if first is None or not np.isfinite(reach).all():
+    extent = objective.data.gather(_extent, Extent.merge)
+    if not np.isfinite(extent.reach).all():
         raise NonFiniteStart
-    centre = first + shift if objective.fit_intercept else first
-    objective.use_units(centre[1:], reach[1:], centre[0], reach[0])
+    objective.use_units(*extent.as_units(objective.fit_intercept))
     return Moments(objective)
 
 
-def centred_blocks(moments: Moments, at_least: int) -> Iterator[Floats]:
+def _extent(data: Data) -> Extent:
+    first: Floats | None = None
+    shift = reach = np.zeros(data.n_cols + 1)
+    for X, y, weight in weighted_blocks(data):
+        table = np.column_stack([y, X])
+        if first is None:
+            first = table[0].copy()
+        table -= first  # so that a constant column gets its exact centre
+        shift, reach = shift + weight @ table, np.maximum(reach, np.abs(table).max(axis=0))
+    if first is None:
+        raise NonFiniteStart
+    return Extent(data.share, first + shift / data.share, reach)
+
+
+def centred_blocks(objective: RowObjective, means: Floats) -> Iterator[Floats]:
     """The columns in the objective's units, exactly centred, times the roots of the weights."""
-    centre, scale, _, _ = moments.objective.units
-    means = moments.columns[0][1:]
-    for X, _, weight in weighted_blocks(moments.objective.data, at_least):
+    centre, scale, _, _ = objective.units
+    for X, _, weight in weighted_blocks(objective.data, 4 * len(means)):
         X -= centre
         X *= scale
         X -= means

@@ -1,12 +1,14 @@
 """Standard errors, from all the rows in float64."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast._linear.decompose import analyse
 from gdfast._linear.information import Whitened
+from gdfast._objectives.merging import add_each
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky
 from gdfast._types import Floats
@@ -38,12 +40,10 @@ def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: s
 
     rows, whitened = user.like(), Whitened(geometry, user.outputs)
     rows.use_units_of(geometry.moments.objective)
-    slopes, curvatures = rows.row_terms(rows.coordinates_of(parameters))
     centre, scale, _, y_factor = rows.units
-    shares = (np.ones(data.n_rows) if data.weight is None else data.weight) / data.total_weight
-    if kind == "classical" and has_dispersion:
-        curvatures = shares[None]  # the expected curvature
-    H = whitened.hessian(rows, curvatures)
+    x, is_robust = rows.coordinates_of(parameters), kind == "robust"
+    H, noise = rows.gather(partial(_sums, whitened, x, is_robust, has_dispersion), add_each)
+    H = whitened.with_ridge(H, rows)
     factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
     if factor.n_skipped:
         return Errors(undefined, spare, (), "the objective is flat in some direction at the fit")
@@ -52,21 +52,36 @@ def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: s
     effects = whitened.basis.reshape(len(H), user.outputs, user.width).copy()
     effects[:, :, 0] -= effects[:, :, 1:] @ (centre * scale)
     effects = root @ effects.reshape(len(H), -1)
-    if kind == "robust":
+    if is_robust:
         effects = root.T @ effects
-        variances = np.sum(effects * (_scatter(rows, whitened, slopes) @ effects), axis=0)
+        variances = np.sum(effects * (noise @ effects), axis=0)
     else:
         dispersion = 1 / (data.total_weight * data.weight_unit)
         if user.loss.name == "squared":
             dispersion = 2 * loss * y_factor * y_factor / spare
         elif has_dispersion:
-            dispersion = np.sum(slopes[0][shares > 0] ** 2 / shares[shares > 0]) / spare
+            dispersion = noise / spare
         variances = dispersion * np.sum(effects**2, axis=0)
     values = np.sqrt(np.maximum(variances, 0)).reshape(undefined.shape) * np.r_[1, scale] / y_factor
     values[:, [1 + j for j in dependent]] = np.nan
     if dependent and user.fit_intercept and _frees_intercept(geometry.project, centre * scale):
         values[:, 0] = np.nan
     return Errors(values, spare, dependent)
+
+
+def _sums(
+    whitened: Whitened, x: Floats, is_robust: bool, has_dispersion: bool, rows: RowObjective
+) -> tuple[Floats, Any]:
+    """The information, and the noise: the scatter of the gradients, or Pearson's statistic."""
+    data, (slopes, curvatures) = rows.data, rows.row_terms(x)
+    if is_robust:
+        return whitened.hessian(data, curvatures), _scatter(rows, whitened, slopes)
+    if not has_dispersion:
+        return whitened.hessian(data, curvatures), 0.0
+    weight = np.ones(data.n_rows) if data.weight is None else data.weight
+    shares = weight / data.total_weight * data.share  # which are the expected curvatures
+    pearson = np.sum(slopes[0][shares > 0] ** 2 / shares[shares > 0])
+    return whitened.products(data, shares), pearson
 
 
 def _scatter(rows: RowObjective, whitened: Whitened, slopes: Floats) -> Floats:

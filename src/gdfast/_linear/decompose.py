@@ -1,10 +1,12 @@
 """The geometry of data that a Gram matrix of the columns cannot settle: wide or ill-conditioned."""
 
+from functools import reduce
+
 import numpy as np
 
 from gdfast._linear.blocks import centred_blocks, use_exact_units
 from gdfast._linear.dependence import Dependence
-from gdfast._linear.geometry import EPSILON, Geometry, from_gram, rank_cut
+from gdfast._linear.geometry import EPSILON, Geometry, from_gram
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Moments
 from gdfast._objectives.rows import RowObjective
@@ -40,7 +42,7 @@ def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
     if not is_wide:
         objective.use_sample_units()
         geometry = None
-        if allow_float32 and is_float32_worthwhile(objective.data):
+        if allow_float32 and objective.data.is_in_memory and is_float32_worthwhile(objective.data):
             geometry = from_gram(objective, True)
         geometry = geometry or from_gram(objective, False)
         if geometry:
@@ -57,13 +59,16 @@ def _r_factor(A: Floats) -> Floats:
 
 def _triangle(moments: Moments) -> Floats:
     """A matrix with the Gram matrix of the centred columns: their QR factor, or the few rows."""
-    d = moments.objective.size - 1
-    R: Floats = np.empty((0, d))
-    for block in centred_blocks(moments, 4 * d):
-        R = np.vstack([R, block]) if len(R) else block
-        if len(R) > d:
-            R = _r_factor(R)
-    return R
+    means = moments.columns[0][1:]
+    empty = np.empty((0, len(means)))
+    return moments.objective.gather(
+        lambda part: reduce(_stack, centred_blocks(part, means), empty), _stack
+    )
+
+
+def _stack(upper: Floats, lower: Floats) -> Floats:
+    R = np.vstack([upper, lower])
+    return _r_factor(R) if len(R) > R.shape[1] else R
 
 
 def _with_intercept(moments: Moments, W: Floats) -> Floats:
@@ -95,7 +100,7 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
     first = _inverse_root(K[np.ix_(keep, keep)]) if len(keep) else None
     if (
         first is None
-        or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * rank_cut(objective.data) >= 1
+        or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * objective.data.rank_cut >= 1
     ):
         return None
     Q, T = first[0] @ A[keep], K[:, keep] @ first[0].T  # A = T Q, and Q has orthonormal rows
@@ -133,7 +138,7 @@ def _from_svd(moments: Moments, R: Floats) -> Geometry:
     objective, d = moments.objective, R.shape[1]
     means, squares, norms = moments.columns
     _, singular, V = np.linalg.svd(R / np.where(norms > 0, norms, 1)[1:], full_matrices=False)
-    rank = int((singular > rank_cut(objective.data)).sum())
+    rank = int((singular > objective.data.rank_cut).sum())
     rank = min(rank, objective.data.n_weighted - objective.fit_intercept)
     basis = np.arange(d) if rank == d else _choose_basis(V[:rank])
     Q, triangle = np.linalg.qr(R[:, basis])

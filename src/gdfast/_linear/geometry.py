@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._linear.dependence import Dependence
-from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram, Moments
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky, Whitener
@@ -41,15 +40,10 @@ class Geometry(NamedTuple):
         return self.whitener.condition < 1e3
 
 
-def rank_cut(data: Data) -> float:
-    """Singular values below this are rounding, once each column is divided by its norm."""
-    return 1e-7 if data.is_float32 else 1e-13
-
-
 def from_gram(objective: RowObjective, single: bool) -> Geometry | None:
     gram = Gram(objective, single)
     factor = gram.factor(False)
-    if factor is None or not gram.clears(factor, rank_cut(objective.data)):
+    if factor is None or not gram.clears(factor):
         return None
     rank = objective.size - factor.n_skipped - objective.fit_intercept
     dependence = None
@@ -94,9 +88,8 @@ def _confirm_dependence(gram: Gram, factor: Cholesky) -> Dependence | None:
             value, gradient = objective.probe(vector)
             step = factor.solve(gradient)
             vector -= step
-            if (2 * value) ** 0.5 <= rank_cut(objective.data) * np.linalg.norm(
-                (vector * norms)[1:]
-            ):
+            size = np.linalg.norm((vector * norms)[1:])
+            if (2 * value) ** 0.5 <= objective.data.rank_cut * size:
                 break
         else:
             return None

@@ -20,12 +20,16 @@ _SPARSE_CONDITION = 1e8  # seven digits; dense blocks of sparse rows would take 
 
 
 class Whitened:
-    """`basis` has a row of parameters for each coordinate. Those for classes sum to zero."""
+    """`basis` has a row of parameters for each coordinate. Those for classes sum to zero.
+
+    It holds no rows, so it can travel to them.
+    """
 
     def __init__(self, geometry: Geometry, outputs: int) -> None:
         W = geometry.whitener.matrix
-        self.columns, self.W = geometry.moments.objective, W[W.any(axis=1)]
-        limit = _SPARSE_CONDITION if self.columns.data.is_sparse else _GRAM_CONDITION
+        columns, self.W = geometry.moments.objective, W[W.any(axis=1)]
+        self.columns_of = columns.blueprint()
+        limit = _SPARSE_CONDITION if columns.data.is_sparse else _GRAM_CONDITION
         self.by_gram = isinstance(geometry.moments, Gram) and geometry.whitener.condition < limit
         self.contrasts = np.ones((1, 1))
         if outputs > 1:
@@ -38,10 +42,8 @@ class Whitened:
             return np.zeros((len(self.W), len(self.W)))
         if self.by_gram:
             weighted = Data(data.X, data.y, weight / weight.max(), data.n_threads)
-            rows = RowObjective(weighted, 0, self.columns.fit_intercept)
-            rows.use_units_of(self.columns)
-            return self.W @ Gram(rows, False).hessian @ self.W.T * weight.sum()
-        centre, scale, _, _ = self.columns.units
+            return self.W @ Gram(self.columns_of(weighted), False).hessian @ self.W.T * weight.sum()
+        centre, scale, _, _ = self.columns_of(data).units
         total = np.zeros((len(self.W), len(self.W)))
         for part in row_slices(data.X, 256):
             used = weight[part] > 0
@@ -63,10 +65,11 @@ class Whitened:
             total += np.kron(np.outer(difference, difference), block)
         return total
 
-    def hessian(self, rows: RowObjective, curvatures: Floats) -> Floats:
-        """With the ridge, from the curvatures of `RowObjective.row_terms`."""
-        if rows.outputs == 1:
-            H = self.products(rows.data, curvatures[0])
-        else:
-            H = self.over_pairs(rows.data, lambda a, b: curvatures[a] * curvatures[b])
+    def hessian(self, data: Data, curvatures: Floats) -> Floats:
+        """From the curvatures of `RowObjective.row_terms`."""
+        if len(curvatures) == 1:
+            return self.products(data, curvatures[0])
+        return self.over_pairs(data, lambda a, b: curvatures[a] * curvatures[b])
+
+    def with_ridge(self, H: Floats, rows: RowObjective) -> Floats:
         return H + (self.basis * rows.penalties) @ self.basis.T if rows.l2 else H

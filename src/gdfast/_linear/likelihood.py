@@ -168,9 +168,9 @@ def _without_idle_parts(rows: RowObjective, geometry: Geometry | None, start: Fl
     return table.ravel()
 
 
-def _separate(A: Floats) -> "Floats | None":
+def _separate(gains: Data) -> "Floats | None":
     """A logistic model in which every row is a success has an optimum unless there is such a v."""
-    user = RowObjective(Data(A, np.ones(len(A))), 0, False, Loss("logistic"))
+    user = RowObjective(gains, 0, False, Loss("logistic"))
     solution = solve(user, _DEFAULT, None, QUIET, True)
     if solution.separation is None or solution.geometry is None:
         return None

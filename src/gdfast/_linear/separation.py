@@ -6,6 +6,7 @@ If not, what is left is a smaller problem of the same kind.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,91 +34,104 @@ class Separation(NamedTuple):
     columns: tuple[int, ...]
 
 
+class _Census(NamedTuple):
+    """What the rows say of an iterate and its step."""
+
+    largest_move: float
+    least_gain: float = -np.inf  # at the iterate, if every gain could grow for ever
+    n_perfect: int = 0
+
+    def merge(self, other: "_Census") -> "_Census":
+        return _Census(
+            max(self.largest_move, other.largest_move),
+            min(self.least_gain, other.least_gain),
+            self.n_perfect + other.n_perfect,
+        )
+
+
 class Inspector:
     """Looks at the rows for `NewtonCriterion`, and keeps the `separation` that it finds.
 
     Without a `geometry` it can only try the iterate and the step as directions. `separate(A)` is a
-    direction v for which A @ v is at least zero and not all zero, or None.
+    direction v for which A.X @ v is at least zero and not all zero, or None.
     """
 
     def __init__(
         self,
         rows: RowObjective,
         geometry: Geometry | None,
-        separate: "Callable[[Floats], Floats | None]",
+        separate: "Callable[[Data], Floats | None]",
     ) -> None:
         self.rows, self.geometry, self.separate = rows, geometry, separate
         self.separation: Separation | None = None
         self.n_cleared = -1
 
     def __call__(self, x: Floats, step: Floats, is_near: bool) -> Outcome:
-        rows, weight = self.rows, self.rows.data.weight
-        moves = np.abs(rows.margins(step))
-        is_tame = (moves if weight is None else moves[:, weight > 0]).max() <= _TAME
-        if is_near and rows.loss.name != "gamma":
-            direction = self._find_direction(x, step)
-            if direction is not None:
-                self.separation = Separation(direction, self._name_columns(direction))
-                return Outcome.SEPARATED
-        return Outcome.CONVERGED if is_tame else Outcome.RUNNING
+        rows = self.rows
+        may_separate = is_near and rows.loss.name != "gamma"
+        is_free = may_separate and not (rows.l2 or rows.l1)
+        census = rows.gather(partial(_census, x if is_free else None, step), _Census.merge)
+        direction = self._find_direction(x, step, census) if is_free else None
+        # A penalty leaves only the intercept free, which takes counts that are all zero.
+        if may_separate and not is_free and rows.fit_intercept and rows.loss.name == "poisson":
+            direction = None if rows.data.summary()[1] else -np.eye(1, rows.size)[0]
+        if direction is not None:
+            self.separation = Separation(direction, self._name_columns(direction))
+            return Outcome.SEPARATED
+        return Outcome.CONVERGED if census.largest_move <= _TAME else Outcome.RUNNING
 
-    def _gains(self, direction: Floats) -> Floats:
-        """How much the direction favours each row's own outcome, over each other one."""
-        z, y = self.rows.margins(direction), self.rows.data.y
-        if self.rows.outputs > 1:
-            return z[y.astype(np.intp), np.arange(len(y))] - z
-        return np.where(y == 1, z, -z) if self.rows.loss.name == "logistic" else -z
-
-    def _roles(self) -> tuple[Array, Array]:
-        """Which gains count at all, and which of them could grow for ever."""
-        data, name = self.rows.data, self.rows.loss.name
-        counts = np.ones((1, data.n_rows), bool) if data.weight is None else data.weight[None] > 0
-        if self.rows.outputs > 1:
-            counts = counts & (np.arange(self.rows.outputs)[:, None] != data.y)
-            return counts, counts
-        return counts, counts & ((data.y == 0) | ((data.y == 1) & (name == "logistic")))
-
-    def _find_direction(self, x: Floats, step: Floats) -> "Floats | None":
-        rows, (counts, is_open) = self.rows, self._roles()
-        if rows.l2 or rows.l1:  # only the intercept is free, which takes counts that are all zero
-            is_empty = rows.fit_intercept and rows.loss.name == "poisson" and is_open[counts].all()
-            return -np.eye(1, rows.size)[0] if is_empty else None
-        perfect = is_open & (np.abs(rows.row_terms(x)[0]) <= _PERFECT)
-        held = counts & ~perfect
-
-        def is_proof(direction: Floats) -> bool:
-            gains = self._gains(direction)
-            slack = _ROUNDING * gains[perfect].max(initial=0)
-            is_level = np.abs(gains[held]).max(initial=0) <= slack
-            return bool(slack > 0 and is_level and gains[perfect].min() >= -slack)
-
-        if is_open[counts].all() and self._gains(x)[counts].min() > 0:
+    def _find_direction(self, x: Floats, step: Floats, census: _Census) -> "Floats | None":
+        if census.least_gain > 0:
             return x
         if self.geometry is None:
-            return step if is_proof(step) else None
-        if perfect.sum() == self.n_cleared or not perfect.any():
+            return step if self._is_proof(x, step) else None
+        if census.n_perfect in (0, self.n_cleared):
             return None
-        self.n_cleared = perfect.sum()
-        null = self._null_space(self.geometry, held)
+        self.n_cleared = census.n_perfect
+        null = self._null_space(self.geometry, x)
         if not len(null):
             return None
         for guess in np.linalg.lstsq(null.T, np.c_[x, step], rcond=None)[0].T @ null:
-            if is_proof(guess):
+            if self._is_proof(x, guess):
                 return guess
-        gains = np.array([self._gains(vector)[perfect] for vector in null]).T
-        gains[np.abs(gains) <= _ROUNDING * np.abs(gains).max()] = 0
-        found = self.separate(gains[gains.any(axis=1)])
+        rows_of = self.rows.blueprint()
+        largest = self.rows.gather(
+            lambda part: np.abs(_perfect_gains(part, x, null)).max(initial=0), max
+        )
+
+        def as_successes(part: Data) -> Data | None:
+            gains = _perfect_gains(rows_of(part), x, null)
+            gains[np.abs(gains) <= _ROUNDING * largest] = 0
+            gains = gains[gains.any(axis=1)]
+            return Data(gains, np.ones(len(gains))) if len(gains) else None
+
+        successes = self.rows.data.derive(as_successes)
+        found = successes and self.separate(successes)
         return None if found is None else found @ null
 
-    def _null_space(self, geometry: Geometry, held: Array) -> Floats:
-        """The directions, one per row, that change some prediction but none of these gains."""
-        rows, data = self.rows, self.rows.data
+    def _is_proof(self, x: Floats, direction: Floats) -> bool:
+        def extremes(part: RowObjective) -> Floats:
+            gains, (perfect, held) = _gains(part, direction), _sides(part, x)
+            sets = gains[perfect], -gains[perfect], np.abs(gains[held])
+            return np.array([values.max(initial=0) for values in sets])
+
+        gain, loss, tilt = self.rows.gather(extremes, np.maximum)
+        return bool(gain > 0 and max(loss, tilt) <= _ROUNDING * gain)
+
+    def _null_space(self, geometry: Geometry, x: Floats) -> Floats:
+        """The directions, one per row, that change some prediction but none of the held gains."""
+        rows, rows_of = self.rows, self.rows.blueprint()
         whole = Whitened(geometry, rows.outputs)
-        weight = np.asarray(held.any(axis=0), np.float64)
-        if not weight.any():
-            return whole.basis
+
+        def held_rows(part: Data) -> Data | None:
+            weight = np.asarray(_sides(rows_of(part), x)[1].any(axis=0), np.float64)
+            zeros = np.zeros(part.n_rows)
+            return Data(part.X, zeros, weight, part.n_threads) if weight.any() else None
+
         # These rows get units of their own, or an extreme row elsewhere would make them look alike.
-        others = Data(data.X, np.zeros(data.n_rows), weight, data.n_threads)
+        others = rows.data.derive(held_rows)
+        if others is None:
+            return whole.basis
         own = analyse(RowObjective(others, 0, rows.fit_intercept), allow_float32=False)
         source, target = own.moments.objective, RowObjective(others, 0, rows.fit_intercept)
         target.use_units(rows.units[0], 1 / rows.units[1], 0, 1)
@@ -137,35 +151,77 @@ class Inspector:
             idle = np.linalg.svd(idle, full_matrices=False)[2][: geometry.rank - own.rank]
             null = np.kron(whole.contrasts.T, idle)
         if rows.outputs > 1:  # a row may also hold some pairs of classes and not others
-            whitened, shares = Whitened(own, rows.outputs), held / weight.sum()
-            products = whitened.over_pairs(
-                others, lambda a, b: (data.y == a) * shares[b] + (data.y == b) * shares[a]
-            )
+            whitened = Whitened(own, rows.outputs)
+            products = rows.gather(partial(_held_products, whitened, x)) / others.total_weight
             values, vectors = np.linalg.eigh(products)
             null = np.vstack([null, converted(vectors[:, values <= _NULL].T @ whitened.basis)])
         return null
 
     def _name_columns(self, direction: Floats) -> tuple[int, ...]:
-        parts = np.abs(direction.reshape(self.rows.outputs, -1)).max(axis=0)
+        rows = self.rows
+        parts = np.abs(direction.reshape(rows.outputs, -1)).max(axis=0)
         order = np.argsort(-parts[1:], kind="stable")
         named = order[parts[1 + order] > _NAMED * parts.max()]
-        if (
-            self.rows.loss.name == "logistic"
-            and self.rows.fit_intercept
-            and not self.rows.data.is_sparse
-        ):
+        if rows.loss.name == "logistic" and rows.fit_intercept and not rows.data.is_sparse:
             # One column that splits the classes cleanly drags all the others along.
-            alone = self._splitting_columns()
+            high, negated_low = rows.data.gather(_class_ranges, np.maximum)
+            alone = (high[0] < -negated_low[1]) | (high[1] < -negated_low[0])
             named = named if not alone.any() else np.flatnonzero(alone)
         return tuple(named.tolist())
 
-    def _splitting_columns(self) -> Array:
-        data = self.rows.data
-        low, high = np.full((2, data.n_cols), np.inf), np.full((2, data.n_cols), -np.inf)
-        for part in row_slices(data.X):
-            used = True if data.weight is None else data.weight[part] > 0
-            for k, side in enumerate((data.y[part] < 1, data.y[part] > 0)):
-                block = data.X[part][side & used].astype(np.float64)
-                low[k] = np.minimum(low[k], block.min(axis=0, initial=np.inf))
-                high[k] = np.maximum(high[k], block.max(axis=0, initial=-np.inf))
-        return (high[0] < low[1]) | (high[1] < low[0])
+
+def _gains(rows: RowObjective, direction: Floats) -> Floats:
+    """How much the direction favours each row's own outcome, over each other one."""
+    z, y = rows.margins(direction), rows.data.y
+    if rows.outputs > 1:
+        return z[y.astype(np.intp), np.arange(len(y))] - z
+    return np.where(y == 1, z, -z) if rows.loss.name == "logistic" else -z
+
+
+def _roles(rows: RowObjective) -> tuple[Array, Array]:
+    """Which gains count at all, and which of them could grow for ever."""
+    data = rows.data
+    counts = np.ones((1, data.n_rows), bool) if data.weight is None else data.weight[None] > 0
+    if rows.outputs > 1:
+        counts = counts & (np.arange(rows.outputs)[:, None] != data.y)
+        return counts, counts
+    return counts, counts & ((data.y == 0) | ((data.y == 1) & (rows.loss.name == "logistic")))
+
+
+def _sides(rows: RowObjective, x: Floats) -> tuple[Array, Array]:
+    """Which gains are already perfect at x, and which others must be held."""
+    counts, is_open = _roles(rows)
+    perfect = is_open & (np.abs(rows.row_terms(x)[0]) <= _PERFECT)
+    return perfect, counts & ~perfect
+
+
+def _census(x: "Floats | None", step: Floats, rows: RowObjective) -> _Census:
+    moves, weight = np.abs(rows.margins(step)), rows.data.weight
+    largest = (moves if weight is None else moves[:, weight > 0]).max()
+    if x is None:
+        return _Census(largest)
+    counts, is_open = _roles(rows)
+    least = _gains(rows, x)[counts].min() if is_open[counts].all() else -np.inf
+    return _Census(largest, least, int(_sides(rows, x)[0].sum()))
+
+
+def _perfect_gains(rows: RowObjective, x: Floats, directions: Floats) -> Floats:
+    perfect = _sides(rows, x)[0]
+    return np.array([_gains(rows, direction)[perfect] for direction in directions]).T
+
+
+def _held_products(whitened: Whitened, x: Floats, rows: RowObjective) -> Floats:
+    held, y = np.asarray(_sides(rows, x)[1], np.float64), rows.data.y
+    return whitened.over_pairs(rows.data, lambda a, b: (y == a) * held[b] + (y == b) * held[a])
+
+
+def _class_ranges(data: Data) -> Floats:
+    """For each of two classes, each column's greatest value; then the same for minus the column."""
+    found = np.full((2, 2, data.n_cols), -np.inf)
+    for part in row_slices(data.X):
+        used = True if data.weight is None else data.weight[part] > 0
+        for k, side in enumerate((data.y[part] < 1, data.y[part] > 0)):
+            block = data.X[part][side & used].astype(np.float64)
+            ends = block.max(axis=0, initial=-np.inf), -block.min(axis=0, initial=np.inf)
+            found[:, k] = np.maximum(found[:, k], ends)
+    return found

@@ -1,5 +1,7 @@
 """Hessians that take some NumPy: for awkward columns, and for a few of very many."""
 
+from functools import partial
+
 import numpy as np
 
 from gdfast._linear.information import Whitened
@@ -19,8 +21,8 @@ def whitened_hessians(rows: RowObjective, whitened: Whitened) -> PythonHessians:
     """For dependent or nearly dependent columns. Steps keep the coefficients' norm smallest."""
 
     def source(x: Floats, gradient: Floats) -> tuple[float, Whitener]:
-        curvatures = rows.row_terms(x)[1]
-        H = whitened.hessian(rows, curvatures)
+        H = rows.gather(lambda part: whitened.hessian(part.data, part.row_terms(x)[1]))
+        H = whitened.with_ridge(H, rows)
         if not len(H):
             return 1.0, Whitener(np.zeros((1, rows.size)), 1, 0)
         H.flat[:: len(H) + 1] *= 1 + _DAMPING
@@ -47,14 +49,16 @@ def working_set_hessians(rows: RowObjective) -> PythonHessians:
         index = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
         if last is None or rows.loss.name != "squared" or not np.isin(index, last[0]).all():
             require_memory(5 * len(index) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
-            part = rows.like(
-                Data(
-                    take_columns(data.X, columns), data.y, data.weight, data.n_threads, data.offset
-                )
-            )
+            part = rows.like(data.derive(partial(_with_columns, columns)))
             part.use_units(centre[columns], 1 / scale[columns], y_centre, 1 / y_factor)
             part.softness = rows.softness
             last = index, *DenseHessians(part, False).matrix_at(x[index])
         return last[2], (last[0], last[1], len(wanting) <= room)
 
     return PythonHessians(rows, source)
+
+
+def _with_columns(columns: Indices, data: Data) -> Data:
+    narrow = Data(take_columns(data.X, columns), data.y, data.weight, data.n_threads, data.offset)
+    narrow.weight_unit = data.weight_unit
+    return narrow

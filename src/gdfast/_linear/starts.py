@@ -8,6 +8,7 @@ import numpy as np
 
 from gdfast._objectives.data import Data
 from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.scattered import Scattered
 from gdfast._objectives.tables import take_rows
 from gdfast._types import Floats, Indices
 
@@ -34,8 +35,7 @@ def null_model(user: RowObjective) -> NullModel:
     if name == "multinomial":
         shares = np.full(user.outputs, 1 / user.outputs)
         if user.fit_intercept:
-            shares = np.bincount(data.y.astype(np.intp), data.weight, user.outputs)
-            shares = np.maximum(shares / data.total_weight, 1e-300)
+            shares = np.maximum(data.class_shares(user.outputs), 1e-300)
             parameters[:: user.width] = np.log(shares) - np.log(shares).mean()
         pairs = sorted(combinations(range(user.outputs), 2), key=lambda pair: pair[::-1])
         factors = [float(shares[a] * shares[b]) for a, b in pairs]
@@ -48,23 +48,34 @@ def null_model(user: RowObjective) -> NullModel:
     elif name in ("poisson", "gamma"):
         intercept = math.log(mean if mean > 0 else _LEAST_MEAN)
         curvature = math.exp(intercept) if name == "poisson" else 1.0
-    if data.offset is not None and user.fit_intercept:
-        intercept -= _typical_offset(data, data.offset, name == "poisson")
+    if data.has_offset and user.fit_intercept and name == "poisson":
+        intercept -= data.gather(_log_exposure, np.logaddexp)
+    elif data.has_offset and user.fit_intercept:
+        intercept -= data.gather(_mean_offset)
     parameters[0] = intercept if user.fit_intercept else 0
     return NullModel(parameters, curvature, [curvature])
 
 
-def _typical_offset(data: Data, offset: Floats, is_exposure: bool) -> float:
-    _, largest, mean, _ = data.with_targets(offset).summary()
-    if not is_exposure or not math.isfinite(mean):
+def _mean_offset(data: Data) -> float:
+    return 0.0 if data.offset is None else data.with_targets(data.offset).summary()[2] * data.share
+
+
+def _log_exposure(data: Data) -> float:
+    """The logarithm of these rows' share of the mean of exp(offset)."""
+    if data.offset is None:
+        return math.log(data.share)
+    _, largest, mean, _ = data.with_targets(data.offset).summary()
+    if not math.isfinite(mean):
         return mean
-    exposure = np.exp(np.minimum(offset - largest, 0))
-    return largest + math.log(data.with_targets(exposure).summary()[2] or 1)
+    exposure = np.exp(np.minimum(data.offset - largest, 0))
+    return largest + math.log(data.with_targets(exposure).summary()[2] * data.share or 1)
 
 
 def sample_of(user: RowObjective, null: NullModel) -> Data | None:
     """Rows from all over the data, weighted to stand for it. None if it is too small to pay."""
     data = user.data
+    if isinstance(data, Scattered):
+        return data.sample if data.sample and data.sample.n_weighted > 10 * user.width else None
     size = max(int(data.n_rows * _SAMPLE_SHARE), _ROWS_PER_COLUMN * user.width, _LEAST_ROWS)
     if size > data.n_weighted * _LARGEST_SHARE:
         return None

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gdfast._linear.blocks import use_exact_units
-from gdfast._linear.geometry import rank_cut
 from gdfast._objectives.gram import Moments
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.monitor import NonFiniteStart
@@ -38,7 +37,7 @@ def standardised(
         means = np.where(np.isin(np.arange(len(means)), user.data.full_columns), means, 0)
     spread = np.sqrt(np.maximum(squares - means**2, 0))
     # Scaling up a column that is constant but for rounding would fit the rounding.
-    spread = np.where(spread > rank_cut(user.data) * norms, spread, norms)
+    spread = np.where(spread > user.data.rank_cut * norms, spread, norms)
     spread = np.hypot(spread / scale, np.sqrt(user.l2 / curvature))
     if user.l2 and not user.l1 and not user.data.is_sparse and user.data.n_weighted < len(spread):
         spread[:] = spread.max()  # most directions then have only the ridge, so keep that even

@@ -9,11 +9,11 @@ cdef class Data:
     cdef Reducer reducer
     cdef readonly object X, y, weight, offset
     cdef object full, summarised  # found on first use
-    cdef readonly Py_ssize_t n_rows, n_cols, n_weighted, n_threads
-    cdef readonly double total_weight
-    cdef public double weight_unit
-    cdef readonly bint is_float32, is_sparse
+    cdef public Py_ssize_t n_rows, n_cols, n_weighted, n_threads
+    cdef public double total_weight, weight_unit, share, rank_cut
+    cdef public bint is_sparse, has_offset
+    cdef readonly bint is_in_memory
 
     cdef int describe_parts(self, X) except -1
     cdef int describe_sparse(self, X) except -1
-    cdef int weigh(self, const double[::1] weight) except -1
+    cdef void count_rows(self) noexcept nogil

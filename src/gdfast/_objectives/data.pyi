@@ -1,5 +1,10 @@
+from collections.abc import Callable
+from typing import TypeVar
+
 from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats
+
+_T = TypeVar("_T")
 
 class Data:
     X: Table
@@ -10,8 +15,11 @@ class Data:
     n_weighted: int
     n_threads: int
     total_weight: float
-    is_float32: bool
+    share: float
+    rank_cut: float
+    is_in_memory: bool
     is_sparse: bool
+    has_offset: bool
     offset: Floats | None
     weight_unit: float
     def __init__(
@@ -27,6 +35,9 @@ class Data:
     @property
     def full_columns(self) -> Array: ...
     def with_targets(self, y: Floats) -> Data: ...
+    def gather(self, work: Callable[[Data], _T], merge: Callable[[_T, _T], _T] = ...) -> _T: ...
+    def derive(self, change: Callable[[Data], Data | None]) -> Data | None: ...
+    def class_shares(self, classes: int) -> Floats: ...
     def summary(self) -> tuple[float, float, float, float]: ...
     def predict(self, parameters: Floats, outputs: int) -> tuple[Floats, bool]: ...
 

@@ -9,7 +9,7 @@ from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
-from numpy import dtype as numpy_dtype, empty, ndarray
+from numpy import bincount, dtype as numpy_dtype, empty, intp, ndarray
 
 from gdfast._objectives.compressed import full_columns
 from gdfast._objectives.tables import Sparse
@@ -57,13 +57,13 @@ cdef const double* first_of(const double[::1] values, Py_ssize_t n_rows) except 
     return &values[0]
 
 
-@cython.final
 @cython.no_gc
 cdef class Data:
     """A `Table` of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
     `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
-    `weight_unit`.
+    `weight_unit`. Rows that are one part of a fit have their `share` of its weight. Singular values
+    below `rank_cut` are rounding, once each column is divided by its norm.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
@@ -73,22 +73,21 @@ cdef class Data:
             self.describe_sparse(X)
         else:
             self.describe_parts(X)
-        self.n_rows, self.n_cols = self.rows.X.n_rows, self.rows.X.n_cols
-        self.is_float32 = self.rows.X.element == Element.FLOAT32
-        self.X, self.y, self.weight, self.n_threads = X, y, weight, n_threads
-        self.total_weight = self.n_weighted = self.n_rows
-        self.rows.loss, self.offset = Loss(LossKind.SQUARED, 1, 0, 0), offset
-        self.weight_unit = 1
-        self.reducer = Reducer(n_threads)
+        self.n_cols, self.weight_unit, self.share = self.rows.X.n_cols, 1, 1
+        self.rank_cut = 1e-7 if self.rows.X.element == Element.FLOAT32 else 1e-13
+        self.X, self.y, self.weight, self.offset = X, y, weight, offset
+        self.rows.loss, self.is_in_memory = Loss(LossKind.SQUARED, 1, 0, 0), True
+        self.n_threads, self.reducer = n_threads, Reducer(n_threads)
         if y is not None:
-            self.rows.y = first_of(y, self.n_rows)
+            self.rows.y = first_of(y, self.rows.X.n_rows)
         if offset is not None:
-            self.rows.offset = first_of(offset, self.n_rows)
-        if weight is not None:
-            self.weigh(weight)
-        cdef int exponent
-        frexp(self.total_weight, &exponent)
-        self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # its root is exact too
+            self.rows.offset, self.has_offset = first_of(offset, self.rows.X.n_rows), True
+        if weight is None:
+            self.count_rows()
+        else:
+            self.rows.weight = first_of(weight, self.rows.X.n_rows)
+            with nogil:
+                self.count_rows()
 
     cdef int describe_parts(self, X) except -1:
         cdef Matrix* matrix = &self.rows.X
@@ -129,29 +128,44 @@ cdef class Data:
             self.full = full_columns(self.X.columns, self.X.starts)
         return self.full
 
-    cdef int weigh(self, const double[::1] weight) except -1:
-        cdef Py_ssize_t i, k, n = self.n_rows, positive = 0, invalid = 0
+    cdef void count_rows(self) noexcept nogil:
+        """Bring the counts and the total weight up to date with `rows`."""
+        cdef Py_ssize_t i, k, n = self.rows.X.n_rows, positive = 0, invalid = 0
+        cdef const double* weight = self.rows.weight
         cdef double[4] sums = [0, 0, 0, 0]
         cdef double block_total, total = 0
-        self.rows.weight = first_of(weight, n)
-        with nogil:
-            for i in range(n):
-                positive += weight[i] > 0
-                invalid += not weight[i] >= 0
-                sums[i & 3] += weight[i]
-                if i & 1023 == 1023 or i == n - 1:  # short sums keep the total accurate
-                    block_total = 0
-                    for k in range(4):
-                        block_total += sums[k]
-                        sums[k] = 0
-                    total += block_total
-        self.n_weighted, self.total_weight = positive, NAN if invalid else total
-        return 0
+        cdef int exponent
+        for i in range(n if weight != NULL else 0):
+            positive += weight[i] > 0
+            invalid += not weight[i] >= 0
+            sums[i & 3] += weight[i]
+            if i & 1023 == 1023 or i == n - 1:  # short sums keep the total accurate
+                block_total = 0
+                for k in range(4):
+                    block_total += sums[k]
+                    sums[k] = 0
+                total += block_total
+        if weight == NULL:
+            total = positive = n
+        self.n_rows, self.n_weighted, self.total_weight = n, positive, NAN if invalid else total
+        frexp(self.total_weight, &exponent)
+        self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # its root is exact too
 
     def with_targets(self, y):
         data = Data(self.X, y, self.weight, self.n_threads, self.offset)
         data.weight_unit = self.weight_unit
         return data
+
+    def gather(self, work, merge=None):
+        """`work(part)` for each part of the rows, merged. Rows in memory are a single part."""
+        return work(self)
+
+    def derive(self, change):
+        """The rows that `change(part)` makes of each part. It returns None for no rows."""
+        return change(self)
+
+    def class_shares(self, Py_ssize_t classes):
+        return bincount(self.y.astype(intp), self.weight, classes) / self.total_weight
 
     def summary(self):
         """The least and greatest target, its mean, and the mean of y * (1 - y), all by weight."""

@@ -1,4 +1,5 @@
 from gdfast._objectives.rows cimport RowObjective
+from gdfast._objectives.whitener cimport Cholesky
 from gdfast._runtime.memory cimport Arena
 
 
@@ -14,10 +15,14 @@ cdef class Moments:
     cdef readonly bint finite
 
     cdef int allocate(self, RowObjective objective) except -1
-    cdef void derive(self) noexcept
+    cdef void derive(self) noexcept nogil
 
 
 cdef class Gram(Moments):
     cdef double* square
     cdef Py_ssize_t side
     cdef readonly bint single
+
+    cdef int compute(self) except -1 nogil
+    cdef bint factor_into(self, Cholesky factor, bint penalised, double enough) except -1 nogil
+    cdef bint is_above(self, Cholesky factor, double cut) noexcept nogil

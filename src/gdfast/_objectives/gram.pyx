@@ -48,12 +48,11 @@ cdef class Moments:
         self.norms = self.slopes + objective.size
         return 0
 
-    cdef void derive(self) noexcept:
-        cdef RowObjective objective = self.objective
+    cdef void derive(self) noexcept nogil:
         cdef double mean, variance
         cdef Py_ssize_t j
-        for j in range(objective.size):  # the root mean squares before centring
-            mean = self.means[j] + objective.centre[j] * objective.scale[j]
+        for j in range(self.objective.size):  # the root mean squares before centring
+            mean = self.means[j] + self.objective.centre[j] * self.objective.scale[j]
             variance = max(self.squares[j] - self.means[j] * self.means[j], 0)
             self.norms[j] = sqrt(variance + mean * mean)
         self.baseline = max(self.y_square - self.slopes[0] * self.slopes[0], 0) / 2
@@ -86,25 +85,30 @@ cdef class Gram(Moments):
     """All the products, from one pass. Between the columns they are the unpenalised Hessian."""
 
     def __init__(self, RowObjective objective not None, bint single):
-        cdef Py_ssize_t j, size = objective.size, side = objective.size + 1
-        cdef double* square
         self.allocate(objective)
-        self.side, self.single, self.finite = side, single, True
-        self.square = square = self.arena.block(side * side)
-        objective.single = single
+        self.side, self.single, objective.single = objective.size + 1, single, single
+        self.square = self.arena.block(self.side * self.side)
         with nogil:
-            objective.run(PassKind.GRAM, square, NULL)
-            for j in range(side * side):
-                square[j] *= objective.per_weight
+            self.compute()
+
+    cdef int compute(self) except -1 nogil:
+        cdef Py_ssize_t j, side = self.side, size = self.side - 1
+        cdef double* square = self.square
+        cdef double per_weight = self.objective.per_weight
+        self.objective.run(PassKind.GRAM, square, NULL)
+        for j in range(side * side):
+            square[j] *= per_weight
+        self.finite = True
         for j in range(side):
             self.finite &= isfinite(square[j * side + j])
-            if not objective.fit_intercept:
+            if not self.objective.fit_intercept:
                 square[j] = square[j * side] = 0
         for j in range(size):
             self.means[j], self.squares[j] = square[j], square[j * side + j]
             self.slopes[j] = square[size * side + j]
         self.y_square = square[side * side - 1]
         self.derive()
+        return 0
 
     @property
     def hessian(self):
@@ -120,24 +124,32 @@ cdef class Gram(Moments):
 
         Whether the skipped columns really depend on the others is for the rows to decide.
         """
-        cdef RowObjective objective = self.objective
-        cdef Cholesky factor = Cholesky(objective.size)
+        cdef Cholesky factor = Cholesky(self.side - 1)
+        cdef bint is_sound
+        with nogil:
+            is_sound = self.factor_into(factor, penalised, 0)
+        return factor if is_sound else None
+
+    cdef bint factor_into(self, Cholesky factor, bint penalised, double enough) except -1 nogil:
+        """A bound on the condition stands in for it, if that is below `enough`."""
         cdef double limit = TRUSTED_CONDITION[self.single]
         cdef Py_ssize_t j
         if not self.finite:
-            return None
-        with nogil:
-            factor.factor(self.square, self.side, objective.penalty if penalised else NULL,
-                          1 / limit)
-            factor.estimate_condition()
-        for j in range(objective.size):
+            return False
+        factor.factor(self.square, self.side, self.objective.penalty if penalised else NULL,
+                      1 / limit)
+        factor.estimate_condition(enough)
+        for j in range(factor.size):
             if 0 < factor.diagonal[j] < SMALLEST_SQUARE[self.single]:
-                return None
+                return False
         factor.contraction = 4 * ROUNDING[self.single] * factor.condition
-        return factor if factor.condition < limit else None
+        return factor.condition < limit
 
-    def clears(self, Cholesky factor not None, double cut):
-        """Whether the factored columns, over their norms, have no singular value below cut."""
+    def clears(self, Cholesky factor not None):
+        """Whether the factored columns, over their norms, have no singular value below the cut."""
+        return self.is_above(factor, self.objective.data.rank_cut)
+
+    cdef bint is_above(self, Cholesky factor, double cut) noexcept nogil:
         cdef double trace = 0  # of the inverse, so it exceeds 1 / smallest^2
         cdef Py_ssize_t j
         for j in range(1, self.side - 1):

@@ -24,6 +24,8 @@ cdef class DenseHessians(Hessians):
 
     cdef void assemble(self, const double* squares, const double* factors,
                        Py_ssize_t step) noexcept nogil
+    cdef void complete(self) noexcept nogil
+    cdef int sum_at(self, const Point* point) except -1 nogil
     cdef void add_block(self, Py_ssize_t a, Py_ssize_t b, const double* square,
                         double factor) noexcept nogil
     cdef bint decompose(self) except -1 nogil

@@ -10,6 +10,7 @@ from gdfast._objectives.whitener cimport Cholesky, Whitener
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 
 cdef double FLOAT32_CONDITION = 1e4  # as for the Gram matrix
+cdef double READING = 10  # about what a pass from disk or over a cluster costs, in passes in memory
 cdef double SINGULAR = 1e-14  # a pivot this small beside its diagonal entry is rounding
 
 
@@ -50,6 +51,8 @@ cdef class DenseHessians(Hessians):
         if rows.data.is_sparse:
             self.cost = 0.8 + rows.outputs * rows.data.entries_per_row / 5 + (
                 size ** 3 / (100 * rows.data.n_rows * (1 + rows.data.entries_per_row)))
+        if not rows.data.is_in_memory:  # reading the rows is what a pass costs
+            self.cost = (self.cost - 0.8) / READING
         self.H, self.shift = rows.arena.block(size * size), rows.arena.block(size)
         rows.make_room_for_hessians()
         new_point(rows.arena, size, &self.spare)
@@ -63,6 +66,7 @@ cdef class DenseHessians(Hessians):
         for k in range(len(factors)):
             values[k] = factors[k]
         self.assemble(gram.square, values, 0)
+        self.complete()
         self.is_ready = self.decompose()
 
     def borrow(self, DenseHessians other not None):
@@ -77,29 +81,48 @@ cdef class DenseHessians(Hessians):
             self.refresh(&self.spare)
         return to_array(self.H, self.size * self.size).reshape(self.size, -1), self.curvature
 
+    def expansion_at(self, x):
+        """The value, the gradient and the Hessian, all without the penalties."""
+        from_array(x, self.spare.x, self.size)
+        self.rows.has_hessian = False
+        with nogil:
+            self.sum_at(&self.spare)
+        pull = self.rows.penalties * x
+        value = self.spare.value - pull @ x / 2
+        if self.rows.shrinkage != NULL:
+            value -= to_array(self.rows.shrinkage, self.size) @ abs(x)
+        return (value, to_array(self.spare.gradient, self.size) - pull,
+                to_array(self.H, self.size * self.size).reshape(self.size, -1))
+
     cdef void request(self) noexcept nogil:
         self.rows.wants_hessian = True
 
     cdef int refresh(self, const Point* point) except -1 nogil:
-        cdef Py_ssize_t side = self.rows.width + 1
         while True:
-            if not self.rows.has_hessian:
-                if point != &self.spare:
-                    copy_vector(point.x, self.spare.x, self.size)
-                self.rows.wants_hessian = True
-                self.rows.evaluate(&self.spare)
-            self.assemble(self.rows.sums + 1 + self.size, NULL, side * side)
-            self.rows.has_hessian = False
+            self.sum_at(point)
+            self.complete()
             if self.decompose() or not self.distrust():
                 self.is_exact = self.is_ready = True
                 return 0
 
+    cdef int sum_at(self, const Point* point) except -1 nogil:
+        """H from the rows. It takes a pass unless the last one brought their products."""
+        cdef Py_ssize_t side = self.rows.width + 1
+        if not self.rows.has_hessian:
+            if point != &self.spare:
+                copy_vector(point.x, self.spare.x, self.size)
+            self.rows.wants_hessian = True
+            self.rows.evaluate(&self.spare)
+        self.assemble(self.rows.sums + 1 + self.size, NULL, side * side)
+        self.rows.has_hessian = False
+        return 0
+
     cdef void assemble(self, const double* squares, const double* factors,
                        Py_ssize_t step) noexcept nogil:
         """H from the squares of a pass, or from one square times each of the factors."""
-        cdef Py_ssize_t a, b, j, k = 0, n = self.size
+        cdef Py_ssize_t a, b, k = 0, n = self.size
         cdef Py_ssize_t outputs = self.rows.outputs, width = self.rows.width
-        cdef double factor, mean
+        cdef double factor
         memset(self.H, 0, n * n * sizeof(double))
         self.curvature = 0
         for a in range(outputs):
@@ -112,6 +135,15 @@ cdef class DenseHessians(Hessians):
                     self.add_block(a, b, squares + k * step, -factor)
                     self.add_block(b, a, squares + k * step, -factor)
                 k += 1
+        if self.rows.past.H != NULL:
+            add_scaled(1, self.rows.past.H, self.H, n * n)
+            for a in range(outputs):
+                self.curvature += self.rows.past.H[a * width * (n + 1)] / min(outputs, 2)
+
+    cdef void complete(self) noexcept nogil:
+        """Add to H what the rows do not supply."""
+        cdef Py_ssize_t a, b, j, n = self.size, outputs = self.rows.outputs, width = self.rows.width
+        cdef double mean
         # Adding the same to every class changes no probability. The gradient has no part in that
         # direction, so any curvature will do there. An l1 penalty does care, but for the intercept.
         for j in range(0 if outputs == 1 else width if self.rows.shrinkage == NULL else 1):
@@ -152,7 +184,7 @@ cdef class DenseHessians(Hessians):
         if not self.rows.single:
             self.factor.contraction = 0
             return True
-        self.factor.estimate_condition()
+        self.factor.estimate_condition(0)
         self.factor.contraction = 4e-7 * self.factor.condition
         return self.factor.condition < FLOAT32_CONDITION
 

@@ -3,6 +3,13 @@ from gdfast._objectives.base cimport Objective, Point
 from gdfast._objectives.data cimport Data
 
 
+# Rows that are gone, as the quadratic value + gradient @ x + x @ H @ x / 2. H is NULL for none.
+cdef struct Memory:
+    double value
+    double* gradient
+    double* H
+
+
 cdef class RowObjective(Objective):
     cdef readonly Data data
     cdef readonly object loss
@@ -20,13 +27,20 @@ cdef class RowObjective(Objective):
     cdef double* sums
     cdef double per_weight, constant
     cdef Point known
+    cdef Memory past
 
-    cdef void set_penalties(self) noexcept
+    cdef void read(self, Data data) noexcept nogil
+    cdef void set_penalties(self) noexcept nogil
+    cdef Py_ssize_t result_size(self, PassKind kind) noexcept nogil
+    cdef int run_on_parts(self, PassKind kind, double* result) except -1
+    cdef double recall(self, Point* point) noexcept nogil
+    cdef void set_units(self, double y_centre, double y_spread) noexcept nogil
     cdef int run(self, PassKind kind, double* result, double* per_row) except -1 nogil
     cdef void unscale(self, const double* x, double* coef) noexcept nogil
     cdef double rescale(self, const double* x, double* gradient) noexcept nogil
     cdef int make_room_for_hessians(self) except -1
     cdef void gradient_from_user(self, const double* user, double* gradient) noexcept nogil
-    cdef void invert_spreads(self) noexcept
+    cdef void invert_spreads(self) noexcept nogil
     cdef void adopt_units(self, double y_centre, double y_spread) except *
+    cdef int look_at_sample(self) except -1
     cdef int store_centres(self) except -1

@@ -1,17 +1,21 @@
-"""The objective of a linear model, as a sum over rows in memory."""
+"""The objective of a linear model, as a sum over rows."""
+
+from functools import partial
+from operator import add, methodcaller
 cimport cython
 from libc.math cimport INFINITY, fabs, frexp, ldexp, sqrt
 from libc.string cimport memcmp
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Loss, LossKind, Pass, PassKind, Rows, Scaling
-from gdfast._objectives.base cimport Objective, Point, copy_vector, is_finite, new_point
+from gdfast._objectives.base cimport Objective, Point, copy_vector, dot, is_finite, new_point
 from gdfast._objectives.data cimport Data
 from gdfast._runtime.memory cimport from_array, to_array
 
 from numpy import empty
 
 from gdfast._objectives.losses import NAMES, SQUARED
+from gdfast._objectives.merging import add_each
 
 cdef enum:
     SAMPLE_ROWS = 64  # rough units are enough, since the Gram matrix centres and scales exactly
@@ -20,10 +24,25 @@ cdef double SMALLEST_SPREAD = 1e-300  # its inverse is still finite
 cdef double LARGEST_ROOT_PENALTY = 1e100  # its square leaves room for sums
 
 
-cdef inline double usable_spread(double spread, double centre) noexcept:
+cdef inline double usable_spread(double spread, double centre) noexcept nogil:
     if spread > SMALLEST_SPREAD:
         return spread
     return fabs(centre) if fabs(centre) > SMALLEST_SPREAD else 1
+
+
+def rebuild(settings, units, double softness, Data data):
+    """What `RowObjective.blueprint` calls."""
+    cdef RowObjective rows = RowObjective(data, *settings)
+    if units is not None:
+        from_array(units[0], rows.centre + 1, data.n_cols)
+        from_array(units[1], rows.scale + 1, data.n_cols)
+        rows.adopt_units(units[2], 1 / units[3])
+    rows.softness = softness
+    return rows
+
+
+def work_on_part(blueprint, work, part):
+    return work(blueprint(part))
 
 
 @cython.final
@@ -41,7 +60,8 @@ cdef class RowObjective(Objective):
                  double l1=0):
         cdef Py_ssize_t j, size, width = data.n_cols + 1
         self.data, self.loss, self.l2, self.l1 = data, loss, l2, l1
-        self.rows, self.fit_intercept, self.outputs = data.rows, fit_intercept, 1
+        self.rows.loss, self.fit_intercept, self.outputs = data.rows.loss, fit_intercept, 1
+        self.read(data)
         if loss is not SQUARED:
             name, self.outputs, delta, self.constant = loss
             self.rows.loss = Loss(NAMES.index(name), self.outputs, delta, 0)
@@ -52,13 +72,20 @@ cdef class RowObjective(Objective):
         self.penalty, self.coef = self.arena.vector(size), self.arena.vector(size)
         self.sums = self.arena.block(size + 1)
         self.scaling = Scaling(self.centre, self.scale, NULL, 0, 1)
-        self.per_weight = 1 / (data.total_weight * data.rows.weight_scale)
         self.shrinkage = self.arena.vector(size) if l1 else NULL
         for j in range(width):
             self.scale[j] = 1
         self.set_penalties()
 
-    cdef void set_penalties(self) noexcept:
+    cdef void read(self, Data data) noexcept nogil:
+        """Take in the rows, which may be new. Sums over parts come weighted by their shares."""
+        cdef Loss loss = self.rows.loss
+        self.rows, self.per_weight = data.rows, 1
+        self.rows.loss = loss
+        if data.is_in_memory:
+            self.per_weight = data.share / (data.total_weight * data.rows.weight_scale)
+
+    cdef void set_penalties(self) noexcept nogil:
         cdef double root = sqrt(self.l2)
         cdef Py_ssize_t c, j
         for c in range(self.outputs):
@@ -72,6 +99,23 @@ cdef class RowObjective(Objective):
     def like(self, Data data=None):
         """The same objective in the user's units, perhaps on other rows."""
         return RowObjective(data or self.data, self.l2, self.fit_intercept, self.loss, self.l1)
+
+    def blueprint(self):
+        """A function from other rows to this objective on them, in these units. It pickles."""
+        settings = self.l2, self.fit_intercept, self.loss, self.l1
+        return partial(rebuild, settings, self.units if self.has_units else None, self.softness)
+
+    def gather(self, work, merge=add):
+        """`work` of this objective on each part of the rows, merged."""
+        if self.data.is_in_memory:
+            return work(self)
+        return self.data.gather(partial(work_on_part, self.blueprint(), work), merge)
+
+    def remember(self, double value, gradient, H):
+        """Add the quadratic that stands for earlier rows, expanded about zero in these units."""
+        self.past = Memory(value, self.arena.vector(self.size), self.arena.block(H.size))
+        from_array(gradient, self.past.gradient, self.size)
+        from_array(H.ravel(), self.past.H, self.size * self.size)
 
     @property
     def units(self):
@@ -112,6 +156,18 @@ cdef class RowObjective(Objective):
 
     def use_sample_units(self):
         """Take rough units from a few rows spread over the data."""
+        if not self.data.is_in_memory:
+            return self.use_units(*self.data.rough_units(self.fit_intercept))
+        self.look_at_sample()
+        self.invert_spreads()
+        self.adopt_units(self.centre[0], self.scale[0])
+
+    def sample_extent(self):
+        """The rough centre and spread of the target and then each column. It spoils the units."""
+        self.look_at_sample()
+        return to_array(self.centre, self.width), to_array(self.scale, self.width)
+
+    cdef int look_at_sample(self) except -1:
         cdef const Rows* rows = &self.data.rows
         cdef Py_ssize_t i = 0, j, k, taken = 0, d = self.width - 1, n = rows.X.n_rows
         cdef Py_ssize_t wanted = min(8 + n // 128, SAMPLE_ROWS)
@@ -143,24 +199,26 @@ cdef class RowObjective(Objective):
             self.store_centres()
             for j in range(1, d + 1):
                 self.centre[j] = self.scaling.stored_centre[j] if self.scaling.stored_centre else 0
-        self.invert_spreads()
-        self.adopt_units(self.centre[0], self.scale[0])
+        return 0
 
-    cdef void invert_spreads(self) noexcept:
+    cdef void invert_spreads(self) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(1, self.width):
             self.scale[j] = 1 / max(usable_spread(self.scale[j], self.centre[j]),
                                     sqrt(self.l2) / LARGEST_ROOT_PENALTY)
 
     cdef void adopt_units(self, double y_centre, double y_spread) except *:
+        self.set_units(y_centre, y_spread)
+        if self.data.is_sparse and self.data.is_in_memory:
+            self.store_centres()
+
+    cdef void set_units(self, double y_centre, double y_spread) noexcept nogil:
         cdef int exponent
         self.centre[0], self.scale[0], self.has_units = 0, 1, True
         if self.rows.loss.kind == LossKind.SQUARED or self.rows.loss.kind == LossKind.HUBER:
             frexp(usable_spread(y_spread, y_centre), &exponent)
             self.rows.loss.delta *= ldexp(1, 1 - exponent) / self.scaling.y_factor
             self.scaling.y_centre, self.scaling.y_factor = y_centre, ldexp(1, 1 - exponent)
-        if self.data.is_sparse:
-            self.store_centres()
         self.set_penalties()
 
     cdef int store_centres(self) except -1:
@@ -175,10 +233,41 @@ cdef class RowObjective(Objective):
 
     cdef int run(self, PassKind kind, double* result, double* per_row) except -1 nogil:
         cdef Pass task
+        if not self.data.is_in_memory:
+            with gil:
+                return self.run_on_parts(kind, result)
         task.kind, task.single, task.rows, task.scaling = kind, self.single, self.rows, self.scaling
         task.coef, task.direction, task.per_row = self.coef, self.direction, per_row
         kernels.plan(&task)
         return self.data.reducer.run(&task, result)
+
+    cdef Py_ssize_t result_size(self, PassKind kind) noexcept nogil:
+        cdef Py_ssize_t square = (self.width + 1) * (self.width + 1)
+        if kind == PassKind.MOMENTS:
+            return 3 * self.width + 1
+        if kind == PassKind.HESSIAN:
+            return 1 + self.size + max(self.outputs * (self.outputs - 1) // 2, 1) * square
+        return square if kind == PassKind.GRAM else 1 + self.size
+
+    cdef int run_on_parts(self, PassKind kind, double* result) except -1:
+        direction = to_array(self.direction, self.size) if kind == PassKind.HESSIAN_TIMES else None
+        work = methodcaller("partial_sums", <int>kind, self.single, to_array(self.coef, self.size),
+                            direction)
+        return from_array(self.gather(work), result, self.result_size(kind))
+
+    def partial_sums(self, PassKind kind, bint single, coef, direction):
+        """This part's share of the result of a pass."""
+        cdef double[::1] out
+        out = result = empty(self.result_size(kind))
+        self.single = single
+        from_array(coef, self.coef, self.size)
+        if direction is not None:
+            self.direction = self.arena.vector(self.size)
+            from_array(direction, self.direction, self.size)
+        with nogil:
+            self.run(kind, &out[0], NULL)
+        result *= self.per_weight
+        return result
 
     cdef void unscale(self, const double* x, double* coef) noexcept nogil:
         cdef Py_ssize_t c, j
@@ -215,7 +304,19 @@ cdef class RowObjective(Objective):
         self.run(PassKind.HESSIAN if self.has_hessian else kind, self.sums, NULL)
         point.value = self.sums[0] * self.per_weight + self.constant
         point.value += self.rescale(point.x, point.gradient)
+        if self.past.H != NULL:
+            point.value += self.recall(point)
         return 0
+
+    cdef double recall(self, Point* point) noexcept nogil:
+        """Add the past's gradient, and return its value."""
+        cdef double pull, value = self.past.value
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            pull = dot(self.past.H + j * self.size, point.x, self.size)
+            point.gradient[j] += self.past.gradient[j] + pull
+            value += (self.past.gradient[j] + pull / 2) * point.x[j]
+        return value
 
     def start_value(self, user):
         """The value at the user's parameters, which a run from there need not compute again."""
@@ -229,8 +330,7 @@ cdef class RowObjective(Objective):
         return point.value if is_finite(&point, self.size) else INFINITY
 
     cdef int make_room_for_hessians(self) except -1:
-        cdef Py_ssize_t squares = max(self.outputs * (self.outputs - 1) // 2, 1)
-        self.sums = self.arena.block(1 + self.size + squares * (self.width + 1) * (self.width + 1))
+        self.sums = self.arena.block(self.result_size(PassKind.HESSIAN))
         return 0
 
     cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
@@ -245,6 +345,8 @@ cdef class RowObjective(Objective):
 
     def probe(self, direction):
         """v'Hv / 2 and Hv for the unpenalised least-squares Hessian H, from the rows themselves."""
+        if not self.data.is_in_memory:
+            return self.gather(methodcaller("probe", direction), add_each)
         cdef RowObjective blind = RowObjective(self.data, 0, self.fit_intercept)
         blind.centre, blind.scale, blind.rows.offset = self.centre, self.scale, NULL
         blind.scaling = self.scaling

@@ -29,4 +29,4 @@ cdef class Cholesky(Whitener):
     cdef int factor(self, const double* H, Py_ssize_t stride, const double* shift,
                     double floor) except -1 nogil
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil
-    cdef void estimate_condition(self) noexcept nogil
+    cdef void estimate_condition(self, double enough) noexcept nogil

@@ -4,7 +4,7 @@ from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.base cimport clear_vector, norm
+from gdfast._objectives.base cimport clear_vector, dot, norm
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 
@@ -149,11 +149,17 @@ cdef class Cholesky(Whitener):
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil:
         return self.A[i * self.stride + i] == 0
 
-    cdef void estimate_condition(self) noexcept nogil:
-        """Find the variances, then the condition by power iteration from the worst column."""
+    cdef void estimate_condition(self, double enough) noexcept nogil:
+        """Find the variances, then the condition by power iteration from the worst column.
+
+        The trace bounds the condition, and stands in for it if below `enough`.
+        """
         cdef Py_ssize_t _, j, worst = 0
         cdef double length
         self.find_variances()
+        self.condition = max(dot(self.variances, self.diagonal, self.size), 1)
+        if self.condition < enough:
+            return
         for j in range(self.size):
             if self.variances[j] * self.diagonal[j] > self.variances[worst] * self.diagonal[worst]:
                 worst = j
@@ -182,7 +188,7 @@ cdef class Cholesky(Whitener):
 
     def find_condition(self):
         with nogil:
-            self.estimate_condition()
+            self.estimate_condition(0)
         return self.condition
 
     @property

@@ -1,0 +1,48 @@
+"""Ways to merge what two parts of the rows have found."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gdfast._types import Floats
+
+T = TypeVar("T")
+Row = TypeVar("Row", bound=tuple[Any, ...])
+
+
+def add_each(first: Row, second: Row) -> Row:
+    return tuple(a + b for a, b in zip(first, second, strict=True))  # type: ignore[return-value]
+
+
+def or_either(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+    """None stands for a part with no rows."""
+    if first is None or second is None:
+        return second if first is None else first
+    return merge(first, second)
+
+
+def mean_of(first: Any, second: Any, weight: float, second_weight: float) -> Any:
+    """Of two weighted means. Equal ones come back exactly."""
+    return first + (second - first) * (second_weight / (weight + second_weight))
+
+
+class Extent(NamedTuple):
+    """Where the target and then each column lie, and how far they reach from there."""
+
+    weight: float
+    centre: Floats
+    reach: Floats
+
+    def merge(self, other: "Extent") -> "Extent":
+        centre = mean_of(self.centre, other.centre, self.weight, other.weight)
+        apart = np.abs(self.centre - other.centre)
+        reach = np.maximum(np.maximum(self.reach, other.reach), apart / 2)
+        return Extent(self.weight + other.weight, centre, reach)
+
+    def as_units(self, is_centred: bool) -> tuple[Floats, Floats, float, float]:
+        """For `RowObjective.use_units`."""
+        centre, reach = self.centre, self.reach
+        if not is_centred:
+            centre, reach = np.zeros_like(centre), np.abs(centre) + reach
+        return centre[1:], reach[1:], centre[0], reach[0]
