@@ -163,3 +163,18 @@ def test_tails(degrees):
     for t in (0, 1e-9, 0.3, 1.5, 1.8, 2.5, 8, 30):
         assert two_sided(-t, degrees) == pytest.approx(2 * law.sf(t), rel=1e-6, abs=0)
     assert critical_value(0.95, degrees) == pytest.approx(law.isf(0.025), rel=1e-7)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", ["poisson", "multinomial"])
+def test_a_ridge_on_more_columns_than_rows(loss, fit_intercept):
+    X, y = simulate(loss, 9, 12)
+    X = X * np.logspace(-1, 1, 12) + 2
+    options = {"l2": 0.3, "fit_intercept": fit_intercept}
+    model = gdfast.fit(X, y, loss=loss, covariance="classical", **options)
+    H = gdfast.reference.LinearModel(X, y, loss, **options).hessian(flat(model))
+    outputs = len(H) // 13
+    centring = np.kron(np.eye(outputs) - (outputs > 1) / outputs, np.eye(13))
+    variances = (centring @ np.linalg.pinv(H, 1e-12) @ centring).diagonal() / 9
+    found = np.c_[np.atleast_1d(model.intercept_stderr), np.atleast_2d(model.stderr)]
+    assert_allclose(found.ravel(), np.sqrt(variances), 1e-7, 1e-12)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from glm import simulate
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LogisticRegression
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
@@ -74,3 +75,29 @@ def test_masks_and_nullable_labels_are_not_lost():
     with pytest.raises(ValueError, match="y has a masked entry"):
         GDRegressor().fit(X, np.ma.masked_equal(y, 1))
     assert GDClassifier().fit(X, pd.Series(y > 0, dtype="boolean")).predict(X).dtype == bool
+
+
+def test_partial_fit_of_a_regressor():
+    X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
+    model = GDRegressor(l2=0.5)
+    for start in range(0, len(y), 50):
+        model.partial_fit(X[start : start + 50], y[start : start + 50])
+    peer = Ridge(alpha=0.5 * len(y)).fit(X, y)
+    assert_allclose(model.coef_, peer.coef_, 1e-9)
+    assert_allclose(model.predict(X), peer.predict(X), 1e-10)
+    with pytest.warns(UserWarning, match="starts a new stream"):
+        model.fit(X, y).partial_fit(X[:50], y[:50])
+    assert model.result_.details.n_rows == 50
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_partial_fit_of_a_classifier(n_classes):
+    X, y = datasets.load_iris(return_X_y=True)  # sorted, so most batches hold one class
+    y = np.array(["a", "b", "c"])[y % n_classes]
+    model = GDClassifier(class_weight={"a": 2})
+    with pytest.raises(ValueError, match="classes="):
+        model.partial_fit(X, y)
+    for start in range(0, len(y), 10):
+        model.partial_fit(X[start : start + 10], y[start : start + 10], classes=np.unique(y))
+    peer = LogisticRegression(class_weight={"a": 2}, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-5)

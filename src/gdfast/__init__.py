@@ -2,12 +2,16 @@
 
 from gdfast import reference, schedules
 from gdfast._api.check import GradientCheck, check_gradient
+from gdfast._api.chunks import fit_chunks
 from gdfast._api.classroom import gradient_descent
 from gdfast._api.fit import fit
 from gdfast._api.gradient import loss_and_gradient
+from gdfast._api.group_fits import GroupFits
+from gdfast._api.groups import fit_groups
 from gdfast._api.info import __version__, build_info
 from gdfast._api.minimize import minimize
 from gdfast._api.model import Fit, load
+from gdfast._api.online import OnlineModel
 from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
@@ -22,9 +26,11 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "GradientCheck",
+    "GroupFits",
     "History",
     "Huber",
     "Newton",
+    "OnlineModel",
     "Result",
     "State",
     "Status",
@@ -33,6 +39,8 @@ __all__ = [
     "check_gradient",
     "find_root",
     "fit",
+    "fit_chunks",
+    "fit_groups",
     "gradient_descent",
     "load",
     "loss_and_gradient",

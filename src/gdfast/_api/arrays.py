@@ -174,18 +174,23 @@ def as_data(
     data = Data(X, y, weight, thread_count(n_threads), offset)
     if 1 / _SAFE_WEIGHT < data.total_weight < _SAFE_WEIGHT:
         return data
-    require_finite("sample_weight", weight)
-    if weight.min() < 0:
-        row = int((weight < 0).argmax())
-        raise ValueError(
-            f"sample_weight is negative at row {row} ({weight[row]:g}). Weights must be at least 0."
-        )
+    check_weights(weight)
     if not weight.any():
         raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
     exponent = math.frexp(weight.max())[1]  # only the ratios matter, and this keeps them exact
     data = Data(X, y, np.ldexp(weight, -exponent), data.n_threads, offset)
     data.weight_unit = 2.0 * math.ldexp(1, exponent - 1)
     return data
+
+
+def check_weights(weight: Floats) -> None:
+    if weight.min() >= 0 and weight.max() < math.inf:
+        return
+    require_finite("sample_weight", weight)
+    row = int((weight < 0).argmax())
+    raise ValueError(
+        f"sample_weight is negative at row {row} ({weight[row]:g}). Weights must be at least 0."
+    )
 
 
 def explain_non_finite(data: Data, y: Any, offset: Any, encoding: Encoding | None) -> NoReturn:
@@ -195,6 +200,10 @@ def explain_non_finite(data: Data, y: Any, offset: Any, encoding: Encoding | Non
         require_finite("y", as_vector("y", y, data.n_rows))
     if offset is not None:
         require_finite("offset", per_row("offset", offset, data.n_rows))
+    refuse_overflow()
+
+
+def refuse_overflow() -> NoReturn:
     raise ValueError(
         "The objective or a coefficient overflows float64. Rescale X and y to magnitudes between "
         "1e-150 and 1e150, and check any offset or coefficients that you pass."

@@ -2,25 +2,19 @@
 
 from collections import Counter
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from gdfast._api import arrays
+from gdfast._api.contents import Categories, Contents
 from gdfast._api.encoding import Encoding, Variable, as_key
-from gdfast._api.text import check_text, refuse_dates
-from gdfast._linear.blocks import row_slices
-from gdfast._objectives.tables import Columns, Sparse, Table
+from gdfast._api.text import refuse_dates
+from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats, Indices
 
-_DENSE_DUMMIES = 48  # beyond so many, and more than there are numeric columns, rows are compressed
 _FEW_ROWS = 5000  # copying so few takes less time than asking for each column
-
-
-class _Categories(NamedTuple):
-    levels: list[Any]
-    codes: Indices
 
 
 def read(X: Any, drop_first: bool, weight: "Floats | None") -> tuple[Table, Encoding]:
@@ -29,59 +23,29 @@ def read(X: Any, drop_first: bool, weight: "Floats | None") -> tuple[Table, Enco
     schema = frame.schema
     if len(frame) <= _FEW_ROWS and all(dtype == nw.Float64 for dtype in schema.values()):
         return frame.to_numpy(), Encoding(tuple(Variable(as_key(name)) for name in schema), False)
-    variables, contents = [], []
-    for name, dtype in schema.items():
-        content, levels = _content(frame.get_column(name), name, dtype, is_fit=True), None
-        if isinstance(content, _Categories):
-            used = content.codes if weight is None else content.codes[weight > 0]
-            is_used = np.bincount(used, minlength=len(content.levels)) > 0
-            levels = tuple(
-                level for level, keep in zip(content.levels, is_used, strict=True) if keep
-            )
-            if not is_used.all():
-                content = _Categories(list(levels), (np.cumsum(is_used) - 1).clip(0)[content.codes])
-        variables.append(Variable(as_key(name), levels))
-        contents.append(content)
-    return _table(contents, drop_first, len(frame)), Encoding(tuple(variables), drop_first)
+    contents = _contents(frame, schema)
+    encoding = contents.find_encoding(drop_first, weight)
+    return contents.encode(encoding, weight), encoding
 
 
-def read_as(X: Any, encoding: Encoding) -> Table:
-    """For predictions: the fit's columns, matched by name, with the fit's levels."""
+def take_apart(X: Any, encoding: Encoding | None = None) -> Contents:
+    """All the columns, or those that the encoding names."""
     frame = _open(X)
-    schema = {as_key(name): (name, dtype) for name, dtype in frame.schema.items()}
-    missing = [variable.name for variable in encoding.variables if variable.name not in schema]
-    if missing:
-        raise ValueError(
-            f"X lacks the column {', '.join(map(repr, missing[:10]))}, which the model was fitted "
-            "with. Add it, or rename the column that holds it."
-        )
-    contents: list[Array | _Categories] = []
-    for key, levels in encoding.variables:
-        name, dtype = schema[key]
-        content = _content(frame.get_column(name), name, dtype, is_fit=False)
-        if levels is not None:
-            content = _in_levels(name, content, levels)
-        elif isinstance(content, _Categories):
-            if not all(isinstance(level, Number) for level in content.levels):
-                raise TypeError(
-                    f"Column {name!r} held numbers in the fit, but now holds "
-                    f"{content.levels[0]!r}. Convert it to numbers."
-                )
-            content = np.array(content.levels, float)[content.codes]
-        contents.append(content)
-    return _table(contents, encoding.drops_first, len(frame))
+    schema = frame.schema
+    if not (len(frame) or encoding):  # with no rows, the types mean nothing
+        return Contents({as_key(name): np.empty(0) for name in schema}, (0, len(schema)))
+    if encoding:
+        wanted = {variable.name for variable in encoding.variables}
+        schema = {name: dtype for name, dtype in schema.items() if as_key(name) in wanted}
+    return _contents(frame, schema)
 
 
-def read_numbers(X: Any) -> Table:
-    """For a model that was fitted on an array: the columns in their order."""
-    table, encoding = read(X, False, None)
-    for name, levels in encoding.variables:
-        if levels is not None:
-            raise TypeError(
-                f"Column {name!r} holds categories, but the model was fitted on an array. Encode "
-                "it in the same way, or fit on a data frame."
-            )
-    return table
+def _contents(frame: Any, schema: Any) -> Contents:
+    columns = {
+        as_key(name): _content(frame.get_column(name), name, dtype)
+        for name, dtype in schema.items()
+    }
+    return Contents(columns, (len(frame), len(columns)))
 
 
 def _open(X: Any) -> Any:
@@ -103,7 +67,7 @@ def _open(X: Any) -> Any:
     return frame.drop(labels) if labels else frame
 
 
-def _content(column: Any, name: Any, dtype: Any, is_fit: bool) -> "Array | _Categories":
+def _content(column: Any, name: Any, dtype: Any) -> "Array | Categories":
     if dtype.is_temporal():
         refuse_dates(name, "dates or times")
     if dtype.is_nested() or dtype == nw.Binary:
@@ -126,16 +90,14 @@ def _content(column: Any, name: Any, dtype: Any, is_fit: bool) -> "Array | _Cate
         raise TypeError(
             f"Column {name!r} holds neither numbers nor text. Convert or drop it."
         ) from error
-    if dtype not in (nw.Categorical, nw.Enum):
-        if not all(isinstance(level, str) for level in levels):
-            return _from_objects(name, levels)[codes]
-        if is_fit:
-            check_text(name, levels, codes)
+    is_text = dtype not in (nw.Categorical, nw.Enum)
+    if is_text and not all(isinstance(level, str) for level in levels):
+        return _from_objects(name, levels)[codes]
     levels = list(map(as_key, levels))
     if is_ordered:
-        return _Categories(levels, codes)
+        return Categories(levels, codes)
     order = sorted(range(len(levels)), key=levels.__getitem__)
-    return _Categories([levels[k] for k in order], np.argsort(order)[codes])
+    return Categories([levels[k] for k in order], np.argsort(order)[codes], is_text)
 
 
 def _require_present(column: Any, name: Any) -> None:
@@ -187,54 +149,3 @@ def _from_objects(name: Any, values: list[Any]) -> Floats:
             "to numbers, or all to text."
         )
     return arrays.as_real(f"Column {name!r}", np.array(values, object))
-
-
-def _in_levels(name: Any, content: "Array | _Categories", levels: tuple[Any, ...]) -> _Categories:
-    if not isinstance(content, _Categories):
-        values, codes = np.unique(content, return_inverse=True)
-        content = _Categories(values.tolist(), codes)
-    places = {level: k for k, level in enumerate(levels)}
-    codes = np.array([places.get(level, -1) for level in content.levels], np.intp)[content.codes]
-    if len(codes) and codes.min() < 0:
-        row = int(codes.argmin())
-        raise ValueError(
-            f"Column {name!r} has the level {content.levels[content.codes[row]]!r} at row {row}, "
-            f"which the fit did not see. Map it to a known level, such as {levels[0]!r}, or refit."
-        )
-    return _Categories(list(levels), codes)
-
-
-def _table(contents: "list[Array | _Categories]", drop_first: bool, n: int) -> Table:
-    widths = [len(c.levels) - drop_first if isinstance(c, _Categories) else 1 for c in contents]
-    d = sum(widths)
-    if not (n and d):
-        return np.empty((n, max(d, 0)))
-    if d - len(contents) > max(_DENSE_DUMMIES, len(contents)):
-        return _compressed(contents, widths, drop_first, n)
-    columns = []
-    for content in contents:
-        if isinstance(content, _Categories):
-            columns += [content.codes == k for k in range(drop_first, len(content.levels))]
-        else:
-            columns.append(content)
-    return Columns(columns, (n, d))
-
-
-def _compressed(
-    contents: "list[Array | _Categories]", widths: list[int], drop_first: bool, n: int
-) -> Sparse:
-    """One entry per variable in each row. A dropped level leaves a zero in the next column."""
-    contents = [content for content, width in zip(contents, widths, strict=True) if width]
-    firsts = np.cumsum([0, *filter(None, widths)])
-    values, columns = np.empty((n, len(contents))), np.empty((n, len(contents)), np.int32)
-    columns[:] = firsts[:-1]
-    for rows in row_slices(values):
-        for k, content in enumerate(contents):
-            if isinstance(content, _Categories):
-                codes = content.codes[rows].astype(np.int32) - drop_first
-                values[rows, k] = codes >= 0
-                columns[rows, k] += codes.clip(0)
-            else:
-                values[rows, k] = content[rows]
-    starts = np.arange(n + 1, dtype=np.int64) * len(contents)
-    return Sparse(values.ravel(), columns.ravel(), starts, (n, int(firsts[-1])))

@@ -37,9 +37,13 @@ def loss_and_gradient(
     if isinstance(loss, str) and loss == "huber":
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
     table, has_classes = arrays.as_real("coef", coef), targets.loss_name(loss) == "multinomial"
-    outputs = len(table) if has_classes and table.ndim == 2 else 1
     rows, encoding = inputs.as_table(X, True, y=y, sample_weight=sample_weight, offset=offset)
-    data, kind, _ = targets.prepare(loss, rows, y, sample_weight, offset, n_threads, outputs)
+    classes, labels = None, arrays.as_array("y", y)
+    if has_classes and table.ndim == 2 and labels.dtype.kind in "iu" and labels.size:
+        classes = np.arange(len(table)) if 0 <= labels.min() <= labels.max() < len(table) else None
+    data, kind, _ = targets.prepare(
+        loss, rows, labels, sample_weight, offset, n_threads, False, classes
+    )
     x = np.empty((kind.outputs, data.n_cols + 1))
     if not has_classes:
         table = arrays.as_vector("coef", table, data.n_cols, "column")

@@ -14,6 +14,10 @@ def is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
 
 
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
 def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Encoding | None]:
     """The rows of a fit, and for a frame how its columns were encoded."""
     if type(X) is np.ndarray:
@@ -21,7 +25,7 @@ def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Enc
     if hasattr(X, "tocsr"):
         return as_sparse(X), None
     require_aligned(X, **row_arguments)
-    X = _series_as_frame(X)
+    X = series_as_frame(X)
     if not is_frame(X):
         return arrays.as_matrix(X), None
     from gdfast._api import frames
@@ -41,7 +45,8 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
     if is_frame(X):
         from gdfast._api import frames
 
-        table = frames.read_as(X, encoding) if encoding else frames.read_numbers(X)
+        contents = frames.take_apart(X, encoding)
+        table = contents.encode(encoding) if encoding else contents.as_numbers()
     elif type(X) is dict:
         raise TypeError("X is a dict. Pass a data frame or an array.")
     elif hasattr(X, "tocsr"):
@@ -60,7 +65,7 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
     return table
 
 
-def _series_as_frame(X: Any) -> Any:
+def series_as_frame(X: Any) -> Any:
     return X.to_frame() if hasattr(type(X), "to_frame") and getattr(X, "name", None) else X
 
 

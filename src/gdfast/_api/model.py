@@ -122,7 +122,7 @@ class Fit(Run):
         """The mean response, of shape (n,), or the probabilities of shape (n, classes).
 
         A 1-D `X` is many rows when the model has one feature, and otherwise one row. A data
-        frame's columns are matched by name.
+        frame's columns are matched by name. A Dask array or frame gives a lazy Dask array.
         """
         if offset is None and self.coef.ndim == 1 and not self.details.has_offset:
             one = predict_one(X, self.coef, self.intercept)
@@ -130,44 +130,73 @@ class Fit(Run):
                 result = np.empty(1)
                 result[0] = _MEANS[self.loss](one) if self.loss in _MEANS else one
                 return result
-        z = self.predict_linear(X, offset=offset)
-        if self.loss in ("poisson", "gamma"):
-            with np.errstate(over="ignore"):
-                return np.exp(z, out=z)
-        if self.loss == "logistic":
-            odds = np.exp(-np.abs(z))  # of the less likely class
-            return np.where(z < 0, odds, 1) / (1 + odds)
-        if self.loss == "multinomial":
-            np.exp(z - z.max(axis=1, keepdims=True), out=z)
-            z /= z.sum(axis=1, keepdims=True)
-        return z
+        if inputs.is_dask(X):
+            return self._lazily(self.predict, X, offset, self.coef[..., 0])
+        return mean_response(self.loss, self.predict_linear(X, offset=offset))
 
     def predict_class(self, X: Any, *, offset: "ArrayLike | None" = None) -> Array:
         """The likeliest of the `classes` for each row."""
-        if self.classes is None:
-            raise TypeError(f"A model with loss={self.loss!r} has no classes. Use predict.")
-        z = self.predict_linear(X, offset=offset)
-        return self.classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
+        choose = likeliest(self.loss, self.classes)
+        if inputs.is_dask(X):
+            return self._lazily(self.predict_class, X, offset, choose(np.zeros(1))[0, ...])
+        return choose(self.predict_linear(X, offset=offset))
 
     def predict_linear(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
         """`X @ coef.T + intercept + offset`."""
-        if self.details.has_offset and offset is None:
-            raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
-        if self.coef.ndim == 2 and offset is not None:
-            raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
+        if inputs.is_dask(X):
+            return self._lazily(self.predict_linear, X, offset, self.coef[..., 0])
         d = self.coef.shape[-1]
         rows = inputs.table_for(X, d, self.encoding)
+        shift = read_offset(X, offset, rows.shape[0], self.details.has_offset, self.coef.ndim == 2)
         parameters = np.empty((*self.coef.shape[:-1], d + 1))
         parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
         z, is_finite = Data(rows).predict(parameters.ravel(), parameters.size // (d + 1))
         if not is_finite:
             arrays.require_finite("X", rows, self.feature_names)
-        if offset is not None:
-            inputs.require_aligned(X, offset=offset)
-            shift = arrays.per_row("offset", offset, rows.shape[0])
-            arrays.require_finite("offset", shift)
+        if shift is not None:
             z += shift
         return z.T if self.coef.ndim == 2 else z[0]
+
+    def _lazily(self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array) -> Any:
+        from gdfast._api.cluster import predict_on_workers
+
+        return predict_on_workers(predict, X, offset, one_row)
+
+
+def read_offset(
+    X: Any, offset: Any, n_rows: int, is_needed: bool, is_multinomial: bool
+) -> "Floats | None":
+    if offset is None:
+        if is_needed:
+            raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
+        return None
+    if is_multinomial:
+        raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
+    inputs.require_aligned(X, offset=offset)
+    shift = arrays.per_row("offset", offset, n_rows)
+    arrays.require_finite("offset", shift)
+    return shift
+
+
+def mean_response(loss: str | Huber, z: Floats) -> Floats:
+    """From linear predictions, which it may overwrite."""
+    if loss in ("poisson", "gamma"):
+        with np.errstate(over="ignore"):
+            return np.exp(z, out=z)
+    if loss == "logistic":
+        odds = np.exp(-np.abs(z))  # of the less likely class
+        return np.where(z < 0, odds, 1) / (1 + odds)
+    if loss == "multinomial":
+        np.exp(z - z.max(axis=1, keepdims=True), out=z)
+        z /= z.sum(axis=1, keepdims=True)
+    return z
+
+
+def likeliest(loss: str | Huber, classes: "Array | None") -> Callable[[Floats], Array]:
+    """The function from linear predictions to classes."""
+    if classes is None:
+        raise TypeError(f"A model with loss={loss!r} has no classes. Use predict.")
+    return lambda z: classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
 
 
 def load(path: "str | os.PathLike[str]") -> Fit:

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from gdfast._types import Indices
 
@@ -20,11 +19,9 @@ _ROWS_TO_TELL = 10
 _AS_CATEGORY = "If they are categories, give the column a categorical type."
 
 
-def check_text(name: Any, levels: list[str], codes: Indices) -> None:
-    n, counts = len(codes), np.bincount(codes, minlength=len(levels))
-
-    def first_row(level: int) -> int:
-        return int((codes == level).argmax())
+def check_text(name: Any, levels: list[str], counts: Indices, place: Callable[[int], str]) -> None:
+    """`counts` has the rows of each level, and `place(k)` says where level k first stands."""
+    n = int(counts.sum())
 
     def share(pattern: re.Pattern[str]) -> tuple[float, list[bool]]:
         matches = [pattern.fullmatch(level) is not None for level in levels]
@@ -35,7 +32,7 @@ def check_text(name: Any, levels: list[str], codes: Indices) -> None:
     for k, level in enumerate(levels):
         if not level.strip():
             raise ValueError(
-                f"Column {name!r} has a missing value (blank text) at row {first_row(k)}. Drop "
+                f"Column {name!r} has a missing value (blank text){place(k)}. Drop "
                 "those rows, or fill them with a level such as 'unknown'."
             )
     dates, is_date = share(_DATE)
@@ -45,17 +42,13 @@ def check_text(name: Any, levels: list[str], codes: Indices) -> None:
     are_codes = len(levels) <= min(_CODES, n / 5) and all(map(str.isalnum, levels))
     if numbers >= _MOSTLY and not (are_codes and all(is_number)):
         odd = [k for k, level in enumerate(levels) if not _is_plain_number(level)]
-        k = min(odd or [int(codes[0])], key=lambda k: (is_number[k], levels[k]))
+        k = min(odd or [0], key=lambda k: (is_number[k], levels[k]))
         raise ValueError(
-            f"Column {name!r} holds numbers stored as text, such as {levels[k]!r} at row "
-            f"{first_row(k)}. Convert it to numbers, minding decimal commas and marks for missing "
+            f"Column {name!r} holds numbers stored as text, such as {levels[k]!r}"
+            f"{place(k)}. Convert it to numbers, minding decimal commas and marks for missing "
             f"values. {_AS_CATEGORY}"
         )
-    if n >= _ROWS_TO_TELL and len(levels) >= _MOSTLY * n:
-        raise ValueError(
-            f"Column {name!r} looks like an identifier: it has {len(levels):,} different values in "
-            f"{n:,} rows. Drop it. {_AS_CATEGORY}"
-        )
+    check_identifier(name, len(levels), n)
     for level in levels:
         twin = seen.setdefault(unicodedata.normalize("NFKC", level).strip(), level)
         if twin != level:
@@ -63,6 +56,14 @@ def check_text(name: Any, levels: list[str], codes: Indices) -> None:
                 f"Column {name!r} has both {twin!a} and {level!a}, which look alike. Strip the "
                 f"spaces, or normalise the Unicode. {_AS_CATEGORY}"
             )
+
+
+def check_identifier(name: Any, n_levels: int, n: int) -> None:
+    if n >= _ROWS_TO_TELL and n_levels >= _MOSTLY * n:
+        raise ValueError(
+            f"Column {name!r} looks like an identifier: it has {n_levels:,} different values in "
+            f"{n:,} rows. Drop it. {_AS_CATEGORY}"
+        )
 
 
 def _is_plain_number(text: str) -> bool:

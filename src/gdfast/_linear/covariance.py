@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast._linear.decompose import analyse
+from gdfast._linear.geometry import Geometry
 from gdfast._linear.information import Whitened
 from gdfast._objectives.merging import add_each
 from gdfast._objectives.rows import RowObjective
@@ -62,6 +63,8 @@ def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: s
         elif has_dispersion:
             dispersion = noise / spare
         variances = dispersion * np.sum(effects**2, axis=0)
+        if user.l2 and geometry.project:
+            variances += dispersion * _ridge_alone(geometry, whitened).ravel()
     values = np.sqrt(np.maximum(variances, 0)).reshape(undefined.shape) * np.r_[1, scale] / y_factor
     values[:, [1 + j for j in dependent]] = np.nan
     if dependent and user.fit_intercept and _frees_intercept(geometry.project, centre * scale):
@@ -89,6 +92,20 @@ def _scatter(rows: RowObjective, whitened: Whitened, slopes: Floats) -> Floats:
     if rows.outputs == 1:
         return whitened.products(rows.data, slopes[0] ** 2)
     return whitened.over_pairs(rows.data, lambda a, b: -slopes[a] * slopes[b])
+
+
+def _ridge_alone(geometry: Geometry, whitened: Whitened) -> Floats:
+    """The inverse Hessian's diagonal in the directions that only the ridge sees.
+
+    The whitener leaves those out. In the user's units they are at right angles to its own.
+    """
+    columns = geometry.moments.objective
+    centre, scale, _, _ = columns.units
+    seen = np.linalg.qr((whitened.W[columns.fit_intercept :, 1:] * scale).T)[0]
+    means = centre + geometry.moments.columns[0][1:] / scale
+    unseen = means - seen @ (means @ seen)
+    diagonal = np.r_[unseen @ unseen, (1 - np.sum(seen**2, axis=1)).clip(0) / scale**2]
+    return np.outer(np.sum(whitened.contrasts**2, axis=1), diagonal / columns.l2)
 
 
 def _frees_intercept(project: "Callable[[Floats], Floats] | None", shifts: Floats) -> bool:

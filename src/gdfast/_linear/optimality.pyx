@@ -52,9 +52,19 @@ cdef class NewtonCriterion(Criterion):
             self.reach[j] = sqrt(self.rows.data.n_rows * (
                 1 if moments is None else max(moments.squares[j], 1)))
         self.has_dispersion = kind in (LossKind.SQUARED, LossKind.HUBER, LossKind.GAMMA)
+        self.count_information()
+
+    cdef void count_information(self) noexcept nogil:
         self.information = self.rows.data.n_weighted
         if not self.has_dispersion:
             self.information = max(self.information, self.rows.data.total_weight)
+
+    cdef void restart(self) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.rows.width):
+            self.reach[j] = sqrt(self.rows.data.n_rows)
+        self.baseline, self.rows.absolute_noise = -1, 0
+        self.count_information()
 
     @property
     def user_baseline(self):

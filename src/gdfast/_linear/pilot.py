@@ -10,7 +10,7 @@ from gdfast._linear.solve import solve
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.rows import RowObjective
-from gdfast._types import Floats
+from gdfast._types import Array, Floats
 from gdfast.methods import Newton
 
 _EFFICIENT = 1.345  # scales; with normal errors the fit then keeps 95% efficiency (Huber, 1981)
@@ -23,7 +23,7 @@ _COARSE = 2.0**-8  # the relative step of rounded residuals
 _Sizes: TypeAlias = "tuple[Floats, Floats | None, float]"  # of residuals; their weights and mean
 
 
-def huber_threshold(squared: RowObjective) -> float:
+def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
     """1.345 times the median absolute residual of a pilot fit, on the scale of a normal error.
 
     The pilot is least squares. While outliers pull that so far that a Huber fit shrinks the scale
@@ -31,6 +31,8 @@ def huber_threshold(squared: RowObjective) -> float:
     """
     data, control = squared.data, QUIET._replace(tol=1e-6)
     if data.n_weighted <= data.n_cols + squared.fit_intercept and not (squared.l2 or squared.l1):
+        if allows_few:  # the fit is exact, so any threshold serves
+            return max(map(abs, data.summary()[:2])) or 1.0
         raise ValueError(
             "With no more rows than parameters, a pilot fit leaves no residuals to take a scale "
             "from. Pass loss=gdfast.Huber(delta)."
@@ -73,7 +75,7 @@ def _residuals(x: Floats, bracket: tuple[float, float], data: Data) -> _Sizes:
     return *_counted(sizes, data.weight, data.share / data.total_weight), mean
 
 
-def _counted(sizes: Floats, weight: "Floats | None", factor: float) -> tuple[Floats, Floats]:
+def _counted(sizes: Floats, weight: "Floats | None", factor: float) -> tuple[Floats, Array]:
     distinct, places = np.unique(sizes, return_inverse=True)
     return distinct, np.bincount(places, weight) * factor
 

@@ -16,6 +16,7 @@ from gdfast._linear.decompose import analyse
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.information import Whitened
 from gdfast._objectives.data import Data
+from gdfast._objectives.merging import greatest
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
@@ -106,7 +107,7 @@ class Inspector:
             return Data(gains, np.ones(len(gains))) if len(gains) else None
 
         successes = self.rows.data.derive(as_successes)
-        found = successes and self.separate(successes)
+        found = self.separate(successes) if successes else None
         return None if found is None else found @ null
 
     def _is_proof(self, x: Floats, direction: Floats) -> bool:
@@ -115,7 +116,7 @@ class Inspector:
             sets = gains[perfect], -gains[perfect], np.abs(gains[held])
             return np.array([values.max(initial=0) for values in sets])
 
-        gain, loss, tilt = self.rows.gather(extremes, np.maximum)
+        gain, loss, tilt = self.rows.gather(extremes, greatest)
         return bool(gain > 0 and max(loss, tilt) <= _ROUNDING * gain)
 
     def _null_space(self, geometry: Geometry, x: Floats) -> Floats:
@@ -164,7 +165,7 @@ class Inspector:
         named = order[parts[1 + order] > _NAMED * parts.max()]
         if rows.loss.name == "logistic" and rows.fit_intercept and not rows.data.is_sparse:
             # One column that splits the classes cleanly drags all the others along.
-            high, negated_low = rows.data.gather(_class_ranges, np.maximum)
+            high, negated_low = rows.data.gather(_class_ranges, greatest)
             alone = (high[0] < -negated_low[1]) | (high[1] < -negated_low[0])
             named = named if not alone.any() else np.flatnonzero(alone)
         return tuple(named.tolist())

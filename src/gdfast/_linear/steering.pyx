@@ -38,10 +38,14 @@ cdef class Steering(Direction):
     """
 
     def __init__(self, RowObjective rows not None):
-        self.rows, self.decrement, self.target = rows, INFINITY, 1e-10
-        self.may_be_flat = not (rows.l2 or rows.l1)
-        self.unit = rows.rows.loss.delta or 1  # the move over which the curvature changes
-        rows.rows.loss.softness = rows.rows.loss.kind == LossKind.HUBER
+        self.rows = rows
+        Steering.restart(self)
+
+    cdef void restart(self) noexcept nogil:
+        self.decrement, self.target, self.resolution, self.is_stuck = INFINITY, 1e-10, 0, False
+        self.may_be_flat = not (self.rows.l2 or self.rows.l1)
+        self.unit = self.rows.rows.loss.delta or 1  # the move over which the curvature changes
+        self.rows.rows.loss.softness = self.rows.rows.loss.kind == LossKind.HUBER
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil:
         cdef double before = self.decrement
@@ -84,6 +88,11 @@ cdef class Factored(Steering):
             self.corrected.adopt(hessians.whitener)
         if self.is_due:
             hessians.request()
+
+    cdef void restart(self) noexcept nogil:
+        Steering.restart(self)
+        self.is_due = True
+        self.hessians.request()
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double error = 0

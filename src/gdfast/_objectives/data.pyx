@@ -9,10 +9,14 @@ from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
-from numpy import bincount, dtype as numpy_dtype, empty, intp, ndarray
+from numpy import (
+    bincount, dtype as numpy_dtype, empty, intp, isfinite as numpy_isfinite, ndarray, zeros,
+)
 
 from gdfast._objectives.compressed import full_columns
-from gdfast._objectives.tables import Sparse
+from gdfast._objectives.tables import Sparse, slice_rows, take_rows
+
+EXACT_RANK_CUT = 1e-13
 
 cdef object FLOAT64 = numpy_dtype("f8")
 
@@ -74,7 +78,7 @@ cdef class Data:
         else:
             self.describe_parts(X)
         self.n_cols, self.weight_unit, self.share = self.rows.X.n_cols, 1, 1
-        self.rank_cut = 1e-7 if self.rows.X.element == Element.FLOAT32 else 1e-13
+        self.rank_cut = 1e-7 if self.rows.X.element == Element.FLOAT32 else EXACT_RANK_CUT
         self.X, self.y, self.weight, self.offset = X, y, weight, offset
         self.rows.loss, self.is_in_memory = Loss(LossKind.SQUARED, 1, 0, 0), True
         self.n_threads, self.reducer = n_threads, Reducer(n_threads)
@@ -156,6 +160,21 @@ cdef class Data:
         data.weight_unit = self.weight_unit
         return data
 
+    def slice(self, Py_ssize_t start, Py_ssize_t stop):
+        """These rows, with no copy."""
+        return self.with_rows(slice_rows(self.X, start, stop), slice(start, stop))
+
+    def take(self, rows):
+        """A copy of these rows."""
+        return self.with_rows(take_rows(self.X, rows), rows)
+
+    def with_rows(self, X, rows):
+        weight = None if self.weight is None else self.weight[rows]
+        data = Data(X, self.y[rows], weight, self.n_threads,
+                    None if self.offset is None else self.offset[rows])
+        data.weight_unit = self.weight_unit
+        return data
+
     def gather(self, work, merge=None):
         """`work(part)` for each part of the rows, merged. Rows in memory are a single part."""
         return work(self)
@@ -163,6 +182,12 @@ cdef class Data:
     def derive(self, change):
         """The rows that `change(part)` makes of each part. It returns None for no rows."""
         return change(self)
+
+    def is_finite(self):
+        """Whether X, the targets and the offsets all are. It takes a pass."""
+        vectors = (vector for vector in (self.y, self.offset) if vector is not None)
+        return self.predict(zeros(self.n_cols + 1), 1)[1] and all(
+            [numpy_isfinite(vector).all() for vector in vectors])
 
     def class_shares(self, Py_ssize_t classes):
         return bincount(self.y.astype(intp), self.weight, classes) / self.total_weight

@@ -23,6 +23,7 @@ cdef class Gram(Moments):
     cdef Py_ssize_t side
     cdef readonly bint single
 
+    cdef int prepare(self, RowObjective objective, bint single) except -1
     cdef int compute(self) except -1 nogil
     cdef bint factor_into(self, Cholesky factor, bint penalised, double enough) except -1 nogil
     cdef bint is_above(self, Cholesky factor, double cut) noexcept nogil

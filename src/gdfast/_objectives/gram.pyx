@@ -85,11 +85,15 @@ cdef class Gram(Moments):
     """All the products, from one pass. Between the columns they are the unpenalised Hessian."""
 
     def __init__(self, RowObjective objective not None, bint single):
+        self.prepare(objective, single)
+        with nogil:
+            self.compute()
+
+    cdef int prepare(self, RowObjective objective, bint single) except -1:
         self.allocate(objective)
         self.side, self.single, objective.single = objective.size + 1, single, single
         self.square = self.arena.block(self.side * self.side)
-        with nogil:
-            self.compute()
+        return 0
 
     cdef int compute(self) except -1 nogil:
         cdef Py_ssize_t j, side = self.side, size = self.side - 1

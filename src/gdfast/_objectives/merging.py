@@ -15,6 +15,10 @@ def add_each(first: Row, second: Row) -> Row:
     return tuple(a + b for a, b in zip(first, second, strict=True))  # type: ignore[return-value]
 
 
+def greatest(first: Floats, second: Floats) -> Floats:
+    return np.maximum(first, second)
+
+
 def or_either(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
     """None stands for a part with no rows."""
     if first is None or second is None:

@@ -297,7 +297,7 @@ cdef class RowObjective(Objective):
         if self.known.x != NULL and memcmp(point.x, self.known.x, self.size * sizeof(double)) == 0:
             copy_vector(self.known.gradient, point.gradient, self.size)
             point.value, self.known.x = self.known.value, NULL  # good for one first step only
-            self.has_hessian = self.wants_hessian = False
+            self.wants_hessian = False  # if the pass that made it known brought one, that holds
             return 0
         self.has_hessian, self.wants_hessian = self.wants_hessian, False
         self.unscale(point.x, self.coef)

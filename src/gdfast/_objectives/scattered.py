@@ -48,7 +48,9 @@ class Tally(NamedTuple):
     def merge(self, other: "Tally") -> "Tally":
         (low, high, *means), (other_low, other_high, *other_means) = self.summary, other.summary
         weights = self.extent.weight, other.extent.weight
-        mean, fractional = (mean_of(a, b, *weights) for a, b in zip(means, other_means, strict=True))
+        mean, fractional = (
+            mean_of(a, b, *weights) for a, b in zip(means, other_means, strict=True)
+        )
         return Tally(
             self.n_rows + other.n_rows,
             self.n_weighted + other.n_weighted,

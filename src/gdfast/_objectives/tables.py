@@ -58,6 +58,31 @@ def take_rows(X: Table, rows: Indices) -> Table:
     return X.take(rows, axis=0) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[rows]
 
 
+def slice_rows(X: Table, start: int, stop: int) -> Table:
+    """Without a copy of the values."""
+    shape = (stop - start, X.shape[1])
+    if isinstance(X, Columns):
+        return Columns([column[start:stop] for column in X.columns], shape)
+    if isinstance(X, Sparse):
+        starts = X.starts[start : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Sparse(X.values[entries], X.columns[entries], starts - starts[0], shape)
+    return X[start:stop]
+
+
+def stack(tables: list[Table]) -> Table:
+    sparse = [X for X in tables if isinstance(X, Sparse)]
+    if len(sparse) < len(tables):
+        return np.concatenate([X[:] for X in tables])
+    lengths = np.concatenate([np.diff(X.starts) for X in sparse])
+    return Sparse(
+        np.concatenate([X.values for X in sparse]),
+        np.concatenate([X.columns for X in sparse]),
+        np.r_[0, np.cumsum(lengths)],
+        (len(lengths), sparse[0].shape[1]),
+    )
+
+
 def take_columns(X: Table, columns: Indices) -> Table:
     """`columns` must rise."""
     shape = (X.shape[0], len(columns))

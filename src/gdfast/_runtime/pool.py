@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gdfast._runtime.resources import default_threads
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+_T = TypeVar("_T")
 
 # The executor starts a thread only when none is idle, so this is a ceiling and not a count.
 _MAX_WORKERS = 63
@@ -36,3 +38,33 @@ def offer(work: Callable[[], None], workers: int) -> None:
     with contextlib.suppress(RuntimeError):  # no new threads, or the interpreter is closing
         for _ in range(workers):
             _executor().submit(work)
+
+
+def start(work: Callable[[], _T]) -> Callable[[], _T]:
+    """Run `work` on a worker. The function that is returned waits for its result."""
+    return _executor().submit(work).result
+
+
+def share(make_worker: Callable[[], Callable[[int], None]], n_tasks: int, threads: int) -> None:
+    """Each thread makes a worker, and calls it with the number of each task that it claims.
+
+    The caller takes part, so it hears Ctrl-C between two tasks.
+    """
+    tasks = list(reversed(range(n_tasks)))
+
+    def claim() -> None:
+        try:
+            work = make_worker()
+            while True:
+                try:
+                    task = tasks.pop()
+                except IndexError:
+                    return
+                work(task)
+        finally:
+            tasks.clear()  # after an error, the others stop too
+
+    helpers = [start(claim) for _ in range(min(threads, n_tasks) - 1)]
+    claim()
+    for wait in helpers:
+        wait()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gdfast import _checks
@@ -78,10 +79,11 @@ def make_pace(method: FirstOrder, first_rate: float, is_quadratic: bool, gain: f
     if not callable(rate):
         return Pace(rate, gain)
 
-    def checked(iteration: int, loss: float) -> float:
-        value = rate(iteration)
-        if type(value) is float and 0 <= value < 1e308:
-            return value
-        return _checks.real(f"learning_rate({iteration})", value)
+    return ScheduledPace(partial(rate_at, rate), gain)
 
-    return ScheduledPace(checked, gain)
+
+def rate_at(schedule: Callable[[int], float], iteration: int, loss: float = 0.0) -> float:
+    value = schedule(iteration)
+    if type(value) is float and 0 <= value < 1e308:
+        return value
+    return _checks.real(f"learning_rate({iteration})", value)

@@ -8,6 +8,7 @@ cpdef enum Outcome:
 cdef class Criterion:
     cdef double measured, allowed
 
+    cdef void restart(self) noexcept nogil
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil
 
@@ -31,6 +32,7 @@ cdef class Monitor:
     cdef double* user
     cdef double* user_gradient
 
+    cdef void restart(self) noexcept nogil
     cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil
     cdef int record(self, const Point* point, double rate) except -1 nogil
     cdef int attend(self) except -1 nogil

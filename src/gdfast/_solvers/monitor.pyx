@@ -24,6 +24,10 @@ class NonFiniteStart(ValueError):
 cdef class Criterion:
     """A test of convergence. `measured` and `allowed` are from its last look, for messages."""
 
+    cdef void restart(self) noexcept nogil:
+        """Forget the last run: the objective has other rows now."""
+        pass
+
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         """CONVERGED, STALLED, DIVERGED, SEPARATED or RUNNING.
@@ -72,6 +76,11 @@ cdef class Monitor:
     def __dealloc__(self):
         PyMem_RawFree(self.log.values)
         PyMem_RawFree(self.path.values)
+
+    cdef void restart(self) noexcept nogil:
+        self.n_iter, self.outcome, self.log.length, self.path.length = -1, RUNNING, 0, 0
+        if self.criterion is not None:
+            self.criterion.restart()
 
     cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil:
         """Take in the start or the next iterate, and set `outcome` if the run is over."""

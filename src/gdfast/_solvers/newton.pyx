@@ -11,6 +11,10 @@ from gdfast._solvers.monitor cimport Monitor, Outcome
 cdef class Direction:
     """Where to go from a point."""
 
+    cdef void restart(self) noexcept nogil:
+        """Forget the last run: the objective has other rows now."""
+        pass
+
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         with gil:
             raise NotImplementedError
@@ -39,15 +43,15 @@ def newton(Objective objective not None, Direction direction not None, LineSearc
         from_array(start, trial.x, objective.size)
     objective.from_user(trial.x, current.x)
     if objective.holds_gil:
-        iterate(objective, direction, search, monitor, &current, trial, step)
+        iterate(objective, direction, search, monitor, &current, &trial, step)
     else:
         with nogil:
-            iterate(objective, direction, search, monitor, &current, trial, step)
+            iterate(objective, direction, search, monitor, &current, &trial, step)
     monitor.settle(&current, step if polish and monitor.outcome == Outcome.CONVERGED else NULL)
 
 
 cdef int iterate(Objective objective, Direction direction, LineSearch search, Monitor monitor,
-                 Point* current, Point trial, double* step) except -1 nogil:
+                 Point* current, Point* trial, double* step) except -1 nogil:
     cdef Py_ssize_t size = objective.size
     cdef double length = 1
     objective.evaluate(current)
@@ -56,17 +60,17 @@ cdef int iterate(Objective objective, Direction direction, LineSearch search, Mo
     monitor.observe(current, step, 0)
     while monitor.outcome == Outcome.RUNNING:
         if search is not None:
-            length = search.search(current, step, &trial)
+            length = search.search(current, step, trial)
         else:
             copy_vector(current.x, trial.x, size)
             add_scaled(1, step, trial.x, size)
-            objective.evaluate(&trial)
-            if not is_finite(&trial, size):
+            objective.evaluate(trial)
+            if not is_finite(trial, size):
                 monitor.outcome = Outcome.DIVERGED
                 break
         if length:
-            direction.learn(current, &trial)
-            current[0], trial = trial, current[0]
+            direction.learn(current, trial)
+            current[0], trial[0] = trial[0], current[0]
             direction.propose(current, step)
             monitor.observe(current, step, length)
         elif direction.recover(current):

@@ -1,0 +1,72 @@
+"""`fit_chunks`: the exact fit, for data that is read a chunk at a time."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from gdfast._api import arrays
+from gdfast._api.model import Fit
+from gdfast._api.plan import Plan
+from gdfast._api.results import State
+from gdfast._runtime.pool import count_threads
+from gdfast.methods import Huber, Method
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def fit_chunks(
+    make_chunks: Callable[[], Iterable[Any]],
+    *,
+    loss: str | Huber = "squared",
+    method: str | Method = "auto",
+    l2: float = 0.0,
+    l1: float = 0.0,
+    fit_intercept: bool = True,
+    covariance: Literal["classical", "robust"] | None = None,
+    init: "ArrayLike | Fit | Literal['zeros', 'random'] | None" = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    min_decrease: float | None = None,
+    seed: int = 0,
+    record_path: bool = False,
+    callback: Callable[[State], object] | None = None,
+    progress: bool | Literal["auto"] = "auto",
+    n_threads: int | None = None,
+) -> Fit:
+    """What `fit` would return for all the chunks together, with two of them in memory at a time.
+
+    The other arguments are those of `fit`. Every method serves that uses all rows for each step.
+
+    Parameters
+    ----------
+    make_chunks
+        Called once per pass, with no arguments. It returns or yields chunks: pairs `(X, y)`, or
+        dicts with the keys `X`, `y` and perhaps `sample_weight` and `offset`. `X` is an array, a
+        sparse matrix or a data frame. Levels and classes may first appear in any chunk.
+
+    Raises
+    ------
+    ValueError
+        If a pass does not get the rows that the first one got. Their order and cuts may differ.
+
+    Examples
+    --------
+    >>> def make_chunks():
+    ...     yield [1, 2], [3, 5]
+    ...     yield {"X": [3, 4], "y": [7, 9], "sample_weight": [1, 2]}
+    >>> fit_chunks(make_chunks).predict([10]).round(9)
+    array([21.])
+    """
+    from gdfast._api.passes import fit_by_passes
+    from gdfast._api.reader import Reader
+
+    plan = Plan(
+        loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
+        record_path, callback, progress,
+    )  # fmt: skip
+    reader = Reader(make_chunks, count_threads(arrays.thread_count(n_threads)) > 1)
+    model, warning = fit_by_passes(plan, reader, n_threads, reader.sample.batches)
+    if warning:
+        warnings.warn(warning, stacklevel=2)
+    return model

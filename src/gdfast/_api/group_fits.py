@@ -1,0 +1,131 @@
+"""`GroupFits`: one linear model for each group, as arrays."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdfast._api import arrays, inputs
+from gdfast._api.encoding import Encoding
+from gdfast._api.grouping import number_labels, read_labels
+from gdfast._api.model import likeliest, mean_response, read_offset
+from gdfast._linear.blocks import row_slices
+from gdfast._types import Array, Floats
+from gdfast.methods import Huber
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class GroupFits:
+    """What `fit_groups` returns. Each array has a row for each of the G sorted `groups`.
+
+    Attributes
+    ----------
+    groups : ndarray of shape (G,)
+    coef : ndarray of shape (G, d), or (G, classes, d) for the multinomial loss
+    intercept : ndarray of shape (G,), or (G, classes)
+    n_rows : ndarray of shape (G,)
+        Rows of zero weight do not count.
+    rank : ndarray of shape (G,), or None under an l1 penalty
+        As in `Fit`. It is -1 for a group too wide for a Hessian.
+    status, converged : ndarray of shape (G,)
+        The names of `Status`, and whether each is `"converged"`.
+    stderr, intercept_stderr
+        Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
+    loss, classes, feature_names
+        As in `Fit`. All groups share them.
+    """
+
+    groups: Array
+    coef: Floats
+    intercept: Floats
+    n_rows: Array
+    rank: "Array | None"
+    status: Array
+    converged: Array
+    stderr: "Floats | None"
+    intercept_stderr: "Floats | None"
+    loss: str | Huber
+    classes: "Array | None"
+    encoding: Encoding | None
+    has_offset: bool
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __repr__(self) -> str:
+        names, counts = np.unique(self.status, return_counts=True)
+        tally = ", ".join(f"{count:,} {name}" for name, count in zip(names, counts, strict=True))
+        return f"GroupFits(loss={self.loss!r}, {self.coef.shape[-1]} columns, {tally})"
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return self.encoding.feature_names if self.encoding else None
+
+    def predict(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+        """Like `Fit.predict`, with each row's own group. One label serves for all the rows."""
+        return mean_response(self.loss, self.predict_linear(X, groups, offset=offset))
+
+    def predict_class(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Array:
+        """The likeliest of the `classes` for each row."""
+        return likeliest(self.loss, self.classes)(self.predict_linear(X, groups, offset=offset))
+
+    def predict_linear(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+        """`X @ coef + intercept + offset`, with each row's own group."""
+        inputs.require_aligned(X, groups=groups)
+        rows = inputs.table_for(X, self.coef.shape[-1], self.encoding)
+        shift = read_offset(X, offset, rows.shape[0], self.has_offset, self.coef.ndim == 3)
+        which = self._find(read_labels(groups, rows.shape[0]))
+        z = self.intercept[which]
+        with np.errstate(all="ignore"):
+            for part in row_slices(rows):
+                coef = self.coef.take(which[part], axis=0)
+                z[part] += np.einsum("i...j,ij->i...", coef, rows[part].astype(float, copy=False))
+        if not np.isfinite(z).all():
+            arrays.require_finite("X", rows, self.feature_names)
+        return z if shift is None else z + shift
+
+    def _find(self, labels: Array) -> Array:
+        distinct, codes, heads = number_labels(labels)
+        if heads is not None:
+            codes = np.repeat(codes, np.diff(heads, append=len(labels)))
+        places = np.zeros(len(distinct), np.intp)
+        if len(distinct) and isinstance(distinct[0], str) == isinstance(self.groups[0], str):
+            places = np.searchsorted(self.groups, distinct).clip(max=len(self.groups) - 1)
+        is_unknown = self.groups[places].astype(object) != distinct.astype(object)
+        if is_unknown.any():
+            row = int(is_unknown[codes].argmax())
+            raise ValueError(
+                f"groups has {labels[row : row + 1].tolist()[0]!r} at row {row}, which the fit did "
+                "not see. Leave out its rows, or refit."
+            )
+        return places[codes]
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """A `"pandas"`, `"polars"` or `"pyarrow"` table with a row per group (and class).
+
+        Its columns are `group`, `class`, `n_rows`, `rank`, `status`, `intercept`, one for each
+        coefficient, and their errors as `stderr[name]`. A feature that has one of those names
+        appears as `coef[name]`.
+        """
+        import narwhals.stable.v2 as nw
+
+        repeats, d = self.intercept[0].size, self.coef.shape[-1]
+        facts = {"group": self.groups, "class": None, "n_rows": self.n_rows, "rank": self.rank}
+        facts |= {"status": self.status, "intercept": None}
+        table = {name: np.repeat(v, repeats) for name, v in facts.items() if v is not None}
+        if self.coef.ndim == 3 and self.classes is not None:
+            table = {"group": table["group"], "class": np.tile(self.classes, len(self))} | table
+        names = self.feature_names or [f"x{j}" for j in range(d)]
+        names = ["intercept", *(f"coef[{name}]" if name in facts else name for name in names)]
+        for pattern, first, rest in (
+            ("{}", self.intercept, self.coef),
+            ("stderr[{}]", self.intercept_stderr, self.stderr),
+        ):
+            if first is not None and rest is not None:
+                columns = [first.ravel(), *rest.reshape(first.size, d).T]
+                table |= zip(map(pattern.format, names), columns, strict=True)
+        columns_of: Any = {k: v.tolist() if v.dtype == object else v for k, v in table.items()}
+        return nw.from_dict(columns_of, backend=backend).to_native()  # type: ignore[arg-type]

@@ -1,0 +1,134 @@
+"""Fits every group: small ones in compiled tasks on all threads, the rest as `fit` would."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._api import arrays
+from gdfast._api.grouping import Grouping
+from gdfast._api.plan import Plan
+from gdfast._groups.solver import GroupSolver
+from gdfast._groups.window import Window
+from gdfast._linear.pilot import huber_threshold
+from gdfast._objectives.data import Data
+from gdfast._objectives.losses import SQUARED, Loss
+from gdfast._objectives.rows import RowObjective
+from gdfast._runtime import pool
+from gdfast._runtime.resources import require_memory
+from gdfast._solvers.monitor import Outcome
+from gdfast._types import Array, Floats
+
+_MOST_PARAMETERS = 200
+# Work is counted in rows times parameters times (parameters + 20).
+_MOST_WORK = 5e7  # a larger group gains more from threads of its own than it loses to set-up
+_TASK_WORK = 3e7  # a millisecond or so of least squares, between two looks at Ctrl-C
+_GROUP_WORK = 1e4  # what a group costs whatever its size
+_NEWTON_PASSES = 8
+_ABSENT = -40.0  # the intercept of a class that a group lacks; it leaves a probability of 4e-18
+
+
+class Table(NamedTuple):
+    """A row per group, in which each output has its intercept and then its coefficients."""
+
+    parameters: Floats
+    ranks: Array
+    outcomes: Array
+    errors: Floats
+
+    @classmethod
+    def empty(cls, n_groups: int, size: int, has_errors: bool) -> "Table":
+        require_memory(
+            2.0 * n_groups * size * (1 + has_errors),
+            f"{n_groups:,} models of {size:,} parameters",
+            "Use fewer groups or columns.",
+        )
+        errors = np.full((n_groups, size) if has_errors else (1, 1), np.nan)
+        ranks, outcomes = np.zeros(n_groups, np.int64), np.zeros(n_groups, np.int8)
+        return cls(np.zeros((n_groups, size)), ranks, outcomes, errors)
+
+
+def solve_groups(plan: Plan, data: Data, kind: Loss, grouping: Grouping) -> Table:
+    n_groups, width = len(grouping.sizes), data.n_cols + 1
+    table = Table.empty(n_groups, kind.outputs * width, bool(plan.covariance))
+    if kind.name == "multinomial" and plan.fit_intercept:
+        _solve_by_classes(plan, data, kind, grouping, table)
+    else:
+        _solve(plan, data, kind._replace(constant=0.0), grouping, table)
+    return table
+
+
+def _solve_by_classes(plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: Table) -> None:
+    """A group that lacks a class is separated, and is fitted on the classes that it has."""
+    rows, groups = grouping.members()
+    classes, width = data.y[rows].astype(np.intp), data.n_cols + 1
+    is_present = np.zeros((len(grouping.sizes), kind.outputs), bool)
+    is_present[groups, classes] = True
+    y = np.zeros(data.n_rows)
+    y[rows] = (np.cumsum(is_present, axis=1) - 1)[groups, classes]
+    renumbered, counts = data.with_targets(y), is_present.sum(axis=1)
+    parameters = table.parameters.reshape(*is_present.shape, width)
+    parameters[:, :, 0] = _ABSENT
+    for count in np.unique(counts).tolist():
+        chosen = np.flatnonzero(counts == count)
+        some = grouping._replace(starts=grouping.starts[chosen], sizes=grouping.sizes[chosen])
+        own = Table.empty(len(chosen), count * width, bool(plan.covariance))
+        # With one class there is only the rank to find, which least squares on zeros gives.
+        _solve(plan, renumbered, Loss("multinomial", count) if count > 1 else SQUARED, some, own)
+        places = np.nonzero(is_present[chosen])
+        parameters[chosen[places[0]], places[1]] = own.parameters.reshape(-1, width)
+        table.ranks[chosen], table.outcomes[chosen] = own.ranks, own.outcomes
+        if count < kind.outputs:
+            table.outcomes[chosen[own.outcomes == Outcome.CONVERGED]] = Outcome.SEPARATED
+        elif plan.covariance:
+            table.errors[chosen] = own.errors
+
+
+def _solve(plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: Table) -> None:
+    size = table.parameters.shape[1]
+    work = grouping.sizes * float(size * (size + 20))
+    needs_pilot = kind.name == "huber" and not kind.delta
+    if size <= _MOST_PARAMETERS and not (needs_pilot or (plan.covariance and kind.outputs > 1)):
+        small = np.flatnonzero(work <= _MOST_WORK).astype(np.int64, copy=False)
+        if len(small):
+            _solve_small(plan, data, kind, grouping, table, small, work[small])
+    for group in np.flatnonzero(table.outcomes == Outcome.RUNNING).tolist():
+        _solve_alone(plan, _rows_of(data, grouping, group), kind, table, group)
+
+
+def _solve_small(
+    plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: Table, small: Array, work: Floats
+) -> None:
+    control, capacity = plan.control()[0], int(grouping.sizes[small].max())
+    passes = 1 if kind.name == "squared" and not plan.l1 else _NEWTON_PASSES
+    done = np.cumsum(work + _GROUP_WORK)
+    cuts = np.searchsorted(done, np.arange(0, done[-1], _TASK_WORK / passes), "right")
+    tasks = np.split(small, np.unique(cuts[cuts > 0]))
+
+    def make_worker() -> Callable[[int], None]:
+        window = Window(data, grouping.order, capacity)
+        model = RowObjective(window.data, plan.l2, plan.fit_intercept, kind, plan.l1)
+        solver = GroupSolver(
+            window, model, control.tol, control.max_iter, plan.covariance, capacity
+        )
+        return lambda task: solver.fit(tasks[task], grouping.starts, grouping.sizes, *table)
+
+    pool.share(make_worker, len(tasks), pool.count_threads(data.n_threads))
+
+
+def _rows_of(data: Data, grouping: Grouping, group: int) -> Data:
+    start, stop = grouping.starts[group], grouping.starts[group] + grouping.sizes[group]
+    order = grouping.order
+    return data.slice(start, stop) if order is None else data.take(order[start:stop])
+
+
+def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -> None:
+    if kind.name == "huber" and not kind.delta:
+        squared = RowObjective(data, plan.l2, plan.fit_intercept, SQUARED, plan.l1)
+        kind = kind._replace(delta=huber_threshold(squared, allows_few=True))
+    model, _ = plan.run(data, kind, None, None, False)
+    table.parameters[group] = arrays.by_output(model.intercept, model.coef).ravel()
+    table.ranks[group] = -1 if model.rank is None else model.rank
+    table.outcomes[group] = Outcome[model.status.upper()]
+    if model.stderr is not None:
+        table.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()

@@ -1,0 +1,130 @@
+"""`fit_groups`: one linear model for each group of rows."""
+
+import warnings
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from gdfast._api import arrays, inputs, targets
+from gdfast._api.group_fits import GroupFits
+from gdfast._api.grouping import group_rows, read_labels
+from gdfast._api.plan import Plan, centre_classes
+from gdfast._api.results import ConvergenceWarning
+from gdfast._api.running import STATUSES
+from gdfast._solvers.monitor import NonFiniteStart, Outcome
+from gdfast.methods import Huber
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_NAMES = np.array([STATUSES.get(outcome, "") for outcome in sorted(Outcome)])
+_MOST_NAMED = 5
+_CURES = {
+    "separated": "have no finite optimum, so their coefficients' sizes mean nothing (l2 gives one "
+    "to all but those that lack a class or have only zero counts)",
+    "max_iter": "reached max_iter",
+    "stalled": "stalled short of tol",
+    "diverged": "diverged",
+}
+
+
+def fit_groups(
+    X: Any,
+    y: "ArrayLike",
+    groups: "ArrayLike",
+    *,
+    loss: str | Huber = "squared",
+    l2: float = 0.0,
+    l1: float = 0.0,
+    sample_weight: "ArrayLike | None" = None,
+    offset: "ArrayLike | None" = None,
+    fit_intercept: bool = True,
+    covariance: Literal["classical", "robust"] | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    n_threads: int | None = None,
+) -> GroupFits:
+    """What a loop over `fit` would give for each group, in one compiled and threaded call.
+
+    The other arguments are those of `fit`, whose objective holds within each group. Levels and
+    classes are those of all the rows. A group whose rows all have zero weight is left out.
+
+    Parameters
+    ----------
+    groups : array of shape (n,)
+        Each row's label: integers or text, in any order.
+
+    Warns
+    -----
+    ConvergenceWarning
+        Once, if any group is separated or did not converge.
+
+    Examples
+    --------
+    >>> fits = fit_groups([1, 2, 1, 2], [3, 5, 0, -1], ["up", "up", "down", "down"])
+    >>> fits.groups.tolist(), fits.coef.ravel().round(9), fits.converged
+    (['down', 'up'], array([-1.,  2.]), array([ True,  True]))
+    >>> fits.predict([3, 3], ["up", "down"]).round(9)
+    array([ 7., -2.])
+    """
+    from gdfast._api.group_solving import solve_groups
+
+    plan = Plan(loss, "auto", l2, l1, fit_intercept, covariance, None, tol, max_iter)
+    if not plan.control()[0].tol:
+        raise ValueError("tol must be above 0, since each group stops when it has converged.")
+    inputs.require_aligned(X, groups=groups)
+    rows, encoding = inputs.as_table(
+        X, plan.fit_intercept, y=y, sample_weight=sample_weight, offset=offset
+    )
+    data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
+    grouping = group_rows(read_labels(groups, data.n_rows), data.weight)
+    try:
+        if data.n_weighted < data.n_rows and not data.is_finite():  # no group reads those rows
+            raise NonFiniteStart
+        table = solve_groups(plan, data, kind, grouping)
+    except NonFiniteStart:
+        arrays.explain_non_finite(data, y, offset, encoding)
+    shape = (len(grouping.sizes), *[kind.outputs] * (kind.outputs > 1), data.n_cols + 1)
+    parameters = table.parameters.reshape(shape)
+    coef, intercept = parameters[..., 1:], parameters[..., 0]
+    if kind.outputs > 1:
+        coef, intercept = centre_classes(parameters, bool(plan.l1 or plan.l2))
+    errors = table.errors.reshape(shape) if covariance else None
+    fits = GroupFits(
+        grouping.labels,
+        coef,
+        intercept,
+        grouping.sizes,
+        None if plan.l1 else table.ranks,
+        _NAMES.take(table.outcomes),
+        table.outcomes == Outcome.CONVERGED,
+        None if errors is None else errors[..., 1:],
+        None if errors is None else errors[..., 0],
+        loss,
+        classes,
+        encoding,
+        offset is not None,
+    )
+    _warn(fits)
+    return fits
+
+
+def _warn(fits: GroupFits) -> None:
+    parts, is_unwanted = [], not fits.converged.all()
+    for status, cure in _CURES.items() if is_unwanted else ():
+        parts += _describe(fits, fits.status == status, cure)
+    if fits.stderr is not None:
+        is_lacking = np.isnan(fits.stderr).reshape(len(fits), -1).any(axis=1) & fits.converged
+        cause = "have standard errors of NaN, from dependent columns or a lack of spare rows"
+        parts += _describe(fits, is_lacking, cause)
+    if parts:
+        message = f"Of {len(fits):,} groups, {'; '.join(parts)}. See status and rank for each."
+        warnings.warn(message, ConvergenceWarning if is_unwanted else UserWarning, stacklevel=3)
+
+
+def _describe(fits: GroupFits, is_member: Any, what: str) -> list[str]:
+    labels = fits.groups[is_member]
+    shown = ", ".join(map(repr, labels[:_MOST_NAMED].tolist())) + ", ..." * (
+        len(labels) > _MOST_NAMED
+    )
+    return [f"{len(labels):,} ({shown}) {what}"] if len(labels) else []

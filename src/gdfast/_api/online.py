@@ -1,0 +1,163 @@
+"""`OnlineModel`: a linear model that learns from a stream."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdfast._api import arrays, inputs, targets
+from gdfast._api.model import Fit
+from gdfast._api.plan import Plan
+from gdfast._api.results import ConvergenceWarning
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Array, Floats
+from gdfast.methods import Huber, Method
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gdfast._api.stream import Stream
+
+
+class OnlineModel:
+    """A linear model that sees each row once, unscaled, in memory that does not grow.
+
+    It minimises the objective of `fit` over all the rows so far. It can be pickled at any time.
+
+    Parameters
+    ----------
+    loss, l2, l1, fit_intercept
+        As for `fit`.
+    method
+        `"auto"` needs no tuning. For the squared loss it gives the answer of `fit`, whatever the
+        order and the batches. For the others it is near that once the rows come in random order.
+        `SGD(learning_rate=...)` and `Adam(batch_size=...)` are the textbook rules, on the rows in
+        the order of their arrival. A schedule gets the number of steps so far.
+    classes
+        All the labels of a logistic or multinomial stream, unless they are 0 and 1.
+
+    Examples
+    --------
+    >>> model = OnlineModel()
+    >>> for x, y in [([1.0, 0.0], 3), ([2.0, 1.0], 6), ([3.0, 0.0], 7)]:
+    ...     model = model.update(x, y)
+    >>> model.result().coef.round(9), model.predict([4.0, 1.0]).round(9)
+    (array([2., 1.]), array([10.]))
+    """
+
+    def __init__(
+        self,
+        loss: str | Huber = "squared",
+        method: str | Method = "auto",
+        l2: float = 0.0,
+        classes: "ArrayLike | None" = None,
+        *,
+        l1: float = 0.0,
+        fit_intercept: bool = True,
+    ) -> None:
+        from gdfast._api.stream import check_plan
+
+        self._plan = Plan(loss, method, l2, l1, fit_intercept)
+        check_plan(self._plan)
+        self._classes = _read_classes(targets.loss_name(loss), classes)
+        self._stream: Stream | None = None
+        self._model: Fit | None = None
+
+    def __repr__(self) -> str:
+        method = "'auto'" if self._plan.is_automatic else self._plan.method
+        n_rows = self._stream.n_rows if self._stream else 0
+        return f"OnlineModel(loss={self._plan.loss!r}, method={method}) after {n_rows:,} rows"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_model": None}
+
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: "ArrayLike | None" = None,
+        offset: "ArrayLike | None" = None,
+    ) -> "OnlineModel":
+        """Learn from one row or a batch, in the forms that `fit` takes. It returns the model.
+
+        A 1-D `X` with a single `y` is one row. A batch that is refused changes nothing. The first
+        data frame fixes the levels: those that it holds, or that its categorical types declare.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a given rate makes the steps overflow. The model then stays at its last finite
+            iterate, with the status `diverged`.
+        """
+        stream, is_plain = self._stream, sample_weight is None and offset is None
+        if not (stream and is_plain and stream.add_row(X, y)):
+            self._add_batch(X, y, sample_weight, offset)
+        self._model, stream = None, self._stream
+        if stream and stream.divergence and not stream.has_warned:
+            stream.has_warned = True
+            warnings.warn(stream.divergence, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _add_batch(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+        from gdfast._api.batch import Batch
+        from gdfast._api.stream import Stream
+
+        y = y if hasattr(y, "shape") else arrays.as_array("y", y)
+        if np.size(y) == 1:
+            X, y = _as_one_row(X), np.reshape(y, 1) if np.ndim(y) == 0 else y
+        batch = Batch.read(X, y, sample_weight, offset)
+        if batch is None:
+            return
+        stream = self._stream or Stream(self._plan, self._classes, batch)
+        try:
+            stream.add_batch(batch)
+        except NonFiniteStart:  # every value was found finite
+            arrays.refuse_overflow()
+        self._stream = stream if stream.n_rows or stream.divergence else None
+
+    def result(self) -> Fit:
+        """The model so far. Later updates do not change it.
+
+        Only least squares by `"auto"` can know that it has `converged`. Otherwise the status is
+        `max_iter`: the one pass is over, and `objective` is an estimate.
+        """
+        if self._stream is None:
+            raise ValueError("The model has seen no rows with any weight. Call update first.")
+        return self._stream.result()
+
+    def predict(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+        """`result().predict`, with the result kept until the next update."""
+        return (self._model or self._current()).predict(X, offset=offset)
+
+    def _current(self) -> Fit:
+        self._model = self._model or self.result()
+        return self._model
+
+    def _use_ridge(self, l2: float) -> None:
+        """For scikit-learn's `C`, whose penalty weakens as the rows add up."""
+        self._plan.l2 = l2
+        if self._stream:
+            self._stream.use_ridge(l2)
+
+
+def _as_one_row(X: Any) -> Any:
+    if inputs.is_frame(X):
+        return X
+    if hasattr(X, "to_frame") and hasattr(X, "index") and all(type(k) is str for k in X.index):
+        return X.to_frame().T  # one row of a pandas frame
+    X = X if hasattr(X, "tocsr") else arrays.as_real("X", X)
+    return X.reshape((1, -1)) if len(X.shape) < 2 else X
+
+
+def _read_classes(loss: str, classes: Any) -> "Array | None":
+    if classes is None:
+        return np.array([0, 1]) if loss == "multinomial" else None
+    if loss not in ("logistic", "multinomial"):
+        raise ValueError(f"loss={loss!r} has no classes. Leave them out.")
+    labels = arrays.as_array("classes", list(classes) if isinstance(classes, set) else classes)
+    targets.check_labels(labels.ravel(), loss)
+    labels = np.unique(labels)
+    if len(labels) < 2 or (loss == "logistic" and len(labels) > 2):
+        wanted = "two labels" if loss == "logistic" else "at least two labels"
+        raise ValueError(f"loss={loss!r} needs {wanted} as classes, not {labels.tolist()!r:.200}.")
+    return labels

@@ -1,0 +1,79 @@
+"""A fit by passes over batches, wherever they lie."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gdfast._api import arrays, targets
+from gdfast._api.batch import Batch
+from gdfast._api.encoding import Encoding
+from gdfast._api.model import Fit
+from gdfast._api.plan import Plan
+from gdfast._api.survey import Survey
+from gdfast._objectives.data import Data
+from gdfast._objectives.merging import or_either
+from gdfast._objectives.scattered import Fold, Scattered
+from gdfast._objectives.tables import stack
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Array
+
+
+def fit_by_passes(
+    plan: Plan, fold: Fold, n_threads: Any, sample: Callable[[], list[Batch]] = list
+) -> tuple[Fit, Warning | None]:
+    """`fold` goes over batches. After its first pass, `sample` may have some of their rows."""
+    _check_plan(plan, n_threads)
+    survey = fold(partial(Survey.of, plan.loss, n_threads), partial(or_either, Survey.merge))
+    if survey is None:
+        raise ValueError("There are no rows to fit, or none with a positive sample_weight.")
+    tally, kind, encoding = survey.settle(plan.fit_intercept)
+    labels = None if survey.class_weights is None else survey.classes
+    read = partial(_read, plan.loss, encoding, labels, n_threads)
+    data = Scattered(fold, read, tally, _join(list(map(read, sample()))), survey.class_weights)
+    try:
+        return plan.run(data, kind, survey.classes, encoding, survey.has_offset)
+    except NonFiniteStart:  # the survey found every value finite
+        arrays.refuse_overflow()
+
+
+def _check_plan(plan: Plan, n_threads: Any) -> None:
+    """Before the first pass, which may take long."""
+    targets.loss_name(plan.loss)
+    arrays.thread_count(n_threads)
+    plan.control()
+    if getattr(plan.method, "batch_size", None) is not None:
+        raise ValueError(
+            f"{type(plan.method).__name__} in small batches needs the rows in memory. Use "
+            "method='auto' for the exact fit, or gdfast.OnlineModel for steps along a stream."
+        )
+
+
+def _read(
+    loss: Any,
+    encoding: Encoding | None,
+    labels: "Array | None",
+    n_threads: Any,
+    batch: Batch | None,
+) -> Data | None:
+    if batch is None or not batch.has_weight:
+        return None
+    return batch.prepare(loss, batch.table(encoding), labels, n_threads)[0]
+
+
+def _join(pieces: list[Data | None]) -> Data | None:
+    parts = [part for part in pieces if part]
+    if not parts:
+        return None
+    weight = offset = None
+    if any(part.weight is not None for part in parts):
+        weight = np.concatenate([_or(part.weight, 1, part) * part.weight_unit for part in parts])
+    if any(part.has_offset for part in parts):
+        offset = np.concatenate([_or(part.offset, 0, part) for part in parts])
+    y = np.concatenate([part.y for part in parts])
+    return Data(stack([part.X for part in parts]), y, weight, parts[0].n_threads, offset)
+
+
+def _or(values: "Array | None", default: float, part: Data) -> Array:
+    return np.full(part.n_rows, float(default)) if values is None else values

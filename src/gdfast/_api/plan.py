@@ -1,0 +1,255 @@
+"""The settings of a linear fit, and the way from checked rows to a `Fit`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._api import arrays, running, targets
+from gdfast._api.encoding import Encoding, label_columns
+from gdfast._api.model import Details, Fit
+from gdfast._api.progress import Progress
+from gdfast._api.results import ConvergenceWarning, History, State, Status
+from gdfast._api.verdict import judge, name_columns
+from gdfast._linear.covariance import Errors, standard_errors
+from gdfast._linear.pilot import huber_threshold
+from gdfast._linear.solution import Solution
+from gdfast._linear.solve import solve
+from gdfast._objectives.data import Data
+from gdfast._objectives.losses import SQUARED, Loss
+from gdfast._objectives.rows import RowObjective
+from gdfast._solvers.control import Control
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Array, Floats
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
+
+METHODS: dict[str, Method] = {
+    "auto": Newton(),
+    "gd": GD(),
+    "sgd": SGD(),
+    "adam": Adam(),
+    "newton": Newton(),
+    "bfgs": BFGS(),
+    "lbfgs": LBFGS(),
+}
+
+
+class Plan:
+    """The arguments of `fit` that are not rows."""
+
+    def __init__(
+        self,
+        loss: str | Huber,
+        method: str | Method,
+        l2: float,
+        l1: float,
+        fit_intercept: bool,
+        covariance: str | None = None,
+        init: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        min_decrease: float | None = None,
+        seed: int = 0,
+        record_path: bool = False,
+        callback: Callable[[State], object] | None = None,
+        progress: bool | str = False,
+    ) -> None:
+        self.loss, self.covariance, self.init = loss, covariance, init
+        self.method, self.is_automatic = running.choose_method(method, METHODS), method == "auto"
+        self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
+        self.seed = _checks.whole("seed", seed)
+        self.l2, self.l1 = _checks.real("l2", l2), _checks.real("l1", l1)
+        if self.l1 or covariance is not None:
+            _check_combination(targets.loss_name(loss), self.method, self.l1, covariance)
+        default_tol, default_max_iter = _defaults(self.method)
+        self.stopping = (
+            default_tol if tol is None else tol,
+            default_max_iter if max_iter is None else max_iter,
+            min_decrease,
+            record_path,
+            callback,
+            progress,
+        )
+
+    def control(
+        self, size: int = 0, present: "Callable[[Floats], Floats] | None" = None
+    ) -> tuple[Control, Progress | None]:
+        return running.make_control(*self.stopping, size, present)
+
+    def run(
+        self,
+        data: Data,
+        kind: Loss,
+        classes: "Array | None",
+        encoding: Encoding | None,
+        has_offset: bool,
+    ) -> tuple[Fit, Warning | None]:
+        """The model, and what to warn of. `NonFiniteStart` is left for the caller to explain."""
+        loss, l2, l1, fit_intercept = self.loss, self.l2, self.l1, self.fit_intercept
+        shape = (kind.outputs, data.n_cols + 1) if kind.outputs > 1 else (data.n_cols + 1,)
+        start = None
+        if self.init is not None:
+            start = _start(self.init, shape, fit_intercept, self.seed, encoding)
+        is_plain = fit_intercept and kind.outputs == 1
+        present = None if is_plain else partial(_present, shape=shape, fit_intercept=fit_intercept)
+        control, bar = self.control(kind.outputs * shape[-1], present)
+        try:
+            if kind.name == "huber" and not kind.delta:
+                loss = Huber(huber_threshold(RowObjective(data, l2, fit_intercept, SQUARED, l1)))
+                kind = kind._replace(delta=loss.delta)
+            user = RowObjective(data, l2, fit_intercept, kind, l1)
+            solution = solve(
+                user, self.method, self.is_automatic, start, self.seed % 2**64, control
+            )
+            if bar and bar.forced:
+                bar(solution.run.n_iter, solution.run.value)
+        finally:
+            if bar:
+                bar.close()
+        if not solution.run.is_representable():
+            raise NonFiniteStart
+        history = History._make(solution.run.history())
+        if present and history.path is not None:
+            history = history._replace(path=present(history.path))
+        status, message, is_unwanted = judge(
+            solution, history, self.method, user, control, encoding
+        )
+        weight = data.total_weight * data.weight_unit
+        details = Details(data.n_weighted, weight, fit_intercept, has_offset, l2, l1)
+        model = _build(solution, status, message, history, loss, classes, details, encoding, shape)
+        caveat = _add_errors(model, user, self.covariance) if self.covariance else ""
+        if is_unwanted:
+            return model, ConvergenceWarning(f"{message} {caveat}".strip())
+        return model, UserWarning(caveat) if caveat else None
+
+
+def _check_combination(loss: str, method: Method, l1: float, covariance: Any) -> None:
+    if l1 and isinstance(method, (Adam, BFGS, LBFGS)):
+        raise ValueError(
+            f"{type(method).__name__} cannot serve an l1 penalty. Use 'auto', 'gd' or 'sgd'."
+        )
+    if covariance is None:
+        return
+    _checks.choice("covariance", covariance, ("classical", "robust"))
+    if l1:
+        raise ValueError(
+            "Standard errors are not valid under an l1 penalty, which selects the columns and "
+            "shrinks them. Leave out covariance or l1."
+        )
+    if loss == "huber" and covariance == "classical":
+        raise ValueError("Huber's loss is no likelihood, so it needs covariance='robust'.")
+
+
+def _build(
+    solution: Solution,
+    status: Status,
+    message: str,
+    history: History,
+    loss: str | Huber,
+    classes: "Array | None",
+    details: Details,
+    encoding: Encoding | None,
+    shape: tuple[int, ...],
+) -> Fit:
+    run, geometry = solution.run, solution.geometry
+    coef, intercept = split_parameters(run.x, shape, bool(details.l1 or details.l2))
+    return Fit(
+        status,
+        message + solution.note,
+        run.n_iter,
+        solution.method,
+        history,
+        loss,
+        coef,
+        intercept,
+        run.value,
+        geometry.rank if geometry else None,
+        label_columns(geometry.dependent_columns, encoding) if geometry else None,
+        classes,
+        details,
+        encoding,
+    )
+
+
+def split_parameters(x: Floats, shape: tuple[int, ...], is_penalised: bool) -> tuple[Floats, Any]:
+    """The coefficients and the intercept."""
+    if len(shape) == 1:
+        return x[1:], x.item(0)
+    return centre_classes(x.reshape(shape), is_penalised)
+
+
+def centre_classes(x: Floats, is_penalised: bool) -> tuple[Floats, Floats]:
+    """Adding the same to every class changes nothing, unless a penalty sees it."""
+    centred = x - x.mean(axis=-2, keepdims=True)
+    return (x if is_penalised else centred)[..., 1:], centred[..., 0]
+
+
+def _add_errors(model: Fit, user: RowObjective, kind: str) -> str:
+    """Fill in the standard errors, and say which do not exist."""
+    x = arrays.by_output(model.intercept, model.coef)
+    if model.status in ("separated", "diverged"):
+        errors = Errors(x * np.nan, 0, (), "there is no optimum for them to describe")
+    else:
+        mean_loss = model.deviance / 2 / model.details.total_weight
+        errors = standard_errors(user, x.ravel(), mean_loss, kind)
+    caveat = f"The standard errors are NaN, because {errors.problem}." if errors.problem else ""
+    if errors.dependent_columns:
+        columns = name_columns(errors.dependent_columns, model.encoding)
+        caveat = (
+            f"The standard errors of {columns} are NaN: the columns are dependent, so the data do "
+            "not determine their coefficients. Drop some of them."
+        )
+    values = errors.values if user.outputs > 1 else errors.values[0]
+    model.stderr, model.intercept_stderr = values[..., 1:], values[..., 0][()]
+    model.details = model.details._replace(
+        covariance=kind, degrees_of_freedom=errors.degrees_of_freedom, caveat=caveat
+    )
+    return caveat
+
+
+def _defaults(method: Method) -> tuple[float, int]:
+    """The method's `tol` and `max_iter`."""
+    if isinstance(method, Newton):
+        return 1e-12, 500
+    if isinstance(method, (BFGS, LBFGS)):
+        return 1e-12, 10_000
+    if isinstance(method, GD):
+        return 1e-9, 100_000 if method.learning_rate == "auto" else 10_000
+    return 1e-4, 10_000 if method.batch_size is None else 1_000
+
+
+def _present(x: Floats, shape: tuple[int, ...], fit_intercept: bool) -> Floats:
+    """Parameters, or rows of them, as the user sees them."""
+    return x.reshape(*x.shape[:-1], *shape)[..., 0 if fit_intercept else 1 :]
+
+
+def _start(
+    init: Any, shape: tuple[int, ...], fit_intercept: bool, seed: int, encoding: Encoding | None
+) -> Floats:
+    """Each output's intercept and coefficients to start from."""
+    x, plain = np.zeros(shape), (*shape[:-1], shape[-1] - 1)
+    if isinstance(init, str):
+        if _checks.choice("init", init, ("zeros", "random")) == "random":
+            x = np.random.default_rng(seed).standard_normal(shape)
+    elif (
+        isinstance(init, Fit) and encoding and init.encoding and init.coef.shape[:-1] == shape[:-1]
+    ):
+        known = dict(zip(init.encoding.feature_names, init.coef.T, strict=True))
+        x[..., 0] = init.intercept
+        for j, name in enumerate(encoding.feature_names):
+            x[..., 1 + j] = known.get(name, 0)
+    elif isinstance(init, Fit):
+        if init.coef.shape != plain:
+            raise ValueError(f"init has coef of shape {init.coef.shape}, but this fit has {plain}.")
+        x[..., 0], x[..., 1:] = init.intercept, init.coef
+    else:
+        given = np.atleast_1d(arrays.as_real("init", init))
+        if given.shape != plain and (given.shape != shape or not fit_intercept):
+            longer = f", or {shape} with the intercept first" if fit_intercept else ""
+            raise ValueError(f"init must have the shape {plain}{longer}, not {given.shape}.")
+        arrays.require_finite("init", given)
+        x[..., shape[-1] - given.shape[-1] :] = given
+    x[..., 0] *= fit_intercept
+    return x.ravel()

@@ -1,0 +1,170 @@
+"""Passes over a user's chunks, which must be the same rows every time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gdfast._api.batch import Batch
+from gdfast._api.contents import UnseenLevel
+from gdfast._objectives.merging import T
+from gdfast._objectives.tables import Sparse
+from gdfast._runtime import pool
+from gdfast._types import Floats
+
+_KEYS = {"X", "y", "sample_weight", "offset"}
+_SAMPLE_SHARE = 1 / 8
+_SAMPLE_ENTRIES = 1 << 21  # 16 MB; a warm start from so many spares most passes
+_PIECE_ENTRIES = 200  # what the objects around a piece of the sample weigh
+_THREADED_ROWS = 256  # handing fewer to another thread takes longer than the work
+_SAME_ROWS = "make_chunks must yield the same rows each time it is called"
+
+
+class Sample:
+    """Each row is kept with the same chance, which halves whenever they outgrow the budget."""
+
+    def __init__(self) -> None:
+        self.random, self.chance, self.entries = np.random.default_rng(0), _SAMPLE_SHARE, 0
+        self.pieces: list[tuple[Batch, Floats]] = []
+
+    def add(self, batch: Batch) -> None:
+        self._keep(batch, self.random.random(len(batch.y)))
+        while self.entries > _SAMPLE_ENTRIES:
+            pieces, self.pieces, self.entries, self.chance = self.pieces, [], 0, self.chance / 2
+            for piece in pieces:
+                self._keep(*piece)
+
+    def _keep(self, batch: Batch, draws: Floats) -> None:
+        rows = np.flatnonzero(draws < self.chance)
+        if len(rows):
+            piece = batch.take(rows)
+            X = piece.X
+            size = len(X.values) if isinstance(X, Sparse) else X.shape[0] * X.shape[1]
+            self.pieces.append((piece, draws[rows]))
+            self.entries += size + 2 * len(rows) + _PIECE_ENTRIES
+
+    def batches(self) -> list[Batch]:
+        return [batch for batch, _ in self.pieces]
+
+
+class Reader:
+    """A `Fold` over batches.
+
+    The source runs in the caller's thread, as a database cursor needs, while another thread works
+    on the chunk before. That would race with a source that refills one buffer, so the first pass
+    takes its time and looks for one, whose chunks are then copied.
+    """
+
+    def __init__(self, make_chunks: Callable[[], Iterable[Any]], is_threaded: bool) -> None:
+        if not callable(make_chunks):
+            raise TypeError(
+                "make_chunks must be a function that starts a new pass on each call, not a "
+                f"{type(make_chunks).__name__}. For a list, pass lambda: chunks."
+            )
+        self.make_chunks, self.is_threaded, self.sample = make_chunks, is_threaded, Sample()
+        self.n_passes, self.refills, self.first = 0, False, (0, 0)
+
+    def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
+        self.n_passes += 1
+        total: Any = None
+        n_rows = checksum = 0
+        for number, (rows, part_checksum, found) in enumerate(self._results(work)):
+            n_rows, checksum = n_rows + rows, (checksum + part_checksum) % 2**64
+            with self._context(number):
+                total = merge(total, found)
+        if self.n_passes == 1:
+            self.first = n_rows, checksum
+        elif (n_rows, checksum) != self.first:
+            raise ValueError(self._describe_change(n_rows))
+        return total
+
+    def _results(self, work: Callable[[Any], T]) -> Iterator[tuple[int, int, Any]]:
+        previous: Batch | None = None
+        pending: Callable[[], tuple[int, int, T | None]] | None = None
+        for number, chunk in enumerate(self._start()):
+            with self._context(number):
+                batch = _as_batch(chunk)
+            if batch and self.n_passes == 1:
+                self.refills |= previous is not None and _overlap(previous, batch)
+                self.sample.add(batch)
+                previous = batch
+            is_ahead = self.is_threaded and self.n_passes > 1
+            is_ahead &= batch is not None and len(batch.y) >= _THREADED_ROWS
+            if batch and is_ahead and self.refills:
+                batch = batch.take(np.arange(len(batch.y)))
+            if pending:
+                yield pending()
+            job = partial(self._work_on, work, batch, number)
+            pending = pool.start(job) if is_ahead else None
+            if not is_ahead:
+                yield job()
+        if pending:
+            yield pending()
+
+    def _start(self) -> Iterable[Any]:
+        chunks = self.make_chunks()
+        if not isinstance(chunks, Iterable) or isinstance(chunks, Mapping):
+            raise TypeError(
+                f"make_chunks must return or yield chunks, not a {type(chunks).__name__}."
+            )
+        return chunks
+
+    def _work_on(
+        self, work: Callable[[Any], T], batch: Batch | None, number: int
+    ) -> tuple[int, int, T | None]:
+        if batch is None:
+            return 0, 0, None
+        with self._context(number):
+            return len(batch.y), batch.checksum(), work(batch)
+
+    @contextmanager
+    def _context(self, number: int) -> Iterator[None]:
+        """Say where bad input is. What the first pass accepted can only fail by changing."""
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            if type(error) not in (TypeError, ValueError, UnseenLevel):
+                raise
+            if self.n_passes == 1:
+                raise type(error)(f"In chunk {number}: {error}") from error
+            raise ValueError(
+                f"Chunk {number} changed between passes, but {_SAME_ROWS}. Now: {error}"
+            ) from error
+
+    def _describe_change(self, n_rows: int) -> str:
+        if not n_rows:
+            return (
+                f"The source is exhausted: pass {self.n_passes} got no rows, but {_SAME_ROWS}. "
+                "Open the files or make the generator inside it."
+            )
+        change = "other values than the first"
+        if n_rows != self.first[0]:
+            change = f"{n_rows:,} rows, and the first {self.first[0]:,}"
+        return (
+            f"The source changed between passes: pass {self.n_passes} got {change}, but "
+            f"{_SAME_ROWS}. Seed anything random, and do not write to the data meanwhile."
+        )
+
+
+def _as_batch(chunk: Any) -> Batch | None:
+    if isinstance(chunk, Mapping):
+        if not {"X", "y"} <= chunk.keys() <= _KEYS:
+            raise ValueError(
+                f"A dict needs the keys 'X' and 'y', and may have 'sample_weight' and 'offset'. "
+                f"This one has {list(chunk)!r:.200}."
+            )
+        return Batch.read(**chunk)
+    if not isinstance(chunk, (tuple, list)) or len(chunk) != 2:
+        size = f" of {len(chunk)}" if isinstance(chunk, (tuple, list)) else ""
+        raise TypeError(
+            f"A chunk must be a pair (X, y), or a dict with the keys 'X', 'y' and perhaps "
+            f"'sample_weight' and 'offset'; not a {type(chunk).__name__}{size}."
+        )
+    return Batch.read(*chunk)
+
+
+def _overlap(first: Batch, second: Batch) -> bool:
+    pairs = zip(first.arrays(), second.arrays(), strict=False)
+    return any(a is not None and b is not None and np.may_share_memory(a, b) for a, b in pairs)

@@ -1,0 +1,202 @@
+"""What an `OnlineModel` holds once it knows its columns: a learner, its queue and its counts."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gdfast._api import targets
+from gdfast._api.batch import Batch
+from gdfast._api.contents import Contents, UnseenLevel
+from gdfast._api.model import Details, Fit
+from gdfast._api.plan import Plan, split_parameters
+from gdfast._api.results import History, Status
+from gdfast._linear.sweeps import is_summed
+from gdfast._objectives.data import EXACT_RANK_CUT, Data
+from gdfast._objectives.losses import SQUARED, Loss
+from gdfast._objectives.tables import Table
+from gdfast._solvers.control import make_rule, rate_at
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._streams.queue import Queue
+from gdfast._streams.renewal import Renewal
+from gdfast._streams.steps import Steps
+from gdfast._streams.summary import Summary
+from gdfast._types import Array
+from gdfast.methods import SGD, Adam, Huber, Newton
+from gdfast.schedules import ReduceOnPlateau
+
+_MOST_PARAMETERS = 4096  # a square matrix of this size takes 134 MB
+_SCALARS = {float, int, bool, str, np.float64, np.int64, np.int32, np.bool_, np.str_}
+
+
+def check_plan(plan: Plan) -> None:
+    method, rate = plan.method, getattr(plan.method, "learning_rate", "auto")
+    if isinstance(method, (Newton, SGD)) and rate == "auto":
+        return
+    is_stochastic = isinstance(method, (SGD, Adam)) and method.batch_size is not None
+    if not is_stochastic or isinstance(rate, (str, ReduceOnPlateau)):
+        raise ValueError(
+            f"{method} needs all the rows for each step or for its rate. A stream takes 'auto', "
+            "SGD(learning_rate=...) or Adam(batch_size=...), with a number or a schedule."
+        )
+    if isinstance(plan.loss, str) and plan.loss == "huber":
+        raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
+
+
+class Stream:
+    def __init__(self, plan: Plan, classes: "Array | None", first: Batch) -> None:
+        self.plan, self.classes, self.encoding = plan, classes, None
+        self.n_cols = first.X.shape[1]
+        if isinstance(first.X, Contents):
+            weight = first.weight if first.has_weight else None
+            self.encoding = first.X.find_encoding(plan.fit_intercept, weight, keeps_declared=True)
+            self.n_cols = len(self.encoding.feature_names)
+        name = targets.loss_name(plan.loss)
+        outputs = len(classes) if name == "multinomial" and classes is not None else 1
+        delta = plan.loss.delta if isinstance(plan.loss, Huber) else 0.0
+        self.kind = Loss(name, outputs, float(delta))
+        self.learner = _make_learner(plan, self.kind, self.n_cols)
+        self.queue = Queue(self.learner, self.n_cols)
+        self.n_rows, self.weight, self.entropy, self.has_offset = 0, 0.0, 0.0, False
+        self.rank_cut, self.divergence, self.has_warned = 1.0, "", False
+        labels = [0, 1] if classes is None else classes.tolist()
+        self.codes = {label: float(code) for code, label in enumerate(labels)}
+
+    def use_ridge(self, l2: float) -> None:
+        if not isinstance(self.learner, Summary):
+            self.learner.l2 = l2
+
+    def add_row(self, X: Any, y: Any) -> bool:
+        """The short way for one row of float64. False, with nothing changed, for anything else."""
+        if type(y) is np.ndarray and y.size == 1 and y.ndim < 3:
+            y = y.item()
+        if type(y) not in _SCALARS or self.divergence:
+            return False
+        name = self.kind.name
+        if name in ("logistic", "multinomial"):
+            y = self.codes.get(y)
+        elif isinstance(y, str) or (y <= 0 and (name == "gamma" or (y and name == "poisson"))):
+            return False
+        try:
+            if y is None or not self.queue.add_row(X, y):
+                return False
+        except (NonFiniteStart, OverflowError):  # the long way says why
+            return False
+        self.n_rows, self.weight, self.rank_cut = self.n_rows + 1, self.weight + 1, EXACT_RANK_CUT
+        return True
+
+    def add_batch(self, batch: Batch) -> None:
+        X = self._table(batch)
+        names = self.encoding.feature_names if self.encoding else None
+        if self.divergence or (batch.weight is not None and not batch.weight.all()):
+            batch.require_finite(X, names)
+        if self.divergence or not batch.has_weight:
+            return
+        data, entropy = self._rows(batch, X)
+        try:
+            self.queue.add(data)
+        except NonFiniteStart:
+            batch.require_finite(X, names)
+            if not isinstance(self.learner, Steps):
+                raise
+            self.divergence = (
+                f"Diverged: the steps overflowed after {self.n_rows:,} rows, and the model stays "
+                "as it was there. Start again with a lower learning rate, or with method='auto'."
+            )
+            return
+        self.n_rows, self.weight = self.n_rows + data.n_rows, self.weight + data.total_weight
+        self.entropy += entropy * data.total_weight
+        self.rank_cut = min(self.rank_cut, data.rank_cut)
+        self.has_offset |= batch.offset is not None
+
+    def _table(self, batch: Batch) -> Table:
+        is_foreign = isinstance(batch.X, Contents) and self.encoding is None
+        try:
+            X = batch.X.as_numbers() if is_foreign else batch.table(self.encoding)  # type: ignore[union-attr]
+        except UnseenLevel as error:
+            raise ValueError(
+                f"{error.finding}, which the first batch lacked. Give the column a categorical "
+                "type with all its levels, from the first batch on."
+            ) from None
+        if X.shape[1] != self.n_cols:
+            raise ValueError(f"X has {X.shape[1]} columns, but earlier rows have {self.n_cols}.")
+        return X
+
+    def _rows(self, batch: Batch, X: Table) -> tuple[Data, float]:
+        """Those with some weight, which is in the user's units; and the loss's constant."""
+        if self.kind.name == "logistic" and self.classes is None:
+            is_plain = targets.is_numeric(batch.y) and not np.any((batch.y < 0) | (batch.y > 1))
+            if not is_plain:
+                raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")
+        data, kind, _ = batch.prepare(self.plan.loss, X, self.classes, None)
+        if data.weight_unit != 1:
+            data = Data(data.X, data.y, batch.weight, 0, data.offset)
+        if not self.weight + data.total_weight < np.inf:
+            raise ValueError("The sum of sample_weight overflows float64. Rescale it.")
+        if data.n_weighted < data.n_rows:
+            data = data.take(np.flatnonzero(data.weight))  # type: ignore[arg-type]
+        return data, kind.constant
+
+    def result(self) -> Fit:
+        plan, learner, loss = self.plan, self.learner, self.plan.loss
+        details = Details(
+            self.n_rows, self.weight, plan.fit_intercept, self.has_offset, plan.l2, plan.l1
+        )
+        if isinstance(learner, Summary):
+            exact = Plan(loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
+            model, _ = exact.run(
+                learner.stand_ins(self.rank_cut), SQUARED, None, self.encoding, False
+            )
+            model.details = details
+            return model
+        waiting, method = self.queue.waiting(), plan.method
+        if isinstance(learner, Renewal):
+            past = learner.extend(learner.past, waiting) if waiting else learner.past
+            assert past is not None
+            x, value, grad_norm, n_iter = past.estimate
+            loss, method = Huber(past.loss.delta) if loss == "huber" else loss, Newton()
+            how = "Newton steps, with each block of rows kept as a quadratic"
+        else:
+            x, value, grad_norm, n_iter = learner.report(waiting)
+            how = "steps" + (f", and {waiting.n_rows} rows wait for their batch" if waiting else "")
+        shape = (self.kind.outputs, -1) if self.kind.outputs > 1 else (-1,)
+        coef, intercept = split_parameters(x.copy(), shape, bool(plan.l1 or plan.l2))
+        if isinstance(learner, Steps) and (plan.l1 or plan.l2):
+            value += float(np.sum((plan.l2 / 2 * np.abs(coef) + plan.l1) * np.abs(coef)))
+        value = max(value + self.entropy / (self.weight or 1), 0)
+        message = self.divergence or (
+            f"One pass over {self.n_rows:,} rows: {n_iter:,} {how}. Convergence cannot be tested "
+            "without the rows, and the objective is an estimate."
+        )
+        status = Status.diverged if self.divergence else Status.max_iter
+        history = History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
+        classes = self.classes
+        if classes is None and self.kind.name == "logistic":
+            classes = np.array([0, 1])
+        facts = loss, coef, intercept, value, None, None, classes, details, self.encoding
+        return Fit(status, message, n_iter, method, history, *facts)
+
+
+def _make_learner(plan: Plan, kind: Loss, n_cols: int) -> Summary | Renewal | Steps:
+    method, size = plan.method, kind.outputs * (n_cols + 1)
+    if isinstance(method, (SGD, Adam)) and method.learning_rate != "auto":
+        rate: Any = method.learning_rate
+        return Steps(
+            n_cols,
+            kind,
+            plan.l2,
+            plan.l1,
+            plan.fit_intercept,
+            partial(make_rule, method, accelerate=False),
+            partial(rate_at, rate) if callable(rate) else float(rate),
+            int(method.batch_size or 1),
+            is_summed(method),
+        )
+    if size > _MOST_PARAMETERS:
+        raise ValueError(
+            f"method='auto' keeps a square matrix, so it serves up to {_MOST_PARAMETERS:,} "
+            f"parameters, not {size:,}. Use SGD(learning_rate=...), or gdfast.fit_chunks."
+        )
+    if kind.name == "squared":
+        return Summary(n_cols)
+    return Renewal(n_cols, kind, plan.l2, plan.l1, plan.fit_intercept)

@@ -1,0 +1,1 @@
+"""Many small fits, each on one thread's reusable workspace and without the GIL."""

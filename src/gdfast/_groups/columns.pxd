@@ -1,0 +1,23 @@
+from gdfast._objectives.data cimport Data
+from gdfast._objectives.gram cimport Gram
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._objectives.whitener cimport Cholesky
+from gdfast._runtime.memory cimport Arena
+
+
+cdef class Columns:
+    cdef Arena arena
+    cdef Data data
+    cdef RowObjective objective
+    cdef Gram gram
+    cdef Cholesky factor
+    cdef Py_ssize_t width, rank, n_null
+    cdef double* null
+    cdef double* predictions
+    cdef double* spreads
+
+    cdef bint analyse(self) except -1 nogil
+    cdef bint confirm(self, Py_ssize_t j, double* vector) except -1 nogil
+    cdef bint find_null_space(self) except -1 nogil
+    cdef void project(self, double* parameters) noexcept nogil
+    cdef bint is_determined(self, Py_ssize_t j) noexcept nogil

@@ -1,0 +1,120 @@
+"""The rank of a group's columns, where one Gram matrix can settle it."""
+
+cimport cython
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.string cimport memcpy, memset
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._kernels.table cimport PassKind
+from gdfast._objectives.base cimport add_scaled, dot, norm
+from gdfast._objectives.data cimport Data
+from gdfast._objectives.gram cimport Gram
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._objectives.whitener cimport Cholesky
+from gdfast._runtime.memory cimport Arena
+
+cdef double WORST_CONDITION = 1e8
+# Rounding in a dependency reaches the coefficients times the condition and the squared ratio of
+# the columns' spreads. Up to this it costs less than 1e-7.
+cdef double WORST_MAGNIFICATION = 1e9
+cdef double NEGLIGIBLE = 1e-9  # a column's part in a dependency
+
+
+@cython.final
+@cython.no_gc
+cdef class Columns:
+    """The least-squares `objective` of the rows that `data` shows, centred on the first of them.
+
+    The `null` vectors change no prediction. They are in the user's units, with orthonormal
+    coefficients.
+    """
+
+    def __init__(self, Data data not None, double l2, bint fit_intercept, Py_ssize_t capacity):
+        self.arena, self.data, self.width = Arena.__new__(Arena), data, data.n_cols + 1
+        self.objective = RowObjective(data, l2, fit_intercept)
+        self.objective.set_units(0, 1)
+        self.gram, self.factor = Gram.__new__(Gram), Cholesky(self.width)
+        self.gram.prepare(self.objective, False)
+        self.null = self.arena.block(self.width * self.width)
+        self.predictions, self.spreads = self.arena.block(capacity), self.arena.block(self.width)
+
+    cdef bint analyse(self) except -1 nogil:
+        """False if the group needs more care. Else `factor` is that of the Gram matrix."""
+        self.objective.read(self.data)
+        if self.objective.fit_intercept:
+            kernels.read_row(&self.data.rows.X, 0, self.objective.centre + 1)
+            self.objective.scaling.y_centre = self.data.rows.y[0]
+        self.gram.compute()
+        if not (self.gram.factor_into(self.factor, False, WORST_CONDITION)
+                and self.factor.condition < WORST_CONDITION
+                and self.gram.is_above(self.factor, self.data.rank_cut)):
+            return False
+        self.rank = self.width - self.factor.n_skipped - self.objective.fit_intercept
+        self.n_null = 0
+        return self.rank == self.width - 1 or self.find_null_space()
+
+    cdef bint find_null_space(self) except -1 nogil:
+        cdef Py_ssize_t _, j, k, d = self.width - 1
+        cdef double length, least = INFINITY, most = 0
+        cdef bint is_shared = False
+        cdef double* vector
+        for j in range(1, self.width):
+            self.spreads[j] = sqrt(self.gram.squares[j])
+            if self.spreads[j]:
+                least, most = min(least, self.spreads[j]), max(most, self.spreads[j])
+            if not self.factor.is_skipped(j):
+                continue
+            vector = self.null + self.n_null * self.width
+            if not self.confirm(j, vector):
+                return False
+            vector[0] -= dot(self.objective.centre + 1, vector + 1, d)
+            for _ in range(2):  # the second round removes what cancellation left
+                self.project(vector)
+            length = norm(vector + 1, d)
+            for k in range(self.width):
+                vector[k] /= length
+            self.n_null, is_shared = self.n_null + 1, is_shared or self.spreads[j] > 0
+        return not is_shared or (
+            self.factor.condition * (most / least) * (most / least) < WORST_MAGNIFICATION)
+
+    cdef bint confirm(self, Py_ssize_t j, double* vector) except -1 nogil:
+        """Fetch a skipped column's null vector, and check it on any rows to spare."""
+        cdef Py_ssize_t k
+        cdef double total, size = 0
+        memset(vector, 0, self.width * sizeof(double))
+        memcpy(vector, self.factor.A + j * self.factor.stride, j * sizeof(double))
+        vector[j] = 1
+        if self.rank + self.objective.fit_intercept == self.data.n_rows:
+            return True
+        for k in range(1, self.width):
+            size = max(size, fabs(vector[k]) * self.gram.norms[k])
+        memcpy(self.objective.coef, vector, self.width * sizeof(double))
+        self.objective.run(PassKind.PREDICTIONS, &total, self.predictions)
+        for k in range(self.data.n_rows):
+            if not fabs(self.predictions[k]) <= self.data.rank_cut * size:
+                return False
+        return True
+
+    cdef void project(self, double* parameters) noexcept nogil:
+        """Make the norm of the coefficients smallest, at the same predictions."""
+        cdef const double* vector
+        cdef Py_ssize_t k
+        for k in range(self.n_null):
+            vector = self.null + k * self.width
+            add_scaled(-dot(vector + 1, parameters + 1, self.width - 1), vector, parameters,
+                       self.width)
+
+    cdef bint is_determined(self, Py_ssize_t j) noexcept nogil:
+        """Whether parameter j takes part in no dependency."""
+        cdef const double* vector
+        cdef Py_ssize_t i, k
+        cdef double size
+        if j and self.factor.is_skipped(j):
+            return False
+        for k in range(self.n_null):
+            vector, size = self.null + k * self.width, 0
+            for i in range(1, self.width):
+                size = max(size, fabs(vector[i]) * (self.spreads[i] if j else self.gram.norms[i]))
+            if fabs(vector[j]) * (self.spreads[j] if j else 1) > NEGLIGIBLE * size:
+                return False
+        return True

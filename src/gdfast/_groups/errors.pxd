@@ -1,0 +1,18 @@
+from gdfast._groups.columns cimport Columns
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._objectives.whitener cimport Cholesky
+
+
+cdef class Errors:
+    cdef Columns columns
+    cdef RowObjective model
+    cdef Cholesky factor
+    cdef bint is_robust, has_dispersion
+    cdef double* slopes
+    cdef double* effect
+    cdef double* image
+
+    cdef bint find(self, const double* parameters, double* errors) except -1 nogil
+    cdef double read_terms(self, const double* parameters) except -1 nogil
+    cdef int multiply(self, const double* weights) except -1 nogil
+    cdef double variance(self, Py_ssize_t j) noexcept nogil

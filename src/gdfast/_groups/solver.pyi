@@ -1,0 +1,24 @@
+from gdfast._groups.window import Window
+from gdfast._objectives.rows import RowObjective
+from gdfast._types import Array, Floats
+
+class GroupSolver:
+    def __init__(
+        self,
+        window: Window,
+        model: RowObjective,
+        tol: float,
+        max_iter: int,
+        covariance: str | None,
+        capacity: int,
+    ) -> None: ...
+    def fit(
+        self,
+        groups: Array,
+        starts: Array,
+        sizes: Array,
+        parameters: Floats,
+        ranks: Array,
+        outcomes: Array,
+        errors: Floats,
+    ) -> None: ...

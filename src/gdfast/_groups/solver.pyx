@@ -1,0 +1,217 @@
+"""Fits the groups that need no special care, and leaves the others marked as RUNNING."""
+
+cimport cython
+from libc.math cimport INFINITY, exp, fabs, log, log1p, sqrt
+from libc.stdint cimport int64_t, int8_t
+from libc.string cimport memset
+
+from gdfast._groups.columns cimport Columns
+from gdfast._groups.errors cimport Errors
+from gdfast._groups.window cimport Window
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._kernels.table cimport LossKind, Summary
+from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, new_point
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._runtime.memory cimport Arena
+from gdfast._solvers.line_search cimport LineSearch
+from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
+from gdfast._solvers.newton cimport Direction, iterate
+
+from gdfast._linear.optimality import NewtonCriterion
+from gdfast._linear.steering import Factored
+from gdfast._objectives.hessians import DenseHessians
+
+cdef double WORST_CONDITION = 1e8  # of a ridge; each refinement then gains six digits or more
+cdef double UNREFINED = 1e-11  # a bound on the relative error; the error itself is far smaller
+cdef double FROZEN = 1e30  # a ridge that holds a dependent column's coefficient at zero
+cdef double NEAR_INFIMUM = 1e-9
+cdef double CERTAIN = 30  # a margin that leaves a loss of 1e-13
+
+
+def leave_to_caller(x, step, is_near):
+    return Outcome.STOPPED
+
+
+@cython.final
+cdef class GroupCriterion(Criterion):
+    """Also sees complete separation: a mean loss so small that no row can be misjudged."""
+
+    cdef Criterion inner
+    cdef double certain
+
+    cdef void restart(self) noexcept nogil:
+        self.inner.restart()
+
+    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+                   bint last) except -1 nogil:
+        if point.value < self.certain:
+            return Outcome.SEPARATED
+        return self.inner.judge(point, step, iteration, last)
+
+
+@cython.final
+cdef class GroupSolver:
+    """`model` is the objective on the window's rows. `covariance` is None or its kind."""
+
+    cdef Arena arena
+    cdef Window window
+    cdef Columns columns
+    cdef Errors errors
+    cdef RowObjective model
+    cdef Direction steering
+    cdef LineSearch search
+    cdef GroupCriterion criterion
+    cdef Monitor monitor
+    cdef Point current, trial
+    cdef double* step
+    cdef bint is_quadratic
+
+    def __init__(self, Window window not None, RowObjective model not None, double tol,
+                 Py_ssize_t max_iter, covariance, Py_ssize_t capacity):
+        self.window, self.model = window, model
+        self.columns = Columns(window.data, model.l2, model.fit_intercept, capacity)
+        self.is_quadratic = model.rows.loss.kind == LossKind.SQUARED and not model.l1
+        if self.is_quadratic:
+            self.model = self.columns.objective
+        else:
+            self.steering = Factored(DenseHessians(model, False), False, 0)
+            self.search, self.criterion = LineSearch(model), GroupCriterion()
+            self.criterion.inner = NewtonCriterion(
+                self.steering, tol, -1, None, None if model.loss.is_residual else leave_to_caller,
+                False)
+            self.monitor = Monitor(model, self.criterion, max_iter, -1, False, None, None)
+        self.arena = Arena.__new__(Arena)
+        new_point(self.arena, model.size, &self.current)
+        new_point(self.arena, model.size, &self.trial)
+        self.step = self.arena.vector(model.size)
+        if covariance is not None:
+            self.errors = Errors(self.columns, self.model, covariance == "robust", capacity)
+
+    def fit(self, const int64_t[::1] groups, const int64_t[::1] starts, const int64_t[::1] sizes,
+            double[:, ::1] parameters, int64_t[::1] ranks, int8_t[::1] outcomes,
+            double[:, ::1] errors):
+        """Fill in the rows of the last four arguments for these groups."""
+        cdef Py_ssize_t g, k
+        cdef int outcome
+        with nogil:
+            for k in range(groups.shape[0]):
+                g = groups[k]
+                self.window.show(starts[g], sizes[g])
+                outcome = self.solve(&parameters[g, 0])
+                if outcome == Outcome.CONVERGED and self.errors is not None and (
+                        not self.errors.find(&parameters[g, 0], &errors[g, 0])):
+                    outcome = Outcome.RUNNING
+                ranks[g], outcomes[g] = self.columns.rank, outcome
+
+    cdef int solve(self, double* parameters) except -1 nogil:
+        cdef Py_ssize_t c
+        cdef int outcome
+        if not self.columns.analyse():
+            return Outcome.RUNNING
+        if self.is_quadratic:
+            outcome = self.solve_quadratic(parameters)
+        else:
+            outcome = self.solve_by_newton(parameters)
+        for c in range(0 if self.model.l2 or self.model.l1 else self.model.outputs):
+            self.columns.project(parameters + c * self.model.width)
+        return outcome if all_finite(parameters, self.model.size) else Outcome.RUNNING
+
+    cdef int solve_quadratic(self, double* parameters) except -1 nogil:
+        """A Newton step from zero, and as many more as the condition calls for."""
+        cdef Py_ssize_t j, size = self.model.size
+        cdef double error
+        if self.model.l2:
+            if not (self.columns.gram.factor_into(self.columns.factor, True, WORST_CONDITION)
+                    and self.columns.factor.condition < WORST_CONDITION
+                    and self.columns.factor.n_skipped == (not self.model.fit_intercept)):
+                return Outcome.RUNNING
+        if 0 < self.columns.gram.y_square < 1e-250:  # its products may have underflowed
+            return Outcome.RUNNING
+        for j in range(size):
+            self.current.gradient[j] = -self.columns.gram.slopes[j]
+        self.columns.factor.newton_step(self.current.gradient, self.current.x)
+        error = self.columns.factor.contraction
+        while error > UNREFINED:
+            self.model.evaluate(&self.current)
+            self.columns.factor.newton_step(self.current.gradient, self.step)
+            add_scaled(1, self.step, self.current.x, size)
+            error *= self.columns.factor.contraction
+        self.model.to_user(self.current.x, NULL, parameters)
+        return Outcome.CONVERGED
+
+    cdef int solve_by_newton(self, double* parameters) except -1 nogil:
+        cdef double intercept = self.find_intercept()
+        if intercept != intercept:
+            return Outcome.RUNNING
+        if fabs(intercept) == INFINITY:  # one class, or no counts
+            memset(parameters, 0, self.model.size * sizeof(double))
+            parameters[0] = (CERTAIN + self.largest_offset()) * (1 if intercept > 0 else -1)
+            return Outcome.SEPARATED
+        if self.largest_offset() + fabs(intercept) > 300:  # the first value could overflow
+            return Outcome.RUNNING
+        self.standardise()
+        clear_vector(self.current.x, self.model.size)
+        self.current.x[0], self.criterion.certain = intercept, self.certain_loss()
+        self.steering.restart()
+        self.monitor.restart()
+        iterate(self.model, self.steering, self.search, self.monitor, &self.current, &self.trial,
+                self.step)
+        if self.monitor.outcome not in (Outcome.CONVERGED, Outcome.SEPARATED):
+            return Outcome.RUNNING
+        self.model.to_user(
+            self.current.x, self.step if self.monitor.outcome == Outcome.CONVERGED else NULL,
+            parameters)
+        return self.monitor.outcome
+
+    cdef void standardise(self) noexcept nogil:
+        cdef const double* means = self.columns.gram.means
+        cdef Py_ssize_t c, j, width = self.model.width
+        self.model.read(self.window.data)
+        for j in range(1, width):
+            self.model.centre[j] = self.columns.objective.centre[j] + means[j]
+            self.model.scale[j] = sqrt(max(self.columns.gram.squares[j] - means[j] * means[j], 0))
+        self.model.invert_spreads()
+        self.model.set_units(self.columns.objective.scaling.y_centre + self.columns.gram.slopes[0],
+                             sqrt(2 * self.columns.gram.baseline))
+        for j in range(1, 0 if self.model.l2 or self.model.l1 else width):
+            for c in range(self.model.outputs if self.columns.factor.is_skipped(j) else 0):
+                self.model.penalty[c * width + j] = FROZEN
+
+    cdef double find_intercept(self) noexcept nogil:
+        """About that of the model with no columns, in the solver's units. NaN for bad offsets."""
+        cdef LossKind kind = self.model.rows.loss.kind
+        cdef const double* offset = self.window.data.rows.offset
+        cdef Py_ssize_t i, n = self.window.data.n_rows
+        cdef double mean, shift = 0
+        cdef Summary summary
+        for i in range(0 if offset == NULL else n):
+            shift += offset[i] / n
+        if not self.model.fit_intercept or kind not in (
+                LossKind.LOGISTIC, LossKind.POISSON, LossKind.GAMMA):
+            return 0 * shift
+        kernels.summarise(&self.window.data.rows, &summary)
+        if summary.high == 0 or kind == LossKind.LOGISTIC and summary.low == 1:
+            return (INFINITY if summary.high else -INFINITY) + 0 * shift
+        mean = summary.total / (self.window.data.total_weight * self.window.data.rows.weight_scale)
+        mean = log(mean / (1 - mean) if kind == LossKind.LOGISTIC else mean) - shift
+        return mean + 0 * mean
+
+    cdef double largest_offset(self) noexcept nogil:
+        cdef double largest = 0
+        cdef Py_ssize_t i
+        for i in range(0 if self.window.data.rows.offset == NULL else self.window.data.n_rows):
+            largest = max(largest, fabs(self.window.data.rows.offset[i]))
+        return largest
+
+    cdef double certain_loss(self) noexcept nogil:
+        """A mean loss below this leaves even the lightest row on its own side. Negative: none."""
+        cdef const double* weight = self.window.data.rows.weight
+        cdef double least = 1 if weight == NULL else INFINITY
+        cdef Py_ssize_t i
+        if self.model.l2 or self.model.l1 or (
+                self.model.rows.loss.kind not in (LossKind.LOGISTIC, LossKind.MULTINOMIAL)):
+            return -1
+        for i in range(0 if weight == NULL else self.window.data.n_rows):
+            least = min(least, weight[i])
+        least /= self.window.data.total_weight
+        return min(NEAR_INFIMUM, least * log1p(exp(-self.largest_offset())))

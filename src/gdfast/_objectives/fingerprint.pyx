@@ -1,0 +1,75 @@
+"""A checksum of rows that depends neither on their order nor on how they were cut into chunks."""
+
+cimport cython
+from cython cimport floating
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+from numpy import array, uint64, zeros
+
+ctypedef fused position:
+    int32_t
+    int64_t
+
+
+cdef inline uint64_t scramble(uint64_t z) noexcept nogil:
+    z = (z ^ (z >> 32)) * 0xD6E8FEB86659FD93ULL
+    z = (z ^ (z >> 32)) * 0xD6E8FEB86659FD93ULL
+    return z ^ (z >> 32)
+
+
+cdef inline uint64_t key_of(uint64_t column) noexcept nogil:
+    return scramble(column + 0x9E3779B97F4A7C15ULL) | 1
+
+
+cdef inline uint64_t bits_of(double value) noexcept nogil:
+    """Zero gives zero, so the gaps of a sparse row need no visit."""
+    cdef uint64_t bits
+    memcpy(&bits, &value, sizeof(bits))
+    return bits ^ (bits >> 32)
+
+
+@cython.final
+cdef class Fingerprint:
+    """Takes in the columns of n rows, each under a number of its own."""
+
+    cdef uint64_t[::1] hashes
+
+    def __init__(self, Py_ssize_t n):
+        self.hashes = zeros(n, uint64)
+
+    def add_column(self, const floating[:] values, int64_t number):
+        cdef uint64_t key = key_of(number)
+        cdef uint64_t* hashes = &self.hashes[0]
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(self.hashes.shape[0]):
+                hashes[i] += bits_of(values[i]) * key
+
+    def add_rows(self, const floating[:, :] X):
+        cdef uint64_t[::1] keys = array([key_of(k) for k in range(X.shape[1])], uint64)
+        cdef uint64_t total
+        cdef Py_ssize_t i, j
+        with nogil:
+            for i in range(self.hashes.shape[0]):
+                total = 0
+                for j in range(X.shape[1]):
+                    total += bits_of(X[i, j]) * keys[j]
+                self.hashes[i] += total
+
+    def add_sparse(self, const floating[::1] values, const position[::1] columns,
+                   const int64_t[::1] starts):
+        cdef Py_ssize_t i, k
+        with nogil:
+            for i in range(self.hashes.shape[0]):
+                for k in range(starts[i], starts[i + 1]):
+                    self.hashes[i] += bits_of(values[k]) * key_of(columns[k])
+
+    def total(self):
+        """To be added to that of other rows, modulo 2**64."""
+        cdef uint64_t total = 0
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(self.hashes.shape[0]):
+                total += scramble(self.hashes[i])
+        return total

@@ -1,0 +1,3 @@
+from gdfast._objectives.data import Data
+
+def put_row(room: Data, place: int, X: object, y: float) -> bool: ...

@@ -1,0 +1,93 @@
+"""Rows wait here until their learner has enough of them."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from gdfast._objectives.data import Data
+from gdfast._runtime.resources import require_memory
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._streams.one_row import put_row
+
+
+class Learner(Protocol):
+    """It takes a multiple of its capacity, or if it `takes_any_number`, no less than that."""
+
+    capacity: int
+    takes_any_number: bool
+
+    def absorb(self, parts: list[Data]) -> None: ...
+
+
+class Queue:
+    """Its size is fixed. If the learner raises, the rows that were waiting still are."""
+
+    def __init__(self, learner: Learner, n_cols: int) -> None:
+        capacity = learner.capacity
+        require_memory(
+            capacity * (n_cols + 3.0), f"A batch of {capacity:,} rows", "Lower batch_size."
+        )
+        self.learner, self.capacity, self.count = learner, capacity, 0
+        self.X, self.y = np.zeros((capacity, n_cols)), np.zeros(capacity)
+        self.weight, self.offset = np.ones(capacity), np.zeros(capacity)
+        self.is_plain = True  # no row has had a weight or an offset
+        self.room = Data(self.X, self.y)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "room"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Loaded arrays may be read-only, or shared with another copy.
+        copies = {name: np.array(state[name], order="C") for name in ("X", "y", "weight", "offset")}
+        vars(self).update(state | copies)
+        self.room = Data(self.X, self.y)
+
+    def add_row(self, X: Any, y: float) -> bool:
+        """False, with nothing changed, unless X is one finite row of float64."""
+        if not put_row(self.room, self.count, X, y):
+            return False
+        if not self.is_plain:
+            self.weight[self.count], self.offset[self.count] = 1, 0
+        if self.count + 1 < self.capacity:
+            self.count += 1
+        else:
+            self.learner.absorb([self.room if self.is_plain else self._first(self.capacity)])
+            self.count = 0
+        return True
+
+    def add(self, data: Data) -> None:
+        """Every row must have some weight."""
+        n, capacity = data.n_rows, self.capacity
+        head = min(capacity - self.count, n) if self.count else 0
+        rest = n - head
+        tail = 0 if rest >= capacity and self.learner.takes_any_number else rest % capacity
+        first, last = (data.slice(a, b) if a < b else None for a, b in ((0, head), (n - tail, n)))
+        if not all(part.is_finite() for part in (first, last) if part):
+            raise NonFiniteStart
+        parts, count = [], self.count
+        if first:
+            count = self._write(first, count)
+        if count == capacity:
+            parts, count = [self._first(capacity)], 0
+        if head < n - tail:
+            parts.append(data if n - tail - head == n else data.slice(head, n - tail))
+        if parts:
+            self.learner.absorb(parts)
+        self.count = self._write(last, 0) if last else count
+
+    def waiting(self) -> Data | None:
+        return self._first(self.count) if self.count else None
+
+    def _write(self, data: Data, start: int) -> int:
+        rows = slice(start, start + data.n_rows)
+        self.X[rows], self.y[rows] = data.X[:], data.y
+        self.weight[rows] = 1 if data.weight is None else data.weight
+        self.offset[rows] = 0 if data.offset is None else data.offset
+        self.is_plain &= data.weight is None and data.offset is None
+        return rows.stop
+
+    def _first(self, n: int) -> Data:
+        if self.is_plain:
+            return Data(self.X[:n], self.y[:n])
+        offset = self.offset[:n] if self.offset[:n].any() else None
+        return Data(self.X[:n], self.y[:n], self.weight[:n], 0, offset)

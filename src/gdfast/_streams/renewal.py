@@ -1,0 +1,150 @@
+"""Other losses on a stream: Newton's method on the latest rows plus a quadratic for the earlier.
+
+Once a block is fitted, its loss is replaced by its expansion about that fit (Luo and Song, 2020,
+call this renewable estimation). The error is of third order in how far the fit moves afterwards.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._linear.optimality import NewtonCriterion
+from gdfast._linear.pilot import huber_threshold
+from gdfast._linear.starts import null_model
+from gdfast._linear.steering import Factored
+from gdfast._linear.units import measure
+from gdfast._objectives.data import Data
+from gdfast._objectives.hessians import DenseHessians
+from gdfast._objectives.losses import SQUARED, Loss
+from gdfast._objectives.merging import Extent
+from gdfast._objectives.rows import RowObjective
+from gdfast._solvers.line_search import LineSearch
+from gdfast._solvers.monitor import Monitor, NonFiniteStart
+from gdfast._solvers.newton import newton
+from gdfast._types import Floats
+
+_LEAST_ROWS = 4096
+_ROWS_PER_PARAMETER = 40
+_MOST_ENTRIES = 1 << 23
+_PRIOR_ROWS = 1e-6  # a ridge worth so many rows, for directions that no row has shown yet
+_TOL = 1e-8
+_MAX_ITER = 40  # separated rows would go on for longer, to no purpose
+_HOPELESS = 3  # times the null objective
+
+
+class Expansion(NamedTuple):
+    """A mean loss as value + gradient @ x + x @ H @ x / 2, in an objective's `units`."""
+
+    units: tuple[Floats, Floats, float, float]
+    value: float
+    gradient: Floats
+    H: Floats
+
+    @classmethod
+    def about(cls, x: Floats, rows: RowObjective, hessians: DenseHessians) -> "Expansion":
+        rows.softness = 0
+        value, gradient, H = hessians.expansion_at(x)
+        pull = H @ x
+        return cls(rows.units, float(value - (gradient - pull / 2) @ x), gradient - pull, H)
+
+    def add_to(self, rows: RowObjective, share: float) -> None:
+        """Their columns may have other units, but not their target."""
+        (old_centre, old_scale, _, _), (centre, scale, _, _) = self.units, rows.units
+        ratio = np.concatenate([[1], scale / old_scale])
+        shift = np.concatenate([[0], (old_centre - centre) * scale])
+
+        def converted(table: Floats) -> Floats:
+            blocks = table.reshape(-1, rows.width)
+            return (blocks * ratio + blocks[:, :1] * shift).reshape(table.shape)
+
+        H = converted(converted(self.H).T)
+        rows.remember(share * self.value, share * converted(self.gradient), share * H)
+
+
+class Estimate(NamedTuple):
+    parameters: Floats
+    objective: float
+    grad_norm: float
+    n_iter: int
+
+
+class Past(NamedTuple):
+    """All that is left of the rows that are gone."""
+
+    extent: Extent
+    n_rows: int
+    loss: Loss
+    expansion: Expansion
+    estimate: Estimate
+
+
+class Renewal:
+    takes_any_number = True
+
+    def __init__(self, n_cols: int, loss: Loss, l2: float, l1: float, fit_intercept: bool) -> None:
+        self.loss, self.l2, self.l1, self.fit_intercept = loss, l2, l1, fit_intercept
+        wanted = _ROWS_PER_PARAMETER * loss.outputs * (n_cols + 1)
+        self.capacity = max(min(wanted, _MOST_ENTRIES // (n_cols + 1)), _LEAST_ROWS)
+        self.past: Past | None = None
+
+    def absorb(self, parts: list[Data]) -> None:
+        """All of them, or after an error none."""
+        past = self.past
+        for data in parts:
+            past = self.extend(past, data)
+        self.past = past
+
+    def extend(self, past: Past | None, data: Data) -> Past:
+        extent, loss = self._extent(data), past.loss if past else self._first_loss(data)
+        n_rows, target = data.n_rows, (extent.centre[0], extent.reach[0])
+        if past:
+            extent, n_rows = past.extent.merge(extent), n_rows + past.n_rows
+            target = past.expansion.units[2], 1 / past.expansion.units[3]
+        data.share = data.total_weight / extent.weight
+        rows = RowObjective(data, self.l2, self.fit_intercept, loss, self.l1)
+        rows.use_units(extent.centre[1:], extent.reach[1:], *target)
+        null = null_model(rows)
+        rows.add_ridge(_PRIOR_ROWS * max(null.curvature, 1e-3) / n_rows)
+        if past:
+            past.expansion.add_to(rows, past.extent.weight / extent.weight)
+        hessians = DenseHessians(rows, False)
+        estimate = _fit(rows, hessians, past.estimate if past else None, null.parameters)
+        expansion = Expansion.about(rows.coordinates_of(estimate.parameters), rows, hessians)
+        return Past(extent, n_rows, loss, expansion, estimate)
+
+    def _extent(self, data: Data) -> Extent:
+        moments = measure(RowObjective(data, 0, self.fit_intercept))
+        centre, scale, y_centre, y_factor = moments.objective.units
+        means, squares, _ = moments.columns
+        spread = np.sqrt(np.maximum(squares - means**2, 0))
+        means[0], spread[0] = moments.y_mean, np.sqrt(2 * moments.baseline)
+        centre, scale = np.concatenate([[y_centre], centre]), np.concatenate([[y_factor], scale])
+        return Extent(data.total_weight, centre + means / scale, spread / scale)
+
+    def _first_loss(self, data: Data) -> Loss:
+        """A bare Huber loss takes its threshold from the first block."""
+        if self.loss.name != "huber" or self.loss.delta:
+            return self.loss
+        squared = RowObjective(data, self.l2, self.fit_intercept, SQUARED, self.l1)
+        return self.loss._replace(delta=huber_threshold(squared, allows_few=True))
+
+
+def _fit(
+    rows: RowObjective, hessians: DenseHessians, last: Estimate | None, null: Floats
+) -> Estimate:
+    """From the last estimate, unless the new rows are far from it."""
+    steering = Factored(hessians, False, 0)
+    start = np.clip(null, -20, 20) if rows.loss.name in ("logistic", "multinomial") else null
+    if last:
+        value = rows.start_value(last.parameters)
+        if value <= _HOPELESS * last.objective * rows.units[3] ** 2 or value <= rows.start_value(
+            start
+        ):
+            start = last.parameters
+    criterion = NewtonCriterion(steering, _TOL, -1, None, None, True)
+    run = Monitor(rows, criterion, _MAX_ITER, -1, False, None, None)
+    newton(rows, steering, LineSearch(rows), run, start, polish=True)
+    if not run.is_representable():
+        raise NonFiniteStart
+    n_iter = run.n_iter + (last.n_iter if last else 0)
+    return Estimate(run.x, run.value, run.history()[1].item(-1), n_iter)

@@ -1,0 +1,25 @@
+from collections.abc import Callable
+
+from gdfast._objectives.data import Data
+from gdfast._objectives.losses import Loss
+from gdfast._solvers.steppers import UpdateRule
+from gdfast._types import Floats
+
+class Steps:
+    capacity: int
+    l2: float
+    takes_any_number: bool
+    def __init__(
+        self,
+        n_cols: int,
+        loss: Loss,
+        l2: float,
+        l1: float,
+        fit_intercept: bool,
+        make_rule: Callable[[int], UpdateRule],
+        rate: float | Callable[[int], float],
+        batch_size: int,
+        summed: bool,
+    ) -> None: ...
+    def absorb(self, parts: list[Data]) -> None: ...
+    def report(self, waiting: Data | None) -> tuple[Floats, float, float, int]: ...

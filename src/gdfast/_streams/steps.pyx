@@ -1,0 +1,173 @@
+"""The textbook rules on a stream, with rows in the order of their arrival."""
+
+cimport cython
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._kernels.table cimport Rule, RuleKind, Scaling, Sweep
+from gdfast._objectives.base cimport Point, all_finite, clear_vector, norm
+from gdfast._objectives.data cimport Data
+from gdfast._objectives.rows cimport RowObjective
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.steppers cimport UpdateRule
+
+from numpy import zeros
+
+from gdfast._solvers.monitor import NonFiniteStart
+
+cdef enum:
+    SLICE_ENTRIES = 1 << 20  # entries of X between two looks at the clock
+    PADDING = 16
+
+
+cdef struct Progress:  # with the vectors, all that a step changes
+    Rule rule
+    int64_t n_rows
+    double weight, loss, grad_norm  # the first two are sums
+
+
+@cython.final
+cdef class Steps:
+    """Takes whole batches. `rate` is a number, or a function of the number of steps so far.
+
+    The loss of each call's rows is measured after their steps.
+    """
+
+    cdef readonly Py_ssize_t capacity
+    cdef readonly bint takes_any_number
+    cdef tuple settings
+    cdef object schedule
+    cdef Arena arena
+    cdef RowObjective rows
+    cdef Sweep sweep
+    cdef Progress now
+    cdef Point point
+    cdef double* x
+    cdef double* vectors
+    cdef double* backup
+    cdef Py_ssize_t length
+
+    def __init__(self, Py_ssize_t n_cols, loss, double l2, double l1, bint fit_intercept, make_rule,
+                 rate, Py_ssize_t batch_size, bint summed):
+        self.settings = make_rule, rate, batch_size, summed
+        self.rows = RowObjective(Data(zeros((1, n_cols))), l2, fit_intercept, loss, l1)
+        self.arena, self.capacity = Arena.__new__(Arena), batch_size
+        self.now.rule = (<UpdateRule?>make_rule(self.rows.size)).rule
+        self.place_vectors()
+        self.schedule = rate if callable(rate) else None
+        self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.rows.shrinkage
+        sweep = &self.sweep
+        sweep.scaling, self.l2 = Scaling(NULL, NULL, NULL, 0, 1), l2
+        sweep.batch_size, sweep.summed, sweep.fit_intercept = batch_size, summed, fit_intercept
+        sweep.gradient = self.arena.vector(self.rows.size)
+        sweep.scratch = self.arena.block(kernels.sweep_scratch(&self.rows.rows))
+        sweep.slopes = self.arena.block(batch_size * self.rows.outputs)
+
+    cdef int place_vectors(self) except -1:
+        """Side by side, so that one copy saves them all."""
+        cdef Rule* rule = &self.now.rule
+        cdef Py_ssize_t stride = (self.rows.size + 7) // 8 * 8 + PADDING
+        cdef Py_ssize_t count = 1 if rule.kind == RuleKind.DESCENT else 3
+        self.length = (count + (rule.average != NULL)) * stride
+        self.vectors, self.backup = self.arena.block(self.length), self.arena.block(self.length)
+        self.point.x = self.x = self.vectors + 7
+        rule.velocity, rule.squares = self.x + (count > 1) * stride, self.x + (count - 1) * stride
+        if rule.average != NULL:
+            self.point.x = rule.average = self.x + count * stride
+        self.point.gradient = self.arena.vector(self.rows.size)
+        return 0
+
+    @property
+    def l2(self):
+        return self.rows.l2
+
+    @l2.setter
+    def l2(self, double l2):
+        self.rows.l2, self.sweep.penalty = l2, self.rows.penalty if l2 else NULL
+        self.rows.set_penalties()
+
+    def __reduce__(self):
+        cdef Progress* now = &self.now
+        model = self.rows.width - 1, self.rows.loss, self.l2, self.rows.l1, self.rows.fit_intercept
+        return Steps, model + self.settings, (
+            to_array(self.vectors, self.length), now.rule.rate, now.rule.steps,
+            now.rule.momentum_power, now.rule.beta2_power, now.n_rows, now.weight, now.loss,
+            now.grad_norm)
+
+    def __setstate__(self, state):
+        cdef Progress* now = &self.now
+        (vectors, now.rule.rate, now.rule.steps, now.rule.momentum_power, now.rule.beta2_power,
+         now.n_rows, now.weight, now.loss, now.grad_norm) = state
+        from_array(vectors, self.vectors, self.length)
+
+    def absorb(self, list parts):
+        """All of them, or after an error none. `NonFiniteStart` is for bad rows or divergence."""
+        cdef Progress before = self.now
+        cdef Data data
+        memcpy(self.backup, self.vectors, self.length * sizeof(double))
+        try:
+            for data in parts:
+                with nogil:
+                    self.step_through(data)
+                self.now.loss += self.measure(data) * data.total_weight
+            if not (isfinite(self.now.loss) and all_finite(self.vectors, self.length)):
+                raise NonFiniteStart
+        except BaseException:
+            self.now, self.sweep.waiting = before, 0
+            memcpy(self.vectors, self.backup, self.length * sizeof(double))
+            clear_vector(self.sweep.gradient, self.rows.size)
+            raise
+
+    cdef int step_through(self, Data data) except -1 nogil:
+        cdef const double* weight = data.rows.weight
+        cdef Py_ssize_t i, stop, start = 0, n = data.n_rows, length = self.capacity
+        cdef double deadline = 0, work = 0, entries = kernels.entries_per_row(&data.rows.X)
+        if self.now.rule.kind != RuleKind.DESCENT or self.now.rule.average != NULL or (
+                self.now.rule.l1 != NULL):
+            entries = self.rows.width
+        entries *= self.rows.outputs
+        # The mean weight is that of the rows up to the end of each batch, so it may change at each.
+        if self.schedule is None and weight == NULL and self.now.weight == self.now.n_rows:
+            length *= 1 + <Py_ssize_t>(SLICE_ENTRIES / (self.capacity * (entries + 16)))
+        self.sweep.rows, self.sweep.n_visits = data.rows, n
+        self.sweep.rows.loss = self.rows.rows.loss
+        while start < n:
+            stop = min(start + length, n)
+            for i in range(start, stop):
+                self.now.weight += 1 if weight == NULL else weight[i]
+            self.now.n_rows += stop - start
+            self.sweep.mean_weight = self.now.weight / self.now.n_rows
+            if self.schedule is not None:
+                with gil:
+                    self.now.rule.rate = self.schedule(self.now.n_rows // self.capacity - 1)
+            kernels.sweep(&self.sweep, &self.now.rule, self.x, start, stop)
+            work, start = work + (stop - start) * (entries + 16), stop
+            if work >= SLICE_ENTRIES:
+                check_signals(&deadline)
+                work = 0
+        return 0
+
+    cdef double measure(self, Data data) except? -1:
+        """The mean loss of these rows, without the penalties."""
+        self.rows.data = data
+        try:
+            with nogil:
+                self.rows.read(data)
+                self.rows.evaluate(&self.point)
+        finally:
+            self.rows.data = None
+        self.now.grad_norm = norm(self.point.gradient, self.rows.size)
+        return self.rows.sums[0] * self.rows.per_weight
+
+    def report(self, Data waiting):
+        """The parameters, the mean loss, the last gradient norm and the number of steps."""
+        cdef Progress now = self.now
+        if waiting is not None:
+            now.loss += self.measure(waiting) * waiting.total_weight
+            now.weight += waiting.total_weight
+            self.now.grad_norm = now.grad_norm
+        return (to_array(self.point.x, self.rows.size), now.loss / (now.weight or 1), now.grad_norm,
+                now.n_rows // self.capacity)

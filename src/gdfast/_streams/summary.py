@@ -1,0 +1,63 @@
+"""Least squares on a stream: a summary that gives the batch answer."""
+
+import math
+
+import numpy as np
+
+from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Gram
+from gdfast._objectives.rows import RowObjective
+from gdfast._streams.triangle import add_gram, add_rows
+from gdfast._types import Floats
+
+_GRAM_ROWS = 4  # per column; with fewer, rotating the rows in is as quick
+_DRIFT = 1e-15  # times the root of their number: what rotations may leave of an exact dependency
+_BEARABLE_SHIFT = 1e3  # standard deviations; adding such a mean to a row costs it 1e-13
+
+
+class Summary:
+    """The QR factor of the rows. It takes each at once, and keeps none."""
+
+    capacity, takes_any_number = 1, True
+
+    def __init__(self, n_cols: int) -> None:
+        self.R, self.origin = np.zeros((n_cols + 2, n_cols + 2)), np.zeros(n_cols + 1)
+        self.n_rotated = 0
+
+    def absorb(self, parts: list[Data]) -> None:
+        """All of them, or after an error none."""
+        origin, n_rotated = self.origin, self.n_rotated
+        if not n_rotated:  # differences from a row are exact for constants and for timestamps
+            origin = np.r_[parts[0].X[:1][0], parts[0].y[0]].astype(float)
+        R = self.R if len(parts) == parts[0].n_rows == 1 else self.R.copy()
+        for data in parts:
+            if data.n_rows >= _GRAM_ROWS * len(R) and add_gram(R, origin, _gram(data)):
+                n_rotated += len(R)
+            else:
+                add_rows(R, origin, data)
+                n_rotated += data.n_rows
+        self.R, self.origin, self.n_rotated = R, origin, n_rotated
+
+    def stand_ins(self, rank_cut: float) -> Data:
+        """A few weighted rows with the means and covariances of all, and so with their objective.
+
+        Each row of the factor gives a pair on either side of the mean. Where that is far from zero,
+        they lie far out and weigh little, so that adding it does not round their digits away.
+        """
+        table: Floats = self.R[:, 1:] / self.R[0, 0]
+        mean, spread = self.origin + table[0], np.abs(table[1:]).max(axis=0)
+        factor = table[1:][table[1:].any(axis=1)]
+        shift = np.abs(mean[spread > 0] / spread[spread > 0]).max(initial=0)
+        stretch = max(math.sqrt(2 * len(factor) + 1), shift / _BEARABLE_SHIFT)
+        rows = mean + stretch * np.concatenate([0 * table[:1], factor, -factor])
+        weight = np.full(len(rows), 0.5 / stretch**2)
+        weight[0] = 1 - len(factor) / stretch**2
+        data = Data(rows[:, :-1], rows[:, -1].copy(), weight)
+        data.rank_cut = max(rank_cut, _DRIFT * math.sqrt(self.n_rotated))
+        return data
+
+
+def _gram(data: Data) -> Gram:
+    columns = RowObjective(data, 0, True)
+    columns.use_sample_units()
+    return Gram(columns, False)

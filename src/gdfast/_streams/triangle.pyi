@@ -1,0 +1,6 @@
+from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Gram
+from gdfast._types import Floats
+
+def add_rows(R: Floats, origin: Floats, data: Data) -> None: ...
+def add_gram(R: Floats, origin: Floats, gram: Gram) -> bool: ...
