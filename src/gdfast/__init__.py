@@ -52,8 +52,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "sklearn":  # on first use, since it imports scikit-learn
+    if name in ("plot", "sklearn"):  # on first use, since they import Plotly and scikit-learn
         from importlib import import_module
 
-        return import_module("gdfast.sklearn")
+        return import_module(f"gdfast.{name}")
     raise AttributeError(f"module 'gdfast' has no attribute {name!r}")

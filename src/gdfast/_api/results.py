@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gdfast._types import Floats
 from gdfast.methods import Method
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 
 class ConvergenceWarning(UserWarning):
@@ -75,6 +78,12 @@ class Run:
     @property
     def converged(self) -> bool:
         return self.status is Status.converged
+
+    def plot(self, **options: Any) -> "Figure":
+        """The objective by iteration: short for `gdfast.plot.convergence(self, **options)`."""
+        from gdfast.plot import convergence
+
+        return convergence(self, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,0 +1,100 @@
+"""`grid`: small multiples over learning rates and momenta."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from gdfast.methods import GD, SGD
+from gdfast.plot._landscape import Problem
+from gdfast.plot._style import finish, pen
+from gdfast.plot._sweep import ladder, prepare, sweep
+from gdfast.plot._terrain import Bounds
+from gdfast.plot._traces import trajectory
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_PANEL, _GAP = 190, 36  # pixels, down the page
+
+
+def grid(
+    problem: Problem,
+    x0: "ArrayLike",
+    rates: "ArrayLike | None" = None,
+    momenta: "ArrayLike" = (0, 0.5, 0.9),
+    *,
+    grad: Callable[..., Any] | bool | None = None,
+    args: tuple[Any, ...] = (),
+    method: GD | SGD | None = None,
+    n_iter: int = 60,
+    bounds: Bounds | None = None,
+    resolution: int = 71,
+    labels: Sequence[str] | None = None,
+    title: str | None = None,
+) -> go.Figure:
+    """One trajectory for each learning rate (the columns) and each momentum (the rows).
+
+    Each panel says whether its run is slow, oscillates or diverges, and at which step it arrives:
+    from then on, its gap to the optimum stays under 1e-4 of the first.
+
+    Parameters
+    ----------
+    problem
+        As for `path`.
+    x0 : array of shape (2,)
+        The start. A fit's intercept comes first.
+    rates
+        The default runs from too small to too large, around the rate that backtracking finds.
+    momenta
+    grad, args
+        As for `minimize`.
+    method
+        A `GD`, or for data an `SGD`, that gives the other settings, such as `nesterov`.
+    n_iter
+        The iterations of each run.
+    bounds, resolution, labels, title
+        As for `path`.
+
+    Examples
+    --------
+    >>> figure = grid(lambda x: x @ x, [3, -4], rates=[0.01, 0.5, 1.1], momenta=[0])
+    >>> [note.text for note in figure.layout.annotations[:3]]
+    ['slow', 'arrives at step 1', 'diverges']
+    """
+    landscape, start = prepare(problem, x0, grad, args)
+    rates = ladder(landscape, start)[-2::-3][3::-1] if rates is None else rates
+    runs = sweep(landscape, start, rates, momenta, GD() if method is None else method, n_iter)
+    terrain = runs.terrain(landscape, bounds, resolution)
+    rows, columns = len(runs.momenta), len(runs.rates)
+    height = rows * (_PANEL + _GAP) - _GAP
+    figure = make_subplots(
+        rows,
+        columns,
+        shared_xaxes="all",
+        shared_yaxes="all",
+        horizontal_spacing=0.06 / columns,
+        vertical_spacing=_GAP / height,
+        subplot_titles=[runs.verdict(t) for row in range(rows) for t in runs.tracks[row::rows]],
+    ).update_annotations(font_size=12)
+    backdrop, marks = terrain.contours(detailed=False), terrain.landmarks(runs.tracks, 7)
+    for number, track in enumerate(runs.tracks):
+        column, row = divmod(number, rows)
+        line = trajectory(track, terrain.box, pen(0 if track.runs_away else 1) | {"width": 1.5}, 9)
+        figure.add_traces([backdrop, line, *marks], rows=row + 1, cols=column + 1)
+    _label(figure, runs.rates, runs.momenta, [terrain.axis(k, labels) for k in (0, 1)])
+    return finish(figure.update_layout(showlegend=False), title, height + 150, top=56)
+
+
+def _label(figure: go.Figure, rates: list[float], momenta: list[float], axes: list[Any]) -> None:
+    titles = [axis.pop("title") for axis in axes]
+    figure.update_xaxes(axes[0]).update_xaxes(title=titles[0], row=len(momenta))
+    figure.update_yaxes(axes[1]).update_yaxes(title=titles[1], col=1)
+    note = {"xref": "x domain", "yref": "y domain", "showarrow": False, "font_size": 13}
+    for column, rate in enumerate(rates, 1):
+        place = {"x": 0.5, "y": 1, "yanchor": "bottom", "yshift": 20, "row": 1, "col": column}
+        figure.add_annotation(text=f"<b>rate {rate:g}</b>", **note, **place)
+    for row, momentum in enumerate(momenta, 1):
+        place = {"x": 1, "y": 0.5, "xanchor": "left", "row": row, "col": len(rates)}
+        figure.add_annotation(text=f"<b>momentum {momentum:g}</b>", textangle=90, **note, **place)

@@ -1,0 +1,97 @@
+"""The figures as self-contained pages in headless Chromium, with no network."""
+
+import numpy as np
+import pytest
+from browser import CHROMIUM, needs_chromium
+from playwright.sync_api import expect, sync_playwright
+from test_plot import START, X, Y, descend, fitted, heavy_ball, valley
+
+from gdfast import GD, plot
+
+pytestmark = needs_chromium
+
+# The corners of each line that can be seen in the first axes, from pixels back to coordinates.
+LINES = """() => {
+    const {xaxis, yaxis} = document.querySelector('.js-plotly-plot')._fullLayout;
+    return [...document.querySelectorAll('.subplot.xy .scatterlayer .trace')]
+        .filter(trace => getComputedStyle(trace).opacity > 0)
+        .flatMap(trace => [...trace.querySelectorAll('.js-line')])
+        .map(line => line.getAttribute('d').slice(1).split('L').map(pair => pair.split(',')))
+        .map(line => line.map(([x, y]) => [xaxis.p2d(+x), yaxis.p2d(+y)]));
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page, errors = browser.new_page(offline=True, viewport={"width": 1000, "height": 800}), []
+    page.on("pageerror", lambda error: errors.append(error))
+
+    def open_figure(figure):
+        figure.write_html(tmp_path / "figure.html")
+        page.goto((tmp_path / "figure.html").as_uri())
+        page.wait_for_selector(".legend")
+        return page
+
+    yield open_figure
+    page.close()
+    assert not errors
+
+
+def slide(page, number, share):
+    """Drag a slider's grip to this share of its length."""
+    grip = page.locator(".slider-grip-rect").nth(number).bounding_box()
+    rail = page.locator(".slider-rail-rect").nth(number).bounding_box()
+    y = grip["y"] + grip["height"] / 2
+    page.mouse.move(grip["x"] + grip["width"] / 2, y)
+    page.mouse.down()
+    page.mouse.move(rail["x"] + share * rail["width"], y)
+    page.mouse.up()
+
+
+def test_the_explorers_sliders_choose_the_run(show):
+    figure = plot.explorer(valley, START, [0.002, 0.04, 0.2], [0, 0.5], n_iter=12, resolution=20)
+    page, curves = show(figure), set()
+    moves = [(None, 0.04, 0), ((1, 1), 0.04, 0.5), ((0, 0), 0.002, 0.5), ((1, 0), 0.002, 0)]
+    for move, rate, momentum in moves:
+        if move:
+            slide(page, *move)
+        caption = page.locator(".legendtext")
+        expect(caption).to_contain_text([f"rate {rate}, momentum {momentum}:"])
+        expect(caption).to_have_count(1)
+        (line,) = page.evaluate(LINES)
+        expected = heavy_ball(rate, momentum, 12)
+        # Plotly leaves out corners that lie on a straight stretch.
+        assert np.abs(np.array(line)[:, None] - expected).max(axis=2).min(axis=1).max() < 0.01
+        assert line[-1] == pytest.approx(expected[-1], abs=0.01)
+        curve = page.locator('.subplot.x2y2 .trace:not([style*="opacity: 0"]) .js-line')
+        curves.add(curve.get_attribute("d"))
+    assert len(curves) == len(moves)
+    slide(page, 0, 1)
+    expect(page.locator(".legendtext")).to_have_text("rate 0.2, momentum 0: diverges")
+
+
+def test_the_lines_slider_moves_the_line(show):
+    run = fitted(GD(0.2), n=2)
+    page = show(plot.line(X, Y, run))
+    for share, iteration in ((0, 0), (0.5, 1)):
+        slide(page, 0, share)
+        expect(page.locator(".legendtext").last).to_contain_text(
+            f"{run.history.loss[iteration]:.6g}"
+        )
+        x, y = np.transpose(page.evaluate(LINES)[0])
+        assert y == pytest.approx(np.polyval(run.history.path[iteration, ::-1], x), abs=0.02)
+
+
+def test_labels_stay_text(show):
+    label = "<b>a</b> <a href='x'>b</a> </script> $c_1$ &amp; %{x}"
+    figure = plot.path(valley, {label: descend(0.01)}, labels=[label] * 2, title=label)
+    page = show(figure)
+    for part in (".legendtext", ".gtitle", ".xtitle", ".ytitle"):
+        expect(page.locator(part).first).to_have_text(label)
+    assert "$" not in figure.data[1].name  # a notebook, unlike this page, has MathJax
