@@ -79,7 +79,8 @@ def test_convergence_shows_the_gap():
         assert points(figure.data[0]) == pytest.approx(np.c_[1:22, run.history.loss - best])
     gaps = plot.convergence([run, gdfast.fit(X, Y)], gap=True).data
     assert gaps[0].y == pytest.approx(run.history.loss - best)
-    assert gaps[1].y[-1] > 0  # or a log axis would drop the point
+    assert 0 < gaps[1].y[-1] < gaps[0].y[-1]  # a log axis would drop a zero
+    assert 0 < gdfast.fit(X, Y).plot(optimum=best).data[0].y[-1] < 1e-14
 
 
 def test_runs_come_in_any_form():

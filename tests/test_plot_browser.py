@@ -19,6 +19,11 @@ LINES = """() => {
         .map(line => line.getAttribute('d').slice(1).split('L').map(pair => pair.split(',')))
         .map(line => line.map(([x, y]) => [xaxis.p2d(+x), yaxis.p2d(+y)]));
 }"""
+PIXEL = """([x, y]) => {
+    const {xaxis, yaxis} = document.querySelector('.js-plotly-plot')._fullLayout;
+    const corner = document.querySelector('.nsewdrag').getBoundingClientRect();
+    return [corner.x + xaxis.d2p(x), corner.y + yaxis.d2p(y)];
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +60,10 @@ def slide(page, number, share):
 
 
 def test_the_explorers_sliders_choose_the_run(show):
-    figure = plot.explorer(valley, START, [0.002, 0.04, 0.2], [0, 0.5], n_iter=12, resolution=20)
+    view = ((-4.2, 0.5), (-1, 1.2))
+    figure = plot.explorer(
+        valley, START, [0.002, 0.04, 0.2], [0, 0.5], n_iter=12, bounds=view, resolution=20
+    )
     page, curves = show(figure), set()
     moves = [(None, 0.04, 0), ((1, 1), 0.04, 0.5), ((0, 0), 0.002, 0.5), ((1, 0), 0.002, 0)]
     for move, rate, momentum in moves:
@@ -72,6 +80,10 @@ def test_the_explorers_sliders_choose_the_run(show):
         curve = page.locator('.subplot.x2y2 .trace:not([style*="opacity: 0"]) .js-line')
         curves.add(curve.get_attribute("d"))
     assert len(curves) == len(moves)
+    # The run with momentum ends further along, where nothing must answer the mouse.
+    for momentum, count in ((0, 1), (0.5, 0)):
+        page.mouse.move(*page.evaluate(PIXEL, heavy_ball(0.002, momentum, 12)[-1].tolist()))
+        expect(page.locator(".hovertext")).to_have_count(count)
     slide(page, 0, 1)
     expect(page.locator(".legendtext")).to_have_text("rate 0.2, momentum 0: diverges")
 

@@ -38,7 +38,8 @@ def convergence(
     runs
         They need no `record_path`.
     gap
-        Show the gap to the lowest objective that any of the runs reached.
+        Show the gap to the lowest objective that any of the runs reached. That gap of zero is drawn
+        a decade below the rest.
     optimum
         Show the gap to this value, or to the last objective of this result. A gap that is only
         rounding is drawn at the size of that rounding.
@@ -57,8 +58,10 @@ def convergence(
     gap = _checks.flag("gap", gap) or optimum is not None
     base, rounding = _baseline(tracks, optimum) if gap else (0.0, 0.0)
     seen = np.concatenate(_worth_seeing(tracks)) - base
-    floor = max(rounding, seen[seen > 0].min() if (seen > 0).any() else rounding or 1.0)
-    log_y = bool(gap or (seen.min() >= 0 and seen.max() / _WIDE > floor))
+    # A log axis has no zero. It goes at the optimum's rounding, or a decade below all else.
+    smallest = seen.min(where=seen > 0, initial=abs(seen.max()) or 1)
+    floor = rounding or smallest / 10 or smallest
+    log_y = bool(gap or (seen.min() >= 0 and seen.max() / _WIDE > smallest))
 
     def scaled(values: Floats) -> Floats:
         return np.log10(np.maximum(values, floor)) if log_y else values
@@ -98,11 +101,13 @@ def lowest(tracks: list[Track]) -> float:
 
 
 def _baseline(tracks: list[Track], optimum: float | Run | None) -> tuple[float, float]:
-    """What to subtract from the objective, and the size of a gap that means nothing."""
+    """What to subtract from the objective, and the size of its rounding if that is known."""
     least = lowest(tracks)
     if isinstance(optimum, Run):
         optimum = float(optimum.history.loss[-1])
-    base = least if optimum is None else _checks.real("optimum", optimum, low=-math.inf)
+    if optimum is None:
+        return least, 0.0
+    base = _checks.real("optimum", optimum, low=-math.inf)
     first = max(float(track.loss[0]) for track in tracks)
     if base - least > _SLACK * max(first - least, abs(base)):
         raise ValueError(

@@ -54,7 +54,7 @@ class Sweep(NamedTuple):
         for track in self.tracks:
             rows = slice(None) if track.runs_away else track.loss <= track.loss[0]
             tame.append(track._replace(loss=track.loss[rows], path=track.iterates[rows]))
-        return survey(landscape, tame, bounds, resolution)
+        return survey(landscape, tame, bounds, resolution, square=True)
 
 
 def prepare(problem: Problem, x0: Any, grad: Any, args: Any) -> tuple[Landscape, Floats]:

@@ -21,6 +21,7 @@ _MARGIN = 0.12  # of the view, on each side
 _REACH = 5  # first steps: how far to follow a run that runs away, to show its zigzag grow
 _FARTHEST = 1e150  # beyond it, the square of a coordinate overflows
 _THINNEST = 1e-9  # of a coordinate's size: a narrower view has only rounding to show
+_ALIKE = 8  # a ratio of ranges; beyond it, one scale would flatten the paths to a line
 _LEVELS = 14
 _KNEE = 0.03  # of the median height: contours are evenly spaced below it, and by ratios above
 _SHADES = ((0, "#FFFFFF"), (1, "#B4C2D3"))  # pale, so that every pen shows on them
@@ -98,9 +99,14 @@ def _are_faithful(marks: Floats, digits: int) -> bool:
 
 
 def survey(
-    landscape: Landscape, tracks: list[Track], bounds: Bounds | None, resolution: int
+    landscape: Landscape,
+    tracks: list[Track],
+    bounds: Bounds | None,
+    resolution: int,
+    square: bool = False,
 ) -> Terrain:
-    box = _frame(landscape, tracks) if bounds is None else _as_box(bounds)
+    """`square` gives alike axes one scale, so that in a square panel a valley looks narrow."""
+    box = _frame(landscape, tracks, square) if bounds is None else _as_box(bounds)
     x, y = np.linspace(box.low, box.high, _checks.count("resolution", resolution, low=2)).T
     terrain = Terrain(landscape, box, x, y, np.empty((len(y), len(x))))
     for i, j in np.ndindex(terrain.values.shape):
@@ -125,7 +131,7 @@ def _as_box(bounds: Bounds) -> Box:
     return Box(*table.T)
 
 
-def _frame(landscape: Landscape, tracks: list[Track]) -> Box:
+def _frame(landscape: Landscape, tracks: list[Track], square: bool) -> Box:
     """A view of the runs that stay, the start of the others, and the optimum if it is known."""
     sound = [track for track in tracks if not track.runs_away]
     ends = [track.iterates[-1] for track in sound]
@@ -143,6 +149,8 @@ def _frame(landscape: Landscape, tracks: list[Track]) -> Box:
     centre, span = (low + high) / 2, high - low
     is_flat = span <= _THINNEST * np.abs(centre)
     span = np.where(is_flat, np.maximum(np.abs(centre), span[~is_flat].max(initial=0) or 1), span)
+    if square and span.max() < _ALIKE * span.min():
+        span[:] = span.max()
     return Box(centre - (0.5 + _MARGIN) * span, centre + (0.5 + _MARGIN) * span)
 
 
