@@ -169,8 +169,26 @@ def test_page(page, tmp_path, monkeypatch):
     text, names = page.read_text(encoding="utf-8"), {}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, names)
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+    repeats = [slugs[:k].count(slug) for k, slug in enumerate(slugs)]
+    return [f"{slug}-{n}" if n else slug for slug, n in zip(slugs, repeats, strict=True)]
+
+
+def test_api_reference_is_current():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    fresh = runpy.run_path(ROOT / "docs" / "make_api.py")["render"]()
+    assert page == fresh, "Run `python docs/make_api.py`."
+    for name in ("fit", "Fit.predict", "Result.plot", "plot.explorer", "sklearn.GDRegressor"):
+        assert f"# `{name}`\n" in page
 
 
 def test_version():

@@ -104,7 +104,7 @@ def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     data, _, _ = targets.prepare(model.loss, table, y, None, None, None, 1)
     arrays.require_finite("X", table)
     arrays.require_finite("y", data.y)
-    response = str(getattr(y, "name", None) or "y")
+    response = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
     if model.classes is not None:
         response = f"probability that {response} is {model.classes[1]}"
     return np.c_[table[:], data.y].astype(float), ((model.feature_names or "x")[0], response)
