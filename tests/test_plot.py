@@ -266,6 +266,17 @@ def test_grid_has_a_panel_for_each_pair():
     assert notes[5].startswith("oscillates, arrives")
 
 
+def test_a_run_is_judged_by_the_minimum_that_it_heads_for():
+    def wells(x):
+        return (x[0] ** 2 - 1) ** 2 + x[0] / 2 + x[1] ** 2
+
+    figure = plot.grid(wells, [1.6, 1], [0.05, 0.19], [0], resolution=3)
+    assert figure.data[1].x[-1] > 0 > figure.data[4].x[-1]
+    assert all("arrives" in note.text for note in figure.layout.annotations[:2])
+    saddle = plot.grid(lambda x: x[0] ** 2 - x[1] ** 2, [2, 0.01], [0.1], [0], resolution=3)
+    assert saddle.layout.annotations[0].text == "no minimum found"
+
+
 def test_grid_takes_data_and_other_rules():
     method = SGD(batch_size=10, shuffle=False, nesterov=True)
     figure = plot.grid((X, Y), [1, 0], [0.05], [0.5], method=method, n_iter=8, resolution=4)
@@ -275,7 +286,7 @@ def test_grid_takes_data_and_other_rules():
     assert points(figure.data[1]) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("scale", [1e-6, 0.2, 1, 1e6])
 def test_default_rates_run_from_slow_to_unstable(scale):
     figure = plot.explorer(lambda x: scale * valley(x), START, momenta=[0], n_iter=5, resolution=3)
     rates = [float(step.label) for step in figure.layout.sliders[0].steps]

@@ -74,13 +74,14 @@ def explorer(
 def _traces(runs: Sweep, view: Box, n_iter: int) -> list[Trace]:
     """Each run's path, and then its curve, whose name in the legend is the caption."""
     box, traces = Box(np.array([0, _POWERS[0]]), np.array([n_iter, _POWERS[1]])), []
-    for number, track in enumerate(runs.tracks):
+    for number, trial in enumerate(runs.trials):
+        track = trial.track
         column, row = divmod(number, len(runs.momenta))
         caption = f"rate {runs.rates[column]:g}, momentum {runs.momenta[row]:g}: "
         ink = pen(0 if track.runs_away else 1)
-        powers = np.log10(np.maximum(runs.shares(track), 10.0 ** _POWERS[0])).clip(_POWERS[0])
+        powers = np.log10(np.maximum(trial.shares, 10.0 ** _POWERS[0])).clip(_POWERS[0])
         gaps = curve(track, np.c_[np.arange(len(powers)), powers], box, [False, True], ink)
-        gaps |= {"name": caption + runs.verdict(track), "xaxis": "x2", "yaxis": "y2"}
+        gaps |= {"name": caption + trial.verdict, "xaxis": "x2", "yaxis": "y2"}
         for trace in (trajectory(track, view, ink), gaps):
             traces.append(trace | {"hovertemplate": trace["hovertemplate"] + "<extra></extra>"})
     return traces

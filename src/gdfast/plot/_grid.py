@@ -37,7 +37,7 @@ def grid(
     """One trajectory for each learning rate (the columns) and each momentum (the rows).
 
     Each panel says whether its run is slow, oscillates or diverges, and at which step it arrives:
-    from then on, its gap to the optimum stays under 1e-4 of the first.
+    from then on, its gap to the minimum that it heads for stays under 1e-4 of the first.
 
     Parameters
     ----------
@@ -76,7 +76,7 @@ def grid(
         shared_yaxes="all",
         horizontal_spacing=0.06 / columns,
         vertical_spacing=_GAP / height,
-        subplot_titles=[runs.verdict(t) for row in range(rows) for t in runs.tracks[row::rows]],
+        subplot_titles=[t.verdict for row in range(rows) for t in runs.trials[row::rows]],
     ).update_annotations(font_size=12)
     backdrop, marks = terrain.contours(detailed=False), terrain.landmarks(runs.tracks, 7)
     for number, track in enumerate(runs.tracks):

@@ -19,34 +19,50 @@ from gdfast.plot._tracks import Track, as_track
 
 _ARRIVED = 1e-4  # of the first gap: the rest is under a pixel or two of the path
 _RUNGS = (1, 1.5, 2, 3, 5, 7)  # round rates, about evenly spaced on a log scale
-_BELOW, _ABOVE = 30, 10  # times a safe rate: from a crawl to divergence at any momentum
+_BELOW, _ABOVE = 30, 12  # times a safe rate: from a crawl to divergence at any momentum
 _PILOT_STEPS = 100
 _SWING = 0.05  # of a path's extent along an axis: a shorter move back does not show
 _SWINGS = 2  # out and back is an overshoot, and more is an oscillation
 
 
+class Trial(NamedTuple):
+    """`optimum` is the objective at the minimum that the run is heading for, if one was found."""
+
+    track: Track
+    optimum: float | None
+
+    @property
+    def shares(self) -> Floats:
+        """The gap at each iteration, over the first."""
+        loss = self.track.loss
+        least = lowest([self.track]) if self.optimum is None else self.optimum
+        with np.errstate(over="ignore"):
+            return np.abs((loss - least) / (loss[0] - least or 1.0))
+
+    @property
+    def verdict(self) -> str:
+        if self.track.runs_away:
+            return "diverges"
+        if self.optimum is None:
+            return "no minimum found"
+        far = np.flatnonzero(self.shares > _ARRIVED)
+        arrival = int(far[-1]) + 1 if len(far) else 0
+        oscillates = max(map(_count_swings, self.track.iterates.T)) > _SWINGS
+        if arrival < len(self.track.loss):
+            return f"{'oscillates, ' * oscillates}arrives at step {arrival}"
+        return "oscillates" if oscillates else "slow"
+
+
 class Sweep(NamedTuple):
-    """`tracks` has all the momenta for the first rate, and so on. `least` is the optimum."""
+    """`trials` has all the momenta for the first rate, and so on."""
 
     rates: list[float]
     momenta: list[float]
-    tracks: list[Track]
-    least: float
+    trials: list[Trial]
 
-    def shares(self, track: Track) -> Floats:
-        """The gap at each iteration, over the first."""
-        with np.errstate(over="ignore"):
-            return (track.loss - self.least) / (track.loss[0] - self.least or 1.0)
-
-    def verdict(self, track: Track) -> str:
-        if track.runs_away:
-            return "diverges"
-        far = np.flatnonzero(self.shares(track) > _ARRIVED)
-        arrival = int(far[-1]) + 1 if len(far) else 0
-        oscillates = max(map(_count_swings, track.iterates.T)) > _SWINGS
-        if arrival < len(track.loss):
-            return f"{'oscillates, ' * oscillates}arrives at step {arrival}"
-        return "oscillates" if oscillates else "slow"
+    @property
+    def tracks(self) -> list[Track]:
+        return [trial.track for trial in self.trials]
 
     def terrain(self, landscape: Landscape, bounds: Bounds | None, resolution: int) -> Terrain:
         """The view holds what lies below the start, so that one wild run does not set it."""
@@ -73,12 +89,16 @@ def sweep(
     rates, momenta = _as_numbers("rates", rates), _as_numbers("momenta", momenta)
     methods = [replace(method, learning_rate=r, momentum=m) for r in rates for m in momenta]
     tracks = [_descend(landscape, start, each, n_iter) for each in methods]
-    least = lowest(tracks)
+    return Sweep(rates, momenta, [Trial(track, _optimum(landscape, track)) for track in tracks])
+
+
+def _optimum(landscape: Landscape, track: Track) -> float | None:
+    """Each run is finished on its own, because runs may head for different minima."""
     with suppress(*OUTSIDE_DOMAIN):
-        best = landscape.solve(start)
+        best = landscape.solve(track.iterates[0 if track.runs_away else -1])
         if best.converged:
-            least = min(least, float(best.history.loss[-1]))
-    return Sweep(rates, momenta, tracks, least)
+            return float(best.history.loss[-1])
+    return None
 
 
 def ladder(landscape: Landscape, start: Floats) -> list[float]:
@@ -88,8 +108,8 @@ def ladder(landscape: Landscape, start: Floats) -> list[float]:
     found = found[found > 0]
     if not len(found):
         raise ValueError("Descent takes no step from x0 to find rates by. Move x0, or pass rates.")
-    # The search doubles its rate until that fails, and the rates before then say nothing.
-    safe = float(found[1:][np.diff(found) <= 0].min(initial=found[-1]))
+    # The search doubles its rate, from 1, until that fails, and the rates before then say nothing.
+    safe = float(found[np.diff(found, prepend=0.5) <= 0].min(initial=found[-1]))
     power = math.floor(math.log10(safe))
     rates = [float(f"{rung}e{k}") for k in range(power - 2, power + 2) for rung in _RUNGS]
     return [rate for rate in rates if safe / _BELOW <= rate <= safe * _ABOVE]

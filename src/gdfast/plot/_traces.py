@@ -26,9 +26,12 @@ def hover_data(track: Track, line: Polyline) -> Floats:
 def trajectory(track: Track, box: Box, pen: dict[str, Any], size: int = 11) -> Trace:
     """Arrows along the path, and a dot at its end, or a cross where it leaves the view."""
     line = within(track.iterates, box)
-    travelled = np.r_[0, np.hypot(*(np.diff(line.points, axis=0) / box.span).T).cumsum()]
+    steps = np.r_[0, np.hypot(*(np.diff(line.points, axis=0) / box.span).T)]
+    travelled = steps.cumsum()
     marks = travelled // max(_ARROW_GAP, travelled[-1] / _MOST_ARROWS)
     has_mark = np.diff(marks, prepend=0) > 0
+    # In the last wriggles, an arrow would stick out of the dot.
+    has_mark &= steps + travelled[-1] - travelled > _ARROW_GAP / 2
     has_mark[-1] = True
     trace = _scatter(track, line, pen, "arrow", size * has_mark)
     trace["marker"]["angleref"] = "previous"
