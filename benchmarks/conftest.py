@@ -2,11 +2,15 @@
 
 import os
 import time
+import warnings
 from collections import defaultdict
+from functools import partial
 
 import pytest
+from peers import ACCURACY, by_gdfast, peer_call, value
+from timing import PAUSE, show
 
-PAUSE = 0.3  # seconds: idle BLAS and OpenMP threads keep spinning for about this long
+PATIENCE = 3  # seconds; a peer that needs longer for one call and still misses is not the fastest
 TIMES = defaultdict(dict)
 TARGETS = {}
 NOTES = []
@@ -33,15 +37,26 @@ def race(benchmark):
 
 
 @pytest.fixture
+def compete(race):
+    """Race gdfast or a peer to the optimum of a linear model. A target may be a bare ratio."""
+
+    def run(work, name, case, best, targets, patience=PATIENCE):
+        is_ours = name == "gdfast"
+        call = partial(by_gdfast, case) if is_ours else peer_call(name, case, best, patience)
+        if call is None:
+            pytest.skip(f"{name} does not reach the optimum of {work}")
+        targets = targets if isinstance(targets, dict) else {"all": (targets, ())}
+        with warnings.catch_warnings(action="ignore"):
+            answer = race(work, name, call, targets)
+        assert value(case, *answer) <= best * (1 + (1e-12 if is_ours else 10 * ACCURACY))
+
+    return run
+
+
+@pytest.fixture
 def note():
     """Add a line under the table."""
     return NOTES.append
-
-
-def show(seconds):
-    if seconds >= 0.9995:
-        return f"{seconds:.3g} s"
-    return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
 
 
 def table_rows():

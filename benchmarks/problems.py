@@ -39,12 +39,21 @@ def likelihood(loss, n, d, kind):
     if kind == "heavy tails":
         stretch = 1 / np.sqrt(rng.chisquare(2, (n, d)) / 2)
         Z, X = Z * stretch, Z * stretch * X.std(axis=0)
+    elif kind == "dummies":
+        Z = X = np.eye(d + 1)[rng.integers(d + 1, size=n), 1:]
+    elif kind == "collinear":
+        X[:, 0], X[:, 3] = X[:, 1] + X[:, 2], 2 * X[:, 4]
+    elif kind == "integers":
+        X = np.round(5 * Z + 20)
     effects = rng.standard_normal((d, 10)) / np.sqrt(d)
     if loss == "multinomial":
         return X, (Z @ effects + rng.gumbel(size=(n, 10))).argmax(axis=1)
     z = Z @ effects[:, 0]
     if loss == "squared":
-        return X, z + 1 + 0.5 * rng.standard_normal(n)
+        y = z + 1 + 0.5 * rng.standard_normal(n)
+        return (X[np.argsort(y)], np.sort(y)) if kind == "sorted rows" else (X, y)
+    if loss == "gamma":
+        return X, rng.gamma(2, np.exp(0.5 * z) / 2)
     if loss == "poisson":
         return X, 1.0 * rng.poisson(np.exp(0.5 * z + 0.5))
     score = z + rng.logistic(size=n)

@@ -5,56 +5,14 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from problems import regression, squared_objective, squared_optimum
-from scipy import linalg
-from sklearn import linear_model
+from peers import DIRECT
+from problems import regression, squared_optimum
 
 import gdfast
 from gdfast._objectives.whitener import Cholesky
+from gdfast.reference import LinearModel
 
-
-def estimator(model):
-    def solve(X, y):
-        model.fit(X, y)
-        return model.coef_, model.intercept_
-
-    return solve
-
-
-def by_gdfast(X, y):
-    model = gdfast.fit(X, y)
-    return model.coef, model.intercept
-
-
-def normal_equations(X, y):
-    """With no copy of X and no checks: the Gram matrix is centred afterwards."""
-    n = len(y)
-    sums, y_mean = np.ones(n) @ X, y.sum() / n
-    means = sums / n
-    coef = np.linalg.solve(X.T @ X - means[:, None] * sums, y @ X - sums * y_mean)
-    return coef, y_mean - means @ coef
-
-
-def pivoted_qr(X, y):
-    means = X.mean(axis=0)
-    coef = linalg.lstsq(X - means, y - y.mean(), cond=1e-12, lapack_driver="gelsy")[0]
-    return coef, y.mean() - means @ coef
-
-
-def glum():
-    model = pytest.importorskip("glum").GeneralizedLinearRegressor
-    return estimator(model(alpha=0, family="normal"))
-
-
-SOLVERS = {
-    "gdfast": lambda: by_gdfast,
-    "NumPy normal equations": lambda: normal_equations,
-    "SciPy gelsy": lambda: pivoted_qr,
-    "LinearRegression": lambda: estimator(linear_model.LinearRegression()),
-    "Ridge cholesky": lambda: estimator(linear_model.Ridge(alpha=1e-10, solver="cholesky")),
-    "intelex": lambda: estimator(pytest.importorskip("sklearnex.linear_model").LinearRegression()),
-    "glum": glum,
-}
+SOLVERS = ["gdfast", *DIRECT]
 SIZES = {
     (1_000, 10): {"libraries": (8, ()), "bare": (1, ("NumPy normal equations", "SciPy gelsy"))},
     (1_000_000, 20): {"all": (3, ())},
@@ -68,34 +26,21 @@ def optimum(n, d, standardised):
     return squared_optimum(*regression(n, d, standardised))
 
 
-def race_to_optimum(race, work, name, X, y, best, targets):
-    solve = SOLVERS[name]()
-    if name != "gdfast":
-        try:
-            gap = squared_objective(X, y, *solve(X, y)) / best - 1
-        except np.linalg.LinAlgError as error:
-            pytest.skip(f"{name} fails on {work}: {error}")
-        if not gap <= 1e-8:
-            pytest.skip(f"{name} misses the optimum of {work} by {gap:.1e}")
-    answer = race(work, name, lambda: solve(X, y), targets)
-    assert squared_objective(X, y, *answer) <= best * (1 + 1e-8)
-
-
 @pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("columns", ["raw", "standardised"])
 @pytest.mark.parametrize(("n", "d"), SIZES)
-def test_fit(race, n, d, columns, name):
+def test_fit(compete, n, d, columns, name):
     key = n, d, columns == "standardised"
     work = f"least squares, {n:,} x {d}, {columns}"
-    race_to_optimum(race, work, name, *regression(*key), optimum(*key), SIZES[n, d])
+    compete(work, name, LinearModel(*regression(*key)), optimum(*key), SIZES[n, d])
 
 
 @pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("data", ["digits01", "diamonds", "ames"])
-def test_real_data(race, real_data, data, name):
+def test_real_data(compete, real_data, data, name):
     X, y, _ = real_data.load(data)
     work = f"least squares, {data} ({len(X):,} x {X.shape[1]})"
-    race_to_optimum(race, work, name, X, y, real_data.OPTIMUM[data], {"all": (2, ())})
+    compete(work, name, LinearModel(X, y), real_data.OPTIMUM[data], 2)
 
 
 def bare_gradient(X, y, x):

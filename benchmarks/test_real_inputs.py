@@ -7,10 +7,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from peers import value
 from problems import regression
 from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
-from test_likelihood import compete, value
 
 import gdfast
 from gdfast.reference import LinearModel
@@ -34,8 +34,8 @@ def sparse_problem():
 
 
 @pytest.mark.parametrize("name", ["gdfast", "newton-cg", "lbfgs", "liblinear"])
-def test_sparse_logistic(race, name):
-    compete(race, "sparse logistic, 200,000 x 50,000", name, *sparse_problem(), 5, patience=40)
+def test_sparse_logistic(compete, name):
+    compete("sparse logistic, 200,000 x 50,000", name, *sparse_problem(), 5, patience=15)
 
 
 @pytest.mark.parametrize("name", ["gdfast", "SGDClassifier"])

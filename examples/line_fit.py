@@ -25,8 +25,11 @@ def main():
         for name, method in METHODS.items()
     }
     exact = gdfast.fit(x, y)
+    stream = gdfast.OnlineModel()  # it sees each row once, and needs no rate
+    for row, target in zip(x, y, strict=True):
+        stream.update(row, target)
     print(f"{'updates':12} {'intercept':>10} {'slope':>10} {'objective':>10}")
-    for name, model in {**runs, "exact": exact}.items():
+    for name, model in {**runs, "stream": stream.result(), "exact": exact}.items():
         print(f"{name:12} {model.intercept:10.6f} {model.coef[0]:10.6f} {model.objective:10.6f}")
 
     axes = ("intercept", "slope")

@@ -9,21 +9,15 @@ import numpy as np
 
 from gdfast._api import arrays
 from gdfast._api.contents import Categories, Contents
-from gdfast._api.encoding import Encoding, Variable, as_key
+from gdfast._api.encoding import Encoding, as_key
 from gdfast._api.text import refuse_dates
 from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats, Indices
 
-_FEW_ROWS = 5000  # copying so few takes less time than asking for each column
-
 
 def read(X: Any, drop_first: bool, weight: "Floats | None") -> tuple[Table, Encoding]:
     """For a fit. Levels are those of the rows with some weight."""
-    frame = _open(X)
-    schema = frame.schema
-    if len(frame) <= _FEW_ROWS and all(dtype == nw.Float64 for dtype in schema.values()):
-        return frame.to_numpy(), Encoding(tuple(Variable(as_key(name)) for name in schema), False)
-    contents = _contents(frame, schema)
+    contents = take_apart(X)
     encoding = contents.find_encoding(drop_first, weight)
     return contents.encode(encoding, weight), encoding
 
@@ -37,10 +31,6 @@ def take_apart(X: Any, encoding: Encoding | None = None) -> Contents:
     if encoding:
         wanted = {variable.name for variable in encoding.variables}
         schema = {name: dtype for name, dtype in schema.items() if as_key(name) in wanted}
-    return _contents(frame, schema)
-
-
-def _contents(frame: Any, schema: Any) -> Contents:
     columns = {
         as_key(name): _content(frame.get_column(name), name, dtype)
         for name, dtype in schema.items()

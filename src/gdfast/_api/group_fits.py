@@ -1,6 +1,7 @@
 """`GroupFits`: one linear model for each group, as arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from gdfast._api import arrays, inputs
 from gdfast._api.encoding import Encoding
 from gdfast._api.grouping import number_labels, read_labels
 from gdfast._api.model import likeliest, mean_response, read_offset
+from gdfast._api.running import STATUSES
 from gdfast._linear.blocks import row_slices
+from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class GroupFits:
     """What `fit_groups` returns. Each array has a row for each of the G sorted `groups`.
 
@@ -43,8 +46,7 @@ class GroupFits:
     intercept: Floats
     n_rows: Array
     rank: "Array | None"
-    status: Array
-    converged: Array
+    outcomes: Array
     stderr: "Floats | None"
     intercept_stderr: "Floats | None"
     loss: str | Huber
@@ -59,6 +61,14 @@ class GroupFits:
         names, counts = np.unique(self.status, return_counts=True)
         tally = ", ".join(f"{count:,} {name}" for name, count in zip(names, counts, strict=True))
         return f"GroupFits(loss={self.loss!r}, {self.coef.shape[-1]} columns, {tally})"
+
+    @cached_property
+    def status(self) -> Array:
+        return np.array([STATUSES.get(outcome, "") for outcome in sorted(Outcome)])[self.outcomes]
+
+    @cached_property
+    def converged(self) -> Array:
+        return np.equal(self.outcomes, int(Outcome.CONVERGED))
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:

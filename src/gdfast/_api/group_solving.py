@@ -9,7 +9,7 @@ from gdfast._api import arrays
 from gdfast._api.grouping import Grouping
 from gdfast._api.plan import Plan
 from gdfast._groups.solver import GroupSolver
-from gdfast._groups.window import Window
+from gdfast._groups.window import Window, cut_into_tasks
 from gdfast._linear.pilot import huber_threshold
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss
@@ -22,7 +22,7 @@ from gdfast._types import Array, Floats
 _MOST_PARAMETERS = 200
 # Work is counted in rows times parameters times (parameters + 20).
 _MOST_WORK = 5e7  # a larger group gains more from threads of its own than it loses to set-up
-_TASK_WORK = 3e7  # a millisecond or so of least squares, between two looks at Ctrl-C
+_TASK_WORK = 2e7  # half a millisecond or so of least squares, between two looks at Ctrl-C
 _GROUP_WORK = 1e4  # what a group costs whatever its size
 _NEWTON_PASSES = 8
 _ABSENT = -40.0  # the intercept of a class that a group lacks; it leaves a probability of 4e-18
@@ -85,35 +85,29 @@ def _solve_by_classes(plan: Plan, data: Data, kind: Loss, grouping: Grouping, ta
 
 
 def _solve(plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: Table) -> None:
-    size = table.parameters.shape[1]
-    work = grouping.sizes * float(size * (size + 20))
     needs_pilot = kind.name == "huber" and not kind.delta
-    if size <= _MOST_PARAMETERS and not (needs_pilot or (plan.covariance and kind.outputs > 1)):
-        small = np.flatnonzero(work <= _MOST_WORK).astype(np.int64, copy=False)
-        if len(small):
-            _solve_small(plan, data, kind, grouping, table, small, work[small])
-    for group in np.flatnonzero(table.outcomes == Outcome.RUNNING).tolist():
+    if table.parameters.shape[1] <= _MOST_PARAMETERS and not (
+        needs_pilot or (plan.covariance and kind.outputs > 1)
+    ):
+        _solve_small(plan, data, kind, grouping, table)
+    for group in np.flatnonzero(table.outcomes == int(Outcome.RUNNING)).tolist():
         _solve_alone(plan, _rows_of(data, grouping, group), kind, table, group)
 
 
-def _solve_small(
-    plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: Table, small: Array, work: Floats
-) -> None:
-    control, capacity = plan.control()[0], int(grouping.sizes[small].max())
+def _solve_small(plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: Table) -> None:
+    size, control = table.parameters.shape[1], plan.control()[0]
+    row_work = size * (size + 20)
+    capacity = min(int(grouping.sizes.max()), int(_MOST_WORK / row_work))
     passes = 1 if kind.name == "squared" and not plan.l1 else _NEWTON_PASSES
-    done = np.cumsum(work + _GROUP_WORK)
-    cuts = np.searchsorted(done, np.arange(0, done[-1], _TASK_WORK / passes), "right")
-    tasks = np.split(small, np.unique(cuts[cuts > 0]))
+    cuts = cut_into_tasks(grouping.sizes, _GROUP_WORK / row_work, _TASK_WORK / passes / row_work)
 
     def make_worker() -> Callable[[int], None]:
         window = Window(data, grouping.order, capacity)
         model = RowObjective(window.data, plan.l2, plan.fit_intercept, kind, plan.l1)
-        solver = GroupSolver(
-            window, model, control.tol, control.max_iter, plan.covariance, capacity
-        )
-        return lambda task: solver.fit(tasks[task], grouping.starts, grouping.sizes, *table)
+        solver = GroupSolver(window, model, control.tol, control.max_iter, plan.covariance)
+        return lambda k: solver.fit(cuts[k], cuts[k + 1], grouping.starts, grouping.sizes, *table)
 
-    pool.share(make_worker, len(tasks), pool.count_threads(data.n_threads))
+    pool.share(make_worker, len(cuts) - 1, pool.count_threads(data.n_threads))
 
 
 def _rows_of(data: Data, grouping: Grouping, group: int) -> Data:

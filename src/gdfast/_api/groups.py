@@ -10,14 +10,12 @@ from gdfast._api.group_fits import GroupFits
 from gdfast._api.grouping import group_rows, read_labels
 from gdfast._api.plan import Plan, centre_classes
 from gdfast._api.results import ConvergenceWarning
-from gdfast._api.running import STATUSES
-from gdfast._solvers.monitor import NonFiniteStart, Outcome
+from gdfast._solvers.monitor import NonFiniteStart
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_NAMES = np.array([STATUSES.get(outcome, "") for outcome in sorted(Outcome)])
 _MOST_NAMED = 5
 _CURES = {
     "separated": "have no finite optimum, so their coefficients' sizes mean nothing (l2 gives one "
@@ -96,8 +94,7 @@ def fit_groups(
         intercept,
         grouping.sizes,
         None if plan.l1 else table.ranks,
-        _NAMES.take(table.outcomes),
-        table.outcomes == Outcome.CONVERGED,
+        table.outcomes,
         None if errors is None else errors[..., 1:],
         None if errors is None else errors[..., 0],
         loss,

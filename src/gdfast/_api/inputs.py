@@ -1,13 +1,18 @@
 """X in any form, and the arguments that must line up with its rows."""
 
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from gdfast._api import arrays
-from gdfast._api.encoding import Encoding
+from gdfast._api.encoding import Encoding, Variable
 from gdfast._api.sparse import as_sparse
 from gdfast._objectives.tables import Table
+from gdfast._types import Array
+
+_FEW_ROWS = 5000
+_FLOAT64 = np.dtype(np.float64)
 
 
 def is_frame(X: Any) -> bool:
@@ -16,6 +21,24 @@ def is_frame(X: Any) -> bool:
 
 def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
+
+
+def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
+    """The values and names of a small pandas or polars frame of float64 under ordinary names.
+
+    Asking for each column would take longer than the fit.
+    """
+    if type(X).__name__ != "DataFrame" or is_dask(X) or not 0 < X.shape[0] <= _FEW_ROWS:
+        return None
+    names, types = (v if type(v) is list else v.tolist() for v in (X.columns, X.dtypes))
+    if not names or types.count(types[0]) < len(types) or len(set(names)) < len(names):
+        return None
+    if types[0] is not _FLOAT64 and str(types[0]) != "Float64":
+        return None
+    if not all(type(name) is int or (type(name) is str and name[:2] != "__") for name in names):
+        return None
+    values = X.to_numpy()
+    return (values, names) if values.dtype == _FLOAT64 else None
 
 
 def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Encoding | None]:
@@ -28,6 +51,8 @@ def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Enc
     X = series_as_frame(X)
     if not is_frame(X):
         return arrays.as_matrix(X), None
+    if plain := plain_numbers(X):
+        return plain[0], Encoding(tuple(map(Variable, plain[1])), False)
     from gdfast._api import frames
 
     weight = row_arguments.get("sample_weight")
@@ -42,7 +67,10 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
         name = encoding.variables[0].name
         is_row = name in getattr(X, "index", ()) and len(X) == 1
         X = X if is_row else X.to_frame(name)
-    if is_frame(X):
+    plain = plain_numbers(X)
+    if plain and (encoding is None or encoding.variables == tuple(zip(plain[1], repeat(None)))):
+        table: Table = plain[0]
+    elif is_frame(X):
         from gdfast._api import frames
 
         contents = frames.take_apart(X, encoding)

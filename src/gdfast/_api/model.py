@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from gdfast._api.summary import Summary
 
 
+_LEAST_MARGIN = -709.0  # its exponential is still finite, and its probability is 1e-308
+
 # The mean response of one row, where NumPy's calls would cost more than the prediction.
 _MEANS: dict[object, Callable[[float], float]] = {
     "poisson": math.exp,
@@ -184,8 +186,9 @@ def mean_response(loss: str | Huber, z: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(z, out=z)
     if loss == "logistic":
-        odds = np.exp(-np.abs(z))  # of the less likely class
-        return np.where(z < 0, odds, 1) / (1 + odds)
+        np.exp(np.negative(np.maximum(z, _LEAST_MARGIN, out=z), out=z), out=z)
+        z += 1
+        return np.reciprocal(z, out=z)
     if loss == "multinomial":
         np.exp(z - z.max(axis=1, keepdims=True), out=z)
         z /= z.sum(axis=1, keepdims=True)

@@ -10,11 +10,11 @@ class GroupSolver:
         tol: float,
         max_iter: int,
         covariance: str | None,
-        capacity: int,
     ) -> None: ...
     def fit(
         self,
-        groups: Array,
+        first: int,
+        stop: int,
         starts: Array,
         sizes: Array,
         parameters: Floats,

@@ -10,7 +10,7 @@ from gdfast._groups.errors cimport Errors
 from gdfast._groups.window cimport Window
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport LossKind, Summary
-from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, new_point
+from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, dot, new_point
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._runtime.memory cimport Arena
 from gdfast._solvers.line_search cimport LineSearch
@@ -67,9 +67,9 @@ cdef class GroupSolver:
     cdef bint is_quadratic
 
     def __init__(self, Window window not None, RowObjective model not None, double tol,
-                 Py_ssize_t max_iter, covariance, Py_ssize_t capacity):
+                 Py_ssize_t max_iter, covariance):
         self.window, self.model = window, model
-        self.columns = Columns(window.data, model.l2, model.fit_intercept, capacity)
+        self.columns = Columns(window.data, model.l2, model.fit_intercept, window.capacity)
         self.is_quadratic = model.rows.loss.kind == LossKind.SQUARED and not model.l1
         if self.is_quadratic:
             self.model = self.columns.objective
@@ -85,17 +85,18 @@ cdef class GroupSolver:
         new_point(self.arena, model.size, &self.trial)
         self.step = self.arena.vector(model.size)
         if covariance is not None:
-            self.errors = Errors(self.columns, self.model, covariance == "robust", capacity)
+            self.errors = Errors(self.columns, self.model, covariance == "robust", window.capacity)
 
-    def fit(self, const int64_t[::1] groups, const int64_t[::1] starts, const int64_t[::1] sizes,
-            double[:, ::1] parameters, int64_t[::1] ranks, int8_t[::1] outcomes,
-            double[:, ::1] errors):
-        """Fill in the rows of the last four arguments for these groups."""
-        cdef Py_ssize_t g, k
+    def fit(self, Py_ssize_t first, Py_ssize_t stop, const int64_t[::1] starts,
+            const int64_t[::1] sizes, double[:, ::1] parameters, int64_t[::1] ranks,
+            int8_t[::1] outcomes, double[:, ::1] errors):
+        """Fill in these groups' rows of the last four arguments, if they fit in the window."""
+        cdef Py_ssize_t g
         cdef int outcome
         with nogil:
-            for k in range(groups.shape[0]):
-                g = groups[k]
+            for g in range(first, stop):
+                if sizes[g] > self.window.capacity:
+                    continue
                 self.window.show(starts[g], sizes[g])
                 outcome = self.solve(&parameters[g, 0])
                 if outcome == Outcome.CONVERGED and self.errors is not None and (
@@ -136,7 +137,10 @@ cdef class GroupSolver:
             self.columns.factor.newton_step(self.current.gradient, self.step)
             add_scaled(1, self.step, self.current.x, size)
             error *= self.columns.factor.contraction
-        self.model.to_user(self.current.x, NULL, parameters)
+        for j in range(1, size):  # the columns are centred, but not scaled
+            parameters[j] = self.current.x[j]
+        parameters[0] = self.current.x[0] + (
+            self.model.scaling.y_centre - dot(self.model.centre + 1, self.current.x + 1, size - 1))
         return Outcome.CONVERGED
 
     cdef int solve_by_newton(self, double* parameters) except -1 nogil:

@@ -23,6 +23,19 @@ def sort_by_code(const int64_t[::1] codes, const int64_t[::1] starts):
     return order
 
 
+def cut_into_tasks(const int64_t[::1] sizes, double overhead, double rows):
+    """Where each task starts, and the last ends. A group counts as `overhead` more rows."""
+    cdef Py_ssize_t g
+    cdef double total = rows
+    cuts = []
+    for g in range(sizes.shape[0]):
+        if total >= rows:
+            cuts.append(g)
+            total = 0
+        total += sizes[g] + overhead
+    return [*cuts, sizes.shape[0]]
+
+
 def number_objects(list labels):
     """The distinct labels in order of appearance, and each one's place among them."""
     cdef dict places = {}
@@ -42,7 +55,7 @@ def number_objects(list labels):
 cdef class Window:
     """`data` shows a stretch of the source's rows, in the given `order` unless that is None.
 
-    Neighbouring rows of an array are read in place. Others are copied, up to `capacity` of them.
+    Neighbouring rows of an array are read in place. Others are copied. `capacity` is the most rows.
     """
 
     def __init__(self, Data source not None, order, Py_ssize_t capacity):
@@ -51,7 +64,7 @@ cdef class Window:
             self.order = order
         self.is_in_place = order is None and source.rows.X.layout in (
             Layout.ROW_MAJOR, Layout.COLUMN_MAJOR, Layout.CONVERTED)
-        capacity = 1 if self.is_in_place else capacity
+        self.capacity, capacity = capacity, 1 if self.is_in_place else capacity
         weight = None if source.weight is None else ones(capacity)
         offset = None if source.offset is None else zeros(capacity)
         self.data = Data(zeros((capacity, source.n_cols)), zeros(capacity), weight, 1, offset)

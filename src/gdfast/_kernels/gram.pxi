@@ -306,7 +306,7 @@ cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
     cdef const double* column
     for j in range(side):
         column = sums + strip_start(<size_t>j // width, width) + <size_t>j % width
-        at = (j + 1) % side
+        at = j + 1 if j + 1 < side else 0
         for i in range(min(j + 1, d)):
             square[at * side + i + 1] = square[(i + 1) * side + at] = column[i * width]
 
@@ -320,8 +320,10 @@ cdef void finish_gram(const Pass* task, const double* sums, double* result) noex
     for _ in range(count_squares(task)):
         if task.rows.X.layout == Layout.SPARSE:
             unpack_sparse(task, sums, result)
+        elif task.single:  # a constant width spares the divisions
+            unpack(sums, d, FLOAT_LANES, result)
         else:
-            unpack(sums, d, panel_width(task), result)
+            unpack(sums, d, LANES, result)
         result[side * side - 1], result[0] = sums[0], sums[2]
         result[side - 1] = result[(side - 1) * side] = sums[1]
         sums += square_sums(task)

@@ -56,6 +56,7 @@ cdef Kernels kernels = Kernels(
     add_scaled=add_scaled,
     multiply=multiply,
     add_rows=add_rows,
+    add_squares=add_squares,
     eliminate=eliminate,
 )
 table = PyCapsule_New(&kernels, b"gdfast.kernels", NULL)

@@ -236,3 +236,16 @@ cdef void add_rows(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t 
         point_at(group, <const char*>A, stride * sizeof(double), k * LANES, m)
         store(&some[0], load_up_to(weights + k * LANES, m - k * LANES))
         group_gradient(group, n, NULL, some, out, NULL)
+
+
+cdef void add_squares(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
+                      double* out) noexcept nogil:
+    """out += the sum of the squares in each column, for an m by n matrix and a padded out."""
+    cdef Py_ssize_t i, j, k
+    cdef vec entries, total
+    for k in range(count_of(n, LANES)):
+        j, total = k * LANES, splat(0)
+        for i in range(m):
+            entries = load_up_to(A + i * stride + j, n - j)
+            total += entries * entries
+        store(out + j, load(out + j) + total)

@@ -142,5 +142,7 @@ cdef struct Kernels:
                      const double* x, double* out) noexcept nogil
     void (*add_rows)(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
                      const double* weights, double* out) noexcept nogil
+    void (*add_squares)(const double* A, Py_ssize_t stride, Py_ssize_t m, Py_ssize_t n,
+                        double* out) noexcept nogil
     void (*eliminate)(double* A, Py_ssize_t stride, Py_ssize_t size, Py_ssize_t start,
                       Py_ssize_t stop, double* pivots) noexcept nogil

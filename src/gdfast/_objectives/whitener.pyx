@@ -64,13 +64,13 @@ cdef class Whitener:
 
     cdef void find_variances(self) noexcept nogil:
         """The diagonal of inverse(H)."""
-        cdef Py_ssize_t i, j
-        cdef const double* row
-        memset(self.variances, 0, self.size * sizeof(double))
-        for i in range(self.n_rows):
-            row = self.W + i * self.stride
-            for j in range(i + 1 if self.triangular else self.size):
-                self.variances[j] += row[j] * row[j]
+        cdef Py_ssize_t m, top = 0
+        clear_vector(self.variances, self.size)
+        while top < self.n_rows:
+            m = min(BAND, self.n_rows - top)
+            kernels.add_squares(self.W + top * self.stride, self.stride, m,
+                                top + m if self.triangular else self.size, self.variances)
+            top += m
 
     @property
     def matrix(self):

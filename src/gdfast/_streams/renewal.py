@@ -27,7 +27,7 @@ _LEAST_ROWS = 4096
 _ROWS_PER_PARAMETER = 40
 _MOST_ENTRIES = 1 << 23
 _PRIOR_ROWS = 1e-6  # a ridge worth so many rows, for directions that no row has shown yet
-_TOL = 1e-8
+_FIRST_TOL, _TOL = 1e-8, 1e-5  # a last, unchecked Newton step about squares the gap
 _MAX_ITER = 40  # separated rows would go on for longer, to no purpose
 _HOPELESS = 3  # times the null objective
 
@@ -77,6 +77,11 @@ class Past(NamedTuple):
     expansion: Expansion
     estimate: Estimate
 
+    def is_settled(self, more: int) -> bool:
+        """Whether the units will do. They are measured each time that the rows have doubled."""
+        is_doubled = (self.n_rows + more).bit_length() > self.n_rows.bit_length()
+        return not is_doubled and bool(self.extent.reach[1:].all())
+
 
 class Renewal:
     takes_any_number = True
@@ -95,7 +100,11 @@ class Renewal:
         self.past = past
 
     def extend(self, past: Past | None, data: Data) -> Past:
-        extent, loss = self._extent(data), past.loss if past else self._first_loss(data)
+        loss = past.loss if past else self._first_loss(data)
+        if past and past.is_settled(data.n_rows):
+            extent = past.extent._replace(weight=data.total_weight)
+        else:
+            extent = self._extent(data)
         n_rows, target = data.n_rows, (extent.centre[0], extent.reach[0])
         if past:
             extent, n_rows = past.extent.merge(extent), n_rows + past.n_rows
@@ -141,7 +150,7 @@ def _fit(
             start
         ):
             start = last.parameters
-    criterion = NewtonCriterion(steering, _TOL, -1, None, None, True)
+    criterion = NewtonCriterion(steering, _TOL if last else _FIRST_TOL, -1, None, None, True)
     run = Monitor(rows, criterion, _MAX_ITER, -1, False, None, None)
     newton(rows, steering, LineSearch(rows), run, start, polish=True)
     if not run.is_representable():

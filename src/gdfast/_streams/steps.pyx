@@ -124,19 +124,22 @@ cdef class Steps:
     cdef int step_through(self, Data data) except -1 nogil:
         cdef const double* weight = data.rows.weight
         cdef Py_ssize_t i, stop, start = 0, n = data.n_rows, length = self.capacity
+        cdef bint is_even = weight == NULL and self.now.weight == self.now.n_rows
         cdef double deadline = 0, work = 0, entries = kernels.entries_per_row(&data.rows.X)
         if self.now.rule.kind != RuleKind.DESCENT or self.now.rule.average != NULL or (
                 self.now.rule.l1 != NULL):
             entries = self.rows.width
         entries *= self.rows.outputs
         # The mean weight is that of the rows up to the end of each batch, so it may change at each.
-        if self.schedule is None and weight == NULL and self.now.weight == self.now.n_rows:
+        if self.schedule is None and is_even:
             length *= 1 + <Py_ssize_t>(SLICE_ENTRIES / (self.capacity * (entries + 16)))
         self.sweep.rows, self.sweep.n_visits = data.rows, n
         self.sweep.rows.loss = self.rows.rows.loss
         while start < n:
             stop = min(start + length, n)
-            for i in range(start, stop):
+            if is_even:
+                self.now.weight += stop - start
+            for i in range(start, start if is_even else stop):
                 self.now.weight += 1 if weight == NULL else weight[i]
             self.now.n_rows += stop - start
             self.sweep.mean_weight = self.now.weight / self.now.n_rows
