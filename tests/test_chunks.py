@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gdfast
-from gdfast._api.batch import Batch
+from gdfast._inputs.batch import Batch
 
 
 class Chunks:

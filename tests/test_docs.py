@@ -81,6 +81,7 @@ def test_line_fit_example(example):
         penalty=None, learning_rate="constant", eta0=0.03, shuffle=False, tol=None, max_iter=100
     ).fit(x[:, None], y)
     assert found["exact"] == pytest.approx(lstsq(x, y), abs=1e-6)
+    assert found["stream"] == pytest.approx(lstsq(x, y), abs=1e-6)
     assert found["batch"] == pytest.approx(batch_descent(x, y, 0.2, 100)[0], abs=1e-6)
     assert found["online"] == pytest.approx(np.r_[online.intercept_, online.coef_], abs=1e-6)
     assert found["mini-batch"] == pytest.approx(lstsq(x, y), abs=0.15)  # one standard error

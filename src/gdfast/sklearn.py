@@ -11,10 +11,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gdfast import _checks
-from gdfast._api import arrays, inputs, targets
 from gdfast._api.fit import fit
 from gdfast._api.model import Fit
 from gdfast._api.online import OnlineModel
+from gdfast._inputs import arrays, forms, targets
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber, Method
 
@@ -61,7 +61,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 if reset:
                     self.n_features_in_: int = X.shape[1]
                 return X
-        if not (inputs.is_frame(X) or inputs.is_dask(X)):
+        if not (forms.is_frame(X) or forms.is_dask(X)):
             X = arrays.as_array("X", X) if np.ma.isMaskedArray(X) else X
             X = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=self)
         return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -77,7 +77,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        inputs.require_aligned(X, y=y, **row_arguments)
+        forms.require_aligned(X, y=y, **row_arguments)
         # scikit-learn's conversion would drop a mask, and turn nullable labels into floats.
         is_converted = np.ma.isMaskedArray(y) or hasattr(y, "to_numpy")
         return column_or_1d(arrays.as_array("y", y) if is_converted else y, warn=True)

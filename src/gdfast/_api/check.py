@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api import arrays, functions
+from gdfast._api import functions
+from gdfast._inputs import arrays
 from gdfast._objectives.function import Function
 from gdfast._types import Floats
 

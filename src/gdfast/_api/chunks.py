@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from gdfast._api import arrays
 from gdfast._api.model import Fit
 from gdfast._api.plan import Plan
 from gdfast._api.results import State
+from gdfast._inputs import arrays
 from gdfast._runtime.pool import count_threads
 from gdfast.methods import Huber, Method
 
@@ -59,7 +59,7 @@ def fit_chunks(
     array([21.])
     """
     from gdfast._api.passes import fit_by_passes
-    from gdfast._api.reader import Reader
+    from gdfast._inputs.reader import Reader
 
     plan = Plan(
         loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,

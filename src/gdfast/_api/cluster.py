@@ -12,11 +12,11 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from gdfast._api import arrays, inputs
-from gdfast._api.batch import Batch
 from gdfast._api.model import Fit
 from gdfast._api.passes import fit_by_passes
 from gdfast._api.plan import Plan
+from gdfast._inputs import arrays, forms
+from gdfast._inputs.batch import Batch
 from gdfast._objectives.merging import T
 
 _FAN_IN = 16  # partial sums per merging task
@@ -105,10 +105,10 @@ def _line_up(X: Any, **vectors: Any) -> list[tuple[Any, ...]]:
         raise TypeError(f"X must be a Dask frame, or a Dask array of one or two dimensions: {X}")
     columns, sizes = [_blocks(X)], _known_sizes(X)
     for name, values in vectors.items():
-        if not inputs.is_dask(values) and np.ndim(values) == 0:
+        if not forms.is_dask(values) and np.ndim(values) == 0:
             columns.append([values] * len(columns[0]))
             continue
-        if inputs.is_dask(values) and not _known_sizes(values):
+        if forms.is_dask(values) and not _known_sizes(values):
             blocks = _blocks(values)
             if len(blocks) == len(columns[0]) and not sizes:  # each pair is checked when it is read
                 columns.append(blocks)
@@ -137,7 +137,7 @@ def _as_vector(name: str, block: Any) -> Any:
 
 
 def _cut(name: str, values: Any, sizes: tuple[int, ...]) -> Any:
-    if inputs.is_dask(values):
+    if forms.is_dask(values):
         return da.rechunk(arrays.one_per_row(name, values, sum(sizes)), (sizes,))
     vector = arrays.one_per_row(name, arrays.as_array(name, values), sum(sizes))
     return da.from_array(vector, (sizes,), name=False)

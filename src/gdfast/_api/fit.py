@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gdfast._api import arrays, inputs, targets
 from gdfast._api.model import Fit
 from gdfast._api.plan import Plan
 from gdfast._api.results import State
+from gdfast._inputs import arrays, forms, targets
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast.methods import Huber, Method
 
@@ -109,12 +109,12 @@ def fit(
         loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
         record_path, callback, progress,
     )  # fmt: skip
-    if type(X) is not np.ndarray and inputs.is_dask(X):
+    if type(X) is not np.ndarray and forms.is_dask(X):
         from gdfast._api.cluster import fit_on_workers
 
         model, warning = fit_on_workers(plan, X, y, sample_weight, offset, n_threads)
     else:
-        rows, encoding = inputs.as_table(
+        rows, encoding = forms.as_table(
             X, plan.fit_intercept, y=y, sample_weight=sample_weight, offset=offset
         )
         data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._api import arrays, running
+from gdfast._api import running
 from gdfast._api.results import History, State
+from gdfast._inputs import arrays
 from gdfast._objectives.callbacks import Callback, CompiledCallback, PythonCallback
 from gdfast._objectives.function import Function
 from gdfast._solvers.control import Control

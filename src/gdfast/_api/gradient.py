@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays, inputs, targets
+from gdfast._inputs import arrays, forms, targets
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 from gdfast.methods import Huber
@@ -37,7 +37,7 @@ def loss_and_gradient(
     if isinstance(loss, str) and loss == "huber":
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
     table, has_classes = arrays.as_real("coef", coef), targets.loss_name(loss) == "multinomial"
-    rows, encoding = inputs.as_table(X, True, y=y, sample_weight=sample_weight, offset=offset)
+    rows, encoding = forms.as_table(X, True, y=y, sample_weight=sample_weight, offset=offset)
     classes, labels = None, arrays.as_array("y", y)
     if has_classes and table.ndim == 2 and labels.dtype.kind in "iu" and labels.size:
         classes = np.arange(len(table)) if 0 <= labels.min() <= labels.max() < len(table) else None

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api import arrays, inputs
-from gdfast._api.encoding import Encoding
-from gdfast._api.grouping import number_labels, read_labels
 from gdfast._api.model import likeliest, mean_response, read_offset
 from gdfast._api.running import STATUSES
+from gdfast._inputs import arrays, forms
+from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.grouping import number_labels, read_labels
 from gdfast._linear.blocks import row_slices
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
@@ -84,8 +84,8 @@ class GroupFits:
 
     def predict_linear(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Floats:
         """`X @ coef + intercept + offset`, with each row's own group."""
-        inputs.require_aligned(X, groups=groups)
-        rows = inputs.table_for(X, self.coef.shape[-1], self.encoding)
+        forms.require_aligned(X, groups=groups)
+        rows = forms.table_for(X, self.coef.shape[-1], self.encoding)
         shift = read_offset(X, offset, rows.shape[0], self.has_offset, self.coef.ndim == 3)
         which = self._find(read_labels(groups, rows.shape[0]))
         z = self.intercept[which]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._api import arrays
-from gdfast._api.grouping import Grouping
 from gdfast._api.plan import Plan
 from gdfast._groups.solver import GroupSolver
 from gdfast._groups.window import Window, cut_into_tasks
+from gdfast._inputs import arrays
+from gdfast._inputs.grouping import Grouping
 from gdfast._linear.pilot import huber_threshold
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss

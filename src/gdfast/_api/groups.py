@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gdfast._api import arrays, inputs, targets
 from gdfast._api.group_fits import GroupFits
-from gdfast._api.grouping import group_rows, read_labels
 from gdfast._api.plan import Plan, centre_classes
 from gdfast._api.results import ConvergenceWarning
+from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.grouping import group_rows, read_labels
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast.methods import Huber
 
@@ -70,8 +70,8 @@ def fit_groups(
     plan = Plan(loss, "auto", l2, l1, fit_intercept, covariance, None, tol, max_iter)
     if not plan.control()[0].tol:
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
-    inputs.require_aligned(X, groups=groups)
-    rows, encoding = inputs.as_table(
+    forms.require_aligned(X, groups=groups)
+    rows, encoding = forms.as_table(
         X, plan.fit_intercept, y=y, sample_weight=sample_weight, offset=offset
     )
     data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)

@@ -7,10 +7,11 @@ from contextlib import nullcontext
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from gdfast._api import arrays, functions, running
+from gdfast._api import functions, running
 from gdfast._api.check import compare_gradients
 from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
 from gdfast._api.running import iterations, short
+from gdfast._inputs import arrays
 from gdfast._nonlinear.criteria import Finding
 from gdfast._nonlinear.solve import DENSE_UP_TO, Ending, solve
 from gdfast._objectives.function import Function

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays, inputs
-from gdfast._api.encoding import Encoding
 from gdfast._api.results import Run
+from gdfast._inputs import arrays, forms
+from gdfast._inputs.encoding import Encoding
 from gdfast._objectives.data import Data, predict_one
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
@@ -132,23 +132,23 @@ class Fit(Run):
                 result = np.empty(1)
                 result[0] = _MEANS[self.loss](one) if self.loss in _MEANS else one
                 return result
-        if inputs.is_dask(X):
+        if forms.is_dask(X):
             return self._lazily(self.predict, X, offset, self.coef[..., 0])
         return mean_response(self.loss, self.predict_linear(X, offset=offset))
 
     def predict_class(self, X: Any, *, offset: "ArrayLike | None" = None) -> Array:
         """The likeliest of the `classes` for each row."""
         choose = likeliest(self.loss, self.classes)
-        if inputs.is_dask(X):
+        if forms.is_dask(X):
             return self._lazily(self.predict_class, X, offset, choose(np.zeros(1))[0, ...])
         return choose(self.predict_linear(X, offset=offset))
 
     def predict_linear(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
         """`X @ coef.T + intercept + offset`."""
-        if inputs.is_dask(X):
+        if forms.is_dask(X):
             return self._lazily(self.predict_linear, X, offset, self.coef[..., 0])
         d = self.coef.shape[-1]
-        rows = inputs.table_for(X, d, self.encoding)
+        rows = forms.table_for(X, d, self.encoding)
         shift = read_offset(X, offset, rows.shape[0], self.details.has_offset, self.coef.ndim == 2)
         parameters = np.empty((*self.coef.shape[:-1], d + 1))
         parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
@@ -174,7 +174,7 @@ def read_offset(
         return None
     if is_multinomial:
         raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
-    inputs.require_aligned(X, offset=offset)
+    forms.require_aligned(X, offset=offset)
     shift = arrays.per_row("offset", offset, n_rows)
     arrays.require_finite("offset", shift)
     return shift

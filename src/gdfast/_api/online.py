@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api import arrays, inputs, targets
 from gdfast._api.model import Fit
 from gdfast._api.plan import Plan
 from gdfast._api.results import ConvergenceWarning
+from gdfast._inputs import arrays, forms, targets
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber, Method
@@ -99,8 +99,8 @@ class OnlineModel:
         return self
 
     def _add_batch(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
-        from gdfast._api.batch import Batch
         from gdfast._api.stream import Stream
+        from gdfast._inputs.batch import Batch
 
         y = y if hasattr(y, "shape") else arrays.as_array("y", y)
         if np.size(y) == 1:
@@ -141,7 +141,7 @@ class OnlineModel:
 
 
 def _as_one_row(X: Any) -> Any:
-    if inputs.is_frame(X):
+    if forms.is_frame(X):
         return X
     if hasattr(X, "to_frame") and hasattr(X, "index") and all(type(k) is str for k in X.index):
         return X.to_frame().T  # one row of a pandas frame

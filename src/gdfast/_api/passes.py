@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._api import arrays, targets
-from gdfast._api.batch import Batch
-from gdfast._api.encoding import Encoding
 from gdfast._api.model import Fit
 from gdfast._api.plan import Plan
-from gdfast._api.survey import Survey
+from gdfast._inputs import arrays, targets
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.survey import Survey
 from gdfast._objectives.data import Data
 from gdfast._objectives.merging import or_either
 from gdfast._objectives.scattered import Fold, Scattered

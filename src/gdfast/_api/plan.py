@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays, running, targets
-from gdfast._api.encoding import Encoding, label_columns
+from gdfast._api import running
 from gdfast._api.model import Details, Fit
 from gdfast._api.progress import Progress
 from gdfast._api.results import ConvergenceWarning, History, State, Status
 from gdfast._api.verdict import judge, name_columns
+from gdfast._inputs import arrays, targets
+from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.covariance import Errors, standard_errors
 from gdfast._linear.pilot import huber_threshold
 from gdfast._linear.solution import Solution

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api import arrays, functions, running
+from gdfast._api import functions, running
 from gdfast._api.results import ConvergenceWarning, Result, State, Status
 from gdfast._api.running import iterations, short
+from gdfast._inputs import arrays
 from gdfast._nonlinear.bracket import solve_in_bracket
 from gdfast._nonlinear.damped import DampedNewton
 from gdfast._nonlinear.equations import Equations, Obstacle, Verdict

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from gdfast import methods, schedules
-from gdfast._api.encoding import Encoding, Variable, as_key
 from gdfast._api.model import Details, Fit
 from gdfast._api.results import History, Status, UnsavedSchedule
+from gdfast._inputs.encoding import Encoding, Variable, as_key
 
 FORMAT, VERSION = "gdfast.Fit", 1
 _ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr")

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._api import targets
-from gdfast._api.batch import Batch
-from gdfast._api.contents import Contents, UnseenLevel
 from gdfast._api.model import Details, Fit
 from gdfast._api.plan import Plan, split_parameters
 from gdfast._api.results import History, Status
+from gdfast._inputs import targets
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.contents import Contents, UnseenLevel
 from gdfast._linear.sweeps import is_summed
 from gdfast._objectives.data import EXACT_RANK_CUT, Data
 from gdfast._objectives.losses import SQUARED, Loss

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from gdfast._api.arrays import by_output
 from gdfast._api.tails import critical_value, two_sided
+from gdfast._inputs.arrays import by_output
 
 if TYPE_CHECKING:
     from gdfast._api.model import Fit

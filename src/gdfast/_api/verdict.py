@@ -2,9 +2,9 @@
 
 from numbers import Real
 
-from gdfast._api.encoding import Encoding, label_columns
 from gdfast._api.results import History, Status
 from gdfast._api.running import STATUSES, describe_request, iterations, short
+from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.solution import Solution
 from gdfast._linear.stability import stable_rate
 from gdfast._objectives.rows import RowObjective

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gdfast._api import functions, inputs, targets
+from gdfast._api import functions
 from gdfast._api.fit import fit
 from gdfast._api.minimize import minimize
 from gdfast._api.model import Fit
 from gdfast._api.results import ConvergenceWarning, Result, Run
+from gdfast._inputs import forms, targets
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 from gdfast.plot._tracks import Track
@@ -84,7 +85,7 @@ class FitLandscape(Landscape):
     @cached_property
     def objective(self) -> RowObjective:
         X, y, weight, offset = map(self.arguments.get, _FIT_ARGUMENTS[:4])
-        rows, _ = inputs.as_table(X, self.has_intercept, sample_weight=weight)
+        rows, _ = forms.as_table(X, self.has_intercept, sample_weight=weight)
         data, kind, _ = targets.prepare(self.best.loss, rows, y, weight, offset, None)
         details = self.best.details
         return RowObjective(data, details.l2, self.has_intercept, kind, details.l1)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import plotly.graph_objects as go
 
-from gdfast._api import arrays, inputs, targets
 from gdfast._api.model import Fit
+from gdfast._inputs import arrays, forms, targets
 from gdfast._types import Floats
 from gdfast.plot._landscape import require_one_output
 from gdfast.plot._polyline import FAR, Box, thin
@@ -99,9 +99,9 @@ def _as_model(track: Track) -> Fit:
 
 def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     """The rows as the fit saw them, so with classes as 0 and 1; and the names of the axes."""
-    inputs.require_aligned(X, y=y)
-    table = inputs.table_for(X, 1, model.encoding)
-    data, _, _ = targets.prepare(model.loss, table, y, None, None, None, 1)
+    forms.require_aligned(X, y=y)
+    table = forms.table_for(X, 1, model.encoding)
+    data, _, _ = targets.prepare(model.loss, table, y, None, None, None, is_whole=False)
     arrays.require_finite("X", table)
     arrays.require_finite("y", data.y)
     response = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays, functions
+from gdfast._api import functions
+from gdfast._inputs import arrays
 from gdfast._types import Floats
 from gdfast.plot._landscape import OUTSIDE_DOMAIN, Landscape
 from gdfast.plot._polyline import Box

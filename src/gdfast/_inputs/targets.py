@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import arrays
+from gdfast._inputs import arrays
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import NAMES, SQUARED, Loss
 from gdfast._objectives.tables import Table

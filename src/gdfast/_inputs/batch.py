@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._api import arrays, inputs, targets
-from gdfast._api.contents import Categories, Contents
-from gdfast._api.encoding import Encoding
+from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.contents import Categories, Contents
+from gdfast._inputs.encoding import Encoding
 from gdfast._objectives.data import Data
 from gdfast._objectives.fingerprint import Fingerprint
 from gdfast._objectives.losses import Loss
@@ -25,14 +25,14 @@ class Batch(NamedTuple):
     @classmethod
     def read(cls, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> "Batch | None":
         """None if it has no rows."""
-        X = inputs.series_as_frame(X)
-        if inputs.is_frame(X):
-            from gdfast._api import frames
+        X = forms.series_as_frame(X)
+        if forms.is_frame(X):
+            from gdfast._inputs import frames
 
-            inputs.require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
+            forms.require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
             X = frames.take_apart(X)
         else:
-            X, _ = inputs.as_table(X, False, y=y, sample_weight=sample_weight, offset=offset)
+            X, _ = forms.as_table(X, False, y=y, sample_weight=sample_weight, offset=offset)
         n = X.shape[0]
         y = arrays.one_per_row("y", arrays.as_array("y", y), n)
         if not n:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api.encoding import Encoding
+from gdfast._inputs.encoding import Encoding
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.data import Data
 from gdfast._objectives.tables import Sparse, Table

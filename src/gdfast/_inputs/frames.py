@@ -7,10 +7,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gdfast._api import arrays
-from gdfast._api.contents import Categories, Contents
-from gdfast._api.encoding import Encoding, as_key
-from gdfast._api.text import refuse_dates
+from gdfast._inputs import arrays
+from gdfast._inputs.contents import Categories, Contents
+from gdfast._inputs.encoding import Encoding, as_key
+from gdfast._inputs.text import refuse_dates
 from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats, Indices
 

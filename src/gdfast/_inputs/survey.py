@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._api import arrays, targets
-from gdfast._api.batch import Batch
-from gdfast._api.contents import Categories, Contents, is_compressed
-from gdfast._api.encoding import Encoding, Variable
-from gdfast._api.text import check_identifier, check_text
+from gdfast._inputs import arrays, targets
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.contents import Categories, Contents, is_compressed
+from gdfast._inputs.encoding import Encoding, Variable
+from gdfast._inputs.text import check_identifier, check_text
 from gdfast._objectives.data import EXACT_RANK_CUT
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.merging import Extent, mean_of

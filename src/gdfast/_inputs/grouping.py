@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._api import arrays
 from gdfast._groups.window import number_objects, sort_by_code
+from gdfast._inputs import arrays
 from gdfast._types import Array, Floats
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._api.batch import Batch
-from gdfast._api.contents import UnseenLevel
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.contents import UnseenLevel
 from gdfast._objectives.merging import T
 from gdfast._objectives.tables import Sparse
 from gdfast._runtime import pool

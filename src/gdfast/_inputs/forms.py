@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._api import arrays
-from gdfast._api.encoding import Encoding, Variable
-from gdfast._api.sparse import as_sparse
+from gdfast._inputs import arrays
+from gdfast._inputs.encoding import Encoding, Variable
+from gdfast._inputs.sparse import as_sparse
 from gdfast._objectives.tables import Table
 from gdfast._types import Array
 
@@ -53,7 +53,7 @@ def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Enc
         return arrays.as_matrix(X), None
     if plain := plain_numbers(X):
         return plain[0], Encoding(tuple(map(Variable, plain[1])), False)
-    from gdfast._api import frames
+    from gdfast._inputs import frames
 
     weight = row_arguments.get("sample_weight")
     if weight is not None and not hasattr(X, "collect"):
@@ -71,7 +71,7 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
     if plain and (encoding is None or encoding.variables == tuple(zip(plain[1], repeat(None)))):
         table: Table = plain[0]
     elif is_frame(X):
-        from gdfast._api import frames
+        from gdfast._inputs import frames
 
         contents = frames.take_apart(X, encoding)
         table = contents.encode(encoding) if encoding else contents.as_numbers()

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._api.encoding import Encoding, Variable
-from gdfast._api.text import check_text
+from gdfast._inputs.encoding import Encoding, Variable
+from gdfast._inputs.text import check_text
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.tables import Columns, Sparse, Table
 from gdfast._types import Array, Floats, Indices
