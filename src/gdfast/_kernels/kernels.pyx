@@ -49,6 +49,7 @@ cdef Kernels kernels = Kernels(
     uncentre=uncentre,
     update=update,
     sweep_scratch=sweep_scratch,
+    sweep_slice=sweep_slice,
     sweep=sweep,
     finish_batch=finish_batch,
     shuffle=shuffle_part,

@@ -6,8 +6,21 @@
 
 cdef enum:
     ROWS_AHEAD = 4
+    SLICE_ENTRIES = 1 << 20
 
 cdef double SMALLEST_FACTOR = 1e-9
+
+
+cdef inline bint is_plain_step(const Rule* rule, bint scaled) noexcept nogil:
+    return rule.kind == RuleKind.DESCENT and rule.average == NULL and (scaled or rule.l1 == NULL)
+
+
+cdef Py_ssize_t sweep_slice(const Sweep* s, const Rule* rule) noexcept nogil:
+    """The rows that a sweep does in a few milliseconds, in whole groups."""
+    cdef double size = (s.rows.X.n_cols + 1.0) * s.rows.loss.outputs, work = size
+    if s.rows.X.layout == Layout.SPARSE and is_plain_step(rule, s.anchor != NULL):
+        work = entries_per_row(&s.rows.X) * s.rows.loss.outputs
+    return round_up(1 + <Py_ssize_t>(max(SLICE_ENTRIES, size) / (work + 16)), 64)
 
 
 cdef inline double value_of(const real* values, const position* columns, const Sweep* s,
@@ -66,8 +79,7 @@ cdef inline double step_on_batch(const real* values, const position* columns, Sw
     cdef Py_ssize_t b, c, i, width = s.rows.X.n_cols + 1, outputs = s.rows.loss.outputs
     cdef double slope, weight = s.waiting * s.mean_weight
     cdef double rate = rule.rate * (weight if s.summed else 1)
-    cdef bint is_plain = rule.kind == RuleKind.DESCENT and rule.average == NULL and (
-        scaled or rule.l1 == NULL)
+    cdef bint is_plain = is_plain_step(rule, scaled)
     cdef int64_t k
     if is_plain and not scaled and s.penalty != NULL and width > 1:
         factor *= 1 - rate * s.penalty[1]

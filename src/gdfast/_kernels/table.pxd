@@ -131,6 +131,7 @@ cdef struct Kernels:
 
     void (*update)(Rule*, double* x, const double* gradient, Py_ssize_t size) noexcept nogil
     Py_ssize_t (*sweep_scratch)(const Rows*) noexcept nogil
+    Py_ssize_t (*sweep_slice)(const Sweep*, const Rule*) noexcept nogil
     void (*sweep)(Sweep*, Rule*, double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     void (*finish_batch)(Sweep*, Rule*, double* x) noexcept nogil
     void (*shuffle)(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,

@@ -3,7 +3,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport Rule, RuleKind
+from gdfast._kernels.table cimport Rule
 from gdfast._objectives.base cimport Point, clear_vector
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.rows cimport RowObjective
@@ -13,7 +13,7 @@ from gdfast._runtime.signals cimport check_signals
 import numpy as np
 
 cdef enum:
-    SLICE_ENTRIES = 1 << 20  # entries of X between two looks at the clock: a few milliseconds
+    SLICE_ROWS = 1 << 20  # shuffled between two looks at the clock: a few milliseconds
 
 
 @cython.final
@@ -58,9 +58,9 @@ cdef class Epochs:
     cdef int reorder(self) except -1 nogil:
         cdef Py_ssize_t start = 0, n = self.sweep.n_visits
         while self.shuffled and start < n:
-            kernels.shuffle(&self.order[0], n, start, min(start + SLICE_ENTRIES, n),
+            kernels.shuffle(&self.order[0], n, start, min(start + SLICE_ROWS, n),
                             &self.random_state)
-            start += SLICE_ENTRIES
+            start += SLICE_ROWS
             check_signals(&self.deadline)
         return 0
 
@@ -71,13 +71,7 @@ cdef class Epochs:
         dies away near the optimum (SVRG; Johnson and Zhang, 2013).
         """
         cdef Py_ssize_t j, start = 0, n = self.sweep.n_visits, size = self.objective.size
-        cdef double work = size
         cdef Py_ssize_t step
-        if self.data.is_sparse and rule.kind == RuleKind.DESCENT and rule.average == NULL and (
-                anchor != NULL or rule.l1 == NULL):
-            work = kernels.entries_per_row(&self.data.rows.X) * self.objective.outputs
-        step = 1 + <Py_ssize_t>(max(SLICE_ENTRIES, size) / (work + 16))
-        step += -step & 63  # whole groups, so that slices do not change the sums
         self.sweep.penalty = self.objective.penalty if self.objective.l2 or anchor != NULL else NULL
         self.sweep.anchor = self.sweep.drift = NULL
         if anchor != NULL:
@@ -86,6 +80,7 @@ cdef class Epochs:
             self.sweep.anchor, self.sweep.drift = anchor.x, self.drift
         clear_vector(self.sweep.gradient, size)
         self.reorder()
+        step = kernels.sweep_slice(&self.sweep, rule)
         while start < n:
             kernels.sweep(&self.sweep, rule, x, start, min(start + step, n))
             start += step

@@ -19,7 +19,6 @@ from numpy import zeros
 from gdfast._solvers.monitor import NonFiniteStart
 
 cdef enum:
-    SLICE_ENTRIES = 1 << 20  # entries of X between two looks at the clock
     PADDING = 16
 
 
@@ -123,18 +122,16 @@ cdef class Steps:
 
     cdef int step_through(self, Data data) except -1 nogil:
         cdef const double* weight = data.rows.weight
-        cdef Py_ssize_t i, stop, start = 0, n = data.n_rows, length = self.capacity
+        cdef Py_ssize_t i, stop, between_looks, next_look, length = self.capacity
+        cdef Py_ssize_t start = 0, n = data.n_rows
         cdef bint is_even = weight == NULL and self.now.weight == self.now.n_rows
-        cdef double deadline = 0, work = 0, entries = kernels.entries_per_row(&data.rows.X)
-        if self.now.rule.kind != RuleKind.DESCENT or self.now.rule.average != NULL or (
-                self.now.rule.l1 != NULL):
-            entries = self.rows.width
-        entries *= self.rows.outputs
-        # The mean weight is that of the rows up to the end of each batch, so it may change at each.
-        if self.schedule is None and is_even:
-            length *= 1 + <Py_ssize_t>(SLICE_ENTRIES / (self.capacity * (entries + 16)))
+        cdef double deadline = 0
         self.sweep.rows, self.sweep.n_visits = data.rows, n
         self.sweep.rows.loss = self.rows.rows.loss
+        next_look = between_looks = kernels.sweep_slice(&self.sweep, &self.now.rule)
+        # The mean weight is that of the rows up to the end of each batch, so it may change at each.
+        if self.schedule is None and is_even:
+            length *= 1 + between_looks // self.capacity
         while start < n:
             stop = min(start + length, n)
             if is_even:
@@ -147,10 +144,10 @@ cdef class Steps:
                 with gil:
                     self.now.rule.rate = self.schedule(self.now.n_rows // self.capacity - 1)
             kernels.sweep(&self.sweep, &self.now.rule, self.x, start, stop)
-            work, start = work + (stop - start) * (entries + 16), stop
-            if work >= SLICE_ENTRIES:
+            start = stop
+            if start >= next_look:
                 check_signals(&deadline)
-                work = 0
+                next_look = start + between_looks
         return 0
 
     cdef double measure(self, Data data) except? -1:
