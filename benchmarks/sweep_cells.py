@@ -193,28 +193,31 @@ def prediction(loss, n, d, kind="raw"):
 
 
 def function(d, has_gradient):
-    """A quartic bowl with a tilted, stretched floor and its minimum at ones."""
-    A = np.random.default_rng(d).standard_normal((2 * d, d)) * np.logspace(0, 1, d)
+    """A quartic bowl with a tilted, stretched floor. All must find it to gdfast's default 1e-8."""
+    rng = np.random.default_rng(d)
+    A, best = rng.standard_normal((2 * d, d)) * np.logspace(0, 1, d), rng.uniform(1, 2, d)
     H = A.T @ A / d
 
     def both(x):
-        pull = H @ (x - 1)
-        return (x - 1) @ pull / 2 + np.sum((x - 1) ** 4), pull + 4 * (x - 1) ** 3
+        error = x - best
+        pull = H @ error
+        return 1 + error @ pull / 2 + np.sum(error**4), pull + 4 * error**3
 
     fun = both if has_gradient else lambda x: both(x)[0]
 
-    def by_scipy(method, tol):
+    def by_scipy(method, jac, tol):
         options = {"gtol": tol} | ({"ftol": 0, "maxfun": 10**6} if method == "L-BFGS-B" else {})
-        return optimize.minimize(
-            fun, np.zeros(d), jac=has_gradient, method=method, options=options
-        ).x
+        return optimize.minimize(fun, np.zeros(d), jac=jac, method=method, options=options).x
 
     def is_right(x):
-        return np.abs(x - 1).max() <= 1e-6
+        return np.abs(x / best - 1).max() <= 1e-8
 
     peers = {
-        method: partial(accurate_call, partial(by_scipy, method), is_right, True)
-        for method in ("L-BFGS-B", "BFGS")
+        method + (f", {jac}" if jac is not True else ""): partial(
+            accurate_call, partial(by_scipy, method, jac), is_right, True
+        )
+        for method in ("BFGS", "L-BFGS-B")
+        for jac in ([True] if has_gradient else ["2-point", "3-point"])
     }
     return lambda: gdfast.minimize(fun, np.zeros(d), grad=has_gradient or None).x, is_right, peers
 

@@ -216,14 +216,16 @@ def test_reads_ahead_in_the_callers_thread(monkeypatch):
     assert all(overlaps)
 
 
-def test_a_source_that_refills_one_buffer():
-    X, y = simulate("logistic", 200_000, 8)
-    buffer, targets = np.empty((20_000, 8)), np.empty(20_000)
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_a_source_that_refills_one_buffer(pieces):
+    X, y = simulate("logistic", 240_000, 8)
+    buffer = np.empty((60_000, 8))
 
     def make_chunks():
-        for start in range(0, len(y), 20_000):
-            buffer[:], targets[:] = X[start : start + 20_000], y[start : start + 20_000]
-            yield buffer, targets
+        for start in range(0, len(y), 60_000):
+            buffer[:] = X[start : start + 60_000]
+            targets = np.split(y[start : start + 60_000], pieces)
+            yield from zip(np.split(buffer, pieces), targets, strict=True)
 
     model = gdfast.fit_chunks(make_chunks, loss="logistic", n_threads=2)
     assert_same(model, gdfast.fit(X, y, loss="logistic"))

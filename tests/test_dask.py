@@ -156,3 +156,28 @@ def test_a_killed_worker_changes_no_bit(client):
     assert model.n_iter > 1
     assert victim not in client.scheduler_info()["workers"]
     assert_array_equal(flat(model), flat(expected))
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "sync"])
+@pytest.mark.parametrize("step", ["set_index", "merge", "sort_values"])
+def test_shuffles_keep_x_and_y_together(step, scheduler):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=20_000), "k": rng.integers(0, 7, 20_000)})
+    lazy = dd.from_pandas(table.assign(y=2 * table["x"]), npartitions=6)
+    lookup = dd.from_pandas(pd.DataFrame({"k": range(7), "v": 1}), npartitions=3)
+    lazy = lazy.merge(lookup, on="k") if step == "merge" else getattr(lazy, step)("k")
+    with dask.config.set(scheduler=scheduler):
+        for weight in (None, da.ones(20_000, chunks=7000)):
+            assert gdfast.fit(lazy[["x"]], lazy["y"], sample_weight=weight).coef == pytest.approx(2)
+
+
+def test_a_pandas_target_pairs_up_by_position_or_is_refused(tmp_path):
+    table = shops().assign(y=lambda table: 3 * table["x"])
+    table.to_csv(tmp_path / "shops.csv", index=False)
+    lazy = dd.read_csv(tmp_path / "shops.csv", blocksize=9000)  # each part counts from zero
+    assert gdfast.fit(lazy[["x"]], table["y"]).coef == pytest.approx(3)
+    table = table.sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="index of y is not that of X"):
+        gdfast.fit(dd.from_pandas(table[["x"]], npartitions=4), table["y"])  # which sorts the rows
+    with pytest.raises(TypeError, match="only fit and predict"):
+        gdfast.fit_groups(lazy[["x"]], table["y"], table["town"].to_numpy())

@@ -96,6 +96,14 @@ def test_standard_errors(loss, covariance, l2):
     assert_like_a_loop(X, y, groups, loss=loss, covariance=covariance, **options)
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
+def test_a_group_of_zeros_has_no_errors(loss):
+    X, y, groups = [0, 0, 0, 0, 1, 2, 3, 4], [0, 1] * 4, [0] * 4 + [1] * 4
+    with pytest.warns(UserWarning, match=r"1 \(0\) have standard errors of NaN"):
+        fits = gdfast.fit_groups(X, y, groups, loss=loss, fit_intercept=False, covariance="robust")
+    assert np.isnan(fits.stderr).reshape(2, -1).all(axis=1).tolist() == [True, False]
+
+
 def test_bare_huber():
     X, y = simulate("huber", 300, 2)
     assert_like_a_loop(X, y, np.arange(300) % 3, loss="huber")
@@ -233,6 +241,8 @@ def test_to_frame(backend):
         ({"X": [1, 2, np.inf, 4], "y": [0, 1, 0, 0], "loss": "logistic"}, "infinity at row 2"),
         ({"y": [1, 2, 3, np.inf]}, "y has infinity at row 3"),
         ({"y": [0, 0, 1, 2], "loss": "poisson", "offset": [0, np.nan, 0, 0]}, "offset has NaN"),
+        ({"groups": "shop"}, "a label for each row, not 'shop'"),
+        ({"groups": [1, "1", "1", "1"]}, "holds 1 among text"),
         ({"tol": 0}, "tol must be above 0"),
     ],
 )

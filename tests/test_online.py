@@ -108,19 +108,41 @@ def test_one_pass_over_a_million_raw_rows(loss):
     assert gap(feed(new(loss), 1000, X, y).result(), X, y, loss) < 1e-5
 
 
-@pytest.mark.parametrize("kind", ["rare class", "rare dummy", "strong", "tails", "collinear"])
-def test_awkward_streams(kind):
+def awkward_stream(kind, n=1_000_000):
     rng = np.random.default_rng(1)
-    X = rng.standard_t(2 if kind == "tails" else 50, (1_000_000, 6))
-    z = X @ np.linspace(-1, 1, 6) * (30 if kind == "strong" else 1) - 9 * (kind == "rare class")
-    if kind == "rare dummy":
-        X[:, 2] = rng.random(len(X)) < 2e-4
+    Z, noise = rng.standard_normal((n, 20 if kind == "rare class" else 5)), rng.logistic(size=n)
+    X, z = Z, Z @ np.linspace(-0.6, 0.6, Z.shape[1])
+    if kind == "skewed columns":
+        return np.exp(Z), rng.gamma(2, np.exp(z)), "gamma"
+    if kind == "tiny counts":
+        return X, 1e-15 * rng.poisson(np.exp(z)), "poisson"
+    if kind == "tiny delta":
+        return X, 1e6 * (z + noise), gdfast.Huber(1.0)
+    if kind == "heavy tails":
+        X = rng.standard_t(2, Z.shape)
+        z = X.sum(axis=1)
+    elif kind == "rare dummy":
+        X[:, 2] = rng.random(n) < 2e-4
         z += 3 * X[:, 2]
-    if kind == "collinear":
-        X[:, 0] += 1e4 * X[:, 1]
-        X[:, 2] = X[:, 0] - X[:, 3]
-    y = 1.0 * (rng.logistic(size=len(X)) < z)
-    assert gap(feed(new("logistic"), 500, X, y).result(), X, y, "logistic") < 1e-3
+    elif kind == "start and end times":
+        start, length = 1.7e9 + rng.uniform(0, 3e7, n), rng.exponential(10, n)
+        X, z = np.c_[start, start + length], length / 10 - 1
+    elif kind == "dependent":
+        X = np.c_[Z, Z[:, 0] - 1e3 * Z[:, 1]]
+    z = {"rare class": z - 8.5, "nearly separable": 3000 * z}.get(kind, z)
+    return X, 1.0 * (noise < z), "logistic"
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("rare class", "rare dummy", "nearly separable", "heavy tails", "start and end times"),
+        *("dependent", "skewed columns", "tiny counts", "tiny delta"),
+    ],
+)
+def test_awkward_streams(kind):
+    X, y, loss = awkward_stream(kind)
+    assert gap(feed(new(loss), 500, X, y).result(), X, y, loss) < 1e-3
 
 
 @pytest.mark.parametrize("options", [{}, {"l1": 0.01}, {"fit_intercept": False}], ids=str)
@@ -339,3 +361,45 @@ def test_too_wide_for_auto():
         OnlineModel().update(X, [1, 2, 3])
     model = OnlineModel(method=SGD(1.0), fit_intercept=False).update(X, [1, 2, 3])
     assert_array_equal(model.predict(X), [1, 2, 3])
+
+
+def test_wide_sparse_rows_wait_as_they_are():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((700, 2**20), density=1e-5, format="csr", rng=rng)
+    y, method = rng.standard_normal(700), SGD(0.5, batch_size=256, shuffle=False)
+    model = feed(OnlineModel(method=method), 90, X, y)
+    expected = reference.sweep(reference.LinearModel(X[:512], y[:512]), method, [np.arange(512)])
+    assert_allclose(flat(model.result()), expected[-1], 1e-12, 1e-15)
+    assert len(pickle.dumps(model)) < 9e6  # the iterate itself takes 8.4 MB
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_mapped_pickle_continues_and_is_not_written_to(kind, tmp_path):
+    import joblib
+
+    X, y = simulate("poisson", 5000)
+    model = MODELS[kind]().update(X, y)
+    joblib.dump(model, tmp_path / "model")
+    before = (tmp_path / "model").read_bytes()
+    copies = [model, *(joblib.load(tmp_path / "model", mode) for mode in ("r", "r+"))]
+    first, *others = (flat(m.update(X[0], y[0]).update(X, y).result()) for m in copies)
+    assert_array_equal(others, [first, first])
+    assert (tmp_path / "model").read_bytes() == before
+
+
+def test_a_row_that_would_overflow_later_is_refused_now():
+    X, y = simulate("gamma", 5000)
+    model = OnlineModel("gamma").update(X[:50], y[:50])
+    with pytest.raises(ValueError, match="offset is -1000 at row 0"):
+        model.update(X[:1], [1], offset=[-1000])
+    with pytest.raises(ValueError, match="overflows"):
+        model.update(X[:1], [1e307])
+    assert model.update(X, y).result().details.n_rows == 5050
+
+
+@pytest.mark.parametrize("size", [1, 300])
+def test_a_first_row_that_is_far_out_and_all_but_weightless(size):
+    (X, y), weight = regression(300), np.r_[1e-40, np.ones(299)]
+    X[0] = 1e15
+    model = feed(OnlineModel(), size, X, y, sample_weight=weight).result()
+    assert model.objective == pytest.approx(exact_solution(X, y, weight=weight)[2], rel=1e-9)

@@ -153,6 +153,7 @@ class GDRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """Learn from one more batch, through `gdfast.OnlineModel`."""
         y = self._target(X, y, sample_weight=sample_weight, offset=offset)
         online = self._online or self._stream(self._loss(), self.l2)
+        online._use_ridge(_checks.real("l2", self.l2))
         self._update(online, X, y, sample_weight, offset)
         return self
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
@@ -73,9 +74,9 @@ class _Blocks:
         return Delayed(level[0].key, graph, layer=name).compute()
 
 
-def _work_on(work: Callable[[Any], T], number: int, *block: Any) -> T:
+def _work_on(work: Callable[[Any], T], number: int, X: Any, *vectors: Any) -> T:
     try:
-        return work(Batch.read(*block))
+        return work(Batch.read(X, *(_by_position(X, values) for values in vectors)))
     except (TypeError, ValueError) as error:
         if type(error) not in (TypeError, ValueError):
             raise
@@ -86,36 +87,60 @@ def _merge_all(merge: Callable[[T, T], T], *parts: T) -> T:
     return reduce(merge, parts)
 
 
-def _whole_rows(X: Any) -> Any:
-    return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.ndim == 2 else X
-
-
 def _known_sizes(values: Any) -> tuple[int, ...] | None:
     is_known = isinstance(values, da.Array) and not np.isnan(values.shape[0])
     return values.chunks[0] if is_known else None
 
 
-def _blocks(values: Any) -> list[Any]:
-    return np.ravel(_whole_rows(values).to_delayed()).tolist()
+def _as_blocks(arguments: dict[str, Any]) -> dict[str, list[Any]]:
+    """Those that are Dask's, in blocks of whole rows.
+
+    Optimised apart, each would get its own copy of a shuffle, with its own order of the rows. So
+    frames are optimised as one if their partitions match, and anything else not at all.
+    """
+    lazy = {name: values for name, values in arguments.items() if forms.is_dask(values)}
+    first, *rest = lazy.values()
+    if all(hasattr(v, "divisions") and v.npartitions == first.npartitions for v in lazy.values()):
+        options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
+        together = first.map_partitions(_as_tuple, *rest, **options).to_delayed()
+        return {name: [block[k] for block in together] for k, name in enumerate(lazy)}
+    for name, values in lazy.items():
+        if isinstance(values, da.Array) and values.ndim == 2:
+            lazy[name] = values.rechunk({1: -1})
+    return {name: np.ravel(v.to_delayed(optimize_graph=False)).tolist() for name, v in lazy.items()}
+
+
+def _as_tuple(*parts: Any) -> tuple[Any, ...]:
+    return parts
 
 
 def _line_up(X: Any, **vectors: Any) -> list[tuple[Any, ...]]:
     """For each block of X: that block and the same rows of each vector, all delayed."""
     if not hasattr(X, "to_delayed") or not 1 <= getattr(X, "ndim", 0) <= 2:
         raise TypeError(f"X must be a Dask frame, or a Dask array of one or two dimensions: {X}")
-    columns, sizes = [_blocks(X)], _known_sizes(X)
+    vectors = {
+        name: values.compute()
+        if forms.is_dask(values) and not getattr(values, "ndim", 0)
+        else values
+        for name, values in vectors.items()
+    }
+    blocks = _as_blocks({"X": X} | vectors)
+    columns, sizes = [blocks["X"]], _known_sizes(X)
     for name, values in vectors.items():
-        if not forms.is_dask(values) and np.ndim(values) == 0:
+        own_sizes = _known_sizes(values)
+        if name not in blocks and np.ndim(values) == 0:
             columns.append([values] * len(columns[0]))
-            continue
-        if forms.is_dask(values) and not _known_sizes(values):
-            blocks = _blocks(values)
-            if len(blocks) == len(columns[0]) and not sizes:  # each pair is checked when it is read
-                columns.append(blocks)
-                continue
-            values = _join(name, blocks, _count_rows(blocks))
-        sizes = sizes or _count_rows(columns[0])
-        columns.append(_blocks(_cut(name, values, sizes)))
+        elif len(blocks.get(name, ())) == len(columns[0]) and own_sizes == _known_sizes(X):
+            columns.append(blocks[name])  # where no size is known, each pair is checked when read
+        else:
+            sizes = sizes or _count_rows(columns[0])
+            if name in blocks:
+                columns.append(
+                    _cut(name, blocks[name], own_sizes or _count_rows(blocks[name]), sizes)
+                )
+            else:
+                values = values if hasattr(values, "iloc") else arrays.as_array(name, values)
+                columns.append(_cut(name, [values], (len(values),), sizes))
     return list(zip(*columns, strict=True))
 
 
@@ -124,20 +149,39 @@ def _count_rows(blocks: list[Any]) -> tuple[int, ...]:
     return tuple(dask.compute(*(block.shape[0] for block in blocks)))
 
 
-def _join(name: str, blocks: list[Any], sizes: tuple[int, ...]) -> Any:
-    """The type that it declares is only a stand-in: each block keeps its own."""
-    vectors = [dask.delayed(_as_vector)(name, block) for block in blocks]
-    return da.concatenate(
-        [da.from_delayed(v, (size,), float) for v, size in zip(vectors, sizes, strict=True)]
-    )
+def _cut(name: str, blocks: list[Any], old: tuple[int, ...], new: tuple[int, ...]) -> list[Any]:
+    """The same rows, with their labels, in blocks of the new sizes."""
+    arrays.one_per_row(name, np.broadcast_to(0, sum(old)), sum(new))
+    starts, cut = np.cumsum([0, *old]), []
+    for start, stop in pairwise(np.cumsum([0, *new]).tolist()):
+        first = min(int(np.searchsorted(starts, start, "right")) - 1, len(old) - 1)
+        parts = range(first, max(int(np.searchsorted(starts, stop)), first + 1))
+        slices = [slice(max(start - int(starts[k]), 0), stop - int(starts[k])) for k in parts]
+        pieces = [
+            dask.delayed(_slice)(blocks[k], rows)
+            if isinstance(blocks[k], Delayed)
+            else dask.delayed(_slice(blocks[k], rows), name=f"rows-{uuid4().hex}", traverse=False)
+            for k, rows in zip(parts, slices, strict=True)
+        ]
+        cut.append(pieces[0] if len(pieces) == 1 else dask.delayed(_join)(*pieces))
+    return cut
 
 
-def _as_vector(name: str, block: Any) -> Any:
-    return arrays.one_per_row(name, arrays.as_array(name, block), len(block))
+def _slice(values: Any, rows: slice) -> Any:
+    return getattr(values, "iloc", values)[rows]
 
 
-def _cut(name: str, values: Any, sizes: tuple[int, ...]) -> Any:
-    if forms.is_dask(values):
-        return da.rechunk(arrays.one_per_row(name, values, sum(sizes)), (sizes,))
-    vector = arrays.one_per_row(name, arrays.as_array(name, values), sum(sizes))
-    return da.from_array(vector, (sizes,), name=False)
+def _join(*pieces: Any) -> Any:
+    if not hasattr(pieces[0], "iloc"):
+        return np.concatenate(pieces)
+    import pandas
+
+    return pandas.concat(pieces)
+
+
+def _by_position(X: Any, values: Any) -> Any:
+    """A stretch of a default index says nothing against a file's own numbering, or names."""
+    if not (hasattr(X, "iloc") and hasattr(values, "iloc")):
+        return values
+    is_unlabelled = X.index.dtype.kind not in "iu" or np.array_equal(X.index, range(len(X)))
+    return values.to_numpy() if is_unlabelled and getattr(values.index, "step", 0) == 1 else values

@@ -70,6 +70,8 @@ def fit_groups(
     plan = Plan(loss, "auto", l2, l1, fit_intercept, covariance, None, tol, max_iter)
     if not plan.control()[0].tol:
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
+    if np.isscalar(groups) or groups is None:
+        raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")
     forms.require_aligned(X, groups=groups)
     rows, encoding = forms.as_table(
         X, plan.fit_intercept, y=y, sample_weight=sample_weight, offset=offset

@@ -102,6 +102,10 @@ class OnlineModel:
         from gdfast._api.stream import Stream
         from gdfast._inputs.batch import Batch
 
+        if forms.is_dask(X):
+            raise TypeError(
+                "X is a Dask collection. Pass it to gdfast.fit, or pass its blocks here."
+            )
         y = y if hasattr(y, "shape") else arrays.as_array("y", y)
         if np.size(y) == 1:
             X, y = _as_one_row(X), np.reshape(y, 1) if np.ndim(y) == 0 else y
@@ -123,7 +127,10 @@ class OnlineModel:
         """
         if self._stream is None:
             raise ValueError("The model has seen no rows with any weight. Call update first.")
-        return self._stream.result()
+        try:
+            return self._stream.result()
+        except NonFiniteStart:
+            arrays.refuse_overflow()
 
     def predict(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
         """`result().predict`, with the result kept until the next update."""

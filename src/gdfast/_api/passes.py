@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from gdfast._api.model import Fit
 from gdfast._api.plan import Plan
 from gdfast._inputs import arrays, targets
@@ -13,9 +11,8 @@ from gdfast._inputs.batch import Batch
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.survey import Survey
 from gdfast._objectives.data import Data
-from gdfast._objectives.merging import or_either
+from gdfast._objectives.merging import join, or_either
 from gdfast._objectives.scattered import Fold, Scattered
-from gdfast._objectives.tables import stack
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array
 
@@ -31,7 +28,8 @@ def fit_by_passes(
     tally, kind, encoding = survey.settle(plan.fit_intercept)
     labels = None if survey.class_weights is None else survey.classes
     read = partial(_read, plan.loss, encoding, labels, n_threads)
-    data = Scattered(fold, read, tally, _join(list(map(read, sample()))), survey.class_weights)
+    kept = list(filter(None, map(read, sample())))
+    data = Scattered(fold, read, tally, join(kept) if kept else None, survey.class_weights)
     try:
         return plan.run(data, kind, survey.classes, encoding, survey.has_offset)
     except NonFiniteStart:  # the survey found every value finite
@@ -60,20 +58,3 @@ def _read(
     if batch is None or not batch.has_weight:
         return None
     return batch.prepare(loss, batch.table(encoding), labels, n_threads)[0]
-
-
-def _join(pieces: list[Data | None]) -> Data | None:
-    parts = [part for part in pieces if part]
-    if not parts:
-        return None
-    weight = offset = None
-    if any(part.weight is not None for part in parts):
-        weight = np.concatenate([_or(part.weight, 1, part) * part.weight_unit for part in parts])
-    if any(part.has_offset for part in parts):
-        offset = np.concatenate([_or(part.offset, 0, part) for part in parts])
-    y = np.concatenate([part.y for part in parts])
-    return Data(stack([part.X for part in parts]), y, weight, parts[0].n_threads, offset)
-
-
-def _or(values: "Array | None", default: float, part: Data) -> Array:
-    return np.full(part.n_rows, float(default)) if values is None else values

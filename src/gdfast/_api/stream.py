@@ -17,7 +17,7 @@ from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.tables import Table
 from gdfast._solvers.control import make_rule, rate_at
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._streams.queue import Queue
+from gdfast._streams.queue import make_queue
 from gdfast._streams.renewal import Renewal
 from gdfast._streams.steps import Steps
 from gdfast._streams.summary import Summary
@@ -26,6 +26,7 @@ from gdfast.methods import SGD, Adam, Huber, Newton
 from gdfast.schedules import ReduceOnPlateau
 
 _MOST_PARAMETERS = 4096  # a square matrix of this size takes 134 MB
+_LARGEST_OFFSET = 300
 _SCALARS = {float, int, bool, str, np.float64, np.int64, np.int32, np.bool_, np.str_}
 
 
@@ -56,7 +57,7 @@ class Stream:
         delta = plan.loss.delta if isinstance(plan.loss, Huber) else 0.0
         self.kind = Loss(name, outputs, float(delta))
         self.learner = _make_learner(plan, self.kind, self.n_cols)
-        self.queue = Queue(self.learner, self.n_cols)
+        self.queue = make_queue(self.learner, self.n_cols)
         self.n_rows, self.weight, self.entropy, self.has_offset = 0, 0.0, 0.0, False
         self.rank_cut, self.divergence, self.has_warned = 1.0, "", False
         labels = [0, 1] if classes is None else classes.tolist()
@@ -129,6 +130,12 @@ class Stream:
             if not is_plain:
                 raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")
         data, kind, _ = batch.prepare(self.plan.loss, X, self.classes, None)
+        if data.offset is not None and np.abs(data.offset).max() > _LARGEST_OFFSET:
+            row = int(np.abs(data.offset).argmax())
+            raise ValueError(
+                f"offset is {data.offset[row]:g} at row {row}, and its exponential could overflow. "
+                "For an exposure, pass its logarithm."
+            )
         if data.weight_unit != 1:
             data = Data(data.X, data.y, batch.weight, 0, data.offset)
         if not self.weight + data.total_weight < np.inf:

@@ -73,15 +73,6 @@ class Batch(NamedTuple):
         weight, offset = (None if v is None else v[rows] for v in (self.weight, self.offset))
         return Batch(X, self.y[rows], weight, offset)
 
-    def arrays(self) -> "list[Array | None]":
-        """All that it reads from."""
-        parts: Any = [self.X]
-        if isinstance(self.X, Contents):
-            parts = [c.codes if isinstance(c, Categories) else c for c in self.X.columns.values()]
-        elif isinstance(self.X, Sparse):
-            parts = [self.X.values, self.X.columns, self.X.starts]
-        return [self.y, self.weight, self.offset, *parts]
-
     def checksum(self) -> int:
         """It is good within one process, since it takes Python's hashes of text."""
         X, total = self.X, Fingerprint(len(self.y))

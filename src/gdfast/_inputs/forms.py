@@ -56,7 +56,7 @@ def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Enc
     from gdfast._inputs import frames
 
     weight = row_arguments.get("sample_weight")
-    if weight is not None and not hasattr(X, "collect"):
+    if weight is not None and not (hasattr(X, "collect") or is_dask(X)):
         weight = arrays.per_row("sample_weight", weight, len(X))
     return frames.read(X, drop_first, weight if weight is None or (weight > 0).any() else None)
 

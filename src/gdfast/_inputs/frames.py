@@ -40,6 +40,8 @@ def take_apart(X: Any, encoding: Encoding | None = None) -> Contents:
 
 def _open(X: Any) -> Any:
     names = X.column_names if hasattr(X, "column_names") else None
+    if hasattr(type(X), "__dask_graph__"):
+        raise TypeError("X is a Dask frame, which only fit and predict take. Pass X.compute().")
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect().")
     repeated = [name for name, count in Counter(names or X.columns).items() if count > 1]

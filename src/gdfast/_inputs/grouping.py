@@ -26,6 +26,10 @@ class Grouping(NamedTuple):
 
 def read_labels(groups: Any, n_rows: int) -> Array:
     labels = arrays.as_array("groups", groups)
+    if labels.dtype.kind == "U" and isinstance(groups, (list, tuple)):
+        _checked(
+            *[np.array(groups, object).ravel()] * 2
+        )  # NumPy turns numbers among text into text
     labels = np.broadcast_to(labels, n_rows) if labels.ndim == 0 else labels
     return arrays.one_per_row("groups", labels, n_rows)
 

@@ -81,27 +81,32 @@ class Reader:
         return total
 
     def _results(self, work: Callable[[Any], T]) -> Iterator[tuple[int, int, Any]]:
-        previous: Batch | None = None
+        last: tuple[Batch, int] | None = None
         pending: Callable[[], tuple[int, int, T | None]] | None = None
         for number, chunk in enumerate(self._start()):
             with self._context(number):
                 batch = _as_batch(chunk)
-            if batch and self.n_passes == 1:
-                self.refills |= previous is not None and _overlap(previous, batch)
-                self.sample.add(batch)
-                previous = batch
-            is_ahead = self.is_threaded and self.n_passes > 1
-            is_ahead &= batch is not None and len(batch.y) >= _THREADED_ROWS
-            if batch and is_ahead and self.refills:
+            self._look_for_refill(last)
+            is_ahead = self.is_threaded and batch is not None and len(batch.y) >= _THREADED_ROWS
+            if batch and is_ahead and self.refills and self.n_passes > 1:
                 batch = batch.take(np.arange(len(batch.y)))
             if pending:
                 yield pending()
-            job = partial(self._work_on, work, batch, number)
-            pending = pool.start(job) if is_ahead else None
-            if not is_ahead:
-                yield job()
+            job, pending, last = partial(self._work_on, work, batch, number), None, None
+            if is_ahead and self.n_passes > 1:
+                pending = pool.start(job)
+                continue
+            yield (found := job())
+            if batch and self.n_passes == 1:
+                self.sample.add(batch)
+                last = (batch, found[1]) if is_ahead else None
+        self._look_for_refill(last)
         if pending:
             yield pending()
+
+    def _look_for_refill(self, last: tuple[Batch, int] | None) -> None:
+        """Whether reading on has changed the last chunk, whose checksum this was."""
+        self.refills = self.refills or (last is not None and last[0].checksum() != last[1])
 
     def _start(self) -> Iterable[Any]:
         chunks = self.make_chunks()
@@ -163,8 +168,3 @@ def _as_batch(chunk: Any) -> Batch | None:
             f"'sample_weight' and 'offset'; not a {type(chunk).__name__}{size}."
         )
     return Batch.read(*chunk)
-
-
-def _overlap(first: Batch, second: Batch) -> bool:
-    pairs = zip(first.arrays(), second.arrays(), strict=False)
-    return any(a is not None and b is not None and np.may_share_memory(a, b) for a, b in pairs)

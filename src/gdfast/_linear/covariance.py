@@ -40,6 +40,8 @@ def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: s
         return Errors(undefined, 0, (), "no rows are left over to estimate the noise from")
 
     rows, whitened = user.like(), Whitened(geometry, user.outputs)
+    if not len(whitened.basis):
+        return Errors(undefined, spare, dependent, "every column is zero")
     rows.use_units_of(geometry.moments.objective)
     centre, scale, _, y_factor = rows.units
     x, is_robust = rows.coordinates_of(parameters), kind == "robust"

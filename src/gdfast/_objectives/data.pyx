@@ -155,6 +155,9 @@ cdef class Data:
         frexp(self.total_weight, &exponent)
         self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # its root is exact too
 
+    def __reduce__(self):
+        return Data, (self.X, self.y, self.weight, self.n_threads, self.offset)
+
     def with_targets(self, y):
         data = Data(self.X, y, self.weight, self.n_threads, self.offset)
         data.weight_unit = self.weight_unit

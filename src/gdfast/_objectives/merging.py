@@ -5,10 +5,27 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gdfast._objectives.data import Data
+from gdfast._objectives.tables import stack
 from gdfast._types import Floats
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound=tuple[Any, ...])
+
+
+def join(parts: list[Data]) -> Data:
+    """A copy of their rows, with the weights in the user's units."""
+
+    def filled(values: "Floats | None", default: float, part: Data) -> Floats:
+        return np.full(part.n_rows, default) if values is None else values
+
+    weight = offset = None
+    if any(part.weight is not None for part in parts):
+        weight = np.concatenate([filled(p.weight, 1.0, p) * p.weight_unit for p in parts])
+    if any(part.has_offset for part in parts):
+        offset = np.concatenate([filled(p.offset, 0.0, p) for p in parts])
+    y = np.concatenate([part.y for part in parts])
+    return Data(stack([part.X for part in parts]), y, weight, parts[0].n_threads, offset)
 
 
 def add_each(first: Row, second: Row) -> Row:

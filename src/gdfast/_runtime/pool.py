@@ -15,6 +15,7 @@ _T = TypeVar("_T")
 
 # The executor starts a thread only when none is idle, so this is a ceiling and not a count.
 _MAX_WORKERS = 63
+_PATIENCE = 0.04  # seconds
 
 
 @cache
@@ -42,7 +43,16 @@ def offer(work: Callable[[], None], workers: int) -> None:
 
 def start(work: Callable[[], _T]) -> Callable[[], _T]:
     """Run `work` on a worker. The function that is returned waits for its result."""
-    return _executor().submit(work).result
+    from concurrent.futures import wait
+
+    future = _executor().submit(work)
+
+    def result() -> _T:
+        while not wait([future], _PATIENCE).done:  # Ctrl-C may have gone to another thread
+            pass
+        return future.result()
+
+    return result
 
 
 def share(make_worker: Callable[[], Callable[[int], None]], n_tasks: int, threads: int) -> None:

@@ -1,7 +1,7 @@
 """Other losses on a stream: Newton's method on the latest rows plus a quadratic for the earlier.
 
-Once a block is fitted, its loss is replaced by its expansion about that fit (Luo and Song, 2020,
-call this renewable estimation). The error is of third order in how far the fit moves afterwards.
+Once a block is fitted, its loss is replaced by its expansion about that fit. The error is of third
+order in how far the fit moves afterwards, so while that may be far, some rows are held back.
 """
 
 from typing import NamedTuple
@@ -12,53 +12,29 @@ from gdfast._linear.optimality import NewtonCriterion
 from gdfast._linear.pilot import huber_threshold
 from gdfast._linear.starts import null_model
 from gdfast._linear.steering import Factored
+from gdfast._linear.sweeps import row_curvatures
 from gdfast._linear.units import measure
 from gdfast._objectives.data import Data
 from gdfast._objectives.hessians import DenseHessians
 from gdfast._objectives.losses import SQUARED, Loss
-from gdfast._objectives.merging import Extent
+from gdfast._objectives.merging import Extent, join
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Monitor, NonFiniteStart
 from gdfast._solvers.newton import newton
+from gdfast._streams.expansion import Expansion, hold_back, smoothed_hessian
 from gdfast._types import Floats
 
 _LEAST_ROWS = 4096
 _ROWS_PER_PARAMETER = 40
 _MOST_ENTRIES = 1 << 23
-_PRIOR_ROWS = 1e-6  # a ridge worth so many rows, for directions that no row has shown yet
+_PRIOR_ROWS = 1e-12  # a ridge worth so many rows, for directions that no row has shown yet
 _FIRST_TOL, _TOL = 1e-8, 1e-5  # a last, unchecked Newton step about squares the gap
 _MAX_ITER = 40  # separated rows would go on for longer, to no purpose
+_SETTLED_VARIANCE = 1e-3  # of a typical linear prediction
+_SETTLED_MOVE = 0.2  # of any linear prediction, over one block
+_OUTLYING = 40  # times the mean squared length of a row; such rows pull the fit about for long
 _HOPELESS = 3  # times the null objective
-
-
-class Expansion(NamedTuple):
-    """A mean loss as value + gradient @ x + x @ H @ x / 2, in an objective's `units`."""
-
-    units: tuple[Floats, Floats, float, float]
-    value: float
-    gradient: Floats
-    H: Floats
-
-    @classmethod
-    def about(cls, x: Floats, rows: RowObjective, hessians: DenseHessians) -> "Expansion":
-        rows.softness = 0
-        value, gradient, H = hessians.expansion_at(x)
-        pull = H @ x
-        return cls(rows.units, float(value - (gradient - pull / 2) @ x), gradient - pull, H)
-
-    def add_to(self, rows: RowObjective, share: float) -> None:
-        """Their columns may have other units, but not their target."""
-        (old_centre, old_scale, _, _), (centre, scale, _, _) = self.units, rows.units
-        ratio = np.concatenate([[1], scale / old_scale])
-        shift = np.concatenate([[0], (old_centre - centre) * scale])
-
-        def converted(table: Floats) -> Floats:
-            blocks = table.reshape(-1, rows.width)
-            return (blocks * ratio + blocks[:, :1] * shift).reshape(table.shape)
-
-        H = converted(converted(self.H).T)
-        rows.remember(share * self.value, share * converted(self.gradient), share * H)
 
 
 class Estimate(NamedTuple):
@@ -76,8 +52,9 @@ class Past(NamedTuple):
     loss: Loss
     expansion: Expansion
     estimate: Estimate
+    kept: Data | None
 
-    def is_settled(self, more: int) -> bool:
+    def has_units(self, more: int) -> bool:
         """Whether the units will do. They are measured each time that the rows have doubled."""
         is_doubled = (self.n_rows + more).bit_length() > self.n_rows.bit_length()
         return not is_doubled and bool(self.extent.reach[1:].all())
@@ -96,12 +73,19 @@ class Renewal:
         """All of them, or after an error none."""
         past = self.past
         for data in parts:
-            past = self.extend(past, data)
+            start = 0
+            while start < data.n_rows:  # rows that are held back are joined to a copy of the next
+                is_cut = past and past.kept and data.n_rows - start >= 8 * self.capacity
+                stop = start + 4 * self.capacity if is_cut else data.n_rows
+                past = self.extend(
+                    past, data if stop - start == data.n_rows else data.slice(start, stop)
+                )
+                start = stop
         self.past = past
 
     def extend(self, past: Past | None, data: Data) -> Past:
         loss = past.loss if past else self._first_loss(data)
-        if past and past.is_settled(data.n_rows):
+        if past and past.has_units(data.n_rows):
             extent = past.extent._replace(weight=data.total_weight)
         else:
             extent = self._extent(data)
@@ -109,17 +93,22 @@ class Renewal:
         if past:
             extent, n_rows = past.extent.merge(extent), n_rows + past.n_rows
             target = past.expansion.units[2], 1 / past.expansion.units[3]
+            data = join([past.kept, data]) if past.kept else data
         data.share = data.total_weight / extent.weight
         rows = RowObjective(data, self.l2, self.fit_intercept, loss, self.l1)
         rows.use_units(extent.centre[1:], extent.reach[1:], *target)
         null = null_model(rows)
-        rows.add_ridge(_PRIOR_ROWS * max(null.curvature, 1e-3) / n_rows)
-        if past:
-            past.expansion.add_to(rows, past.extent.weight / extent.weight)
-        hessians = DenseHessians(rows, False)
-        estimate = _fit(rows, hessians, past.estimate if past else None, null.parameters)
-        expansion = Expansion.about(rows.coordinates_of(estimate.parameters), rows, hessians)
-        return Past(extent, n_rows, loss, expansion, estimate)
+        rows.add_ridge(_PRIOR_ROWS * null.curvature / n_rows)
+        earlier = (past.expansion, past.extent.weight / extent.weight) if past else None
+        if earlier:
+            earlier[0].add_to(rows, earlier[1])
+        estimate = _fit(rows, past.estimate if past else None, null.parameters)
+        x, kept = rows.coordinates_of(estimate.parameters), None
+        H = smoothed_hessian(x, rows, earlier) if loss.name == "huber" else None
+        expansion = Expansion.about(x, rows, H)
+        if loss.name != "huber" and not _is_settled(x, rows, expansion, past, n_rows):
+            expansion, kept = hold_back(expansion, x, rows, self.capacity, n_rows)
+        return Past(extent, n_rows, loss, expansion, estimate, kept)
 
     def _extent(self, data: Data) -> Extent:
         moments = measure(RowObjective(data, 0, self.fit_intercept))
@@ -138,11 +127,9 @@ class Renewal:
         return self.loss._replace(delta=huber_threshold(squared, allows_few=True))
 
 
-def _fit(
-    rows: RowObjective, hessians: DenseHessians, last: Estimate | None, null: Floats
-) -> Estimate:
+def _fit(rows: RowObjective, last: Estimate | None, null: Floats) -> Estimate:
     """From the last estimate, unless the new rows are far from it."""
-    steering = Factored(hessians, False, 0)
+    steering = Factored(DenseHessians(rows, False), False, 0)
     start = np.clip(null, -20, 20) if rows.loss.name in ("logistic", "multinomial") else null
     if last:
         value = rows.start_value(last.parameters)
@@ -157,3 +144,21 @@ def _fit(
         raise NonFiniteStart
     n_iter = run.n_iter + (last.n_iter if last else 0)
     return Estimate(run.x, run.value, run.history()[1].item(-1), n_iter)
+
+
+def _is_settled(
+    x: Floats, rows: RowObjective, expansion: Expansion, past: Past | None, n_rows: int
+) -> bool:
+    curvature = (
+        expansion.H.diagonal()[:: rows.width].min()
+        if rows.fit_intercept
+        else (expansion.H.diagonal().mean())
+    )
+    if rows.loss.name == "poisson":  # counts may be in any units, and vary more than they should
+        curvature = min(curvature, 1)
+    if past is None or rows.width > _SETTLED_VARIANCE * n_rows * curvature:
+        return False
+    if past.kept and row_curvatures(rows).max() > _OUTLYING * rows.width:
+        return False
+    moves = rows.margins(x - rows.coordinates_of(past.estimate.parameters))
+    return bool(np.abs(moves).max() <= _SETTLED_MOVE)

@@ -1,6 +1,7 @@
 """Least squares on a stream: a summary that gives the batch answer."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gdfast._types import Floats
 
 _GRAM_ROWS = 4  # per column; with fewer, rotating the rows in is as quick
 _DRIFT = 1e-15  # times the root of their number: what rotations may leave of an exact dependency
+_OUTWEIGHED = 1e-3  # the root of a share of the weight
 _BEARABLE_SHIFT = 1e3  # standard deviations; adding such a mean to a row costs it 1e-13
 
 
@@ -24,13 +26,16 @@ class Summary:
         self.R, self.origin = np.zeros((n_cols + 2, n_cols + 2)), np.zeros(n_cols + 1)
         self.n_rotated = 0
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, R=np.array(state["R"]))  # a loaded array may be a mapped file
+
     def absorb(self, parts: list[Data]) -> None:
         """All of them, or after an error none."""
-        origin, n_rotated = self.origin, self.n_rotated
-        if not n_rotated:  # differences from a row are exact for constants and for timestamps
-            origin = np.r_[parts[0].X[:1][0], parts[0].y[0]].astype(float)
-        R = self.R if len(parts) == parts[0].n_rows == 1 else self.R.copy()
+        R, origin, n_rotated = self.R, self.origin, self.n_rotated
+        R = R if len(parts) == parts[0].n_rows == 1 else R.copy()
         for data in parts:
+            if R.item(0) < _OUTWEIGHED * math.sqrt(data.total_weight):
+                R, origin = _moved(R, origin, data)
             if data.n_rows >= _GRAM_ROWS * len(R) and add_gram(R, origin, _gram(data)):
                 n_rotated += len(R)
             else:
@@ -55,6 +60,15 @@ class Summary:
         data = Data(rows[:, :-1], rows[:, -1].copy(), weight)
         data.rank_cut = max(rank_cut, _DRIFT * math.sqrt(self.n_rotated))
         return data
+
+
+def _moved(R: Floats, origin: Floats, data: Data) -> tuple[Floats, Floats]:
+    """The heaviest row as the origin. Differences from a row are exact for constants and times."""
+    i = 0 if data.weight is None else int(data.weight.argmax())
+    row, R = np.r_[data.X[i : i + 1][0], data.y[i]].astype(float), R.copy()
+    with np.errstate(all="ignore"):  # the rotations refuse a row that is not finite
+        R[0, 1:] += R[0, 0] * (origin - row)
+    return R, row
 
 
 def _gram(data: Data) -> Gram:
