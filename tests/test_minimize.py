@@ -34,7 +34,10 @@ def test_nist(nist):
         for start in case.starts:
             with any_outcome():
                 result = minimize(fun, start, grad=grad)
-            is_right = nist.correct_digits(result.x, case.params) >= 4
+            # Eckerle4 is the same curve when its first two parameters both change sign.
+            is_mirrored = case.name == "Eckerle4" and result.x[0] < 0
+            found = result.x * [-1, -1, 1] if is_mirrored else result.x
+            is_right = nist.correct_digits(found, case.params) >= 4
             solved, unreported = solved + is_right, unreported + (is_right and not result.converged)
             if result.converged and not is_right:
                 assert np.abs(grad(result.x) * result.x).max() <= 1e-10 * max(fun(start), 1)
