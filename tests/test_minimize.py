@@ -256,6 +256,16 @@ def test_a_plateau_is_no_minimum(method):
     assert "flat" in result.message
 
 
+def test_an_endless_valley_is_no_minimum(nist):
+    """Rounding decides whether the bell finds the peak, or widens for ever into a constant."""
+    case = next(case for case in nist.nonlinear_sets() if case.name == "Eckerle4")
+    fun, grad = sum_of_squares(case.residual)
+    for start in case.starts[0] * np.random.default_rng(0).normal(1, 1e-14, (20, 3)):
+        with any_outcome():
+            result = minimize(fun, start, grad=grad)
+        assert result.converged == (result.fun < 1.000001 * fun(case.params))
+
+
 @pytest.mark.parametrize("method", SEARCHED)
 @pytest.mark.parametrize(
     ("fun", "start"),

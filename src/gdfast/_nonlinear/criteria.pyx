@@ -79,7 +79,9 @@ cdef class StepCriterion(Criterion):
             # A line of minima looks just like a valley that falls ever more slowly, but for this.
             if self.n_visits < LONG_RUN or self.function.scales.largest <= 2 * self.reach_long_ago:
                 self.measured = self.examiner.certain_size(point)
-            self.finding = ROUNDING if self.measured <= ROUNDING_STEP else PLATEAU
+            self.finding = PLATEAU
+            if self.measured <= ROUNDING_STEP and not self.leads_outwards(point):
+                self.finding = ROUNDING
         if self.measured == 0 and self.is_on_plateau(point):
             self.finding, is_stuck = PLATEAU, True
         if self.has_slid_off(point):
@@ -102,6 +104,15 @@ cdef class StepCriterion(Criterion):
         return point.value < self.first_value or not (
             self.examiner.is_level(point, 1) and self.examiner.is_level(point, 10)
             and self.examiner.is_level(point, 1000))
+
+    cdef bint leads_outwards(self, const Point* point) except -1 nogil:
+        """Whether the run has gone far along a valley that is no higher twice as far out."""
+        if self.growth() < 1e6:
+            return False
+        copy_vector(point.x, self.examiner.work, self.function.size)
+        add_scaled(1, point.x, self.examiner.work, self.function.size)
+        return self.function.value_at(self.examiner.work) <= (
+            point.value + self.function.noise(point.value))
 
     cdef bint has_slid_off(self, const Point* point) except -1 nogil:
         """Whether the run went down an endless trough, until rounding made its walls look flat."""
