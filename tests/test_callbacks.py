@@ -1,6 +1,7 @@
 """How users' functions are called: shapes, buffers, errors, compiled code and the wrappers."""
 
 import ctypes
+import sys
 import threading
 import warnings
 
@@ -266,6 +267,7 @@ def test_classroom_divergence_is_silent_and_finite():
     assert np.isfinite(f).all()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_ctrl_c_in_a_compiled_solve():
     code = """
 import ctypes, os, signal, threading, numba, gdfast
