@@ -5,6 +5,7 @@ cdef class Arena:
     cdef list large
 
     cdef double* block(self, Py_ssize_t size) except NULL
+    cdef double* carve(self, Py_ssize_t size) except NULL
     cdef double* vector(self, Py_ssize_t size) except NULL
 
 

@@ -5,6 +5,20 @@ from libc.string cimport memcpy
 
 from numpy import empty, zeros
 
+cdef extern from *:
+    """
+    #ifdef GDFAST_SANITIZE  /* AddressSanitizer cannot see by itself where a block ends. */
+      #include <sanitizer/asan_interface.h>
+      #define GAP 64
+      #define forbid(p, n) __asan_poison_memory_region(p, sizeof(double) * (n))
+    #else
+      #define GAP 0
+      #define forbid(p, n)
+    #endif
+    """
+    const Py_ssize_t GAP  # doubles after each block
+    void forbid(const double* p, Py_ssize_t n)
+
 cdef enum:
     LINE = 8  # doubles in a cache line
     SLAB = 512  # the least that is asked of the allocator, in doubles
@@ -16,6 +30,11 @@ cdef class Arena:
     """Zeroed, aligned memory that lives as long as this object."""
 
     cdef double* block(self, Py_ssize_t size) except NULL:
+        cdef double* start = self.carve(size + GAP)
+        forbid(start + size, GAP)
+        return start
+
+    cdef double* carve(self, Py_ssize_t size) except NULL:
         cdef Py_ssize_t capacity
         cdef double[::1] array
         cdef void* slab
