@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#if defined(__GNUC__) && !defined(GDFAST_NO_VECTORS)
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(GDFAST_NO_VECTORS)
   #if defined(__AVX512F__)
     #include <immintrin.h>
     #define LANES 8
