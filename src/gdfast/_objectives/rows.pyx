@@ -90,8 +90,8 @@ cdef class RowObjective(Objective):
         cdef Py_ssize_t c, j
         for c in range(self.outputs):
             for j in range(1, self.width):
-                self.penalty[c * self.width + j] = (
-                    (root * self.scale[j]) * (root * self.scale[j]) if self.has_units else self.l2)
+                self.penalty[c * self.width + j] = self.l2 if not self.has_units else min(
+                    (root * self.scale[j]) * (root * self.scale[j]), 1e300)
                 if self.l1:
                     self.shrinkage[c * self.width + j] = min(
                         self.l1 * self.scale[j] * self.scaling.y_factor, 1e300)
