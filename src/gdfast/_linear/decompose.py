@@ -169,11 +169,15 @@ def _from_svd(moments: Moments, R: Floats) -> Geometry:
     dependence = Dependence(
         np.r_[0, 1 + basis], 1 + free, table, objective.units[1], whitener, noise
     )
+    if objective.l2:  # a ridge would make the directions of small columns all but parallel
+        basis, selection = dependence.basis[1:] - 1, np.zeros((rank, d))
+        selection[np.arange(rank), basis] = 1
+        triangle, selection = _r_factor(R[:, basis]), _with_intercept(moments, selection)
     return Geometry(
         moments,
         whiten(dependence.project(selection)),
         rank,
         dependence.columns,
         dependence.project,
-        lambda: whiten(selection),
+        None if objective.l2 else lambda: whiten(selection),
     )
