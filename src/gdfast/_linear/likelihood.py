@@ -13,7 +13,7 @@ from gdfast._linear.solution import Solution
 from gdfast._linear.sources import whitened_hessians, working_set_hessians
 from gdfast._linear.starts import NullModel, null_model, sample_of
 from gdfast._linear.steering import Factored, Truncated
-from gdfast._linear.units import measure, standardised
+from gdfast._linear.units import has_stray_units, measure, standardised, use_measured_units
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram
 from gdfast._objectives.hessians import DenseHessians, Hessians
@@ -70,8 +70,9 @@ def solve(
 
     first, baseline, error = None if is_textbook else null.parameters, -1.0, 0.0
     note = "" if hessians else _CG_NOTE
-    if start is not None:
+    if start is not None or is_textbook:
         baseline = rows.at(rows.coordinates_of(null.parameters))[0]
+    if start is not None:
         start = _without_idle_parts(rows, geometry, start)
         if is_textbook or rows.start_value(start) <= _HOPELESS * baseline:
             first = start
@@ -100,10 +101,10 @@ def _survey(
     """The objective in units of its own, and the geometry of its columns unless there is an l1."""
     rows, ridge = user.like(), user.l2 / null.curvature
     if user.l1:
-        if sample is None:
-            return standardised(user, measure(user), null.curvature), None
-        rows.use_sample_units()
-        return rows, None
+        moments = measure(user.like(sample))
+        if sample and not (moments.columns[1][1:].all() and moments.baseline):
+            moments = measure(user)  # what is constant in the sample has no unit there
+        return standardised(user, moments, null.curvature), None
     geometry = None
     if sample:  # columns that are independent in some rows are independent in all
         columns = RowObjective(sample, ridge, user.fit_intercept)
@@ -111,6 +112,10 @@ def _survey(
         geometry = from_gram(columns, is_float32_worthwhile(sample))
     if geometry is None or geometry.dependent_columns:
         geometry = analyse(RowObjective(user.data, ridge, user.fit_intercept), allow_float32=True)
+    if has_stray_units(geometry.moments):
+        columns = RowObjective(user.data, ridge, user.fit_intercept)
+        use_measured_units(columns, geometry.moments)
+        geometry = from_gram(columns, False) or geometry
     rows.use_units_of(geometry.moments.objective)
     return rows, geometry
 
