@@ -16,12 +16,17 @@ _T = TypeVar("_T")
 # The executor starts a thread only when none is idle, so this is a ceiling and not a count.
 _MAX_WORKERS = 63
 _PATIENCE = 0.04  # seconds
+_importers: list[int] = []  # the process of each thread that is now importing the executor
 
 
 @cache
 def _executor() -> "Executor":
+    if set(_importers) - {os.getpid()}:
+        raise RuntimeError("a fork cut the import short, and its lock will never be released")
+    _importers.append(os.getpid())
     from concurrent.futures import ThreadPoolExecutor
 
+    _importers.pop()
     return ThreadPoolExecutor(_MAX_WORKERS, thread_name_prefix="gdfast")
 
 
