@@ -14,7 +14,7 @@ class NewtonCriterion(Criterion):
         tol: float,
         baseline: float,
         moments: Moments | None,
-        inspect: Callable[[Floats, Floats, bool], Outcome] | None,
+        inspect: Callable[[Floats, Floats, bool, float], Outcome] | None,
         rough: bool,
     ) -> None: ...
     @property

@@ -1,11 +1,11 @@
 """When a fit of any loss has converged, or has no optimum to converge to."""
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport NAN, fabs, isnan, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 
 from gdfast._kernels.table cimport LossKind
 from gdfast._linear.steering cimport Steering
-from gdfast._objectives.base cimport Objective, Point
+from gdfast._objectives.base cimport Objective, Point, all_finite
 from gdfast._objectives.gram cimport Moments
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._runtime.memory cimport to_array
@@ -13,13 +13,20 @@ from gdfast._solvers.monitor cimport Criterion, Outcome
 
 # A near-perfect fit is judged against this share of the intercept-only objective, not its own.
 cdef double BASELINE_SHARE = 1e-8
+# With an offset or Huber's loss, the null model only bounds the intercept-only objective.
+cdef double ROUGH_BASELINE = 0.01
 cdef double PRECISION = 0.05  # times the root of tol: a coefficient's error over its size or stderr
 cdef double NEAR_INFIMUM = 1e-10  # a hundred times closer than a separated fit promises
 cdef double TAME = 0.01  # no step that moves every prediction by less can hide an exponential tail
 cdef double SUPERLINEAR = 0.25  # along such a tail, each Newton step leaves 0.6 of the decrement
+cdef double STAGNANT = 0.9  # steps that leave more of the decrement are mostly rounding
+cdef double USUAL_TERMS = 1e4  # their rounding is far below the least gap that tol can ask for
+cdef double FAINT = 1e-12  # of the baseline: such an objective may have less curvature than damping
+cdef double LARGEST_TERMS = 1e12  # with more, no prediction would have four digits
 
 cdef enum:
     FIRST_LOOK = 8  # iterations
+    PATIENCE = 10  # iterations within tol that lower neither the decrement nor the value
 
 
 @cython.final
@@ -27,9 +34,9 @@ cdef class NewtonCriterion(Criterion):
     """The gap, by the Newton decrement, is within `tol`, and the coefficients are settled.
 
     The decrement understates the gap while a few rows with extreme margins hold the curvature.
-    Steps then keep moving those margins, so in case of doubt `inspect(x, step, is_near)` looks at
-    the rows. It returns CONVERGED if the step is tame, SEPARATED, or RUNNING. Without `moments`,
-    the columns are standardised.
+    Steps then keep moving those margins, so in case of doubt `inspect(x, step, is_near, unit)`
+    looks at the rows, whose slopes have that unit. It returns CONVERGED if the step is tame,
+    SEPARATED, or RUNNING. Without `moments`, the columns are standardised.
 
     A `rough` run minds only the gap, and a negative `baseline` is the first value.
     """
@@ -37,9 +44,11 @@ cdef class NewtonCriterion(Criterion):
     cdef RowObjective rows
     cdef object inspect
     cdef double* reach
-    cdef double tol, information
+    cdef double* user
+    cdef double tol, information, trust, last_gap, last_value, marked_gap, marked_value
+    cdef Py_ssize_t idle
     cdef readonly double baseline
-    cdef bint rough, has_dispersion
+    cdef bint rough, has_dispersion, is_misled
 
     def __init__(self, Steering steering not None, double tol, double baseline, Moments moments,
                  inspect, bint rough):
@@ -51,6 +60,10 @@ cdef class NewtonCriterion(Criterion):
         for j in range(self.rows.width):  # no entry exceeds the root of the sum of squares
             self.reach[j] = sqrt(self.rows.data.n_rows * (
                 1 if moments is None else max(moments.squares[j], 1)))
+        self.user = self.rows.arena.vector(self.rows.size) if steering.textbook else NULL
+        self.trust, self.marked_gap = 1, INFINITY
+        if kind == LossKind.HUBER or self.rows.rows.offset != NULL:
+            self.trust = ROUGH_BASELINE
         self.has_dispersion = kind in (LossKind.SQUARED, LossKind.HUBER, LossKind.GAMMA)
         self.count_information()
 
@@ -68,47 +81,97 @@ cdef class NewtonCriterion(Criterion):
 
     @property
     def user_baseline(self):
-        return self.rows.value_to_user(self.baseline)
+        return self.rows.value_to_user(self.trust * self.baseline)
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double decrement = self.steering.decrement, gap = decrement * decrement / 2
-        cdef double allowed, variance = 2 * max(point.value, 0), noise = self.rounding(point)
-        cdef bint is_slow = self.steering.observed > SUPERLINEAR, is_settled
+        cdef double variance = 2 * max(point.value, 0), noise = self.rounding(point), allowed
+        cdef bint is_stagnant = iteration > 1 and self.steering.observed > STAGNANT, is_settled
+        cdef int outcome
         # Large coefficients that cancel make the value noisy, which the line search must know.
         self.rows.absolute_noise = noise * sqrt(variance) + self.rows.relative_noise * fabs(
             self.rows.constant)
         if self.baseline < 0:
             self.baseline = point.value
-        allowed = max(self.tol * max(point.value - gap, BASELINE_SHARE * self.baseline),
-                      DBL_EPSILON * (point.value + fabs(self.rows.constant)), noise * noise)
+        # A huge parameter may touch only rows that have no curvature left, so it excuses nothing
+        # while the steps still shrink.
+        if not (is_stagnant or self.steering.is_stuck):
+            noise = min(noise, 2 * DBL_EPSILON * USUAL_TERMS * sqrt(self.steering.curvature))
+        allowed = max(
+            self.tol * max(point.value - gap, BASELINE_SHARE * self.trust * self.baseline),
+            DBL_EPSILON * (point.value + fabs(self.rows.constant)), noise * noise)
         self.measured, self.allowed = self.rows.value_to_user(gap), self.rows.value_to_user(allowed)
         if self.rough:
             self.steering.target = sqrt(allowed)
             return Outcome.CONVERGED if gap <= allowed else Outcome.RUNNING
+        if self.steering.textbook and not last and self.overflows(point, step):
+            return Outcome.DIVERGED
         if not self.has_dispersion:
             variance = min(variance, 1)
         self.steering.target = max(noise, PRECISION * sqrt(self.tol) * max(
             sqrt(variance / self.information), self.steering.resolution))
-        is_settled = gap <= allowed and (
+        self.audit(point, gap)
+        is_settled = gap <= allowed and not self.is_misled and (
             self.steering.contraction * decrement <= self.steering.target
-            or self.steering.is_stuck
-            or iteration > 1 and self.steering.observed > 0.9 and self.steering.move < 1e-4)
+            or self.steering.is_stuck or is_stagnant and self.steering.move < 1e-4)
         if not self.steering.is_reliable:
             return Outcome.RUNNING
+        outcome = self.look_at_rows(point, step, gap, is_settled, last)
+        if outcome == Outcome.RUNNING and self.is_spent(point, gap, allowed):
+            self.doubts_step = True
+            return Outcome.CONVERGED
+        return outcome
+
+    cdef int look_at_rows(self, const Point* point, const double* step, double gap,
+                          bint is_settled, bint last) except -1 nogil:
+        cdef bint is_slow = self.steering.observed > SUPERLINEAR
+        cdef double near, unit = 1
         if self.inspect is None:
             return Outcome.CONVERGED if is_settled else Outcome.RUNNING
         # At a value of zero, the step may be short only because every row has underflowed.
         if is_settled and point.value > 0 and not (is_slow or self.steering.may_be_flat) and (
                 self.bound(step) <= TAME):
             return Outcome.CONVERGED
-        if not (is_settled or 2 * gap <= NEAR_INFIMUM and is_slow or self.steering.is_stuck):
+        if self.rows.rows.loss.kind == LossKind.POISSON:  # which grows with the counts
+            unit = min(max(1, 1e-4 * self.baseline), 100 * self.baseline)
+        near = NEAR_INFIMUM * unit
+        if not (is_settled or 2 * gap <= near and is_slow or self.steering.is_stuck):
             return Outcome.RUNNING
         with gil:
             outcome = self.inspect(to_array(point.x, self.rows.size),
                                    to_array(step, self.rows.size),
-                                   2 * gap <= (100 if last else 1) * NEAR_INFIMUM)
+                                   2 * gap <= (100 if last else 1) * near, unit)
             return Outcome.RUNNING if outcome == Outcome.CONVERGED and not is_settled else outcome
+
+    cdef void audit(self, const Point* point, double gap) noexcept nogil:
+        """Notice a step that gained far more than the gap, where damping outweighs a penalty."""
+        if (self.rows.l2 or self.rows.l1) and point.value < FAINT * self.baseline:
+            self.is_misled |= (
+                self.last_value - point.value > 3 * self.last_gap + self.rows.noise(point.value))
+        self.last_value, self.last_gap = point.value, gap
+
+    cdef bint is_spent(self, const Point* point, double gap, double allowed) noexcept nogil:
+        """Whether nothing is left to gain, although the steps are not settled or not tame.
+
+        A faint penalty on separated data puts the optimum so far out that rounding rules the steps
+        before they get there.
+        """
+        if gap > allowed or not (self.rows.l2 or self.rows.l1):
+            self.idle = 0
+            return False
+        if point.value <= allowed:  # no objective is negative
+            return self.inspect is not None or self.is_misled
+        self.idle += 1
+        if gap < self.marked_gap / 2 or point.value < self.marked_value - allowed / 10:
+            self.idle, self.marked_gap, self.marked_value = 0, gap, point.value
+        return not self.is_misled and (self.idle >= PATIENCE or self.steering.is_stuck)
+
+    cdef bint overflows(self, const Point* point, const double* step) noexcept nogil:
+        """Whether the whole step would lead beyond float64 in the user's units."""
+        self.rows.to_user(point.x, step, self.user)
+        return not (all_finite(self.user, self.rows.size) and isfinite(self.rows.value_to_user(
+            point.value + self.rows.rows.loss.delta * self.bound(step))))
 
     cdef double rounding(self, const Point* point) noexcept nogil:
         """The decrement that rounding the predictions would cause."""
@@ -116,7 +179,7 @@ cdef class NewtonCriterion(Criterion):
         cdef Py_ssize_t j
         for j in range(self.rows.size):
             terms += fabs(point.x[j])
-        return 2 * DBL_EPSILON * terms * sqrt(self.steering.curvature)
+        return 2 * DBL_EPSILON * min(terms, LARGEST_TERMS) * sqrt(self.steering.curvature)
 
     cdef double bound(self, const double* step) noexcept nogil:
         """No prediction moves by more than this."""

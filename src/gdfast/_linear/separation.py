@@ -35,6 +35,13 @@ class Separation(NamedTuple):
     columns: tuple[int, ...]
 
 
+class _Iterate(NamedTuple):
+    """Parameters, and the slope below which a row is predicted perfectly there."""
+
+    x: Floats
+    perfect: float
+
+
 class _Census(NamedTuple):
     """What the rows say of an iterate and its step."""
 
@@ -67,12 +74,12 @@ class Inspector:
         self.separation: Separation | None = None
         self.n_cleared = -1
 
-    def __call__(self, x: Floats, step: Floats, is_near: bool) -> Outcome:
-        rows = self.rows
+    def __call__(self, x: Floats, step: Floats, is_near: bool, unit: float) -> Outcome:
+        rows, at = self.rows, _Iterate(x, _PERFECT * unit)
         may_separate = is_near and rows.loss.name != "gamma"
         is_free = may_separate and not (rows.l2 or rows.l1)
-        census = rows.gather(partial(_census, x if is_free else None, step), _Census.merge)
-        direction = self._find_direction(x, step, census) if is_free else None
+        census = rows.gather(partial(_census, at if is_free else None, step), _Census.merge)
+        direction = self._find_direction(at, step, census) if is_free else None
         # A penalty leaves only the intercept free, which takes counts that are all zero.
         if may_separate and not is_free and rows.fit_intercept and rows.loss.name == "poisson":
             direction = None if rows.data.summary()[1] else -np.eye(1, rows.size)[0]
@@ -81,27 +88,27 @@ class Inspector:
             return Outcome.SEPARATED
         return Outcome.CONVERGED if census.largest_move <= _TAME else Outcome.RUNNING
 
-    def _find_direction(self, x: Floats, step: Floats, census: _Census) -> "Floats | None":
+    def _find_direction(self, at: _Iterate, step: Floats, census: _Census) -> "Floats | None":
         if census.least_gain > 0:
-            return x
+            return at.x
         if self.geometry is None:
-            return step if self._is_proof(x, step) else None
+            return step if self._is_proof(at, step) else None
         if census.n_perfect in (0, self.n_cleared):
             return None
         self.n_cleared = census.n_perfect
-        null = self._null_space(self.geometry, x)
+        null = self._null_space(self.geometry, at)
         if not len(null):
             return None
-        for guess in np.linalg.lstsq(null.T, np.c_[x, step], rcond=None)[0].T @ null:
-            if self._is_proof(x, guess):
+        for guess in np.linalg.lstsq(null.T, np.c_[at.x, step], rcond=None)[0].T @ null:
+            if self._is_proof(at, guess):
                 return guess
         rows_of = self.rows.blueprint()
         largest = self.rows.gather(
-            lambda part: np.abs(_perfect_gains(part, x, null)).max(initial=0), max
+            lambda part: np.abs(_perfect_gains(part, at, null)).max(initial=0), max
         )
 
         def as_successes(part: Data) -> Data | None:
-            gains = _perfect_gains(rows_of(part), x, null)
+            gains = _perfect_gains(rows_of(part), at, null)
             gains[np.abs(gains) <= _ROUNDING * largest] = 0
             gains = gains[gains.any(axis=1)]
             return Data(gains, np.ones(len(gains))) if len(gains) else None
@@ -110,22 +117,22 @@ class Inspector:
         found = self.separate(successes) if successes else None
         return None if found is None else found @ null
 
-    def _is_proof(self, x: Floats, direction: Floats) -> bool:
+    def _is_proof(self, at: _Iterate, direction: Floats) -> bool:
         def extremes(part: RowObjective) -> Floats:
-            gains, (perfect, held) = _gains(part, direction), _sides(part, x)
+            gains, (perfect, held) = _gains(part, direction), _sides(part, at)
             sets = gains[perfect], -gains[perfect], np.abs(gains[held])
             return np.array([values.max(initial=0) for values in sets])
 
         gain, loss, tilt = self.rows.gather(extremes, greatest)
         return bool(gain > 0 and max(loss, tilt) <= _ROUNDING * gain)
 
-    def _null_space(self, geometry: Geometry, x: Floats) -> Floats:
+    def _null_space(self, geometry: Geometry, at: _Iterate) -> Floats:
         """The directions, one per row, that change some prediction but none of the held gains."""
         rows, rows_of = self.rows, self.rows.blueprint()
         whole = Whitened(geometry, rows.outputs)
 
         def held_rows(part: Data) -> Data | None:
-            weight = np.asarray(_sides(rows_of(part), x)[1].any(axis=0), np.float64)
+            weight = np.asarray(_sides(rows_of(part), at)[1].any(axis=0), np.float64)
             zeros = np.zeros(part.n_rows)
             return Data(part.X, zeros, weight, part.n_threads) if weight.any() else None
 
@@ -153,7 +160,7 @@ class Inspector:
             null = np.kron(whole.contrasts.T, idle)
         if rows.outputs > 1:  # a row may also hold some pairs of classes and not others
             whitened = Whitened(own, rows.outputs)
-            products = rows.gather(partial(_held_products, whitened, x)) / others.total_weight
+            products = rows.gather(partial(_held_products, whitened, at)) / others.total_weight
             values, vectors = np.linalg.eigh(products)
             null = np.vstack([null, converted(vectors[:, values <= _NULL].T @ whitened.basis)])
         return null
@@ -189,30 +196,30 @@ def _roles(rows: RowObjective) -> tuple[Array, Array]:
     return counts, counts & ((data.y == 0) | ((data.y == 1) & (rows.loss.name == "logistic")))
 
 
-def _sides(rows: RowObjective, x: Floats) -> tuple[Array, Array]:
-    """Which gains are already perfect at x, and which others must be held."""
+def _sides(rows: RowObjective, at: _Iterate) -> tuple[Array, Array]:
+    """Which gains are already perfect, and which others must be held."""
     counts, is_open = _roles(rows)
-    perfect = is_open & (np.abs(rows.row_terms(x)[0]) <= _PERFECT)
+    perfect = is_open & (np.abs(rows.row_terms(at.x)[0]) <= at.perfect)
     return perfect, counts & ~perfect
 
 
-def _census(x: "Floats | None", step: Floats, rows: RowObjective) -> _Census:
+def _census(at: _Iterate | None, step: Floats, rows: RowObjective) -> _Census:
     moves, weight = np.abs(rows.margins(step)), rows.data.weight
     largest = (moves if weight is None else moves[:, weight > 0]).max()
-    if x is None:
+    if at is None:
         return _Census(largest)
     counts, is_open = _roles(rows)
-    least = _gains(rows, x)[counts].min() if is_open[counts].all() else -np.inf
-    return _Census(largest, least, int(_sides(rows, x)[0].sum()))
+    least = _gains(rows, at.x)[counts].min() if is_open[counts].all() else -np.inf
+    return _Census(largest, least, int(_sides(rows, at)[0].sum()))
 
 
-def _perfect_gains(rows: RowObjective, x: Floats, directions: Floats) -> Floats:
-    perfect = _sides(rows, x)[0]
+def _perfect_gains(rows: RowObjective, at: _Iterate, directions: Floats) -> Floats:
+    perfect = _sides(rows, at)[0]
     return np.array([_gains(rows, direction)[perfect] for direction in directions]).T
 
 
-def _held_products(whitened: Whitened, x: Floats, rows: RowObjective) -> Floats:
-    held, y = np.asarray(_sides(rows, x)[1], np.float64), rows.data.y
+def _held_products(whitened: Whitened, at: _Iterate, rows: RowObjective) -> Floats:
+    held, y = np.asarray(_sides(rows, at)[1], np.float64), rows.data.y
     return whitened.over_pairs(rows.data, lambda a, b: (y == a) * held[b] + (y == b) * held[a])
 
 

@@ -70,7 +70,7 @@ cdef class Factored(Steering):
     cdef Hessians hessians
     cdef Corrected corrected
     cdef ProximalStep proximal
-    cdef bint textbook, is_due, is_fresh
+    cdef bint is_due, is_fresh
     cdef Py_ssize_t age
     cdef double sampling_error
     cdef double* proposed

@@ -7,6 +7,7 @@ cpdef enum Outcome:
 
 cdef class Criterion:
     cdef double measured, allowed
+    cdef bint doubts_step
 
     cdef void restart(self) noexcept nogil
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,

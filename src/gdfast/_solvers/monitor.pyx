@@ -22,7 +22,10 @@ class NonFiniteStart(ValueError):
 
 @cython.no_gc
 cdef class Criterion:
-    """A test of convergence. `measured` and `allowed` are from its last look, for messages."""
+    """A test of convergence. `measured` and `allowed` are from its last look, for messages.
+
+    If it `doubts_step`, the result is the last iterate itself, without a last Newton step.
+    """
 
     cdef void restart(self) noexcept nogil:
         """Forget the last run: the objective has other rows now."""
@@ -156,6 +159,8 @@ cdef class Monitor:
         """Keep the last iterate as the result, with a last Newton step unless that is NULL."""
         cdef Py_ssize_t size = self.objective.size
         cdef double value = point.value
+        if self.criterion is not None and self.criterion.doubts_step:
+            correction = NULL
         if correction != NULL:
             value += (dot(point.gradient, correction, size)
                       + self.objective.l1_change(point.x, correction)) / 2
