@@ -169,6 +169,11 @@ def _describe_failure(
             "lower learning rate, or method='auto'."
         )
     opening = "Stalled" if status is Status.stalled else "Not converged"
+    if finding == Finding.KINK:
+        return (
+            f"{opening} {after} at a kink, where derivatives cannot tell whether it is a minimum. "
+            "Rewrite the objective in variables that make it smooth."
+        )
     if function.has_gradient and (status is Status.stalled or function.size <= DENSE_UP_TO):
         check = compare_gradients(function, run.x, run.gradient, shape, thorough=False)
         if not check.ok:

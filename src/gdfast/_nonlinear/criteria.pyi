@@ -13,6 +13,7 @@ class Finding(IntEnum):
     BENDS_DOWN = 4
     LOWER_NEIGHBOUR = 5
     SINGULAR = 6
+    KINK = 7
 
 class StepCriterion(Criterion):
     finding: Finding

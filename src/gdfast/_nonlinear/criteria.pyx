@@ -20,6 +20,7 @@ cdef double ROUNDING_STEP = 1e-3
 cdef double NEAR_STATIONARY = 1e-3  # a repaired step this short gets help from negative curvature
 cdef double LONGEST_STEP = 1e3  # in scales; the line search may still extend it
 cdef double QUIET_GAIN = 1e-10  # cancellation in a function often makes this much noise
+cdef double TAIL = 1e-8  # of the whole gain: no bowl is this level so far from its bottom
 cdef double BOTTOM = -1e300
 
 cdef enum:
@@ -27,7 +28,7 @@ cdef enum:
     QUIET_STEPS = 3  # in a row that gain only rounding, before the Hessian is consulted
 
 cpdef enum Finding:  # why a run ended as it did, for its message
-    NOTHING, SHORT_STEP, ROUNDING, PLATEAU, BENDS_DOWN, LOWER_NEIGHBOUR, SINGULAR
+    NOTHING, SHORT_STEP, ROUNDING, PLATEAU, BENDS_DOWN, LOWER_NEIGHBOUR, SINGULAR, KINK
 
 
 cdef class StepCriterion(Criterion):
@@ -37,6 +38,7 @@ cdef class StepCriterion(Criterion):
     cdef double tol, first_value, last_nonzero, noise_factor
     cdef double home_value  # the last value before x grew to a thousand times its first size
     cdef double reach_lately, reach_long_ago  # the largest |x| as of the last two powers of two
+    cdef double* origin
     cdef Py_ssize_t n_visits
     cdef bint is_finishing
     cdef int verdict
@@ -45,12 +47,14 @@ cdef class StepCriterion(Criterion):
     def __init__(self, Examiner examiner not None, double tol):
         self.examiner, self.function, self.tol = examiner, examiner.function, tol
         self.allowed, self.measured = tol, INFINITY
+        self.origin = self.function.arena.vector(self.function.size)
         # A gradient by differences has noise of its own, which adds to the predicted gain.
         self.noise_factor = 1 if self.function.has_gradient else 100
 
     cdef void visit(self, const Point* point) noexcept nogil:
         if not self.n_visits:
             self.first_value = point.value
+            copy_vector(point.x, self.origin, self.function.size)
         self.function.scales.visit(point.x)
         if self.growth() < 1e3:
             self.home_value = point.value
@@ -88,22 +92,42 @@ cdef class StepCriterion(Criterion):
             self.finding, self.verdict = NOTHING, Outcome.DIVERGED
             return 0
         if self.finding == SHORT_STEP or self.finding == ROUNDING:
-            self.verdict = Outcome.CONVERGED
+            self.verdict = Outcome.STALLED
             if self.examiner.has_lower_neighbour(point):
-                self.finding, self.verdict = LOWER_NEIGHBOUR, Outcome.STALLED
+                self.finding = LOWER_NEIGHBOUR
+            elif self.is_on_tail(point):
+                self.finding = PLATEAU
+            elif self.examiner.has_kink(point):
+                self.finding = KINK
+            else:
+                self.verdict = Outcome.CONVERGED
         elif is_stuck:
             self.verdict = Outcome.STALLED
         return 0
 
     cdef bint is_on_plateau(self, const Point* point) except -1 nogil:
         """Whether the function is level here only because its terms have underflowed."""
-        if not self.examiner.is_level(point, 0.01):
+        if not self.examiner.is_level(point, self.origin, 0.01):
             return False
         if point.value == 0:  # a loss such as a squared hinge meets its floor from well above it
             return 0 < self.last_nonzero < 1e-6 * self.first_value
         return point.value < self.first_value or not (
-            self.examiner.is_level(point, 1) and self.examiner.is_level(point, 10)
-            and self.examiner.is_level(point, 1000))
+            self.examiner.is_level(point, self.origin, 1)
+            and self.examiner.is_level(point, self.origin, 10)
+            and self.examiner.is_level(point, self.origin, 1000))
+
+    cdef bint is_on_tail(self, const Point* point) except -1 nogil:
+        """Whether the run followed an endless slope until its fall was lost in rounding.
+
+        Differences reach back up that slope, and mistake it for the wall of a bowl.
+        """
+        cdef double gained = self.first_value - point.value
+        if not fabs(self.examiner.rise) < TAIL * TAIL * gained + self.function.noise(point.value):
+            return False
+        if point.value == 0 and not 0 < self.last_nonzero < 1e-6 * self.first_value:
+            return False
+        return TAIL * gained > self.function.noise(point.value) and (
+            self.examiner.is_flat_along(point, self.origin, TAIL * gained))
 
     cdef bint leads_outwards(self, const Point* point) except -1 nogil:
         """Whether the run has gone far along a valley that is no higher twice as far out."""
@@ -116,8 +140,10 @@ cdef class StepCriterion(Criterion):
 
     cdef bint has_slid_off(self, const Point* point) except -1 nogil:
         """Whether the run went down an endless trough, until rounding made its walls look flat."""
-        if point.value >= min(self.first_value, 0) or self.growth() < 1e6:
-            return False
+        if self.growth() < 1e6 or point.value >= min(self.first_value, 0):
+            # Fixed steps can also climb out to where rounding hides the way back.
+            return (self.finding == ROUNDING and self.growth() >= 1e6
+                    and point.value > self.first_value)
         return self.home_value - point.value < 1e-13 * self.examiner.stiffness(point)
 
     cdef double growth(self) noexcept nogil:

@@ -7,11 +7,11 @@ from libc.string cimport memcmp, memcpy, memset
 from gdfast._nonlinear.bracket cimport close_in
 from gdfast._nonlinear.equations cimport Equations, Obstacle, Verdict
 from gdfast._objectives.base cimport add_scaled, all_finite, clear_vector, norm
+from gdfast._objectives.function cimport central_step
 from gdfast._objectives.whitener cimport Cholesky
 from gdfast._solvers.monitor cimport Monitor, Outcome
 from gdfast._solvers.systems cimport LU
 
-cdef double CENTRAL_STEP = 6e-6  # the cube root of epsilon
 cdef double ROUNDING_ULPS = 4  # moving each variable by this many units explains the residual
 cdef double NOISE_MARGIN = 4  # standard deviations
 cdef double PROGRESS = 1 - 1e-6  # a residual that keeps more than this share has not moved
@@ -44,7 +44,7 @@ cdef class DampedNewton:
 
     def run(self):
         cdef Equations system = self.system
-        cdef double length = 0, share = CENTRAL_STEP
+        cdef double length = 0, share = central_step()
         while True:
             system.linearise(share)
             self.find_step()
@@ -59,7 +59,7 @@ cdef class DampedNewton:
             if length:
                 # Near a multiple root, differences must be shorter than the way that is left.
                 add_scaled(-1, self.trial, system.point.x, system.size)
-                share = min(system.scales.size_of(system.point.x) / 10, CENTRAL_STEP)
+                share = min(system.scales.size_of(system.point.x) / 10, central_step())
                 system.move_to(self.trial, self.residuals)
             elif self.verdict.outcome == Outcome.RUNNING:
                 self.give_up()
@@ -121,7 +121,7 @@ cdef class DampedNewton:
         """Leave a better point in `trial`. It returns the share of the step taken, or 0."""
         cdef double share, length = self.damp()
         # Differences may have been too short for a coarse function, or too long for a steep one.
-        for share in (1e-3, 1e-10, 1e-14, CENTRAL_STEP):
+        for share in (1e-3, 1e-10, 1e-14, central_step()):
             if length or self.system.jac is not None:
                 break
             self.system.linearise(share)

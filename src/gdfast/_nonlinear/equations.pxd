@@ -28,4 +28,5 @@ cdef class Equations(Objective):
     cdef void move_to(self, const double* x, const double* residuals) noexcept nogil
     cdef int linearise(self, double share) except -1 nogil
     cdef int differentiate(self, Py_ssize_t j, double h) except -1 nogil
+    cdef bint has_own_scale(self, Py_ssize_t j, double h) except -1 nogil
     cdef void find_gradient(self) noexcept nogil

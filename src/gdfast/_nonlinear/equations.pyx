@@ -70,13 +70,18 @@ cdef class Equations(Objective):
     cdef int linearise(self, double share) except -1 nogil:
         """Find the Jacobian. Differences step by this share of each variable's scale."""
         cdef Py_ssize_t j
+        cdef double size, own
         if self.jac is not None:
             self.jac.call(self.point.x, NULL, self.J)
         else:
             memcpy(self.shifted, self.point.x, self.size * sizeof(double))
             for j in range(self.size):
-                self.differentiate(
-                    j, max(share * self.scales.of[j], SHORTEST_STEP * fabs(self.point.x[j])))
+                size = fabs(self.point.x[j])
+                self.differentiate(j, max(share * self.scales.of[j], SHORTEST_STEP * size))
+                own = max(size, self.scales.reached[j])
+                if 0 < 100 * own < self.scales.of[j] and self.has_own_scale(j, share * own):
+                    self.scales.narrow(j, own)
+                    self.differentiate(j, max(share * own, SHORTEST_STEP * size))
                 check_signals(&self.deadline)
         self.find_gradient()
         return 0
@@ -98,11 +103,30 @@ cdef class Equations(Objective):
                 memcpy(self.behind, self.residuals, n * sizeof(double))
             self.shifted[j] = x
             for i in range(n):
-                self.J[i * n + j] = (self.ahead[i] - self.behind[i]) / (up - down)
+                self.J[i * n + j] = (self.ahead[i] - self.behind[i]) / (up - down or 1)
                 has_changed |= not self.ahead[i] == self.behind[i] == self.residuals[i]
             if has_changed or h > 1e-3 * max(fabs(x), 1) or h == 0:
                 return 0
             h *= 100
+
+    cdef bint has_own_scale(self, Py_ssize_t j, double h) except -1 nogil:
+        """Whether this short step shows a clean slope that column j, from a longer one, missed.
+
+        A tiny variable borrows its scale from the others, which is wrong if it has tiny units.
+        """
+        cdef Py_ssize_t i
+        cdef double change, x = self.point.x[j]
+        self.shifted[j] = x + h
+        self.residual_at(self.shifted, self.ahead)
+        self.shifted[j] = x - h
+        self.residual_at(self.shifted, self.behind)
+        self.shifted[j] = x
+        for i in range(self.size):
+            change = self.ahead[i] - self.behind[i]
+            if fabs(self.ahead[i] - 2 * self.residuals[i] + self.behind[i]) < 1e-3 * fabs(change):
+                if not 0.4 < 2 * h * self.J[i * self.size + j] / change < 2.5:
+                    return True
+        return False
 
     cdef void find_gradient(self) noexcept nogil:
         """That of the norm, or zero where it has none."""

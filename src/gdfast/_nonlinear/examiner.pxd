@@ -13,17 +13,22 @@ cdef class Examiner:
     cdef double* shift
     cdef double* escape
     cdef double* work
-    cdef double decrease, size, last_shift
+    cdef double decrease, size, last_shift, rise
     cdef readonly bint bends_down, is_usable
 
     cdef int examine(self, const Point* point, const double* diagonal, double* step) except -1 nogil
     cdef int repair(self, const Point* point, double least) except -1 nogil
     cdef int factor_shifted(self, double share) except -1 nogil
     cdef double certain_size(self, const Point* point) except -1 nogil
-    cdef bint is_level(self, const Point* point, double reach) except -1 nogil
+    cdef bint is_level(self, const Point* point, const double* origin,
+                       double reach) except -1 nogil
     cdef double stiffness(self, const Point* point) except? -1 nogil
     cdef void choose_metric(self, const Point* point) noexcept nogil
     cdef double find_escape(self) noexcept nogil
     cdef void add_escape(self, const Point* point, double* step) noexcept nogil
     cdef bint has_lower_neighbour(self, const Point* point) except -1 nogil
+    cdef double look_both_ways(self, const Point* point, double share) except? -1 nogil
+    cdef bint has_kink(self, const Point* point) except -1 nogil
+    cdef bint is_flat_along(self, const Point* point, const double* origin,
+                            double slack) except -1 nogil
     cdef int measure_noise(self, const Point* point) except -1 nogil

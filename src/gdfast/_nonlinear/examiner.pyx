@@ -15,6 +15,7 @@ cdef double SINGULAR = 1e-15  # a pivot this small beside its diagonal entry is 
 cdef double BEYOND_DOUBT = 100  # times the Hessian's error: negative curvature that counts
 cdef double ESCAPE_LENGTH = 0.1  # of the variables' scales; the line search corrects it
 cdef double NEIGHBOUR = 1e-5  # of the variables' scales
+cdef double FINEST_NEIGHBOUR = 1e-12
 cdef double NOISE_MARGIN = 8  # standard deviations, for the difference of two noisy values
 cdef double UNKNOWN_SCALE = 1e-3
 cdef double CG_TOLERANCE = 1e-2
@@ -168,23 +169,75 @@ cdef class Examiner:
 
     cdef bint has_lower_neighbour(self, const Point* point) except -1 nogil:
         """Whether the values themselves contradict a minimum here, as a wrong gradient would."""
-        cdef double lowest = point.value
-        cdef int side
-        for side in range(2):
-            self.function.scales.nudge(point.x, NEIGHBOUR if side else -NEIGHBOUR, self.work)
-            lowest = min(lowest, self.function.value_at(self.work))
+        cdef double lowest = self.look_both_ways(point, NEIGHBOUR)
         if point.value - lowest <= 4 * self.decrease + self.function.noise(point.value):
             return False
         self.measure_noise(point)
         return point.value - lowest > 4 * self.decrease + self.function.noise(point.value)
 
-    cdef bint is_level(self, const Point* point, double reach) except -1 nogil:
+    cdef double look_both_ways(self, const Point* point, double share) except? -1 nogil:
+        """The lowest of the point and two neighbours. Their second difference is the `rise`."""
+        cdef double value, lowest = point.value
+        cdef int side
+        self.rise = 0
+        for side in range(2):
+            self.function.scales.nudge(point.x, share if side else -share, self.work)
+            value = self.function.value_at(self.work)
+            lowest = min(lowest, value)
+            self.rise += value - point.value
+        return lowest
+
+    cdef bint has_kink(self, const Point* point) except -1 nogil:
+        """Whether the rise to the neighbours grows with their distance, and not with its square.
+
+        Differences across a kink give a huge Hessian, and so a short step far from any minimum.
+        """
+        cdef Py_ssize_t j, n = self.function.size
+        cdef double model = 0, share = NEIGHBOUR, wider = self.rise
+        cdef double visible = 100 * self.function.noise(point.value)
+        if not 10 * visible < wider < INFINITY:
+            return False
+        if self.factor is not None:
+            add_scaled(-1, point.x, self.work, n)
+            for j in range(n):
+                model += self.work[j] * dot(self.H + j * n, self.work, n)
+            if fabs(model - wider) <= 0.01 * wider:
+                return False
+        while share > FINEST_NEIGHBOUR:  # a narrow bowl is round when seen from close enough
+            if point.value - self.look_both_ways(point, share / 10) > 4 * self.decrease + visible:
+                break  # the kink is close by, and the slope leads on
+            if share == NEIGHBOUR and not self.rise > wider / 20:
+                return False
+            if not self.rise > visible:
+                break
+            if fabs(100 * self.rise - wider) <= 0.1 * wider:
+                return False
+            share, wider = share / 10, self.rise
+        self.measure_noise(point)  # noise does not fade up close either
+        self.look_both_ways(point, NEIGHBOUR)
+        return self.rise > 1000 * self.function.noise(point.value)
+
+    cdef bint is_flat_along(self, const Point* point, const double* origin,
+                            double slack) except -1 nogil:
+        """Whether the function is level from just before the point to far beyond, on its way."""
+        cdef Py_ssize_t j
+        cdef double share
+        for share in (0.37, 1.0, -0.01):
+            for j in range(self.function.size):
+                self.work[j] = point.x[j] + share * (point.x[j] - origin[j])
+            if not fabs(self.function.value_at(self.work) - point.value) <= slack:
+                return False
+        return True
+
+    cdef bint is_level(self, const Point* point, const double* origin,
+                       double reach) except -1 nogil:
         """Whether the function is constant around here, as where its terms have underflowed."""
         cdef Py_ssize_t j, side
+        cdef double size
         for side in range(2):
             for j in range(self.function.size):
-                self.work[j] = point.x[j] + (2 * side - 1) * reach * max(fabs(point.x[j]), 1) / (
-                    1 + j % 7 / 10.0)
+                size = max(fabs(point.x[j]), fabs(origin[j]), 1)
+                self.work[j] = point.x[j] + (2 * side - 1) * reach * size / (1 + j % 7 / 10.0)
             if self.function.value_at(self.work) != point.value:
                 return False
         return True

@@ -3,6 +3,11 @@ from gdfast._objectives.callbacks cimport Callback
 from gdfast._objectives.scales cimport Scales
 
 
+cdef inline double central_step() noexcept nogil:
+    """The cube root of epsilon, which balances rounding against truncation."""
+    return 6e-6
+
+
 cdef class Function(Objective):
     cdef Callback fun, grad, hess
     cdef Scales scales
@@ -22,4 +27,5 @@ cdef class Function(Objective):
     cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil
     cdef double partial(self, const double* x, double value, Py_ssize_t j) except? -1 nogil
     cdef int hessian(self, const Point* point, double* H) except -1 nogil
+    cdef int check_scale(self, const Point* point, Py_ssize_t j) except -1 nogil
     cdef int hessian_row(self, const Point* point, Py_ssize_t j, double* row) except -1 nogil

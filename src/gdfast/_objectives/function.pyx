@@ -10,7 +10,6 @@ from gdfast._objectives.scales cimport Scales
 from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 
-cdef double CENTRAL_STEP = 6e-6  # the cube root of epsilon balances rounding against truncation
 cdef double SHORTEST_STEP = 1e-10  # of a variable, so that the step itself is accurate
 cdef double LOPSIDED = 3e-4  # its square is about the truncation error of a central difference
 cdef double WORST_PRECISION = 1e-3
@@ -140,6 +139,7 @@ cdef class Function(Objective):
         else:
             memcpy(self.shifted, point.x, n * sizeof(double))
             for j in range(n):
+                self.check_scale(point, j)
                 self.hessian_row(point, j, H + j * n)
                 check_signals(&self.deadline)
         for i in range(n):
@@ -147,11 +147,37 @@ cdef class Function(Objective):
                 H[i * n + j] = H[j * n + i] = H[i * n + j] / 2 + H[j * n + i] / 2
         return 0
 
+    cdef int check_scale(self, const Point* point, Py_ssize_t j) except -1 nogil:
+        """A tiny variable borrows its scale from the others, which is wrong if it has tiny units.
+
+        Then a step that suits its own size shows a clean curvature, which a longer one misses.
+        """
+        cdef double x = point.x[j], own = max(fabs(x), self.scales.reached[j]), h, change
+        cdef double[2] bends
+        cdef int k
+        if not 0 < 100 * own < self.scales.of[j]:
+            return 0
+        for k in range(2):
+            h = central_step() * (self.scales.of[j] if k else own)
+            self.shifted[j] = x + h
+            self.gradient_at(self.shifted, self.ahead)
+            self.shifted[j] = x - h
+            self.gradient_at(self.shifted, self.behind)
+            self.shifted[j] = x
+            change = self.ahead[j] - self.behind[j]
+            if not k and not fabs(
+                    self.ahead[j] - 2 * point.gradient[j] + self.behind[j]) < 0.01 * fabs(change):
+                return 0
+            bends[k] = change / h
+        if not 0.4 < bends[1] / bends[0] < 2.5:
+            self.scales.narrow(j, own)
+        return 0
+
     cdef int hessian_row(self, const Point* point, Py_ssize_t j, double* row) except -1 nogil:
         """Central differences of the gradient, redone if the step proves too long or too short."""
         cdef double x = point.x[j], change, lopsided, length
         cdef double h = max(cbrt(self.precision) * self.scales.of[j],
-                            CENTRAL_STEP * self.scales.of[j], 10 * self.steps[j])
+                            central_step() * self.scales.of[j], 10 * self.steps[j])
         cdef Py_ssize_t k
         cdef int attempt
         for attempt in range(3):
@@ -166,13 +192,13 @@ cdef class Function(Objective):
             change = fabs(self.ahead[j] - self.behind[j])
             lopsided = fabs(self.ahead[j] - 2 * point.gradient[j] + self.behind[j])
             length = min(sqrt(fabs(point.value / row[j])), 1)  # over which the value would double
-            if not attempt and CENTRAL_STEP * length > 30 * h:
-                h = CENTRAL_STEP * length
+            if not attempt and central_step() * length > 30 * h:
+                h = central_step() * length
             elif not all_finite(row, self.size) or (
                     h > fabs(x) and lopsided > 10 * change and lopsided > fabs(point.gradient[j])):
                 # The differences left the domain, or stepped over a singularity at zero.
                 self.scales.narrow(j, x)
-                h = max(min(h / 100, CENTRAL_STEP * fabs(x) or h), SHORTEST_STEP * fabs(x))
+                h = max(min(h / 100, central_step() * fabs(x) or h), SHORTEST_STEP * fabs(x))
             elif (self.has_gradient and lopsided > LOPSIDED * change
                   and self.absolute_noise <= 1e-9 * fabs(point.value)):
                 h /= 100
