@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import parameters, python, regression
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import gdfast
 from gdfast._runtime import resources
@@ -52,6 +53,65 @@ def test_concurrent_fits():
         models = list(pool.map(lambda problem: gdfast.fit(*problem), problems))
     for model, problem in zip(models, problems, strict=True):
         assert_array_equal(model.coef, gdfast.fit(*problem, n_threads=1).coef)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, sparse.csr_array])
+def test_concurrent_fits_of_every_kind_on_the_same_x(layout):
+    X, y = regression(30_000, 6)
+    X, counts = layout(X), np.round(np.abs(y))
+    jobs = [
+        (y, {}),
+        (y, {"l1": 0.1}),
+        (y, {"method": "sgd"}),
+        (y, {"loss": gdfast.Huber(0.3), "method": "lbfgs"}),
+        (y > 1, {"loss": "logistic", "covariance": "robust"}),
+        (counts, {"loss": "poisson", "method": "bfgs"}),
+        (counts % 3, {"loss": "multinomial"}),
+    ]
+
+    def run(job, n_threads=3):
+        return gdfast.fit(X, job[0], n_threads=n_threads, **job[1]).coef.tobytes()
+
+    with ThreadPoolExecutor(5) as pool:
+        assert list(pool.map(run, jobs * 4)) == [run(job, 1) for job in jobs] * 4
+
+
+def test_an_error_in_one_thread_leaves_the_others_alone():
+    X, y = regression(60_000, 8)
+    spoiled = np.where(np.arange(len(y)) == 59_000, np.nan, y)
+    with ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(gdfast.fit, X, target, n_threads=2) for target in [y, spoiled] * 8]
+    assert {run.result().coef.tobytes() for run in runs[::2]} == {gdfast.fit(X, y).coef.tobytes()}
+    assert all("59000" in str(run.exception()).replace(",", "") for run in runs[1::2])
+
+
+@posix
+def test_fork_while_another_thread_fits():
+    """The first forks come while that thread is still starting the workers."""
+    code = """
+import sys
+sys.setswitchinterval(1e-5)
+def fit(n_threads):
+    return gdfast.fit(X, y > 0, loss="logistic", n_threads=n_threads).coef.tobytes()
+expected, seen, done, children = fit(1), set(), threading.Event(), []
+def keep_fitting():
+    while not (seen and done.is_set()):
+        seen.add(fit(3))
+thread = threading.Thread(target=keep_fitting)
+thread.start()
+while "concurrent" not in sys.modules and not seen:
+    pass
+for _ in range(12):
+    children.append(os.fork())
+    if not children[-1]:
+        signal.alarm(60)
+        os._exit(0 if fit(2) == expected else 1)
+print({os.waitpid(child, 0)[1] for child in children})
+done.set()
+thread.join()
+print(seen == {expected})
+"""
+    assert python("-c", DATA + code).stdout.split() == ["{0}", "True"]
 
 
 @posix
