@@ -7,13 +7,13 @@ import numpy as np
 from gdfast._linear.decompose import analyse, is_float32_worthwhile
 from gdfast._linear.geometry import Geometry, from_gram
 from gdfast._linear.information import Whitened
-from gdfast._linear.optimality import NewtonCriterion
+from gdfast._linear.optimality import NewtonCriterion, has_stray_units
 from gdfast._linear.separation import Inspector
 from gdfast._linear.solution import Solution
 from gdfast._linear.sources import whitened_hessians, working_set_hessians
 from gdfast._linear.starts import NullModel, null_model, sample_of
 from gdfast._linear.steering import Factored, Truncated
-from gdfast._linear.units import has_stray_units, measure, standardised, use_measured_units
+from gdfast._linear.units import measure, standardised, use_measured_units
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram
 from gdfast._objectives.hessians import DenseHessians, Hessians

@@ -6,6 +6,8 @@ from gdfast._objectives.gram import Moments
 from gdfast._solvers.monitor import Criterion, Outcome
 from gdfast._types import Floats
 
+def has_stray_units(moments: Moments) -> bool: ...
+
 class NewtonCriterion(Criterion):
     baseline: float
     def __init__(

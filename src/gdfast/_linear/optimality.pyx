@@ -22,11 +22,23 @@ cdef double SUPERLINEAR = 0.25  # along such a tail, each Newton step leaves 0.6
 cdef double STAGNANT = 0.9  # steps that leave more of the decrement are mostly rounding
 cdef double USUAL_TERMS = 1e4  # their rounding is far below the least gap that tol can ask for
 cdef double FAINT = 1e-12  # of the baseline: such an objective may have less curvature than damping
+cdef double STRAY = 1e10  # the tests here take the mean squares of the columns to be nearer to 1
 cdef double LARGEST_TERMS = 1e12  # with more, no prediction would have four digits
 
 cdef enum:
     FIRST_LOOK = 8  # iterations
     PATIENCE = 10  # iterations within tol that lower neither the decrement nor the value
+
+
+def has_stray_units(Moments moments not None):
+    """Whether a column or the target was constant in the few rows that set the units."""
+    cdef double square
+    cdef Py_ssize_t j
+    for j in range(moments.objective.size):
+        square = moments.squares[j] if j else moments.baseline
+        if square and not 1 / STRAY < square < STRAY:
+            return True
+    return False
 
 
 @cython.final

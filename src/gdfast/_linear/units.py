@@ -7,14 +7,6 @@ from gdfast._objectives.gram import Moments
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.monitor import NonFiniteStart
 
-_STRAY = 1e10  # a mean square this far from 1 would blur tests that take parameters to be near 1
-
-
-def has_stray_units(moments: Moments) -> bool:
-    """Whether a column or the target was constant in the few rows that set the units."""
-    squares = [*moments.columns[1].tolist(), moments.baseline]
-    return max(squares) > _STRAY or min(filter(None, squares), default=1) < 1 / _STRAY
-
 
 def use_measured_units(objective: RowObjective, moments: Moments) -> None:
     centre, scale, y_centre, y_factor = moments.objective.units
