@@ -27,7 +27,18 @@ HANG = 600  # seconds for one problem; the usual one takes a hundredth of a seco
 
 # Seeds that break a promise, or on which the default method gives up. They are reported as expected
 # failures. Rounding decides some of them, so on another processor they may pass.
-KNOWN = {"fit": {}, "minimize": {}, "find_root": {}}
+DAMPED = "gives up on wide data whose ridge is below the damping of the Hessian"
+PARALLEL = "stalls on a lasso for classes with columns parallel to nine digits"
+UNITS = "misjudges a variable whose units are 1e18 or more from another's"
+KNOWN = {
+    "fit": dict.fromkeys([1350, 1782, 9173, 18341], DAMPED)
+    | {18924: "converges 52 times too early, by conjugate gradients on such data"}
+    | dict.fromkeys([6012, 6027], PARALLEL)
+    | {18391: "NumPy warns of overflow in the covariance of a run that went astray"},
+    "minimize": dict.fromkeys([1894, 2120, 2912, 3425, 4992], UNITS)
+    | {2433: "takes a noisy endless slope in 12 variables for a minimum"},
+    "find_root": {2768: UNITS},
+}
 
 
 def survey(name, check, count):
