@@ -62,6 +62,18 @@ class Problem:
     def fit(self, **changes):
         return gdfast.fit(self.table, self.y, **self.model | self.solver | changes)
 
+    def chunks(self):
+        """Of uneven sizes, as dicts of the arguments that have rows; and the other settings."""
+        n, rng = len(self.y), np.random.default_rng(self.seed)
+        rows = {name: v for name, v in self.model.items() if isinstance(v, np.ndarray)}
+        chunks = [
+            {"X": LAYOUTS[self.layout](self.X[part]), "y": self.y[part]}
+            | {name: values[part] for name, values in rows.items()}
+            for part in np.split(np.arange(n), np.unique(rng.integers(1, max(n, 2), 3)))
+            if len(part)
+        ]
+        return chunks, {name: v for name, v in self.model.items() if name not in rows}
+
     def __str__(self):
         options = {
             name: "..." if isinstance(value, np.ndarray) else value
@@ -78,9 +90,10 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
-def draw(seed):
+def draw(seed, only=None):
     rng = np.random.default_rng(seed)
     loss, kind, layout = pick(rng, LOSSES), pick(rng, KINDS), pick(rng, list(LAYOUTS))
+    loss = only or loss
     X = _columns(rng, kind, *_shape(rng, kind, loss), "float32" in layout)
     model = {"loss": loss, "fit_intercept": bool(rng.random() < 0.8)}
     if rng.random() < 0.35:

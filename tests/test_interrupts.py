@@ -85,6 +85,26 @@ FITS = {
         "Epochs.run",
     ),
     "one gram pass": (WINDOWS, "fit(windows(10**7, 2000), np.ones(10**7))", "Gram.__init__"),
+    "chunks": (
+        WINDOWS,
+        "gdfast.fit_chunks(lambda: [(windows(10**5, 2000), np.ones(10**5))] * 2)",
+        "Gram.__init__",
+    ),
+    "groups": (
+        WINDOWS,
+        "gdfast.fit_groups(windows(10**7, 190), np.ones(10**7), np.arange(10**7) // 1000)",
+        "in claim",
+    ),
+    "a stream's summary": (
+        WINDOWS,
+        "gdfast.OnlineModel().update(windows(10**4, 4000), np.ones(10**4))",
+        "add_rows",
+    ),
+    "a stream's steps": (
+        SPARSE,
+        "gdfast.OnlineModel(method=Adam(batch_size=1)).update(scattered(10**6), y)",
+        "step_through",
+    ),
 }
 MINIMISATIONS = {
     "lbfgs": ("minimize(fun, np.zeros(50), grad=grad, **forever)", NEWTON),

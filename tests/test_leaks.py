@@ -54,6 +54,12 @@ def calls():
         fitting(X, Y, method=gdfast.GD(1e30)),
         fitting(sparse.csr_array(X), LABELS, loss="logistic", l1=0.01),
         lambda: gdfast.fit(pd.DataFrame({"x": X[:, 0], "kind": ["a", "b", "c"] * 10}), Y),
+        lambda: gdfast.fit_chunks(lambda: [(X, LABELS)] * 2, loss="logistic", l2=0.1),
+        lambda: gdfast.fit_groups(X, LABELS, np.arange(30) % 3, loss="logistic", l2=0.1),
+        *(
+            lambda kind=kind: gdfast.OnlineModel(*kind).update(X, LABELS).update(X[0], 1).result()
+            for kind in [(), ("logistic",), ("logistic", gdfast.SGD(0.1, batch_size=4))]
+        ),
         raising(ValueError, gdfast.fit, X * [1, np.nan, 1], Y),
         raising(ValueError, gdfast.fit, X, Y * np.inf, method="sgd"),
         raising(ValueError, gdfast.fit, X, -np.abs(Y), loss="poisson"),

@@ -1,6 +1,6 @@
 """Seeded random problems, judged against answers that do not come from gdfast.
 
-GDFAST_TEST_PROBLEMS sets how many go to `fit`. A quarter as many go to `minimize` and `find_root`.
+GDFAST_TEST_PROBLEMS sets how many go to `fit`. A quarter as many go to each other entry point.
 With `-s`, each test prints its counts by outcome.
 """
 
@@ -16,7 +16,7 @@ from helpers import exact_solution, regression
 from oracle import Oracle
 from random_fits import draw
 from random_functions import check_find_root, check_minimize
-from verdicts import check_fit, check_result
+from verdicts import check_chunks, check_fit, check_groups, check_result, check_stream
 
 from gdfast import reference
 
@@ -33,8 +33,9 @@ UNITS = "misjudges a variable whose units are 1e18 or more from another's"
 KNOWN = {
     "fit": dict.fromkeys([1350, 1782, 9173, 18341], DAMPED)
     | {18924: "converges 52 times too early, by conjugate gradients on such data"}
-    | dict.fromkeys([6012, 6027], PARALLEL)
-    | {18391: "NumPy warns of overflow in the covariance of a run that went astray"},
+    | dict.fromkeys([6012, 6027], PARALLEL),
+    "fit_chunks": {1350: DAMPED},
+    "fit_groups": {1350: DAMPED},
     "minimize": dict.fromkeys([1894, 2120, 2912, 3425, 4992], UNITS)
     | {2433: "takes a noisy endless slope in 12 variables for a minimum"},
     "find_root": {2768: UNITS},
@@ -53,7 +54,9 @@ def survey(name, check, count):
     finally:
         faulthandler.cancel_dump_traceback_later()
     print(f"\n{name}: {count} problems, {dict(outcomes.most_common())}, {len(failures)} failed")
-    new = [f"seed {seed}: {text}" for seed, text in failures.items() if seed not in KNOWN[name]]
+    new = [
+        f"seed {seed}: {text}" for seed, text in failures.items() if seed not in KNOWN.get(name, ())
+    ]
     assert not new, "\n".join(new)
     assert outcomes["converged"] > count / 2
     if failures:
@@ -62,6 +65,18 @@ def survey(name, check, count):
 
 def test_fit():
     survey("fit", lambda seed: check_fit(draw(seed)), COUNT)
+
+
+def test_fit_chunks():
+    survey("fit_chunks", lambda seed: check_chunks(draw(seed)), COUNT // 4)
+
+
+def test_fit_groups():
+    survey("fit_groups", lambda seed: check_groups(draw(seed)), COUNT // 4)
+
+
+def test_online_least_squares():
+    survey("OnlineModel", lambda seed: check_stream(draw(seed, "squared")), COUNT // 4)
 
 
 def test_minimize():

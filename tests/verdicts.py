@@ -1,8 +1,11 @@
 """What a result of `fit` must satisfy, whatever the problem and the method."""
 
 import warnings
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+from helpers import any_outcome
 from oracle import Oracle
 
 import gdfast
@@ -17,14 +20,50 @@ def check_fit(problem):
     caught = [w for w in caught if w.category is not UserWarning or not model.details.caveat]
     expected = [] if model.converged else [gdfast.ConvergenceWarning]
     assert [w.category for w in caught] == expected, f"warned: {[str(w.message) for w in caught]}"
-    check_result(
-        problem,
-        model,
-    )
+    check_result(problem, model)
     return model
 
 
-def check_result(problem, model):
+def check_chunks(problem):
+    chunks, settings = problem.chunks()
+    with any_outcome():
+        model = gdfast.fit_chunks(lambda: chunks, **settings)
+    check_result(replace(problem, solver={"method": "auto"}), model)
+    return model
+
+
+def check_stream(problem):
+    chunks, settings = problem.chunks()
+    online = gdfast.OnlineModel(**settings)
+    for chunk in chunks:
+        online.update(**chunk)
+    check_result(
+        replace(problem, solver={"method": "auto"}), online.result(), 1e-9
+    )  # from a summary
+    return online.result()
+
+
+def check_groups(problem):
+    """The problem is the second group, after one that has its rows paired up otherwise."""
+    n, twice = len(problem.y), np.tile(np.arange(len(problem.y)), 2)
+    model = {
+        name: v[twice] if isinstance(v, np.ndarray) else v for name, v in problem.model.items()
+    }
+    both = replace(problem, X=np.r_[problem.X[::-1], problem.X])
+    with any_outcome():
+        fits = gdfast.fit_groups(both.table, problem.y[twice], np.arange(2 * n) // n, **model)
+    oracle = Oracle(problem.X, problem.y, **problem.model)
+    found = SimpleNamespace(
+        status=fits.status[1], converged=fits.converged[1], coef=fits.coef[1],
+        intercept=fits.intercept[1], method=gdfast.Newton(), message="", stderr=None,
+        objective=oracle.value(oracle.parameters(fits.coef[1], fits.intercept[1])),
+        history=[np.zeros(1)],
+    )  # fmt: skip
+    check_result(replace(problem, solver={"method": "auto"}), found)
+    return found
+
+
+def check_result(problem, model, objective_error=1e-12):
     """For a `Fit` of this problem from any entry point."""
     check_finite(model)
     oracle = Oracle(problem.X, problem.y, **problem.model)
@@ -52,7 +91,7 @@ def check_result(problem, model):
         assert gap <= allowed, f"separated at {gap / allowed:.3g} times the promised distance"
     error = abs(model.objective - value)
     # Newton's method only predicts the gain of its last step, which is within tol.
-    share = max(tol, 1e-12) if isinstance(model.method, gdfast.Newton) else 1e-12
+    share = max(tol, objective_error) if isinstance(model.method, gdfast.Newton) else 1e-12
     assert error <= share * size + value_rounding, f"the objective is off by {error / size:.2g}"
 
 

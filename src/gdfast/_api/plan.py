@@ -194,7 +194,8 @@ def _add_errors(model: Fit, user: RowObjective, kind: str) -> str:
         errors = Errors(x * np.nan, 0, (), "there is no optimum for them to describe")
     else:
         mean_loss = model.deviance / 2 / model.details.total_weight
-        errors = standard_errors(user, x.ravel(), mean_loss, kind)
+        with np.errstate(all="ignore"):
+            errors = standard_errors(user, x.ravel(), mean_loss, kind)
     caveat = f"The standard errors are NaN, because {errors.problem}." if errors.problem else ""
     if errors.dependent_columns:
         columns = name_columns(errors.dependent_columns, model.encoding)

@@ -17,6 +17,7 @@ cdef double WORST_CONDITION = 1e8
 # Rounding in a dependency reaches the coefficients times the condition and the squared ratio of
 # the columns' spreads. Up to this it costs less than 1e-7.
 cdef double WORST_MAGNIFICATION = 1e9
+cdef double SHARED_CONDITION = 1e5  # up to this, sharing out moves no prediction by 1e-10
 cdef double NEGLIGIBLE = 1e-9  # a column's part in a dependency
 
 
@@ -74,7 +75,7 @@ cdef class Columns:
             for k in range(self.width):
                 vector[k] /= length
             self.n_null, is_shared = self.n_null + 1, is_shared or self.spreads[j] > 0
-        return not is_shared or (
+        return not is_shared or self.factor.condition < SHARED_CONDITION and (
             self.factor.condition * (most / least) * (most / least) < WORST_MAGNIFICATION)
 
     cdef bint confirm(self, Py_ssize_t j, double* vector) except -1 nogil:

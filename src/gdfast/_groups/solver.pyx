@@ -28,7 +28,7 @@ cdef double NEAR_INFIMUM = 1e-9
 cdef double CERTAIN = 30  # a margin that leaves a loss of 1e-13
 
 
-def leave_to_caller(x, step, is_near):
+def leave_to_caller(x, step, is_near, unit):
     return Outcome.STOPPED
 
 
@@ -160,7 +160,8 @@ cdef class GroupSolver:
         self.monitor.restart()
         iterate(self.model, self.steering, self.search, self.monitor, &self.current, &self.trial,
                 self.step)
-        if self.monitor.outcome not in (Outcome.CONVERGED, Outcome.SEPARATED):
+        if self.criterion.inner.doubts_step or self.monitor.outcome not in (
+                Outcome.CONVERGED, Outcome.SEPARATED):
             return Outcome.RUNNING
         self.model.to_user(
             self.current.x, self.step if self.monitor.outcome == Outcome.CONVERGED else NULL,

@@ -68,6 +68,8 @@ def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: s
         if user.l2 and geometry.project:
             variances += dispersion * _ridge_alone(geometry, whitened).ravel()
     values = np.sqrt(np.maximum(variances, 0)).reshape(undefined.shape) * np.r_[1, scale] / y_factor
+    if not np.isfinite(values).all():
+        return Errors(undefined, spare, (), "they overflow at this fit")
     values[:, [1 + j for j in dependent]] = np.nan
     if dependent and user.fit_intercept and _frees_intercept(geometry.project, centre * scale):
         values[:, 0] = np.nan

@@ -88,7 +88,8 @@ cdef class NewtonCriterion(Criterion):
         cdef Py_ssize_t j
         for j in range(self.rows.width):
             self.reach[j] = sqrt(self.rows.data.n_rows)
-        self.baseline, self.rows.absolute_noise = -1, 0
+        self.baseline, self.rows.absolute_noise, self.marked_gap = -1, 0, INFINITY
+        self.idle = self.last_value = self.last_gap = self.is_misled = self.doubts_step = 0
         self.count_information()
 
     @property

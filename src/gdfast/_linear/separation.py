@@ -154,6 +154,8 @@ class Inspector:
         if own.project and own.rank < geometry.rank:
             axes = np.eye(rows.width)[list(np.add(own.dependent_columns, 1))]
             idle = converted(np.array([axis - own.project(axis) for axis in axes]))
+            # A column that is empty in these rows has no unit there, so count steps in the others.
+            idle *= (target.units[1] / source.units[1])[list(own.dependent_columns), None]
             if geometry.project:  # leave out what changes no prediction at all
                 idle = np.array([geometry.project(vector) for vector in idle])
             idle = np.linalg.svd(idle, full_matrices=False)[2][: geometry.rank - own.rank]

@@ -12,6 +12,7 @@ cdef class Function(Objective):
     cdef Callback fun, grad, hess
     cdef Scales scales
     cdef readonly bint is_combined, has_gradient
+    cdef Py_ssize_t n_spared  # the last variables, whose differences are not needed just now
     cdef double* shifted
     cdef double* inner
     cdef double* steps

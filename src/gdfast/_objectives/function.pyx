@@ -16,6 +16,7 @@ cdef double WORST_PRECISION = 1e-3
 
 cdef enum:
     ATTEMPTS = 8  # at a step that suits a variable
+    FEW = 10  # variables; with more and no gradient, only half of a Hessian is worked out
 
 
 @cython.final
@@ -93,7 +94,7 @@ cdef class Function(Objective):
         if not self.precision:
             self.use_precision(self.estimate_noise(x) / fabs(value))
         memcpy(self.inner, x, self.size * sizeof(double))
-        for j in range(self.size):
+        for j in range(self.size - self.n_spared):
             gradient[j] = self.partial(x, value, j) if isfinite(value) else NAN
             check_signals(&self.deadline)
         return 0
@@ -134,17 +135,21 @@ cdef class Function(Objective):
     cdef int hessian(self, const Point* point, double* H) except -1 nogil:
         """A symmetric matrix with rows of `size` entries."""
         cdef Py_ssize_t i, j, n = self.size
+        cdef bint is_halved = False
         if self.hess is not None:
             self.hess.call(point.x, NULL, H)
         else:
             memcpy(self.shifted, point.x, n * sizeof(double))
+            is_halved = n > FEW and not self.has_gradient
             for j in range(n):
+                self.n_spared = n - 1 - j if is_halved else 0
                 self.check_scale(point, j)
                 self.hessian_row(point, j, H + j * n)
                 check_signals(&self.deadline)
         for i in range(n):
             for j in range(i):
-                H[i * n + j] = H[j * n + i] = H[i * n + j] / 2 + H[j * n + i] / 2
+                H[j * n + i] = H[i * n + j] if is_halved else H[i * n + j] / 2 + H[j * n + i] / 2
+                H[i * n + j] = H[j * n + i]
         return 0
 
     cdef int check_scale(self, const Point* point, Py_ssize_t j) except -1 nogil:
@@ -187,14 +192,14 @@ cdef class Function(Objective):
             self.shifted[j] = x - h
             self.gradient_at(self.shifted, self.behind)
             self.shifted[j] = x
-            for k in range(self.size):
+            for k in range(self.size - self.n_spared):
                 row[k] = (self.ahead[k] - self.behind[k]) / (2 * h)
             change = fabs(self.ahead[j] - self.behind[j])
             lopsided = fabs(self.ahead[j] - 2 * point.gradient[j] + self.behind[j])
             length = min(sqrt(fabs(point.value / row[j])), 1)  # over which the value would double
             if not attempt and central_step() * length > 30 * h:
                 h = central_step() * length
-            elif not all_finite(row, self.size) or (
+            elif not all_finite(row, self.size - self.n_spared) or (
                     h > fabs(x) and lopsided > 10 * change and lopsided > fabs(point.gradient[j])):
                 # The differences left the domain, or stepped over a singularity at zero.
                 self.scales.narrow(j, x)

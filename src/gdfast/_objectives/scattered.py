@@ -99,13 +99,18 @@ class Scattered(Data):
 
     def gather(self, work: Callable[[Data], T], merge: Callable[[T, T], T] = add) -> T:
         on_chunk = partial(_on_part, self.read, self.total_weight, work)
-        found: Any = self.fold(on_chunk, partial(or_either, merge))
+        found: Any = self.fold(on_chunk, partial(_merge, merge))
         return found
 
     def derive(self, change: Callable[[Data], Data | None]) -> "Scattered | None":
         read = partial(_on_part, self.read, self.total_weight, change)
-        tally = self.fold(partial(_on_part, read, 1, Tally.of), partial(or_either, Tally.merge))
+        tally = self.fold(partial(_on_part, read, 1, Tally.of), partial(_merge, Tally.merge))
         return tally and Scattered(self.fold, read, tally)
+
+
+def _merge(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+    with np.errstate(all="ignore"):  # a trial step may overflow
+        return or_either(merge, first, second)
 
 
 def _on_part(

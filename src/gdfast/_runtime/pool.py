@@ -48,13 +48,15 @@ def offer(work: Callable[[], None], workers: int) -> None:
 
 def start(work: Callable[[], _T]) -> Callable[[], _T]:
     """Run `work` on a worker. The function that is returned waits for its result."""
-    from concurrent.futures import wait
-
-    future = _executor().submit(work)
+    try:
+        future = _executor().submit(work)
+    except RuntimeError:  # as in `offer`
+        return work
 
     def result() -> _T:
-        while not wait([future], _PATIENCE).done:  # Ctrl-C may have gone to another thread
-            pass
+        while not future.done():
+            with contextlib.suppress(TimeoutError):  # Ctrl-C may have gone to another thread
+                future.exception(_PATIENCE)
         return future.result()
 
     return result
