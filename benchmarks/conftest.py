@@ -10,7 +10,7 @@ import pytest
 from peers import ACCURACY, by_gdfast, peer_call, value
 from timing import PAUSE, show
 
-PATIENCE = 3  # seconds; a peer that needs longer for one call and still misses is not the fastest
+PATIENCE = 3  # seconds for one call that still misses, until some peer has set a time to beat
 TIMES = defaultdict(dict)
 TARGETS = {}
 NOTES = []
@@ -42,9 +42,10 @@ def compete(race):
 
     def run(work, name, case, best, targets, patience=PATIENCE):
         is_ours = name == "gdfast"
+        patience = min([patience, *(t for peer, t in TIMES[work].items() if peer != "gdfast")])
         call = partial(by_gdfast, case) if is_ours else peer_call(name, case, best, patience)
         if call is None:
-            pytest.skip(f"{name} does not reach the optimum of {work}")
+            pytest.skip(f"{name} does not reach the optimum of {work}, or is far from the fastest")
         targets = targets if isinstance(targets, dict) else {"all": (targets, ())}
         with warnings.catch_warnings(action="ignore"):
             answer = race(work, name, call, targets)

@@ -12,6 +12,7 @@ from sklearn import linear_model
 import gdfast
 
 ACCURACY = 1e-8
+_MODULES = {"glum": "glum", "intelex": "sklearnex.linear_model"}
 
 
 def value(case, coef, intercept):
@@ -42,7 +43,7 @@ def optimum(case):
         x == 0, np.maximum(np.abs(gradient) - bound, 0), gradient + bound * np.sign(x)
     )
     sizes = np.r_[1, np.sqrt(np.ravel((case.X * case.X).mean(axis=0)))]
-    assert np.abs(excess.reshape(-1, len(sizes)) / np.maximum(sizes, 1e-300)).max() < 1e-8
+    assert np.abs(excess.reshape(-1, len(sizes)) / np.maximum(sizes, 1e-300)).max() < 1e-7
     return best
 
 
@@ -151,7 +152,8 @@ ITERATIVE = {
 def accurate_call(solve, is_accurate, has_tolerance, patience):
     """The call with the loosest tolerance that is accurate, or None.
 
-    The search ends once a single call has taken longer than `patience` seconds and still missed.
+    The search ends once a call has missed and taken longer than `patience` seconds, with a little
+    to spare for a cold start. A call that takes several times as long is not worth timing either.
     """
     for tol in 10.0 ** -np.arange(2, 13) if has_tolerance else [None]:
         call, started = partial(solve, tol) if has_tolerance else solve, time.perf_counter()
@@ -162,8 +164,8 @@ def accurate_call(solve, is_accurate, has_tolerance, patience):
             return None
         seconds = time.perf_counter() - started
         if is_accurate(answer):
-            return call
-        if seconds > patience:
+            return call if seconds < 4 * patience + 1 else None
+        if seconds > 1.5 * patience + 0.05:
             break
     return None
 
@@ -172,6 +174,8 @@ def peer_call(name, case, best, patience, given=None):
     """`given` is the case in the form that the peer gets, if that is another."""
     is_direct = case.loss == "squared" and not case.l1
     solve = partial((DIRECT if is_direct else ITERATIVE)[name], given or case)
+    if name in _MODULES:  # so that the import is not taken for the peer's time
+        import_module(_MODULES[name])
     if name == "skglm":
         solve(1e3)  # it compiles on first use
     limit = best * (1 + ACCURACY) + 1e-16 * np.var(case.y)

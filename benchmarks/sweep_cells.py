@@ -47,9 +47,15 @@ def make_case(loss, n, d, kind="raw"):
     return case, replace(case, X=FORMS.get(kind, np.asarray)(X))
 
 
-def peer_names(case, given):
+def peer_names(case, given, kind="raw"):
+    if case.X.size > 1e7 and case.X.shape[1] != 33:  # the others are far behind on smaller sizes
+        return (
+            ["NumPy normal equations", "intelex"] if case.loss == "squared" else ["newton-cholesky"]
+        )
     if case.l1:
         return ["Lasso", "skglm", "glum"]
+    if case.loss != "squared" and len(case.y) > 100_000 and kind not in ("dummies", "CSR"):
+        return ["newton-cholesky", "glum"]  # L-BFGS does not converge on the smaller raw ones
     if case.loss != "squared":
         others = {"logistic": ["intelex", "glum"], "multinomial": ["intelex"]}
         return ["newton-cholesky", "lbfgs", *others.get(case.loss, ["glum"])]
@@ -67,7 +73,7 @@ def converting(name, case, best, given, patience):
 
 def linear(loss, n, d, kind="raw", solve=by_gdfast, only=None):
     case, given = make_case(loss, n, d, kind)
-    best, names = optimum(case), only or peer_names(case, given)
+    best, names = optimum(case), only or peer_names(case, given, kind)
     peers = {name: partial(peer_call, name, case, best, given=given) for name in names}
     if kind == "float32":
         peers |= {

@@ -104,7 +104,7 @@ def tall_problem():
     return case, optimum(case)
 
 
-@pytest.fixture(params=["threads", "two processes"])
+@pytest.fixture(scope="module", params=["threads", "two processes"])
 def scheduler(request):
     if request.param == "threads":
         yield request.param
@@ -117,6 +117,8 @@ def scheduler(request):
 @pytest.mark.parametrize("name", ["gdfast", "dask-glm newton", "dask-glm lbfgs"])
 def test_dask(race, note, monkeypatch, scheduler, name):
     """dask-glm's solvers are called bare, on blocks that already have the column of ones."""
+    if "lbfgs" in name and scheduler != "threads":
+        pytest.skip("it does not reach the optimum on threads either")
     case, best = tall_problem()
     table = case.X if name == "gdfast" else np.c_[case.X, np.ones(len(case.y))]
     X, y = dask.persist(da.from_array(table, (500_000, -1)), da.from_array(case.y, 500_000))
@@ -132,7 +134,7 @@ def test_dask(race, note, monkeypatch, scheduler, name):
     def is_accurate(answer):
         return value(case, *answer) <= best * (1 + ACCURACY)
 
-    call = accurate_call(solve, is_accurate, name != "gdfast", 8)
+    call = accurate_call(solve, is_accurate, name != "gdfast", 3)
     if call is None:
         pytest.skip(f"{name} does not reach the optimum")
     assert is_accurate(

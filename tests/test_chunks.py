@@ -197,7 +197,7 @@ def test_reads_ahead_in_the_callers_thread(monkeypatch):
     moved_on, overlaps = threading.Semaphore(0), []
     checksum = Batch.checksum
 
-    def waiting_checksum(batch):
+    def waiting_checksum(batch, threads=1):
         if threading.current_thread() is not threading.main_thread():
             overlaps.append(moved_on.acquire(timeout=20))
         return checksum(batch)

@@ -9,7 +9,7 @@ from gdfast._api.plan import Plan
 from gdfast._api.results import State
 from gdfast._inputs import arrays
 from gdfast._runtime.pool import count_threads
-from gdfast.methods import Huber, Method
+from gdfast.methods import Huber, Method, Newton
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -65,7 +65,8 @@ def fit_chunks(
         loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
         record_path, callback, progress,
     )  # fmt: skip
-    reader = Reader(make_chunks, count_threads(arrays.thread_count(n_threads)) > 1)
+    has_warm_start = isinstance(plan.method, Newton) and (loss != "squared" or plan.l1 > 0)
+    reader = Reader(make_chunks, count_threads(arrays.thread_count(n_threads)), has_warm_start)
     model, warning = fit_by_passes(plan, reader, n_threads, reader.sample.batches)
     if warning:
         warnings.warn(warning, stacklevel=2)

@@ -90,14 +90,14 @@ class Stream:
         X = self._table(batch)
         names = self.encoding.feature_names if self.encoding else None
         if self.divergence or (batch.weight is not None and not batch.weight.all()):
-            batch.require_finite(X, names)
+            batch.require_finite(X, names, None)
         if self.divergence or not batch.has_weight:
             return
         data, entropy = self._rows(batch, X)
         try:
             self.queue.add(data)
         except NonFiniteStart:
-            batch.require_finite(X, names)
+            batch.require_finite(X, names, None)
             if not isinstance(self.learner, Steps):
                 raise
             self.divergence = (

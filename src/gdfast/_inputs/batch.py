@@ -10,9 +10,11 @@ from gdfast._inputs.encoding import Encoding
 from gdfast._objectives.data import Data
 from gdfast._objectives.fingerprint import Fingerprint
 from gdfast._objectives.losses import Loss
-from gdfast._objectives.tables import Sparse, Table, take_rows
+from gdfast._objectives.tables import Sparse, Table, slice_rows, take_rows
+from gdfast._runtime import pool
 from gdfast._types import Array, Floats, Indices
 
+_TASK_ENTRIES, _TASK_ROWS = 1 << 19, 16384
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
@@ -61,27 +63,47 @@ class Batch(NamedTuple):
         """With X from `table`. Some row must have weight."""
         return targets.prepare(loss, X, self.y, self.weight, self.offset, n_threads, False, classes)
 
-    def require_finite(self, X: Table, names: "tuple[str, ...] | None") -> None:
-        if not Data(X, n_threads=1).is_finite():
+    def require_finite(self, X: Table, names: "tuple[str, ...] | None", n_threads: Any) -> None:
+        if not Data(X, n_threads=arrays.thread_count(n_threads)).is_finite():
             arrays.require_finite("X", X, names)
         if self.y.dtype.kind == "f":
             arrays.require_finite("y", self.y)
 
-    def take(self, rows: Indices) -> "Batch":
-        """A copy of these rows."""
-        X: Any = self.X.take(rows) if isinstance(self.X, Contents) else take_rows(self.X, rows)
+    def take(self, rows: "Indices | slice") -> "Batch":
+        """A copy of these rows, or a view of a slice with both its ends."""
+        X: Any = self.X
+        if isinstance(X, Contents):
+            X = X.take(rows)
+        else:
+            X = (
+                slice_rows(X, rows.start, rows.stop)
+                if isinstance(rows, slice)
+                else take_rows(X, rows)
+            )
         weight, offset = (None if v is None else v[rows] for v in (self.weight, self.offset))
         return Batch(X, self.y[rows], weight, offset)
 
-    def checksum(self) -> int:
+    def checksum(self, threads: int = 1) -> int:
         """It is good within one process, since it takes Python's hashes of text."""
+        n, sums = len(self.y), []
+        step = max(_TASK_ENTRIES // (self.X.shape[1] + 1), _TASK_ROWS)
+        if n <= step:
+            return self._checksum()
+
+        def add(task: int) -> None:
+            sums.append(self.take(slice(task * step, min((task + 1) * step, n)))._checksum())
+
+        pool.share(lambda: add, -(-n // step), threads)
+        return sum(sums) % 2**64
+
+    def _checksum(self) -> int:
         X, total = self.X, Fingerprint(len(self.y))
         if isinstance(X, Contents):
             for name, column in X.columns.items():
                 total.add_column(_as_floats(column), hash(name))
         elif isinstance(X, Sparse):
             total.add_sparse(X.values, X.columns, X.starts)
-        elif abs(X.strides[0]) >= abs(X.strides[1]):
+        elif X.shape[1] and abs(X.strides[0]) >= abs(X.strides[1]):
             total.add_rows(_as_floats(X))
         else:
             for j, column in enumerate(X.T):

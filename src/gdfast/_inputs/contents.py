@@ -34,12 +34,13 @@ class Contents(NamedTuple):
     columns: "dict[Any, Array | Categories]"
     shape: tuple[int, int]
 
-    def take(self, rows: Indices) -> "Contents":
+    def take(self, rows: "Indices | slice") -> "Contents":
         columns = {
             name: c._replace(codes=c.codes[rows]) if isinstance(c, Categories) else c[rows]
             for name, c in self.columns.items()
         }
-        return Contents(columns, (len(rows), self.shape[1]))
+        n = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        return Contents(columns, (n, self.shape[1]))
 
     def find_encoding(
         self, drop_first: bool, weight: "Floats | None", keeps_declared: bool = False

@@ -24,11 +24,11 @@ def is_dask(X: Any) -> bool:
 
 
 def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
-    """The values and names of a small pandas or polars frame of float64 under ordinary names.
+    """The values and names of a pandas or polars frame of float64, if it is small or one block.
 
-    Asking for each column would take longer than the fit.
+    Asking for each column could take longer than the fit.
     """
-    if type(X).__name__ != "DataFrame" or is_dask(X) or not 0 < X.shape[0] <= _FEW_ROWS:
+    if type(X).__name__ != "DataFrame" or is_dask(X) or not X.shape[0]:
         return None
     names, types = (v if type(v) is list else v.tolist() for v in (X.columns, X.dtypes))
     if not names or types.count(types[0]) < len(types) or len(set(names)) < len(names):
@@ -37,8 +37,18 @@ def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
         return None
     if not all(type(name) is int or (type(name) is str and name[:2] != "__") for name in names):
         return None
+    if X.shape[0] > _FEW_ROWS and not _is_one_block(X):
+        return None
     values = X.to_numpy()
     return (values, names) if values.dtype == _FLOAT64 else None
+
+
+def _is_one_block(X: Any) -> bool:
+    """Whether pandas can show all the values with no copy."""
+    if not hasattr(X, "iloc"):
+        return False
+    head = X.iloc[:2]
+    return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
 
 def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Encoding | None]:

@@ -25,12 +25,13 @@ _SAME_ROWS = "make_chunks must yield the same rows each time it is called"
 class Sample:
     """Each row is kept with the same chance, which halves whenever they outgrow the budget."""
 
-    def __init__(self) -> None:
-        self.random, self.chance, self.entries = np.random.default_rng(0), _SAMPLE_SHARE, 0
+    def __init__(self, chance: float) -> None:
+        self.random, self.chance, self.entries = np.random.default_rng(0), chance, 0
         self.pieces: list[tuple[Batch, Floats]] = []
 
     def add(self, batch: Batch) -> None:
-        self._keep(batch, self.random.random(len(batch.y)))
+        if self.chance:
+            self._keep(batch, self.random.random(len(batch.y)))
         while self.entries > _SAMPLE_ENTRIES:
             pieces, self.pieces, self.entries, self.chance = self.pieces, [], 0, self.chance / 2
             for piece in pieces:
@@ -57,13 +58,19 @@ class Reader:
     takes its time and looks for one, whose chunks are then copied.
     """
 
-    def __init__(self, make_chunks: Callable[[], Iterable[Any]], is_threaded: bool) -> None:
+    def __init__(
+        self, make_chunks: Callable[[], Iterable[Any]], threads: int, samples: bool
+    ) -> None:
         if not callable(make_chunks):
             raise TypeError(
                 "make_chunks must be a function that starts a new pass on each call, not a "
                 f"{type(make_chunks).__name__}. For a list, pass lambda: chunks."
             )
-        self.make_chunks, self.is_threaded, self.sample = make_chunks, is_threaded, Sample()
+        self.make_chunks, self.threads, self.sample = (
+            make_chunks,
+            threads,
+            Sample(_SAMPLE_SHARE * samples),
+        )
         self.n_passes, self.refills, self.first = 0, False, (0, 0)
 
     def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
@@ -87,7 +94,7 @@ class Reader:
             with self._context(number):
                 batch = _as_batch(chunk)
             self._look_for_refill(last)
-            is_ahead = self.is_threaded and batch is not None and len(batch.y) >= _THREADED_ROWS
+            is_ahead = self.threads > 1 and batch is not None and len(batch.y) >= _THREADED_ROWS
             if batch and is_ahead and self.refills and self.n_passes > 1:
                 batch = batch.take(np.arange(len(batch.y)))
             if pending:
@@ -96,17 +103,17 @@ class Reader:
             if is_ahead and self.n_passes > 1:
                 pending = pool.start(job)
                 continue
-            yield (found := job())
+            yield job()
             if batch and self.n_passes == 1:
                 self.sample.add(batch)
-                last = (batch, found[1]) if is_ahead else None
+                last = (batch, _glance(batch)) if is_ahead else None
         self._look_for_refill(last)
         if pending:
             yield pending()
 
     def _look_for_refill(self, last: tuple[Batch, int] | None) -> None:
-        """Whether reading on has changed the last chunk, whose checksum this was."""
-        self.refills = self.refills or (last is not None and last[0].checksum() != last[1])
+        """Whether reading on has changed the last chunk, which gave this glance."""
+        self.refills = self.refills or (last is not None and _glance(last[0]) != last[1])
 
     def _start(self) -> Iterable[Any]:
         chunks = self.make_chunks()
@@ -122,7 +129,7 @@ class Reader:
         if batch is None:
             return 0, 0, None
         with self._context(number):
-            return len(batch.y), batch.checksum(), work(batch)
+            return len(batch.y), batch.checksum(self.threads), work(batch)
 
     @contextmanager
     def _context(self, number: int) -> Iterator[None]:
@@ -151,6 +158,14 @@ class Reader:
             f"The source changed between passes: pass {self.n_passes} got {change}, but "
             f"{_SAME_ROWS}. Seed anything random, and do not write to the data meanwhile."
         )
+
+
+def _glance(batch: Batch) -> int:
+    """A checksum of some rows. A refill that it misses would still fail the checksum of all."""
+    n = len(batch.y)
+    if not isinstance(batch.X, np.ndarray):  # whose indices may no longer lead anywhere
+        return batch.checksum()
+    return batch.take(np.arange(0, n, n // _THREADED_ROWS)).checksum()
 
 
 def _as_batch(chunk: Any) -> Batch | None:

@@ -69,7 +69,7 @@ class Survey(NamedTuple):
         if batch is None:
             return None
         X, columns, names = _split(batch)
-        batch.require_finite(X, names)
+        batch.require_finite(X, names, n_threads)
         if not batch.has_weight:
             return None
         data, kind, classes = batch.prepare(loss, X, None, n_threads)

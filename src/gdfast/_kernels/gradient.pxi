@@ -169,9 +169,11 @@ cdef void finish_gradient(const Pass* task, const double* sums, double* result) 
 
 cdef inline double loss_cost(const Pass* task) noexcept nogil:
     cdef double per_entry = 1 if task.rows.X.layout == Layout.SPARSE else 0.12
+    cdef double entries = entries_per_row(&task.rows.X)
+    if task.rows.X.layout == Layout.ROW_MAJOR:  # a short row still takes a whole register
+        entries = max(entries, LANES)
     return task.rows.loss.outputs * (
-        per_entry * entries_per_row(&task.rows.X)
-        + (0.5 if task.rows.loss.kind == LossKind.SQUARED else 2))
+        per_entry * entries + (0.5 if task.rows.loss.kind == LossKind.SQUARED else 2))
 
 
 cdef void plan_gradient(Pass* task) noexcept nogil:

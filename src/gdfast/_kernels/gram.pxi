@@ -219,7 +219,11 @@ cdef void add_products(const Pass* shared, const Block* block, Py_ssize_t start,
     cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
     cdef const Matrix* X = &task.rows.X
     cdef Upcoming upcoming = Upcoming(X.data + (start + m) * X.row_stride, m * X.row_stride)
-    if task.single:
+    if is_narrow(&task) and block.single:
+        add_narrow(<float*>NULL, &task, block, m, roots, targets, sums)
+    elif is_narrow(&task):
+        add_narrow(<double*>NULL, &task, block, m, roots, targets, sums)
+    elif task.single:
         add_panel(<float*>panel, &task, block, m, roots, targets, sums, &upcoming)
     else:
         add_panel(panel, &task, block, m, roots, targets, sums, &upcoming)
@@ -282,7 +286,7 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
     cdef Block block
     memset(moments, 0, sizeof(moments))
     # Columns past the last are multiplied too, and left-over bits could be slow subnormals.
-    if X.layout != Layout.SPARSE:
+    if X.layout != Layout.SPARSE and not is_narrow(task):
         memset(panel + (count_strips(task) - 1) * capacity * LANES, 0, capacity * sizeof(vec))
     if task.kind == PassKind.HESSIAN:
         prepare_planes(task, scratch)
@@ -334,6 +338,7 @@ cdef void plan_gram(Pass* task) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t rows = NARROW_PANEL_BYTES // (count_strips(task) * <Py_ssize_t>sizeof(vec))
     rows = min(rows, 128) if rows >= 48 else DEEP_PANEL_ROWS
+    rows = 4 * rows if is_narrow(task) else rows
     # An odd number of lines keeps the strips in different cache sets.
     task.block_rows = (min(rows, X.n_rows) // LINE | 1) * LINE
     task.sums_size = count_squares(task) * square_sums(task)
@@ -341,6 +346,8 @@ cdef void plan_gram(Pass* task) noexcept nogil:
                          + block_scratch(X, task.block_rows))
     task.row_cost = count_squares(task) * (
         1 + 0.1 * X.n_cols + (X.n_cols + 8.0) * (X.n_cols + 8) / (200 if task.single else 100))
+    if is_narrow(task):
+        task.row_cost = count_squares(task) * (0.3 + (0.2 if by_columns(X) else 0.4) * X.n_cols)
     task.run = run_gram
     if X.layout == Layout.SPARSE:
         task.block_rows = SPARSE_BLOCK_ROWS

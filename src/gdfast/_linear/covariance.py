@@ -46,7 +46,7 @@ def standard_errors(user: RowObjective, parameters: Floats, loss: float, kind: s
     centre, scale, _, y_factor = rows.units
     x, is_robust = rows.coordinates_of(parameters), kind == "robust"
     H, noise = rows.gather(partial(_sums, whitened, x, is_robust, has_dispersion), add_each)
-    H = whitened.with_ridge(H, rows)
+    H = H + whitened.ridge(rows)
     factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
     if factor.n_skipped:
         return Errors(undefined, spare, (), "the objective is flat in some direction at the fit")

@@ -49,8 +49,8 @@ def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
             return geometry
     with np.errstate(all="ignore"):
         moments = use_exact_units(objective)
-        R = _triangle(moments)
-        return (_from_rows(moments, R) if is_wide else None) or _from_svd(moments, R)
+        geometry = _from_rows(moments, _triangle(moments)) if is_wide else None
+        return geometry or _from_svd(moments, _triangle(moments))
 
 
 def _r_factor(A: Floats) -> Floats:
@@ -67,7 +67,7 @@ def _triangle(moments: Moments) -> Floats:
 
 
 def _stack(upper: Floats, lower: Floats) -> Floats:
-    R = np.vstack([upper, lower])
+    R = np.vstack([upper, lower]) if len(upper) else lower
     return _r_factor(R) if len(R) > R.shape[1] else R
 
 
@@ -75,7 +75,7 @@ def _with_intercept(moments: Moments, W: Floats) -> Floats:
     """Rows of parameters for exactly centred columns, as rows for the objective's own."""
     result = np.zeros((len(W) + 1, W.shape[1] + 1))
     result[0, 0] = moments.objective.fit_intercept
-    result[1:, 0], result[1:, 1:] = -W @ moments.columns[0][1:], W
+    result[1:, 0], result[1:, 1:] = -(W @ moments.columns[0][1:]), W
     return result
 
 
@@ -92,7 +92,7 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
     means, _, norms = moments.columns
     scale = objective.units[1]
     spread = scale.min() / scale  # the user's units, up to a factor that keeps them finite
-    A = rows * spread
+    A = np.multiply(rows, spread, out=rows)
     K = A @ A.T
     keep = np.arange(len(A))
     if objective.fit_intercept:  # centred rows sum to zero, so one is spare
@@ -103,7 +103,9 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
         or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * objective.data.rank_cut >= 1
     ):
         return None
-    Q, T = first[0] @ A[keep], K[:, keep] @ first[0].T  # A = T Q, and Q has orthonormal rows
+    mixture = np.zeros((len(keep), len(A)))
+    mixture[:, keep] = first[0]
+    Q, T = mixture @ A, K @ mixture.T  # A = T Q, and Q has orthonormal rows
     second = _inverse_root(T.T @ T + objective.l2 * scale.min() ** 2 * np.eye(len(keep)))
     if second is None:
         return None
@@ -113,8 +115,9 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
         return np.r_[x[0] + means[1:] @ (x[1:] - coef), coef]
 
     condition = max(first[1], second[1])
-    W = _with_intercept(moments, second[0] @ Q * spread)
-    whitener = Whitener(W, condition, 16 * EPSILON * condition)
+    W = np.matmul(second[0], Q, out=A[: len(keep)])
+    W *= spread
+    whitener = Whitener(_with_intercept(moments, W), condition, 16 * EPSILON * condition)
     # A column whose axis lies within the span of the rows has a coefficient of its own.
     shared = np.flatnonzero(1 - np.einsum("ij,ij->j", Q, Q) > 64 * EPSILON * condition)
     return Geometry(moments, whitener, len(keep), tuple(shared.tolist()), project)

@@ -13,7 +13,8 @@ from gdfast._linear.geometry import Geometry
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram
 from gdfast._objectives.rows import RowObjective
-from gdfast._types import Floats
+from gdfast._objectives.tables import Table
+from gdfast._types import Array, Floats
 
 _GRAM_CONDITION = 1e5  # up to this, whitening a finished Gram matrix keeps ten digits
 _SPARSE_CONDITION = 1e8  # seven digits; dense blocks of sparse rows would take far longer
@@ -22,7 +23,7 @@ _SPARSE_CONDITION = 1e8  # seven digits; dense blocks of sparse rows would take 
 class Whitened:
     """`basis` has a row of parameters for each coordinate. Those for classes sum to zero.
 
-    It holds no rows, so it can travel to them.
+    It holds rows only if they are few and in memory, so it can travel to any others.
     """
 
     def __init__(self, geometry: Geometry, outputs: int) -> None:
@@ -34,7 +35,17 @@ class Whitened:
         self.contrasts = np.ones((1, 1))
         if outputs > 1:
             self.contrasts = np.linalg.qr(np.eye(outputs) - 1 / outputs)[0][:, :-1]
-        self.basis = np.kron(self.contrasts.T, self.W).astype(np.float64, copy=False)
+        self.basis = (
+            self.W if outputs == 1 else np.kron(self.contrasts.T, self.W).astype(np.float64)
+        )
+        self.few_rows: tuple[Table, Floats] | None = None
+        if columns.data.is_in_memory and columns.data.n_rows <= columns.width:  # no larger than W
+            self.few_rows = columns.data.X, self._whiten(columns.data.X[:], columns)
+
+    def _whiten(self, X: Array, columns: RowObjective) -> Floats:
+        centre, scale, _, _ = columns.units
+        with np.errstate(all="ignore"):  # a row of no weight may overflow
+            return (X - centre) * scale @ self.W[:, 1:].T + self.W[:, 0]
 
     def products(self, data: Data, weight: Floats) -> Floats:
         """sum(weight * a a'), over the whitened rows a. No weight may be negative."""
@@ -43,11 +54,14 @@ class Whitened:
         if self.by_gram:
             weighted = Data(data.X, data.y, weight / weight.max(), data.n_threads)
             return self.W @ Gram(self.columns_of(weighted), False).hessian @ self.W.T * weight.sum()
-        centre, scale, _, _ = self.columns_of(data).units
+        if self.few_rows and self.few_rows[0] is data.X:
+            block = self.few_rows[1][weight > 0] * np.sqrt(weight[weight > 0])[:, None]
+            return block.T @ block
+        columns = self.columns_of(data)
         total = np.zeros((len(self.W), len(self.W)))
         for part in row_slices(data.X, 256):
             used = weight[part] > 0
-            block = (data.X[part][used] - centre) * scale @ self.W[:, 1:].T + self.W[:, 0]
+            block = self._whiten(data.X[part][used], columns)
             block *= np.sqrt(weight[part][used])[:, None]
             total += block.T @ block
         return total
@@ -71,5 +85,9 @@ class Whitened:
             return self.products(data, curvatures[0])
         return self.over_pairs(data, lambda a, b: curvatures[a] * curvatures[b])
 
-    def with_ridge(self, H: Floats, rows: RowObjective) -> Floats:
-        return H + (self.basis * rows.penalties) @ self.basis.T if rows.l2 else H
+    def ridge(self, rows: RowObjective) -> "Floats | float":
+        """What the penalty adds to the Hessian."""
+        if not rows.l2:
+            return 0.0
+        root = self.basis * np.sqrt(rows.penalties)
+        return root @ root.T

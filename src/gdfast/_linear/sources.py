@@ -9,7 +9,7 @@ from gdfast._objectives.data import Data
 from gdfast._objectives.hessians import DenseHessians, PythonHessians
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.tables import take_columns
-from gdfast._objectives.whitener import Cholesky, Whitener
+from gdfast._objectives.whitener import Cholesky, Product, Whitener
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
 
@@ -20,14 +20,15 @@ _LEAST_NEWCOMERS = 50
 def whitened_hessians(rows: RowObjective, whitened: Whitened) -> PythonHessians:
     """For dependent or nearly dependent columns. Steps keep the coefficients' norm smallest."""
 
+    basis, ridge = Whitener(whitened.basis, 1, 0), whitened.ridge(rows)
+
     def source(x: Floats, gradient: Floats) -> tuple[float, Whitener]:
-        H = rows.gather(lambda part: whitened.hessian(part.data, part.row_terms(x)[1]))
-        H = whitened.with_ridge(H, rows)
+        H = ridge + rows.gather(lambda part: whitened.hessian(part.data, part.row_terms(x)[1]))
         if not len(H):
             return 1.0, Whitener(np.zeros((1, rows.size)), 1, 0)
         H.flat[:: len(H) + 1] *= 1 + _DAMPING
-        W = Cholesky(len(H)).decompose(np.ascontiguousarray(H)).matrix @ whitened.basis
-        return float(H.diagonal().mean()), Whitener(W, 1, 0)
+        factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
+        return float(H.diagonal().mean()), Product(factor, basis)
 
     return PythonHessians(rows, source)
 

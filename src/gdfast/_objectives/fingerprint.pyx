@@ -48,13 +48,15 @@ cdef class Fingerprint:
 
     def add_rows(self, const floating[:, :] X):
         cdef uint64_t[::1] keys = array([key_of(k) for k in range(X.shape[1])], uint64)
+        cdef const uint64_t* key = &keys[0]
+        cdef const floating* row
         cdef uint64_t total
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t i, j, d = X.shape[1], step = X.strides[1] // <Py_ssize_t>sizeof(floating)
         with nogil:
             for i in range(self.hashes.shape[0]):
-                total = 0
-                for j in range(X.shape[1]):
-                    total += bits_of(X[i, j]) * keys[j]
+                row, total = &X[i, 0], 0
+                for j in range(d):
+                    total += bits_of(row[j * step]) * key[j]
                 self.hashes[i] += total
 
     def add_sparse(self, const floating[::1] values, const position[::1] columns,

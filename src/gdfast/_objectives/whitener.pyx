@@ -1,6 +1,6 @@
 """Inverse Hessians, kept as a matrix W with inverse(H) = W'W."""
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
@@ -200,3 +200,38 @@ cdef class Cholesky(Whitener):
         vector = to_array(self.A + i * self.stride, self.size)
         vector[i] = 1
         return vector
+
+
+@cython.final
+@cython.no_gc
+cdef class Product(Whitener):
+    """`inner` in the coordinates that `outer` whitens to. It spares multiplying the two matrices.
+
+    Its variances are unknown, which is to say infinite.
+    """
+
+    cdef Whitener inner, outer
+
+    def __init__(self, Whitener inner not None, Whitener outer not None):
+        cdef Py_ssize_t j
+        self.allocate(0, outer.size)
+        self.inner, self.outer, self.condition = inner, outer, 1
+        self.whitened = self.arena.vector(inner.size)
+        for j in range(self.size):
+            self.variances[j] = INFINITY
+
+    cdef double whiten(self, const double* gradient) noexcept nogil:
+        self.outer.whiten(gradient)
+        return self.inner.whiten(self.outer.whitened)
+
+    cdef double newton_step(self, const double* gradient, double* step) noexcept nogil:
+        cdef double decrement
+        self.outer.whiten(gradient)
+        decrement = self.inner.newton_step(self.outer.whitened, self.whitened)
+        clear_vector(step, self.size)
+        kernels.add_rows(self.outer.W, self.outer.stride, self.outer.n_rows, self.size,
+                         self.whitened, step)
+        return decrement
+
+    cdef void find_variances(self) noexcept nogil:
+        pass
