@@ -41,9 +41,9 @@ def make_case(loss, n, d, kind="raw"):
     case.l2 = 1 / n if n < d or case.loss != "squared" else 0.0
     rng = np.random.default_rng(0)
     if kind == "weights":
-        case.sample_weight = rng.uniform(0.1, 3, n)
+        case = replace(case, sample_weight=rng.uniform(0.1, 3, n))
     if kind == "offsets":
-        case.offset = rng.uniform(-0.5, 0.5, n)
+        case = replace(case, offset=rng.uniform(-0.5, 0.5, n))
     return case, replace(case, X=FORMS.get(kind, np.asarray)(X))
 
 

@@ -176,5 +176,6 @@ def test_a_ridge_on_more_columns_than_rows(loss, fit_intercept):
     outputs = len(H) // 13
     centring = np.kron(np.eye(outputs) - (outputs > 1) / outputs, np.eye(13))
     variances = (centring @ np.linalg.pinv(H, 1e-12) @ centring).diagonal() / 9
+    variances[H.diagonal() == 0] = 0  # an intercept that is not fitted
     found = np.c_[np.atleast_1d(model.intercept_stderr), np.atleast_2d(model.stderr)]
     assert_allclose(found.ravel(), np.sqrt(variances), 1e-7, 1e-12)

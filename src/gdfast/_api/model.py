@@ -12,6 +12,7 @@ from gdfast import _checks
 from gdfast._api.results import Run
 from gdfast._inputs import arrays, forms
 from gdfast._inputs.encoding import Encoding
+from gdfast._linear.blocks import row_slices
 from gdfast._objectives.data import Data, predict_one
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
@@ -190,8 +191,10 @@ def mean_response(loss: str | Huber, z: Floats) -> Floats:
         z += 1
         return np.reciprocal(z, out=z)
     if loss == "multinomial":
-        np.exp(z - z.max(axis=1, keepdims=True), out=z)
-        z /= z.sum(axis=1, keepdims=True)
+        for rows in row_slices(z, 4096):  # which stay in the cache
+            part = z[rows]
+            part -= part.max(axis=1, keepdims=True)
+            part /= np.exp(part, out=part).sum(axis=1, keepdims=True)
     return z
 
 

@@ -13,7 +13,7 @@ cdef inline bint is_narrow(const Pass* task) noexcept nogil:
 cdef inline void load_columns(const real* kind, const Block* block, Py_ssize_t i, Py_ssize_t m,
                               int d, vec* x) noexcept nogil:
     """A register of rows from row i, for each column."""
-    cdef const real* lines[LANES]
+    cdef const real* lines[LANES + NARROW]
     cdef int k
     if block.by_columns:
         point_at_columns(lines, block, 0, d)

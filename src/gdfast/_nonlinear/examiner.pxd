@@ -9,6 +9,8 @@ cdef class Examiner:
     cdef Cholesky factor
     cdef ConjugateGradients conjugate
     cdef double* H
+    cdef double* last_x
+    cdef bint may_reuse
     cdef double* metric
     cdef double* shift
     cdef double* escape
@@ -17,6 +19,7 @@ cdef class Examiner:
     cdef readonly bint bends_down, is_usable
 
     cdef int examine(self, const Point* point, const double* diagonal, double* step) except -1 nogil
+    cdef bint is_hessian_current(self, const Point* point) noexcept nogil
     cdef int repair(self, const Point* point, double least) except -1 nogil
     cdef int factor_shifted(self, double share) except -1 nogil
     cdef double certain_size(self, const Point* point) except -1 nogil

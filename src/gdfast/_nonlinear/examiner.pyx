@@ -17,10 +17,12 @@ cdef double ESCAPE_LENGTH = 0.1  # of the variables' scales; the line search cor
 cdef double NEIGHBOUR = 1e-5  # of the variables' scales
 cdef double FINEST_NEIGHBOUR = 1e-12
 cdef double NOISE_MARGIN = 8  # standard deviations, for the difference of two noisy values
+cdef double SAME_HESSIAN = 1e-5  # of each variable: about the step of its differences
 cdef double UNKNOWN_SCALE = 1e-3
 cdef double CG_TOLERANCE = 1e-2
 
 cdef enum:
+    FEW = 10  # variables, whose Hessian is cheap
     INVERSE_STEPS = 6
     MAX_CG_STEPS = 50
 
@@ -39,6 +41,7 @@ cdef class Examiner:
         self.escape, self.work = function.arena.vector(n), function.arena.vector(n)
         if dense:
             self.factor, self.H = Cholesky(n), function.arena.block(n * n)
+            self.last_x = function.arena.block(n)
             self.metric, self.shift = function.arena.block(n), function.arena.block(n)
         else:
             self.conjugate = ConjugateGradients(function)
@@ -58,7 +61,8 @@ cdef class Examiner:
                 self.bends_down)
             copy_vector(self.conjugate.heading, self.escape, n)
         else:
-            self.function.hessian(point, self.H)
+            if not self.is_hessian_current(point):
+                self.function.hessian(point, self.H)
             self.is_usable = all_finite(self.H, n * n)
             if self.is_usable:
                 self.repair(point, SINGULAR)
@@ -76,6 +80,18 @@ cdef class Examiner:
         else:
             clear_vector(step, n)
         return 0
+
+    cdef bint is_hessian_current(self, const Point* point) noexcept nogil:
+        """Whether a dear one from the last look will serve once more, after a step this short."""
+        cdef Py_ssize_t j, n = self.function.size
+        cdef bint has_moved = False, is_near = self.may_reuse and self.is_usable
+        for j in range(n):
+            has_moved |= point.x[j] != self.last_x[j]
+            is_near &= fabs(point.x[j] - self.last_x[j]) <= SAME_HESSIAN * fabs(point.x[j])
+            self.last_x[j] = point.x[j]
+        is_near &= has_moved and self.last_shift == 0
+        self.may_reuse = not is_near and n > FEW and self.function.hess is None
+        return is_near
 
     cdef int repair(self, const Point* point, double least) except -1 nogil:
         """Factor H, or else H plus a multiple of the metric that lifts its curvature to `least`."""
