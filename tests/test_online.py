@@ -301,6 +301,14 @@ def test_pickle_and_constant_memory(kind):
 
 
 @pytest.mark.parametrize("kind", MODELS)
+def test_pickle_between_single_rows(kind):
+    X, y = simulate("poisson", 17_000)
+    model = feed(MODELS[kind](), 1, X[:9000], y[:9000])
+    twin = pickle.loads(pickle.dumps(model))
+    assert_array_equal(*(flat(feed(m, 1, X[9000:], y[9000:]).result()) for m in (model, twin)))
+
+
+@pytest.mark.parametrize("kind", MODELS)
 def test_a_result_stands_alone(kind, tmp_path):
     X, y = simulate("poisson", 200)
     model = MODELS[kind]().update(X, y)

@@ -102,7 +102,8 @@ class DenseQueue(Queue):
         if self.count + 1 < self.capacity:
             self.count += 1
         else:
-            self.learner.absorb([self.room if self.is_plain else self._first(self.capacity)])
+            is_quick = self.is_plain and self.capacity == 1  # larger blocks get marked by their use
+            self.learner.absorb([self.room if is_quick else self._first(self.capacity)])
             self.count = 0
         return True
 

@@ -132,10 +132,8 @@ def _fit(rows: RowObjective, last: Estimate | None, null: Floats) -> Estimate:
     steering = Factored(DenseHessians(rows, False), False, 0)
     start = np.clip(null, -20, 20) if rows.loss.name in ("logistic", "multinomial") else null
     if last:
-        value = rows.start_value(last.parameters)
-        if value <= _HOPELESS * last.objective * rows.units[3] ** 2 or value <= rows.start_value(
-            start
-        ):
+        value, usual = rows.start_value(last.parameters), last.objective * rows.units[3] ** 2
+        if value <= _HOPELESS * usual or value <= rows.start_value(start):
             start = last.parameters
     criterion = NewtonCriterion(steering, _TOL if last else _FIRST_TOL, -1, None, None, True)
     run = Monitor(rows, criterion, _MAX_ITER, -1, False, None, None)
@@ -149,11 +147,8 @@ def _fit(rows: RowObjective, last: Estimate | None, null: Floats) -> Estimate:
 def _is_settled(
     x: Floats, rows: RowObjective, expansion: Expansion, past: Past | None, n_rows: int
 ) -> bool:
-    curvature = (
-        expansion.H.diagonal()[:: rows.width].min()
-        if rows.fit_intercept
-        else (expansion.H.diagonal().mean())
-    )
+    diagonal = expansion.H.diagonal()
+    curvature = diagonal[:: rows.width].min() if rows.fit_intercept else diagonal.mean()
     if rows.loss.name == "poisson":  # counts may be in any units, and vary more than they should
         curvature = min(curvature, 1)
     if past is None or rows.width > _SETTLED_VARIANCE * n_rows * curvature:
