@@ -8,6 +8,7 @@ import sys
 import time
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -104,13 +105,18 @@ def tall_problem():
     return case, optimum(case)
 
 
-@pytest.fixture(scope="module", params=["threads", "two processes"])
+@pytest.fixture(params=["threads", "two processes"])
 def scheduler(request):
     if request.param == "threads":
         yield request.param
         return
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with LocalCluster(dashboard_address=None, **options) as workers, Client(workers):
+    # A cluster sets OMP_NUM_THREADS=1 in this process too, which would slow all later fits.
+    with (
+        mock.patch.dict(os.environ),
+        LocalCluster(dashboard_address=None, **options) as workers,
+        Client(workers),
+    ):
         yield request.param
 
 

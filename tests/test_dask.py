@@ -2,6 +2,7 @@
 
 import os
 import signal
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -23,6 +24,7 @@ def cluster():
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         dask.config.set({"distributed.scheduler.work-stealing": False}),  # which moves blocks
+        mock.patch.dict(os.environ),  # in which a cluster sets OMP_NUM_THREADS=1
         LocalCluster(n_workers=2, processes=True, **settings) as cluster,
     ):
         yield cluster
