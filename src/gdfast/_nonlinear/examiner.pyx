@@ -237,8 +237,9 @@ cdef class Examiner:
                             double slack) except -1 nogil:
         """Whether the function is level from just before the point to far beyond, on its way."""
         cdef Py_ssize_t j
+        cdef double[3] shares = [0.37, 1, -0.01]
         cdef double share
-        for share in (0.37, 1.0, -0.01):
+        for share in shares[:3]:
             for j in range(self.function.size):
                 self.work[j] = point.x[j] + share * (point.x[j] - origin[j])
             if not fabs(self.function.value_at(self.work) - point.value) <= slack:
