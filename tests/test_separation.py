@@ -137,3 +137,39 @@ def test_agrees_with_linear_programming(loss, seed, is_discrete):
         with any_outcome():
             model = gdfast.fit(X * 10 ** rng.uniform(-3, 3, X.shape[1]), y, loss=loss)
         assert model.status == ("separated" if can_separate(X, y, loss) else "converged")
+
+
+ONE_OUTCOME_GROUPS = {
+    "small": (40, 3, 1.0),
+    "too large for the compiled loop": (2_000, 160, 1.0),
+    "too many columns for the compiled loop": (30, 210, 1.0),
+    "too badly conditioned for the compiled loop": (40, 3, 1e-6),
+}
+
+
+@pytest.mark.parametrize("penalty", [{}, {"l2": 0.1}, {"l1": 0.01}], ids=str)
+@pytest.mark.parametrize("shape", ONE_OUTCOME_GROUPS)
+@pytest.mark.parametrize(
+    ("loss", "outcome"), [("logistic", 0), ("logistic", 1), ("poisson", 0), ("multinomial", 1)]
+)
+def test_a_group_with_one_outcome_is_separated(loss, outcome, shape, penalty):
+    n, d, spread = ONE_OUTCOME_GROUPS[shape]
+    X = np.random.default_rng(0).standard_normal((n + 4, d))
+    X[:, 1] = X[:, 0] + spread * X[:, 1]
+    X[n:] = 0
+    y, groups = np.r_[np.full(n, outcome), 0, 1, 0, 1], np.arange(n + 4) // n
+    with pytest.warns(gdfast.ConvergenceWarning, match="no finite optimum"):
+        fits = gdfast.fit_groups(X, y, groups, loss=loss, **penalty)
+    assert fits.status.tolist() == ["separated", "converged"]
+    assert not fits.coef[0].any()
+    means = fits.predict(X[:n], 0)
+    assert np.abs((means[:, 1] if loss == "multinomial" else means) - outcome).max() < 1e-12
+    if "l1" not in penalty:
+        assert fits.rank[0] == min(n - 1, d)
+
+
+def test_a_group_with_one_outcome_has_an_optimum_without_an_intercept():
+    X = np.random.default_rng(0).standard_normal((60, 210))
+    y, groups = np.r_[np.ones(30), np.arange(30) % 2], np.arange(60) // 30
+    fits = gdfast.fit_groups(X, y, groups, loss="logistic", l2=0.1, fit_intercept=False)
+    assert fits.converged.all()

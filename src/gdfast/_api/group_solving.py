@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._api.plan import Plan
-from gdfast._groups.solver import GroupSolver
+from gdfast._groups.solver import GroupSolver, one_outcome_intercept
 from gdfast._groups.window import Window, cut_into_tasks
 from gdfast._inputs import arrays
 from gdfast._inputs.grouping import Grouping
@@ -16,7 +16,7 @@ from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.rows import RowObjective
 from gdfast._runtime import pool
 from gdfast._runtime.resources import require_memory
-from gdfast._solvers.monitor import Outcome
+from gdfast._solvers.monitor import NonFiniteStart, Outcome
 from gdfast._types import Array, Floats
 
 _MOST_PARAMETERS = 200
@@ -78,7 +78,9 @@ def _solve_by_classes(plan: Plan, data: Data, kind: Loss, grouping: Grouping, ta
         places = np.nonzero(is_present[chosen])
         parameters[chosen[places[0]], places[1]] = own.parameters.reshape(-1, width)
         table.ranks[chosen], table.outcomes[chosen] = own.ranks, own.outcomes
-        if count < kind.outputs:
+        if count == 1:
+            table.outcomes[chosen] = Outcome.SEPARATED
+        elif count < kind.outputs:
             table.outcomes[chosen[own.outcomes == Outcome.CONVERGED]] = Outcome.SEPARATED
         elif plan.covariance:
             table.errors[chosen] = own.errors
@@ -117,6 +119,11 @@ def _rows_of(data: Data, grouping: Grouping, group: int) -> Data:
 
 
 def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -> None:
+    intercept = one_outcome_intercept(RowObjective(data, 0, plan.fit_intercept, kind))
+    if intercept:
+        table.parameters[group, 0], table.outcomes[group] = intercept, Outcome.SEPARATED
+        table.ranks[group] = _rank(plan, data)
+        return
     if kind.name == "huber" and not kind.delta:
         squared = RowObjective(data, plan.l2, plan.fit_intercept, SQUARED, plan.l1)
         kind = kind._replace(delta=huber_threshold(squared, allows_few=True))
@@ -126,3 +133,12 @@ def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -
     table.outcomes[group] = Outcome[model.status.upper()]
     if model.stderr is not None:
         table.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()
+
+
+def _rank(plan: Plan, data: Data) -> int:
+    """The rank that `fit` would report, or -1. Least squares on zeros finds it with little work."""
+    if not data.is_finite():
+        raise NonFiniteStart
+    zeros = Data(data.X, np.zeros(data.n_rows), data.weight, data.n_threads)
+    rank = plan.run(zeros, SQUARED, None, None, False)[0].rank
+    return -1 if rank is None else rank

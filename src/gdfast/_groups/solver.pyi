@@ -2,6 +2,8 @@ from gdfast._groups.window import Window
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Array, Floats
 
+def one_outcome_intercept(model: RowObjective) -> float: ...
+
 class GroupSolver:
     def __init__(
         self,

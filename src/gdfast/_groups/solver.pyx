@@ -11,6 +11,7 @@ from gdfast._groups.window cimport Window
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport LossKind, Summary
 from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, dot, new_point
+from gdfast._objectives.data cimport Data
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._runtime.memory cimport Arena
 from gdfast._solvers.line_search cimport LineSearch
@@ -28,8 +29,35 @@ cdef double NEAR_INFIMUM = 1e-9
 cdef double CERTAIN = 30  # a margin that leaves a loss of 1e-13
 
 
-def leave_to_caller(x, step, is_near, unit):
+def leave_to_caller(*_):
+    """Stands in for the inspection of the rows, so that a doubtful group is fitted alone."""
     return Outcome.STOPPED
+
+
+cdef double largest_offset(Data data) noexcept nogil:
+    cdef double largest = 0
+    cdef Py_ssize_t i
+    for i in range(0 if data.rows.offset == NULL else data.n_rows):
+        largest = max(largest, fabs(data.rows.offset[i]))
+    return largest
+
+
+cdef double certain_intercept(Data data, LossKind kind, const Summary* summary) noexcept nogil:
+    """An intercept that predicts rows of one class, or zero counts, perfectly. Otherwise 0."""
+    if kind == LossKind.LOGISTIC and summary.low == 1:
+        return CERTAIN + largest_offset(data)
+    if kind in (LossKind.LOGISTIC, LossKind.POISSON) and summary.high == 0:
+        return -CERTAIN - largest_offset(data)
+    return 0
+
+
+def one_outcome_intercept(RowObjective model not None):
+    """If the intercept alone separates these rows, a value of it near the infimum. Otherwise 0."""
+    cdef Summary summary
+    if not model.fit_intercept:
+        return 0.0
+    kernels.summarise(&model.data.rows, &summary)
+    return certain_intercept(model.data, model.rows.loss.kind, &summary)
 
 
 @cython.final
@@ -144,14 +172,15 @@ cdef class GroupSolver:
         return Outcome.CONVERGED
 
     cdef int solve_by_newton(self, double* parameters) except -1 nogil:
-        cdef double intercept = self.find_intercept()
+        cdef bint is_certain = False
+        cdef double intercept = self.find_intercept(&is_certain)
         if intercept != intercept:
             return Outcome.RUNNING
-        if fabs(intercept) == INFINITY:  # one class, or no counts
+        if is_certain:
             memset(parameters, 0, self.model.size * sizeof(double))
-            parameters[0] = (CERTAIN + self.largest_offset()) * (1 if intercept > 0 else -1)
+            parameters[0] = intercept
             return Outcome.SEPARATED
-        if self.largest_offset() + fabs(intercept) > 300:  # the first value could overflow
+        if largest_offset(self.window.data) + fabs(intercept) > 300:  # the value could overflow
             return Outcome.RUNNING
         self.standardise()
         clear_vector(self.current.x, self.model.size)
@@ -182,12 +211,15 @@ cdef class GroupSolver:
             for c in range(self.model.outputs if self.columns.factor.is_skipped(j) else 0):
                 self.model.penalty[c * width + j] = FROZEN
 
-    cdef double find_intercept(self) noexcept nogil:
-        """About that of the model with no columns, in the solver's units. NaN for bad offsets."""
+    cdef double find_intercept(self, bint* is_certain) noexcept nogil:
+        """About that of the model with no columns, in the solver's units. NaN for bad offsets.
+
+        It `is_certain` if it predicts every row perfectly.
+        """
         cdef LossKind kind = self.model.rows.loss.kind
         cdef const double* offset = self.window.data.rows.offset
         cdef Py_ssize_t i, n = self.window.data.n_rows
-        cdef double mean, shift = 0
+        cdef double certain, mean, shift = 0
         cdef Summary summary
         for i in range(0 if offset == NULL else n):
             shift += offset[i] / n
@@ -195,18 +227,13 @@ cdef class GroupSolver:
                 LossKind.LOGISTIC, LossKind.POISSON, LossKind.GAMMA):
             return 0 * shift
         kernels.summarise(&self.window.data.rows, &summary)
-        if summary.high == 0 or kind == LossKind.LOGISTIC and summary.low == 1:
-            return (INFINITY if summary.high else -INFINITY) + 0 * shift
+        certain = certain_intercept(self.window.data, kind, &summary)
+        if certain:
+            is_certain[0] = True
+            return certain + 0 * shift
         mean = summary.total / (self.window.data.total_weight * self.window.data.rows.weight_scale)
         mean = log(mean / (1 - mean) if kind == LossKind.LOGISTIC else mean) - shift
         return mean + 0 * mean
-
-    cdef double largest_offset(self) noexcept nogil:
-        cdef double largest = 0
-        cdef Py_ssize_t i
-        for i in range(0 if self.window.data.rows.offset == NULL else self.window.data.n_rows):
-            largest = max(largest, fabs(self.window.data.rows.offset[i]))
-        return largest
 
     cdef double certain_loss(self) noexcept nogil:
         """A mean loss below this leaves even the lightest row on its own side. Negative: none."""
@@ -219,4 +246,4 @@ cdef class GroupSolver:
         for i in range(0 if weight == NULL else self.window.data.n_rows):
             least = min(least, weight[i])
         least /= self.window.data.total_weight
-        return min(NEAR_INFIMUM, least * log1p(exp(-self.largest_offset())))
+        return min(NEAR_INFIMUM, least * log1p(exp(-largest_offset(self.window.data))))
