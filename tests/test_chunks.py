@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gdfast
-from gdfast._inputs.batch import Batch
+from gdfast._inputs import reader
 
 
 class Chunks:
@@ -149,7 +149,7 @@ def test_levels_and_classes_that_come_late(library):
     labels[y > 1.5] = "z"
     for target, options in ((y, {}), (labels, {"loss": "multinomial", "l2": 0.01})):
         chunked, whole = both(100, library(table), target, **options)
-        assert chunked.feature_names == ("area", "town[b]", "town[c]", "town[d]", "rooms")
+        assert chunked.feature_names == ("area", *(f"town[{k}]" for k in "abcd"), "rooms")
         assert_same(chunked, whole)
         assert_allclose(chunked.predict(table), whole.predict(table), 1e-6)
 
@@ -195,7 +195,7 @@ def test_reads_ahead_in_the_callers_thread(monkeypatch):
     database.execute("create table t (x, y)")
     database.executemany("insert into t values (?, ?)", np.c_[X, y].tolist())
     moved_on, overlaps = threading.Semaphore(0), []
-    checksum = Batch.checksum
+    checksum = reader.checksum
 
     def waiting_checksum(batch, threads=1):
         if threading.current_thread() is not threading.main_thread():
@@ -209,7 +209,7 @@ def test_reads_ahead_in_the_callers_thread(monkeypatch):
             if len(passes) > 1:
                 moved_on.release()
 
-    monkeypatch.setattr(Batch, "checksum", waiting_checksum)
+    monkeypatch.setattr(reader, "checksum", waiting_checksum)
     model = gdfast.fit_chunks(make_chunks, n_threads=2)
     assert_allclose(model.coef, exact_solution(X, y)[1], 1e-12)
     assert len(overlaps) >= 8

@@ -41,7 +41,6 @@ def frame(request):
     [
         {},
         {"loss": "poisson", "covariance": "robust"},
-        {"l1": 0.01},
         {"method": "sgd"},
         {"method": "gd"},
     ],

@@ -111,9 +111,9 @@ def test_a_newer_version_and_pickled_arrays_are_refused(tmp_path):
     FITS["plain"]().save(path)
     with pytest.raises(ValueError, match="damaged"):
         gdfast.load(rewritten(path, "coef.npy", lambda old: pickled.read_bytes()))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade gdfast"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade gdfast"):
         gdfast.load(
-            rewritten(path, "model.json", lambda old: json.dumps(json.loads(old) | {"version": 2}))
+            rewritten(path, "model.json", lambda old: json.dumps(json.loads(old) | {"version": 3}))
         )
 
 

@@ -9,6 +9,7 @@ from gdfast._api.plan import Plan
 from gdfast._api.results import State
 from gdfast._inputs import arrays
 from gdfast._runtime.pool import count_threads
+from gdfast._types import Covariance, WeightType
 from gdfast.methods import Huber, Method, Newton
 
 if TYPE_CHECKING:
@@ -23,7 +24,9 @@ def fit_chunks(
     l2: float = 0.0,
     l1: float = 0.0,
     fit_intercept: bool = True,
-    covariance: Literal["classical", "robust"] | None = None,
+    covariance: Covariance | None = None,
+    weight_type: WeightType | None = None,
+    categorical: Any = None,
     init: "ArrayLike | Fit | Literal['zeros', 'random'] | None" = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -63,10 +66,11 @@ def fit_chunks(
 
     plan = Plan(
         loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
-        record_path, callback, progress,
+        record_path, callback, progress, weight_type, categorical,
     )  # fmt: skip
     has_warm_start = isinstance(plan.method, Newton) and (loss != "squared" or plan.l1 > 0)
-    reader = Reader(make_chunks, count_threads(arrays.thread_count(n_threads)), has_warm_start)
+    threads = count_threads(arrays.thread_count(n_threads))
+    reader = Reader(make_chunks, plan.coding.categorical, threads, has_warm_start)
     model, warning = fit_by_passes(plan, reader, n_threads, reader.sample.batches)
     if warning:
         warnings.warn(warning, stacklevel=2)

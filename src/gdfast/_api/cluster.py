@@ -28,7 +28,7 @@ def fit_on_workers(
     blocks = line_up(X, y=y, sample_weight=sample_weight, offset=offset)
     if n_threads is None and len(blocks) > 1:
         n_threads = 1  # Dask already runs a block on each core
-    return fit_by_passes(plan, _Blocks(blocks), n_threads)
+    return fit_by_passes(plan, _Blocks(blocks, plan.coding.categorical), n_threads)
 
 
 def predict_on_workers(predict: Callable[..., Any], X: Any, offset: Any, one_row: Any) -> Any:
@@ -47,8 +47,8 @@ def predict_on_workers(predict: Callable[..., Any], X: Any, offset: Any, one_row
 class _Blocks:
     """A `Fold` over batches. Its tree of merges is fixed, so no schedule changes a bit."""
 
-    def __init__(self, blocks: list[tuple[Any, ...]]) -> None:
-        self.blocks = dask.delayed(blocks)
+    def __init__(self, blocks: list[tuple[Any, ...]], categorical: tuple[Any, ...]) -> None:
+        self.blocks, self.categorical = dask.delayed(blocks), categorical
         self.references = [
             [TaskRef(part.key) if isinstance(part, Delayed) else part for part in block]
             for block in blocks
@@ -57,7 +57,7 @@ class _Blocks:
     def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
         name = f"gdfast-{uuid4().hex}"
         level = [
-            Task((name, 0, number), _work_on, work, number, *block)
+            Task((name, 0, number), _work_on, work, self.categorical, number, *block)
             for number, block in enumerate(self.references)
         ]
         tasks = list(level)
@@ -73,9 +73,12 @@ class _Blocks:
         return Delayed(level[0].key, graph, layer=name).compute()
 
 
-def _work_on(work: Callable[[Any], T], number: int, X: Any, *vectors: Any) -> T:
+def _work_on(
+    work: Callable[[Any], T], categorical: tuple[Any, ...], number: int, X: Any, *vectors: Any
+) -> T:
     try:
-        return work(Batch.read(X, *(by_position(X, values) for values in vectors)))
+        paired = (by_position(X, values) for values in vectors)
+        return work(Batch.read(X, *paired, categorical=categorical))
     except (TypeError, ValueError) as error:
         if type(error) not in (TypeError, ValueError):
             raise

@@ -11,6 +11,7 @@ from gdfast._api.plan import Plan
 from gdfast._api.results import State
 from gdfast._inputs import arrays, forms, targets
 from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Covariance, WeightType
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ def fit(
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
-    covariance: Literal["classical", "robust"] | None = None,
+    covariance: Covariance | None = None,
+    weight_type: WeightType | None = None,
+    categorical: Any = None,
     init: "ArrayLike | Fit | Literal['zeros', 'random'] | None" = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -50,8 +53,8 @@ def fit(
         Real numbers of any type and layout. They need no scaling, and are not changed. A frame's
         text and categorical columns are one-hot encoded. Dask arrays and frames stay in place.
     y : array of shape (n,) or (n, 1)
-        For `"logistic"`: 0 and 1, -1 and 1, booleans, two text labels, or proportions. For
-        `"multinomial"`: whole numbers or text.
+        For `"logistic"`: any two labels, or proportions. For `"multinomial"`: whole numbers or
+        text. Classes are sorted, unless `y` has a categorical type with an order of its own.
     loss
         `"squared"`, `"logistic"`, `"multinomial"`, `"poisson"` or `"gamma"` (both with the log
         link), each half the unit deviance; or `Huber(delta)`.
@@ -67,7 +70,13 @@ def fit(
         A known part of the prediction.
     fit_intercept
     covariance
-        `"classical"` or `"robust"` (HC0) adds standard errors, for `Fit.stderr` and `Fit.summary`.
+        Adds standard errors, for `Fit.stderr` and `Fit.summary`: `"classical"`, or a sandwich from
+        `"HC0"` to `"HC3"`. `"robust"` is `"HC1"`.
+    weight_type
+        What a weight of 2 means for the errors: two rows or trials (`"frequency"`), or one row of
+        half the variance (`"precision"`). Whole weights need it, where the two readings differ.
+    categorical : name, or list of names
+        Columns of a frame to take as levels, whatever they hold.
     init
         The start: `"zeros"`, `"random"` (standard normal), an earlier `Fit`, d coefficients, or the
         intercept and d coefficients (a row of them per class). None is zeros for the textbook
@@ -96,6 +105,8 @@ def fit(
     -----
     ConvergenceWarning
         When the run diverges, stalls or reaches `max_iter` before `tol`, or there is no optimum.
+    UserWarning
+        When the data do not determine some coefficients of a frame, or some standard errors.
 
     Examples
     --------
@@ -107,15 +118,15 @@ def fit(
     """
     plan = Plan(
         loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
-        record_path, callback, progress,
+        record_path, callback, progress, weight_type, categorical,
     )  # fmt: skip
     if type(X) is not np.ndarray and forms.is_dask(X):
         from gdfast._api.cluster import fit_on_workers
 
         model, warning = fit_on_workers(plan, X, y, sample_weight, offset, n_threads)
     else:
-        rows, encoding = forms.as_table(
-            X, plan.fit_intercept, y=y, sample_weight=sample_weight, offset=offset
+        rows, encoding, _ = forms.as_table(
+            X, plan.coding, y=y, sample_weight=sample_weight, offset=offset
         )
         data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
         try:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.encoding import Coding, read_categorical
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 from gdfast.methods import Huber
@@ -24,12 +25,14 @@ def loss_and_gradient(
     l2: float = 0.0,
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
+    categorical: Any = None,
     n_threads: int | None = None,
 ) -> tuple[float, Floats, Any]:
     """The objective of `fit`, and its derivatives in `coef` and in `intercept`, shaped like them.
 
     The other arguments are those of `fit`. For the multinomial loss `coef` has a row per class, in
-    sorted order; integer labels from 0 need not all occur.
+    sorted order; integer labels from 0 need not all occur. For a frame, the length of `coef` says
+    which of the levels have one, as in a fit with or without a penalty or an intercept.
 
     >>> loss_and_gradient([[1.0], [2.0]], [1.0, 2.0], coef=[0.0])
     (1.25, array([-2.5]), -1.5)
@@ -37,7 +40,13 @@ def loss_and_gradient(
     if isinstance(loss, str) and loss == "huber":
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
     table, has_classes = arrays.as_real("coef", coef), targets.loss_name(loss) == "multinomial"
-    rows, encoding = forms.as_table(X, True, y=y, sample_weight=sample_weight, offset=offset)
+    for fit_intercept, is_penalised in ((True, False), (True, True), (False, False)):
+        coding = Coding(fit_intercept, is_penalised, read_categorical(categorical))
+        rows, encoding, factors = forms.as_table(
+            X, coding, y=y, sample_weight=sample_weight, offset=offset
+        )
+        if not factors or rows.shape[1:] == (table.shape[-1:] if has_classes else (table.size,)):
+            break
     classes, labels = None, arrays.as_array("y", y)
     if has_classes and table.ndim == 2 and labels.dtype.kind in "iu" and labels.size:
         classes = np.arange(len(table)) if 0 <= labels.min() <= labels.max() < len(table) else None

@@ -8,12 +8,13 @@ import numpy as np
 
 from gdfast._api.model import likeliest, mean_response, read_offset
 from gdfast._api.running import STATUSES
+from gdfast._api.unseen import Policy
 from gdfast._inputs import arrays, forms
 from gdfast._inputs.encoding import Encoding
-from gdfast._inputs.grouping import number_labels, read_labels
+from gdfast._inputs.grouping import find_groups, read_labels
 from gdfast._linear.blocks import row_slices
 from gdfast._solvers.monitor import Outcome
-from gdfast._types import Array, Floats
+from gdfast._types import Array, Floats, Unseen
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class GroupFits:
     classes: "Array | None"
     encoding: Encoding | None
     has_offset: bool
+    level_shares: list[Floats]  # For each factor, a row per group with each level's share of it.
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -74,20 +76,34 @@ class GroupFits:
     def feature_names(self) -> tuple[str, ...] | None:
         return self.encoding.feature_names if self.encoding else None
 
-    def predict(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Floats:
-        """Like `Fit.predict`, with each row's own group. One label serves for all the rows."""
-        return mean_response(self.loss, self.predict_linear(X, groups, offset=offset))
+    def predict(
+        self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
+        """Like `Fit.predict`, with each row's own group. One label serves for all the rows.
 
-    def predict_class(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Array:
+        A level counts as unseen in a group that did not have it.
+        """
+        return mean_response(
+            self.loss, self.predict_linear(X, groups, offset=offset, unseen=unseen)
+        )
+
+    def predict_class(
+        self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Array:
         """The likeliest of the `classes` for each row."""
-        return likeliest(self.loss, self.classes)(self.predict_linear(X, groups, offset=offset))
+        return likeliest(self.loss, self.classes)(
+            self.predict_linear(X, groups, offset=offset, unseen=unseen)
+        )
 
-    def predict_linear(self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+    def predict_linear(
+        self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
         """`X @ coef + intercept + offset`, with each row's own group."""
-        forms.require_aligned(X, groups=groups)
-        rows = forms.table_for(X, self.coef.shape[-1], self.encoding)
+        policy = Policy.of(unseen)
+        forms.require_aligned(X, groups=groups, offset=offset)
+        rows, factors = forms.table_for(X, self.coef.shape[-1], self.encoding)
         shift = read_offset(X, offset, rows.shape[0], self.has_offset, self.coef.ndim == 3)
-        which = self._find(read_labels(groups, rows.shape[0]))
+        which = find_groups(self.groups, read_labels(groups, rows.shape[0]))
         z = self.intercept[which]
         with np.errstate(all="ignore"):
             for part in row_slices(rows):
@@ -95,23 +111,8 @@ class GroupFits:
                 z[part] += np.einsum("i...j,ij->i...", coef, rows[part].astype(float, copy=False))
         if not np.isfinite(z).all():
             arrays.require_finite("X", rows, self.feature_names)
+        policy.add_effects(z, factors, self.coef, self.level_shares, which)
         return z if shift is None else z + shift
-
-    def _find(self, labels: Array) -> Array:
-        distinct, codes, heads = number_labels(labels)
-        if heads is not None:
-            codes = np.repeat(codes, np.diff(heads, append=len(labels)))
-        places = np.zeros(len(distinct), np.intp)
-        if len(distinct) and isinstance(distinct[0], str) == isinstance(self.groups[0], str):
-            places = np.searchsorted(self.groups, distinct).clip(max=len(self.groups) - 1)
-        is_unknown = self.groups[places].astype(object) != distinct.astype(object)
-        if is_unknown.any():
-            row = int(is_unknown[codes].argmax())
-            raise ValueError(
-                f"groups has {labels[row : row + 1].tolist()[0]!r} at row {row}, which the fit did "
-                "not see. Leave out its rows, or refit."
-            )
-        return places[codes]
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A `"pandas"`, `"polars"` or `"pyarrow"` table with a row per group (and class).

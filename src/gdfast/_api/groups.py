@@ -1,7 +1,7 @@
 """`fit_groups`: one linear model for each group of rows."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from gdfast._api.group_fits import GroupFits
 from gdfast._api.plan import Plan, centre_classes
 from gdfast._api.results import ConvergenceWarning
 from gdfast._inputs import arrays, forms, targets
-from gdfast._inputs.grouping import group_rows, read_labels
+from gdfast._inputs.contents import Factor
+from gdfast._inputs.grouping import Grouping, group_rows, read_labels
 from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Covariance, Floats, WeightType
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
@@ -37,7 +39,9 @@ def fit_groups(
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
-    covariance: Literal["classical", "robust"] | None = None,
+    covariance: Covariance | None = None,
+    weight_type: WeightType | None = None,
+    categorical: Any = None,
     tol: float | None = None,
     max_iter: int | None = None,
     n_threads: int | None = None,
@@ -67,14 +71,26 @@ def fit_groups(
     """
     from gdfast._api.group_solving import solve_groups
 
-    plan = Plan(loss, "auto", l2, l1, fit_intercept, covariance, None, tol, max_iter)
+    plan = Plan(
+        loss,
+        "auto",
+        l2,
+        l1,
+        fit_intercept,
+        covariance,
+        None,
+        tol,
+        max_iter,
+        weight_type=weight_type,
+        categorical=categorical,
+    )
     if not plan.control()[0].tol:
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
     if np.isscalar(groups) or groups is None:
         raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")
     forms.require_aligned(X, groups=groups)
-    rows, encoding = forms.as_table(
-        X, plan.fit_intercept, y=y, sample_weight=sample_weight, offset=offset
+    rows, encoding, factors = forms.as_table(
+        X, plan.coding, y=y, sample_weight=sample_weight, offset=offset
     )
     data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
     grouping = group_rows(read_labels(groups, data.n_rows), data.weight)
@@ -103,9 +119,20 @@ def fit_groups(
         classes,
         encoding,
         offset is not None,
+        [_level_shares(factor, grouping, data.weight) for factor in factors],
     )
     _warn(fits)
     return fits
+
+
+def _level_shares(factor: Factor, grouping: Grouping, weight: "Floats | None") -> Floats:
+    """A row per group, with each level's share of its weight."""
+    rows, groups = grouping.members()
+    shape = len(grouping.sizes), len(factor.variable.levels or ())
+    cells = groups * shape[1] + factor.codes[rows]
+    weights = np.bincount(cells, None if weight is None else weight[rows], shape[0] * shape[1])
+    table = weights.reshape(shape)
+    return table / table.sum(axis=1, keepdims=True)
 
 
 def _warn(fits: GroupFits) -> None:

@@ -4,17 +4,19 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gdfast import _checks
 from gdfast._api.results import Run
+from gdfast._api.unseen import Policy
 from gdfast._inputs import arrays, forms
 from gdfast._inputs.encoding import Encoding
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.data import Data, predict_one
-from gdfast._types import Array, Floats
+from gdfast._types import Array, Floats, Unseen
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
@@ -68,7 +70,8 @@ class Fit(Run):
         Every column that takes part in a linear dependency, constant columns included. The data do
         not determine their coefficients, so those of smallest norm are returned.
     classes : ndarray or None
-        The sorted labels. A logistic model gives the probability of the second.
+        The labels, sorted or in the order of a categorical `y`. A logistic model gives the
+        probability of the second.
     stderr, intercept_stderr
         Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
     """
@@ -121,35 +124,56 @@ class Fit(Run):
 
         return summarise(self, _checks.real("level", level, above=True, below=1))
 
-    def predict(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+    def predict(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
         """The mean response, of shape (n,), or the probabilities of shape (n, classes).
 
         A 1-D `X` is many rows when the model has one feature, and otherwise one row. A data
-        frame's columns are matched by name. A Dask array or frame gives a lazy Dask array.
+        frame's columns are matched by name. Dask input gives a lazy result.
+
+        Parameters
+        ----------
+        unseen
+            What to do with a level that the fit did not see. Under a penalty its optimum is zero,
+            so `"auto"` gives it that, and warns unless the column's type declared the level.
+            Without a penalty `"auto"` refuses it, and `"mean"` gives it the mean effect of the
+            training rows. `"mean"` never warns, and `"error"` always refuses.
         """
-        if offset is None and self.coef.ndim == 1 and not self.details.has_offset:
+        if offset is None and unseen == "auto" and self._takes_plain_rows():
             one = predict_one(X, self.coef, self.intercept)
             if one is not None and (self.loss == "squared" or abs(one) < 700):
                 result = np.empty(1)
                 result[0] = _MEANS[self.loss](one) if self.loss in _MEANS else one
                 return result
         if forms.is_dask(X):
-            return self._lazily(self.predict, X, offset, self.coef[..., 0])
-        return mean_response(self.loss, self.predict_linear(X, offset=offset))
+            return self._lazily(partial(self.predict, unseen=unseen), X, offset, self.coef[..., 0])
+        return mean_response(self.loss, self.predict_linear(X, offset=offset, unseen=unseen))
 
-    def predict_class(self, X: Any, *, offset: "ArrayLike | None" = None) -> Array:
+    def _takes_plain_rows(self) -> bool:
+        has_factors = self.encoding is not None and self.encoding.has_factors
+        return self.coef.ndim == 1 and not (self.details.has_offset or has_factors)
+
+    def predict_class(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Array:
         """The likeliest of the `classes` for each row."""
         choose = likeliest(self.loss, self.classes)
         if forms.is_dask(X):
-            return self._lazily(self.predict_class, X, offset, choose(np.zeros(1))[0, ...])
-        return choose(self.predict_linear(X, offset=offset))
+            predict = partial(self.predict_class, unseen=unseen)
+            return self._lazily(predict, X, offset, choose(np.zeros(1))[0, ...])
+        return choose(self.predict_linear(X, offset=offset, unseen=unseen))
 
-    def predict_linear(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+    def predict_linear(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
         """`X @ coef.T + intercept + offset`."""
+        policy = Policy.of(unseen)
         if forms.is_dask(X):
-            return self._lazily(self.predict_linear, X, offset, self.coef[..., 0])
+            predict = partial(self.predict_linear, unseen=unseen)
+            return self._lazily(predict, X, offset, self.coef[..., 0])
         d = self.coef.shape[-1]
-        rows = forms.table_for(X, d, self.encoding)
+        rows, factors = forms.table_for(X, d, self.encoding)
         shift = read_offset(X, offset, rows.shape[0], self.details.has_offset, self.coef.ndim == 2)
         parameters = np.empty((*self.coef.shape[:-1], d + 1))
         parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
@@ -158,7 +182,11 @@ class Fit(Run):
             arrays.require_finite("X", rows, self.feature_names)
         if shift is not None:
             z += shift
-        return z.T if self.coef.ndim == 2 else z[0]
+        z = z.T if self.coef.ndim == 2 else z[0]
+        if factors:
+            shares = [f.variable.shares and np.array([f.variable.shares]) for f in factors]
+            policy.add_effects(z, factors, self.coef[None], shares)  # type: ignore[arg-type]
+        return z
 
     def _lazily(self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array) -> Any:
         from gdfast._api.cluster import predict_on_workers

@@ -10,7 +10,7 @@ from gdfast._api.plan import Plan
 from gdfast._api.results import ConvergenceWarning
 from gdfast._inputs import arrays, forms, targets
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Array, Floats
+from gdfast._types import Array, Floats, Unseen
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class OnlineModel:
 
     Parameters
     ----------
-    loss, l2, l1, fit_intercept
+    loss, l2, l1, fit_intercept, categorical
         As for `fit`.
     method
         `"auto"` needs no tuning. For the squared loss it gives the answer of `fit`, whatever the
@@ -54,10 +54,11 @@ class OnlineModel:
         *,
         l1: float = 0.0,
         fit_intercept: bool = True,
+        categorical: Any = None,
     ) -> None:
         from gdfast._api.stream import check_plan
 
-        self._plan = Plan(loss, method, l2, l1, fit_intercept)
+        self._plan = Plan(loss, method, l2, l1, fit_intercept, categorical=categorical)
         check_plan(self._plan)
         self._classes = _read_classes(targets.loss_name(loss), classes)
         self._stream: Stream | None = None
@@ -109,7 +110,7 @@ class OnlineModel:
         y = y if hasattr(y, "shape") else arrays.as_array("y", y)
         if np.size(y) == 1:
             X, y = _as_one_row(X), np.reshape(y, 1) if np.ndim(y) == 0 else y
-        batch = Batch.read(X, y, sample_weight, offset)
+        batch = Batch.read(X, y, sample_weight, offset, categorical=self._plan.categorical)
         if batch is None:
             return
         stream = self._stream or Stream(self._plan, self._classes, batch)
@@ -132,9 +133,11 @@ class OnlineModel:
         except NonFiniteStart:
             arrays.refuse_overflow()
 
-    def predict(self, X: Any, *, offset: "ArrayLike | None" = None) -> Floats:
+    def predict(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
         """`result().predict`, with the result kept until the next update."""
-        return (self._model or self._current()).predict(X, offset=offset)
+        return (self._model or self._current()).predict(X, offset=offset, unseen=unseen)
 
     def _current(self) -> Fit:
         self._model = self._model or self.result()

@@ -25,7 +25,7 @@ def fit_by_passes(
     survey = fold(partial(Survey.of, plan.loss, n_threads), partial(or_either, Survey.merge))
     if survey is None:
         raise ValueError("There are no rows to fit, or none with a positive sample_weight.")
-    tally, kind, encoding = survey.settle(plan.fit_intercept)
+    tally, kind, encoding = survey.settle(plan.coding)
     labels = None if survey.class_weights is None else survey.classes
     read = partial(_read, plan.loss, encoding, labels, n_threads)
     kept = list(filter(None, map(read, sample())))

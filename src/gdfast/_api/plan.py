@@ -13,7 +13,7 @@ from gdfast._api.progress import Progress
 from gdfast._api.results import ConvergenceWarning, History, State, Status
 from gdfast._api.verdict import judge, name_columns
 from gdfast._inputs import arrays, targets
-from gdfast._inputs.encoding import Encoding, label_columns
+from gdfast._inputs.encoding import Coding, Encoding, label_columns, read_categorical
 from gdfast._linear.covariance import Errors, standard_errors
 from gdfast._linear.pilot import huber_threshold
 from gdfast._linear.solution import Solution
@@ -56,12 +56,15 @@ class Plan:
         record_path: bool = False,
         callback: Callable[[State], object] | None = None,
         progress: bool | str = False,
+        weight_type: str | None = None,
+        categorical: Any = None,
     ) -> None:
         self.loss, self.covariance, self.init = loss, covariance, init
         self.method, self.is_automatic = running.choose_method(method, METHODS), method == "auto"
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         self.seed = _checks.whole("seed", seed)
         self.l2, self.l1 = _checks.real("l2", l2), _checks.real("l1", l1)
+        self.weight_type, self.categorical = weight_type, read_categorical(categorical)
         if self.l1 or covariance is not None:
             _check_combination(targets.loss_name(loss), self.method, self.l1, covariance)
         default_tol, default_max_iter = _defaults(self.method)
@@ -73,6 +76,10 @@ class Plan:
             callback,
             progress,
         )
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(self.fit_intercept, bool(self.l1 or self.l2), self.categorical)
 
     def control(
         self, size: int = 0, present: "Callable[[Floats], Floats] | None" = None

@@ -1,5 +1,7 @@
 """What the public solvers share: the choice of method, the stopping options and the status."""
 
+import sys
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -75,6 +77,14 @@ def describe_request(status: Status, run: Monitor, control: Control) -> str | No
     if status is Status.max_iter and not control.tol:
         return f"Ran {iterations(run.n_iter)} as asked; with tol=0, convergence is not tested."
     return None
+
+
+def warn_caller(warning: Warning) -> None:
+    """Warn at the line that called gdfast, however many of its own calls lie between."""
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gdfast."):
+        level += 1
+    warnings.warn(warning, stacklevel=level)
 
 
 def iterations(count: int) -> str:

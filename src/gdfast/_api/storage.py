@@ -16,7 +16,7 @@ from gdfast._api.model import Details, Fit
 from gdfast._api.results import History, Status, UnsavedSchedule
 from gdfast._inputs.encoding import Encoding, Variable, as_key
 
-FORMAT, VERSION = "gdfast.Fit", 1
+FORMAT, VERSION = "gdfast.Fit", 2
 _ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr")
 _SETTINGS = {
     **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
@@ -49,7 +49,7 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
         "dependent_columns": model.dependent_columns,
         "classes": None if model.classes is None else _describe_labels(model.classes),
         "details": model.details._asdict(),
-        "encoding": model.encoding and model.encoding._asdict(),
+        "encoding": model.encoding and [v._asdict() for v in model.encoding.variables],
     }
     contents = {name: getattr(model, name) for name in _ARRAYS} | model.history._asdict()
     target = Path(os.path.realpath(path))
@@ -79,7 +79,7 @@ def load(path: "str | os.PathLike[str]") -> Fit:
                 if document["format"] != FORMAT:
                     raise ValueError(f"its format is {document['format']!r}")
                 if document["version"] <= VERSION:
-                    return _build(document, _read_arrays(archive))
+                    return _build(_upgraded(document), _read_arrays(archive))
         except (*_DAMAGE, OSError, MemoryError) as error:
             raise ValueError(
                 f"{os.fspath(path)} is damaged, or is not a saved gdfast model: {error}"
@@ -125,17 +125,27 @@ def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
     return found
 
 
+def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    """The document as the present version would have it."""
+    if document["version"] == 1 and (encoding := document["encoding"]) is not None:
+        document["encoding"] = [
+            {
+                "name": name,
+                "levels": levels,
+                "drops_first": bool(levels and encoding["drops_first"]),
+            }
+            for name, levels in encoding["variables"]
+        ]
+    return document
+
+
 def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
     classes, encoding = document["classes"], document["encoding"]
     if classes is not None:
         values = [v.encode("latin-1") if classes["bytes"] else v for v in classes["values"]]
         classes = np.array(values, classes["dtype"])
     if encoding is not None:
-        variables = (
-            Variable(name, None if levels is None else tuple(levels))
-            for name, levels in encoding["variables"]
-        )
-        encoding = Encoding(tuple(variables), encoding["drops_first"])
+        encoding = Encoding(tuple(Variable(**_with_tuples(fields)) for fields in encoding))
     coef, details, dependent = (
         arrays["coef"],
         Details(**document["details"]),
@@ -164,6 +174,10 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         errors[0],
         _plain(errors[1]),
     )
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
 def _plain(array: Any) -> Any:

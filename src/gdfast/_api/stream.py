@@ -10,7 +10,7 @@ from gdfast._api.plan import Plan, split_parameters
 from gdfast._api.results import History, Status
 from gdfast._inputs import targets
 from gdfast._inputs.batch import Batch
-from gdfast._inputs.contents import Contents, UnseenLevel
+from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
 from gdfast._linear.sweeps import is_summed
 from gdfast._objectives.data import EXACT_RANK_CUT, Data
 from gdfast._objectives.losses import SQUARED, Loss
@@ -50,8 +50,9 @@ class Stream:
         self.n_cols = first.X.shape[1]
         if isinstance(first.X, Contents):
             weight = first.weight if first.has_weight else None
-            self.encoding = first.X.find_encoding(plan.fit_intercept, weight, keeps_declared=True)
+            self.encoding = first.X.find_encoding(plan.coding, weight, keeps_declared=True)
             self.n_cols = len(self.encoding.feature_names)
+        self.level_weights = LevelWeights(self.encoding)
         name = targets.loss_name(plan.loss)
         outputs = len(classes) if name == "multinomial" and classes is not None else 1
         delta = plan.loss.delta if isinstance(plan.loss, Huber) else 0.0
@@ -71,7 +72,7 @@ class Stream:
         """The short way for one row of float64. False, with nothing changed, for anything else."""
         if type(y) is np.ndarray and y.size == 1 and y.ndim < 3:
             y = y.item()
-        if type(y) not in _SCALARS or self.divergence:
+        if type(y) not in _SCALARS or self.divergence or self.level_weights.tables:
             return False
         name = self.kind.name
         if name in ("logistic", "multinomial"):
@@ -109,14 +110,17 @@ class Stream:
         self.entropy += entropy * data.total_weight
         self.rank_cut = min(self.rank_cut, data.rank_cut)
         self.has_offset |= batch.offset is not None
+        self.level_weights.add(batch.X, batch.weight)
 
     def _table(self, batch: Batch) -> Table:
+        if self.level_weights.tables and not isinstance(batch.X, Contents):
+            raise TypeError("Earlier rows came as a data frame with levels. Pass a frame like it.")
         is_foreign = isinstance(batch.X, Contents) and self.encoding is None
         try:
             X = batch.X.as_numbers() if is_foreign else batch.table(self.encoding)  # type: ignore[union-attr]
         except UnseenLevel as error:
             raise ValueError(
-                f"{error.finding}, which the first batch lacked. Give the column a categorical "
+                f"{error}, which the first batch lacked. Give the column a categorical "
                 "type with all its levels, from the first batch on."
             ) from None
         if X.shape[1] != self.n_cols:
@@ -149,11 +153,10 @@ class Stream:
         details = Details(
             self.n_rows, self.weight, plan.fit_intercept, self.has_offset, plan.l2, plan.l1
         )
+        encoding = self.level_weights.encoding()
         if isinstance(learner, Summary):
             exact = Plan(loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
-            model, _ = exact.run(
-                learner.stand_ins(self.rank_cut), SQUARED, None, self.encoding, False
-            )
+            model, _ = exact.run(learner.stand_ins(self.rank_cut), SQUARED, None, encoding, False)
             model.details = details
             return model
         waiting, method = self.queue.waiting(), plan.method
@@ -180,7 +183,7 @@ class Stream:
         classes = self.classes
         if classes is None and self.kind.name == "logistic":
             classes = np.array([0, 1])
-        facts = loss, coef, intercept, value, None, None, classes, details, self.encoding
+        facts = loss, coef, intercept, value, None, None, classes, details, encoding
         return Fit(status, message, n_iter, method, history, *facts)
 
 

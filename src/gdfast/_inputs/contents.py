@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._inputs.encoding import Encoding, Variable
+from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.text import check_text
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.tables import Columns, Sparse, Table
@@ -21,13 +21,29 @@ class Categories(NamedTuple):
     codes: Indices
     is_text: bool = False
 
-    def sizes(self, weight: "Floats | None" = None) -> Indices:
-        """The rows of each level, or those of them with some weight."""
-        codes = self.codes if weight is None else self.codes[weight > 0]
-        return np.bincount(codes, minlength=len(self.levels))
+    def sizes(self, weight: "Floats | None" = None) -> Array:
+        """The number of rows of each level, or their weight."""
+        return np.bincount(self.codes, weight, len(self.levels))
 
     def place(self, level: int) -> str:
         return f" at row {int((self.codes == level).argmax())}"
+
+
+class Factor(NamedTuple):
+    """A factor in some rows. `codes` are places among the fit's levels, or -1 for other levels."""
+
+    variable: Variable
+    columns: slice
+    given: Categories
+    codes: Indices
+
+    def describe(self, row: int) -> str:
+        level = self.given.levels[self.given.codes[row]]
+        return f"Column {self.variable.name!r} has the level {level!r} at row {row}"
+
+
+class UnseenLevel(ValueError):
+    """The text says where the level stands. The cure depends on who asks."""
 
 
 class Contents(NamedTuple):
@@ -43,34 +59,46 @@ class Contents(NamedTuple):
         return Contents(columns, (n, self.shape[1]))
 
     def find_encoding(
-        self, drop_first: bool, weight: "Floats | None", keeps_declared: bool = False
+        self, coding: Coding, weight: "Floats | None", keeps_declared: bool = False
     ) -> Encoding:
         """Levels are those of the rows with some weight, or all that a type declares."""
         variables = []
         for name, content in self.columns.items():
-            levels = None
-            if isinstance(content, Categories):
-                counts = content.sizes()
-                if content.is_text:
-                    check_text(name, content.levels, counts, content.place)
-                counts = counts if weight is None else content.sizes(weight)
-                counts += keeps_declared and not content.is_text
-                levels = tuple(content.levels[k] for k in np.flatnonzero(counts).tolist())
-            variables.append(Variable(name, levels))
-        return Encoding(tuple(variables), drop_first)
+            if not isinstance(content, Categories):
+                variables.append(Variable(name))
+                continue
+            counts = content.sizes()
+            if content.is_text:
+                check_text(name, content.levels, counts, content.place)
+            weights = counts if weight is None else content.sizes(weight / weight.max())
+            variables.append(
+                Variable.factor(name, content.levels, weights, not content.is_text, keeps_declared)
+            )
+        return coding.apply(variables)
 
     def encode(self, encoding: Encoding, weight: "Floats | None" = None) -> Table:
-        """Columns are matched by name. A row of zero weight may have any level."""
+        """For a fit, in which only a row of zero weight may have a level that is not known."""
+        table, factors = self.encode_any(encoding)
+        for factor in factors:
+            is_unseen = factor.codes < 0 if weight is None else (factor.codes < 0) & (weight > 0)
+            if is_unseen.any():
+                raise UnseenLevel(factor.describe(int(is_unseen.argmax())))
+        return table
+
+    def encode_any(self, encoding: Encoding) -> tuple[Table, list[Factor]]:
+        """Columns are matched by name. A level that is not known has zero in every dummy."""
         require_columns(self.columns, encoding)
-        contents: list[Array | Categories] = []
-        for name, levels in encoding.variables:
-            content = self.columns[name]
-            if levels is not None:
-                content = _in_levels(name, content, levels, weight)
+        values, factors = [], []
+        for variable, columns in encoding.spans():
+            content = self.columns[variable.name]
+            if variable.levels is not None:
+                given = _as_categories(content)
+                factors.append(Factor(variable, columns, given, _places(given, variable.levels)))
+                content = factors[-1].codes
             elif isinstance(content, Categories):
-                content = _as_numbers(name, content)
-            contents.append(content)
-        return _table(contents, encoding.drops_first, self.shape[0])
+                content = _as_numbers(variable.name, content)
+            values.append(content)
+        return _table(values, encoding, self.shape[0]), factors
 
     def as_numbers(self) -> Table:
         """For a model that was fitted on an array: the columns in their order."""
@@ -80,7 +108,38 @@ class Contents(NamedTuple):
                     f"Column {name!r} holds categories, but the model was fitted on an array. "
                     "Encode it in the same way, or fit on a data frame."
                 )
-        return _table(list(self.columns.values()), False, self.shape[0])
+        return self.encode(Encoding.of_numbers(self.columns))
+
+
+class LevelWeights:
+    """The weight of each level of an encoding, summed over the batches of a stream."""
+
+    def __init__(self, encoding: Encoding | None) -> None:
+        self.first = encoding
+        variables = encoding.variables if encoding else ()
+        self.tables = {v.name: np.zeros(len(v.levels)) for v in variables if v.levels is not None}
+
+    def add(self, X: "Table | Contents", weight: "Floats | None") -> None:
+        if not (self.first and isinstance(X, Contents)):
+            return
+        for variable in self.first.variables:
+            if variable.levels is not None:
+                codes = _places(_as_categories(X.columns[variable.name]), variable.levels)
+                # Only rows of zero weight have a code of -1.
+                self.tables[variable.name] += np.bincount(
+                    codes.clip(0), weight, len(variable.levels)
+                )
+
+    def encoding(self) -> Encoding | None:
+        """The first encoding, with the shares of all the rows so far."""
+        if self.first is None:
+            return None
+        return Encoding(
+            tuple(
+                v if v.levels is None else v.with_weights(self.tables[v.name])
+                for v in self.first.variables
+            )
+        )
 
 
 def require_columns(present: "dict[Any, Any]", encoding: Encoding) -> None:
@@ -105,69 +164,54 @@ def _as_numbers(name: Any, content: Categories) -> Floats:
     return np.array(content.levels, float)[content.codes]
 
 
-class UnseenLevel(ValueError):
-    """The cure depends on who asks, so the `finding` is there by itself too."""
-
-    finding = ""
-
-
-def _in_levels(
-    name: Any, content: "Array | Categories", levels: tuple[Any, ...], weight: "Floats | None"
-) -> Categories:
-    if not isinstance(content, Categories):
-        values, codes = np.unique(content, return_inverse=True)
-        content = Categories(values.tolist(), codes)
-    if tuple(content.levels) == levels:
+def _as_categories(content: "Array | Categories") -> Categories:
+    if isinstance(content, Categories):
         return content
+    values, codes = np.unique(content, return_inverse=True)
+    return Categories(values.tolist(), codes)
+
+
+def _places(given: Categories, levels: tuple[Any, ...]) -> Indices:
+    """Each row's place among the levels, or -1."""
+    if tuple(given.levels) == levels:
+        return given.codes
     places = {level: k for k, level in enumerate(levels)}
-    codes = np.array([places.get(level, -1) for level in content.levels], np.intp)[content.codes]
-    if weight is not None:
-        codes[weight == 0] = 0
-    if len(codes) and codes.min() < 0:
-        row = int(codes.argmin())
-        finding = (
-            f"Column {name!r} has the level {content.levels[content.codes[row]]!r} at row {row}"
-        )
-        error = UnseenLevel(
-            f"{finding}, which the fit did not see. Map it to a known level, such as "
-            f"{levels[0]!r}, or refit."
-        )
-        error.finding = finding
-        raise error
-    return Categories(list(levels), codes)
+    return np.array([places.get(level, -1) for level in given.levels], np.intp)[given.codes]
 
 
-def _table(contents: "list[Array | Categories]", drop_first: bool, n: int) -> Table:
-    widths = [len(c.levels) - drop_first if isinstance(c, Categories) else 1 for c in contents]
-    d = sum(widths)
+def _table(values: list[Array], encoding: Encoding, n: int) -> Table:
+    """`values` has the numbers or the codes of each variable."""
+    d = sum(variable.width for variable in encoding.variables)
     if not (n and d):
-        return np.empty((n, max(d, 0)))
-    if is_compressed(len(contents), d):
-        return _compressed(contents, widths, drop_first, n)
+        return np.empty((n, d))
+    if is_compressed(len(values), d):
+        return _compressed(values, encoding, (n, d))
     columns = []
-    for content in contents:
-        if isinstance(content, Categories):
-            columns += [content.codes == k for k in range(drop_first, len(content.levels))]
+    for variable, column in zip(encoding.variables, values, strict=True):
+        if variable.levels is None:
+            columns.append(column)
         else:
-            columns.append(content)
+            columns += [column == k for k in range(variable.drops_first, len(variable.levels))]
     return Columns(columns, (n, d))
 
 
-def _compressed(
-    contents: "list[Array | Categories]", widths: list[int], drop_first: bool, n: int
-) -> Sparse:
-    """One entry per variable in each row. A dropped level leaves a zero in the next column."""
-    contents = [content for content, width in zip(contents, widths, strict=True) if width]
-    firsts = np.cumsum([0, *filter(None, widths)])
-    values, columns = np.empty((n, len(contents))), np.empty((n, len(contents)), np.int32)
-    columns[:] = firsts[:-1]
-    for rows in row_slices(values):
-        for k, content in enumerate(contents):
-            if isinstance(content, Categories):
-                codes = content.codes[rows].astype(np.int32) - drop_first
-                values[rows, k] = codes >= 0
-                columns[rows, k] += codes.clip(0)
+def _compressed(values: list[Array], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
+    """One entry per variable in each row. A level with no column leaves a zero in the first."""
+    parts = [
+        (variable, span.start, column)
+        for (variable, span), column in zip(encoding.spans(), values, strict=True)
+        if variable.width
+    ]
+    entries = np.empty((shape[0], len(parts)))
+    columns = np.empty(entries.shape, np.int32)
+    columns[:] = [first for _, first, _ in parts]
+    for rows in row_slices(entries):
+        for k, (variable, _, column) in enumerate(parts):
+            if variable.levels is None:
+                entries[rows, k] = column[rows]
             else:
-                values[rows, k] = content[rows]
-    starts = np.arange(n + 1, dtype=np.int64) * len(contents)
-    return Sparse(values.ravel(), columns.ravel(), starts, (n, int(firsts[-1])))
+                codes = column[rows].astype(np.int32) - variable.drops_first
+                entries[rows, k] = codes >= 0
+                columns[rows, k] += codes.clip(0)
+    starts = np.arange(shape[0] + 1, dtype=np.int64) * len(parts)
+    return Sparse(entries.ravel(), columns.ravel(), starts, shape)

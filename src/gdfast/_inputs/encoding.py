@@ -1,30 +1,112 @@
 """How the columns of a data frame became the columns of X."""
 
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdfast._types import Floats
+
 
 class Variable(NamedTuple):
-    """A frame's column. `levels` is None for numbers."""
+    """A frame's column. `levels` is None for numbers, and the rest describes a factor.
+
+    `shares` has each level's share of the training weight, or None if that is not known. `unused`
+    are the levels that the column's type declared, but that got no column because no row had them.
+    """
 
     name: Any
     levels: tuple[Any, ...] | None = None
+    shares: tuple[float, ...] | None = None
+    unused: tuple[Any, ...] = ()
+    drops_first: bool = False
+    is_penalised: bool = False
+
+    @classmethod
+    def factor(
+        cls, name: Any, levels: list[Any], weights: Floats, is_declared: bool, keeps_unused: bool
+    ) -> "Variable":
+        """From the weight of each level. Only declared levels can be kept without any."""
+        is_kept = (weights > 0) | (is_declared and keeps_unused)
+        kept = tuple(levels[k] for k in np.flatnonzero(is_kept).tolist())
+        unused = tuple(levels[k] for k in np.flatnonzero(~is_kept & is_declared).tolist())
+        return cls(name, kept, unused=unused).with_weights(weights[is_kept])
+
+    def with_weights(self, weights: Floats) -> "Variable":
+        return self._replace(shares=tuple((weights / (weights.sum() or 1)).tolist()))
+
+    @property
+    def width(self) -> int:
+        """The number of its columns in X."""
+        return 1 if self.levels is None else len(self.levels) - self.drops_first
 
 
 class Encoding(NamedTuple):
     variables: tuple[Variable, ...]
-    drops_first: bool
+
+    @classmethod
+    def of_numbers(cls, names: Iterable[Any]) -> "Encoding":
+        return cls(tuple(map(Variable, names)))
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         names = []
-        for name, levels in self.variables:
-            if levels is None:
-                names.append(str(name))
+        for variable in self.variables:
+            if variable.levels is None:
+                names.append(str(variable.name))
             else:
-                names += [f"{name}[{level}]" for level in levels[self.drops_first :]]
+                levels = variable.levels[variable.drops_first :]
+                names += [f"{variable.name}[{level}]" for level in levels]
         return tuple(names)
+
+    @property
+    def has_factors(self) -> bool:
+        return any(map(attrgetter("levels"), self.variables))
+
+    def spans(self) -> Iterator[tuple[Variable, slice]]:
+        """Each variable with its columns of X."""
+        start = 0
+        for variable in self.variables:
+            yield variable, slice(start, start + variable.width)
+            start += variable.width
+
+
+class Coding(NamedTuple):
+    """The settings of a fit that decide how a frame is encoded.
+
+    `categorical` names the columns to take as levels, whatever they hold.
+    """
+
+    fit_intercept: bool = True
+    is_penalised: bool = False
+    categorical: tuple[Any, ...] = ()
+
+    def apply(self, variables: Iterable[Variable]) -> Encoding:
+        """Decide which factors drop their first level.
+
+        A penalty would shrink the other levels towards a dropped one, and so make the fit depend on
+        which level comes first. Without a penalty, a full set of dummies repeats the constant, so
+        only one set is kept whole, and only if there is no intercept.
+        """
+        coded, has_constant = [], self.fit_intercept
+        for variable in variables:
+            if variable.levels is not None:
+                drops_first = has_constant and not self.is_penalised and bool(variable.levels)
+                variable = variable._replace(
+                    drops_first=drops_first, is_penalised=self.is_penalised
+                )
+                has_constant = True
+            coded.append(variable)
+        return Encoding(tuple(coded))
+
+
+def read_categorical(categorical: Any) -> tuple[Any, ...]:
+    """The user's `categorical` argument: None, one name, or several."""
+    if categorical is None:
+        return ()
+    is_several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
+    return tuple(map(as_key, categorical if is_several else [categorical]))
 
 
 def as_key(value: Any) -> Any:

@@ -1,12 +1,12 @@
 """X in any form, and the arguments that must line up with its rows."""
 
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from gdfast._inputs import arrays
-from gdfast._inputs.encoding import Encoding, Variable
+from gdfast._inputs.contents import Contents, Factor
+from gdfast._inputs.encoding import Coding, Encoding
 from gdfast._inputs.sparse import as_sparse
 from gdfast._objectives.tables import Table
 from gdfast._types import Array
@@ -51,40 +51,59 @@ def _is_one_block(X: Any) -> bool:
     return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
 
-def as_table(X: Any, drop_first: bool, **row_arguments: Any) -> tuple[Table, Encoding | None]:
-    """The rows of a fit, and for a frame how its columns were encoded."""
-    if type(X) is np.ndarray:
-        return arrays.as_matrix(X), None
-    if hasattr(X, "tocsr"):
-        return as_sparse(X), None
-    require_aligned(X, **row_arguments)
-    X = series_as_frame(X)
-    if not is_frame(X):
-        return arrays.as_matrix(X), None
-    if plain := plain_numbers(X):
-        return plain[0], Encoding(tuple(map(Variable, plain[1])), False)
-    from gdfast._inputs import frames
+def open_table(X: Any, categorical: tuple[Any, ...], **row_arguments: Any) -> "Table | Contents":
+    """The numbers of an array or a sparse matrix, or the columns of a frame."""
+    if type(X) is not np.ndarray:
+        require_aligned(X, **row_arguments)
+        X = series_as_frame(X)
+        if is_frame(X):
+            from gdfast._inputs import frames
 
+            return frames.take_apart(X, categorical)
+    if categorical:
+        raise TypeError("categorical names the columns of a data frame, but X is none.")
+    return as_sparse(X) if hasattr(X, "tocsr") else arrays.as_matrix(X)
+
+
+def as_table(
+    X: Any, coding: Coding, **row_arguments: Any
+) -> tuple[Table, Encoding | None, list[Factor]]:
+    """The rows of a fit; and for a frame, how its columns were encoded, and its factors."""
+    if type(X) is not np.ndarray and not coding.categorical and (plain := plain_numbers(X)):
+        require_aligned(X, **row_arguments)
+        return plain[0], Encoding.of_numbers(plain[1]), []
+    contents = open_table(X, coding.categorical, **row_arguments)
+    if not isinstance(contents, Contents):
+        return contents, None, []
     weight = row_arguments.get("sample_weight")
-    if weight is not None and not (hasattr(X, "collect") or is_dask(X)):
-        weight = arrays.per_row("sample_weight", weight, len(X))
-    return frames.read(X, drop_first, weight if weight is None or (weight > 0).any() else None)
+    if weight is not None:
+        weight = arrays.per_row("sample_weight", weight, contents.shape[0])
+        arrays.check_weights(weight)
+    encoding = contents.find_encoding(coding, weight if np.any(weight) else None)
+    table, factors = contents.encode_any(encoding)
+    return table, encoding, factors
 
 
-def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
-    """The rows to predict. A 1-D X is many rows for a model of one feature, and else one row."""
+def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
+    """The rows to predict, and their factors.
+
+    A 1-D X is many rows for a model of one feature, and else one row.
+    """
+    factors: list[Factor] = []
     if encoding and len(encoding.variables) == 1 and hasattr(type(X), "to_frame"):
         name = encoding.variables[0].name
         is_row = name in getattr(X, "index", ()) and len(X) == 1
         X = X if is_row else X.to_frame(name)
     plain = plain_numbers(X)
-    if plain and (encoding is None or encoding.variables == tuple(zip(plain[1], repeat(None)))):
+    if plain and (encoding is None or encoding == Encoding.of_numbers(plain[1])):
         table: Table = plain[0]
     elif is_frame(X):
         from gdfast._inputs import frames
 
-        contents = frames.take_apart(X, encoding)
-        table = contents.encode(encoding) if encoding else contents.as_numbers()
+        if encoding:
+            table, factors = frames.take_apart_as(X, encoding).encode_any(encoding)
+        else:
+            table = frames.take_apart(X, ()).as_numbers()
     elif type(X) is dict:
         raise TypeError("X is a dict. Pass a data frame or an array.")
     elif hasattr(X, "tocsr"):
@@ -100,7 +119,7 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> Table:
         raise ValueError(
             f"X must have the model's {d} columns, but its shape is {np.shape(X)}.{cure}"
         )
-    return table
+    return table, factors
 
 
 def series_as_frame(X: Any) -> Any:

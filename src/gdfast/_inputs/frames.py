@@ -11,26 +11,25 @@ from gdfast._inputs import arrays
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Encoding, as_key
 from gdfast._inputs.text import refuse_dates
-from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats, Indices
 
 
-def read(X: Any, drop_first: bool, weight: "Floats | None") -> tuple[Table, Encoding]:
-    """For a fit. Levels are those of the rows with some weight."""
-    contents = take_apart(X)
-    encoding = contents.find_encoding(drop_first, weight)
-    return contents.encode(encoding, weight), encoding
-
-
-def take_apart(X: Any, encoding: Encoding | None = None) -> Contents:
-    """All the columns, or those that the encoding names."""
+def take_apart(X: Any, categorical: tuple[Any, ...]) -> Contents:
+    """All the columns. Those named in `categorical` are taken as levels."""
     frame = _open(X)
-    schema = frame.schema
-    if not (len(frame) or encoding):  # with no rows, the types mean nothing
-        return Contents({as_key(name): np.empty(0) for name in schema}, (0, len(schema)))
-    if encoding:
-        wanted = {variable.name for variable in encoding.variables}
-        schema = {name: dtype for name, dtype in schema.items() if as_key(name) in wanted}
+    if not len(frame):  # with no rows, the types mean nothing
+        return Contents({as_key(name): np.empty(0) for name in frame.columns}, frame.shape)
+    return _contents(frame, frame.schema, categorical)
+
+
+def take_apart_as(X: Any, encoding: Encoding) -> Contents:
+    """The columns that the encoding names."""
+    frame, wanted = _open(X), {variable.name for variable in encoding.variables}
+    schema = {name: dtype for name, dtype in frame.schema.items() if as_key(name) in wanted}
+    return _contents(frame, schema, ())
+
+
+def _contents(frame: Any, schema: Any, categorical: tuple[Any, ...]) -> Contents:
     columns = {
         as_key(name): _content(frame.get_column(name), name, dtype)
         for name, dtype in schema.items()

@@ -53,6 +53,24 @@ def group_rows(labels: Array, weight: "Floats | None") -> Grouping:
     return Grouping(distinct[kept], starts[kept], sizes[kept], sort_by_code(codes, starts))
 
 
+def find_groups(known: Array, labels: Array) -> Array:
+    """Each label's place among the sorted labels of a fit."""
+    distinct, codes, heads = number_labels(labels)
+    if heads is not None:
+        codes = np.repeat(codes, np.diff(heads, append=len(labels)))
+    places = np.zeros(len(distinct), np.intp)
+    if len(distinct) and isinstance(distinct[0], str) == isinstance(known[0], str):
+        places = np.searchsorted(known, distinct).clip(max=len(known) - 1)
+    is_unknown = known[places].astype(object) != distinct.astype(object)
+    if is_unknown.any():
+        row = int(is_unknown[codes].argmax())
+        raise ValueError(
+            f"groups has {labels[row : row + 1].tolist()[0]!r} at row {row}, which the fit did "
+            "not see. Leave out its rows, or refit."
+        )
+    return places[codes]
+
+
 def number_labels(labels: Array) -> "tuple[Array, Array, Array | None]":
     """The sorted distinct labels, and codes: one for each row, or for each run from these heads."""
     heads = None

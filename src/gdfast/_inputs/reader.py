@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdfast._inputs.batch import Batch
+from gdfast._inputs.checksum import checksum
 from gdfast._inputs.contents import UnseenLevel
 from gdfast._objectives.merging import T
 from gdfast._objectives.tables import Sparse
@@ -59,7 +60,11 @@ class Reader:
     """
 
     def __init__(
-        self, make_chunks: Callable[[], Iterable[Any]], threads: int, samples: bool
+        self,
+        make_chunks: Callable[[], Iterable[Any]],
+        categorical: tuple[Any, ...],
+        threads: int,
+        samples: bool,
     ) -> None:
         if not callable(make_chunks):
             raise TypeError(
@@ -71,19 +76,20 @@ class Reader:
             threads,
             Sample(_SAMPLE_SHARE * samples),
         )
+        self.categorical = categorical
         self.n_passes, self.refills, self.first = 0, False, (0, 0)
 
     def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
         self.n_passes += 1
         total: Any = None
-        n_rows = checksum = 0
+        n_rows = rows_checksum = 0
         for number, (rows, part_checksum, found) in enumerate(self._results(work)):
-            n_rows, checksum = n_rows + rows, (checksum + part_checksum) % 2**64
+            n_rows, rows_checksum = n_rows + rows, (rows_checksum + part_checksum) % 2**64
             with self._context(number):
                 total = merge(total, found)
         if self.n_passes == 1:
-            self.first = n_rows, checksum
-        elif (n_rows, checksum) != self.first:
+            self.first = n_rows, rows_checksum
+        elif (n_rows, rows_checksum) != self.first:
             raise ValueError(self._describe_change(n_rows))
         return total
 
@@ -92,7 +98,7 @@ class Reader:
         pending: Callable[[], tuple[int, int, T | None]] | None = None
         for number, chunk in enumerate(self._start()):
             with self._context(number):
-                batch = _as_batch(chunk)
+                batch = _as_batch(chunk, self.categorical)
             self._look_for_refill(last)
             is_ahead = self.threads > 1 and batch is not None and len(batch.y) >= _THREADED_ROWS
             if batch and is_ahead and self.refills and self.n_passes > 1:
@@ -129,7 +135,7 @@ class Reader:
         if batch is None:
             return 0, 0, None
         with self._context(number):
-            return len(batch.y), batch.checksum(self.threads), work(batch)
+            return len(batch.y), checksum(batch, self.threads), work(batch)
 
     @contextmanager
     def _context(self, number: int) -> Iterator[None]:
@@ -164,22 +170,22 @@ def _glance(batch: Batch) -> int:
     """A checksum of some rows. A refill that it misses would still fail the checksum of all."""
     n = len(batch.y)
     if not isinstance(batch.X, np.ndarray):  # whose indices may no longer lead anywhere
-        return batch.checksum()
-    return batch.take(np.arange(0, n, n // _THREADED_ROWS)).checksum()
+        return checksum(batch)
+    return checksum(batch.take(np.arange(0, n, n // _THREADED_ROWS)))
 
 
-def _as_batch(chunk: Any) -> Batch | None:
+def _as_batch(chunk: Any, categorical: tuple[Any, ...]) -> Batch | None:
     if isinstance(chunk, Mapping):
         if not {"X", "y"} <= chunk.keys() <= _KEYS:
             raise ValueError(
                 f"A dict needs the keys 'X' and 'y', and may have 'sample_weight' and 'offset'. "
                 f"This one has {list(chunk)!r:.200}."
             )
-        return Batch.read(**chunk)
+        return Batch.read(**chunk, categorical=categorical)
     if not isinstance(chunk, (tuple, list)) or len(chunk) != 2:
         size = f" of {len(chunk)}" if isinstance(chunk, (tuple, list)) else ""
         raise TypeError(
             f"A chunk must be a pair (X, y), or a dict with the keys 'X', 'y' and perhaps "
             f"'sample_weight' and 'offset'; not a {type(chunk).__name__}{size}."
         )
-    return Batch.read(*chunk)
+    return Batch.read(*chunk, categorical=categorical)

@@ -8,7 +8,7 @@ import numpy as np
 from gdfast._inputs import arrays, targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.contents import Categories, Contents, is_compressed
-from gdfast._inputs.encoding import Encoding, Variable
+from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.text import check_identifier, check_text
 from gdfast._objectives.data import EXACT_RANK_CUT
 from gdfast._objectives.losses import Loss
@@ -24,15 +24,15 @@ class Levels(NamedTuple):
     """Of one column. `order` is that of its type, for as long as every chunk has the same."""
 
     counts: Counter[Any]
-    used: set[Any]
+    weights: Counter[Any]
     order: list[Any] | None
     is_text: bool
 
     @classmethod
     def of(cls, column: Categories, weight: "Floats | None") -> "Levels":
         counts = Counter(dict(zip(column.levels, column.sizes().tolist(), strict=True)))
-        used = {column.levels[k] for k in np.flatnonzero(column.sizes(weight)).tolist()}
-        return cls(counts, used, column.levels, column.is_text)
+        weights = Counter(dict(zip(column.levels, column.sizes(weight).tolist(), strict=True)))
+        return cls(counts, weights, column.levels, column.is_text)
 
     def merge(self, other: "Levels", name: Any) -> "Levels":
         counts, is_text = self.counts.copy(), self.is_text and other.is_text
@@ -40,14 +40,15 @@ class Levels(NamedTuple):
         if is_text and len(counts) > _MANY_LEVELS:
             check_identifier(name, len(counts), counts.total())
         order = self.order if self.order == other.order else None
-        return Levels(counts, self.used | other.used, order, is_text)
+        return Levels(counts, self.weights + other.weights, order, is_text)
 
-    def settle(self, name: Any) -> tuple[Any, ...]:
+    def settle(self, name: Any) -> Variable:
         levels = self.order or sorted(self.counts, key=lambda level: (type(level) is str, level))
         if self.is_text:
             counts = np.array([self.counts[level] for level in levels])
             check_text(name, levels, counts, lambda _: "")
-        return tuple(level for level in levels if level in self.used)
+        weights = np.array([self.weights[level] for level in levels], float)
+        return Variable.factor(name, levels, weights, not self.is_text, keeps_unused=False)
 
 
 class Survey(NamedTuple):
@@ -128,7 +129,7 @@ class Survey(NamedTuple):
             raise ValueError(f"y has the classes {classes.tolist()}. Use loss='multinomial'.")
         return classes, np.bincount(places, np.r_[self.class_weights, other.class_weights])
 
-    def settle(self, drop_first: bool) -> tuple[Tally, Loss, Encoding | None]:
+    def settle(self, coding: Coding) -> tuple[Tally, Loss, Encoding | None]:
         """Once every row is in: the tally of the encoded rows, the loss and the encoding."""
         tally, kind, encoding = self.tally, self.kind, None
         if self.classes is not None:
@@ -143,8 +144,10 @@ class Survey(NamedTuple):
             if kind.name == "multinomial":
                 kind = kind._replace(outputs=len(self.class_weights))
         if self.columns is not None:
-            variables = (Variable(name, c and c.settle(name)) for name, c in self.columns.items())
-            encoding = Encoding(tuple(variables), drop_first)
+            encoding = coding.apply(
+                levels.settle(name) if levels else Variable(name)
+                for name, levels in self.columns.items()
+            )
             tally = _with_dummies(tally, encoding, _numeric(self.columns))
         return tally, kind, encoding
 
@@ -157,7 +160,7 @@ def _split(batch: Batch) -> tuple[Table, dict[Any, Levels | None] | None, tuple[
         name: Levels.of(content, batch.weight) if isinstance(content, Categories) else None
         for name, content in batch.X.columns.items()
     }
-    numbers = Encoding(tuple(map(Variable, _numeric(columns))), False)
+    numbers = Encoding.of_numbers(_numeric(columns))
     return batch.X.encode(numbers), columns, numbers.feature_names
 
 
@@ -168,8 +171,8 @@ def _numeric(columns: dict[Any, Levels | None]) -> list[Any]:
 
 def _with_dummies(tally: Tally, encoding: Encoding, numeric: list[Any]) -> Tally:
     places, index = {name: 1 + j for j, name in enumerate(numeric)}, [0]
-    for name, levels in encoding.variables:
-        index += [places[name]] if levels is None else [-1] * (len(levels) - encoding.drops_first)
+    for variable in encoding.variables:
+        index += [places[variable.name]] if variable.levels is None else [-1] * variable.width
     weight, centre, reach = tally.extent
     d, n_variables = len(index) - 1, len(encoding.variables)
     is_sparse = is_compressed(n_variables, d)

@@ -85,7 +85,7 @@ class FitLandscape(Landscape):
     @cached_property
     def objective(self) -> RowObjective:
         X, y, weight, offset = map(self.arguments.get, _FIT_ARGUMENTS[:4])
-        rows, _ = forms.as_table(X, self.has_intercept, sample_weight=weight)
+        rows, _ = forms.table_for(X, len(self.best.coef), self.best.encoding)
         data, kind, _ = targets.prepare(self.best.loss, rows, y, weight, offset, None)
         details = self.best.details
         return RowObjective(data, details.l2, self.has_intercept, kind, details.l1)

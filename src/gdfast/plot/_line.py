@@ -100,7 +100,7 @@ def _as_model(track: Track) -> Fit:
 def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     """The rows as the fit saw them, so with classes as 0 and 1; and the names of the axes."""
     forms.require_aligned(X, y=y)
-    table = forms.table_for(X, 1, model.encoding)
+    table, _ = forms.table_for(X, 1, model.encoding)
     data, _, _ = targets.prepare(model.loss, table, y, None, None, None, is_whole=False)
     arrays.require_finite("X", table)
     arrays.require_finite("y", data.y)
