@@ -1,92 +1,101 @@
 """The threshold of Huber's loss, from the residuals of a pilot fit."""
 
 from functools import partial
-from typing import Any, TypeAlias
 
 import numpy as np
 
+from gdfast._linear.clipping import Bulk, residual_sizes, target_range, targets, weighted_rows
 from gdfast._linear.likelihood import QUIET
+from gdfast._linear.medians import median
 from gdfast._linear.solve import solve
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.rows import RowObjective
-from gdfast._types import Array, Floats
+from gdfast._types import Floats
 from gdfast.methods import Newton
 
-_EFFICIENT = 1.345  # scales; with normal errors the fit then keeps 95% efficiency (Huber, 1981)
 _NORMAL_MAD = 0.6744897501960817  # the median of |Z|
-_SETTLED = 0.9  # a scale that keeps this share of the last one was not inflated by outliers
-_ROUNDS = 20
-_LEAST_SHARE = 1e-6  # of the first scale, for when most rows are fitted exactly
-_COARSE = 2.0**-8  # the relative step of rounded residuals
+# With normal errors, a threshold of 1.345 standard deviations keeps 95% efficiency (Huber, 1981).
+_EFFICIENT = 1.345 / _NORMAL_MAD  # median residuals
+_UNPULLED = 0.9  # a median residual that keeps this share under Huber's loss was not inflated
+_PULLED = 1.5  # least squares that misses by this many spreads of y itself follows outliers
+_NEARLY_ABSOLUTE = 0.15  # median residuals; such a threshold gives nearly least absolute errors
+_SETTLED = 0.5  # while that threshold is above the noise, each round shrinks the residuals by more
+_ROUNDING = 1e-14  # of the terms of a prediction: a smaller residual is zero
+_COLLAPSED = 1e-12  # of the spread of y: the pilot fits resolve no smaller residual
+_CONTROL = QUIET._replace(tol=1e-6)
 
-_Sizes: TypeAlias = "tuple[Floats, Floats | None, float]"  # of residuals; their weights and mean
+
+class CollapsedScale(ValueError):
+    """Most residuals are zero. With the tiny threshold `delta`, a fit passes through those rows."""
+
+    def __init__(self, delta: float) -> None:
+        super().__init__(
+            "loss='huber' takes its threshold from the median residual, but more than half of the "
+            "rows can be fitted exactly, as when most of y has one value, so that median is zero. "
+            "Pass loss=gdfast.Huber(delta), where delta is the largest residual, in the units of "
+            "y, that should still count in full."
+        )
+        self.delta = delta
 
 
 def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
     """1.345 times the median absolute residual of a pilot fit, on the scale of a normal error.
 
-    The pilot is least squares. While outliers pull that so far that a Huber fit shrinks the scale
-    by a tenth or more, the Huber fit becomes the pilot.
+    The pilot is least squares, unless outliers have pulled that. Then it is a fit of nearly least
+    absolute errors, on which their size has no effect. Any threshold serves an exact fit.
     """
-    data, control = squared.data, QUIET._replace(tol=1e-6)
-    if data.n_weighted <= data.n_cols + squared.fit_intercept and not (squared.l2 or squared.l1):
-        if allows_few:  # the fit is exact, so any threshold serves
-            return max(map(abs, data.summary()[:2])) or 1.0
+    data, n_parameters = squared.data, squared.data.n_cols + squared.fit_intercept
+    if data.n_weighted <= n_parameters and not (squared.l2 or squared.l1 or allows_few):
         raise ValueError(
             "With no more rows than parameters, a pilot fit leaves no residuals to take a scale "
             "from. Pass loss=gdfast.Huber(delta)."
         )
-    x = solve(squared, Newton(), True, None, 0, control).run.x
-    first = scale = _scale(squared, x)
-    for _ in range(_ROUNDS):
-        loss = Loss("huber", delta=_EFFICIENT * scale)
-        pilot = RowObjective(data, squared.l2, squared.fit_intercept, loss, squared.l1)
-        x = solve(pilot, Newton(), True, x, 0, control).run.x
-        smaller = _scale(squared, x)
-        if not _LEAST_SHARE * first < smaller < _SETTLED * scale:
-            break
-        scale = smaller
-    return _EFFICIENT * scale
+    x = solve(squared, Newton(), True, None, 0, _CONTROL).run.x
+    size, largest = _median_residual(data, x), max(map(abs, target_range(data)))
+    rounding = _ROUNDING * (largest + abs(x[0]) + max(map(abs, data.summary()[:2])))
+    if size <= rounding and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
+        return largest or 1.0
+    bulk = Bulk.of(data)
+    if rounding < size <= _PULLED * bulk.spread:
+        if _median_residual(data, _fit(squared, _EFFICIENT * size, x)) >= _UNPULLED * size:
+            return _EFFICIENT * size
+    spread = bulk.spread or data.gather(partial(_least_distance, bulk.centre), min)
+    spread = spread if spread < np.inf else size  # y is constant, and there is no intercept
+    if data.n_weighted <= 2 * n_parameters and size > rounding:
+        # Least absolute errors would pass through half of these few rows, whatever their noise.
+        return _EFFICIENT * min(size, spread)
+    return _EFFICIENT * _robust_residual(squared, bulk.centre, spread)
 
 
-def _scale(squared: RowObjective, x: Floats) -> float:
-    data, bracket = squared.data, (0.0, np.inf)
-    if not data.is_in_memory:  # a coarse count shows which residuals are needed exactly
-        low, high = _middle(*data.gather(partial(_residuals, x, (0.0, 0.0)), _merge)[:2])
-        bracket = low, high * (1 + 2 * _COARSE)
-    sizes, weight, mean = data.gather(partial(_residuals, x, bracket), _merge)
-    median = np.median(sizes) if weight is None else np.mean(_middle(sizes, weight))
-    # Any threshold serves an exact fit, so long as it is above the rounding.
-    low, high, _, _ = data.summary()
-    least = max(_LEAST_SHARE * mean, 1e-12 * max(-low, high)) or 1.0
-    return max(float(median) / _NORMAL_MAD, float(least))
+def _robust_residual(squared: RowObjective, centre: float, spread: float) -> float:
+    """The median residual of a Huber fit whose threshold is a small share of that residual."""
+    size, x = spread, None
+    while True:
+        delta = _NEARLY_ABSOLUTE * size
+        x = _fit(squared, delta, x)
+        before, size = size, _median_residual(squared.data, x)
+        if size <= _COLLAPSED * spread + _ROUNDING * (abs(centre) + abs(x[0])):
+            raise CollapsedScale(delta)
+        if not size < _SETTLED * before:
+            return size
 
 
-def _residuals(x: Floats, bracket: tuple[float, float], data: Data) -> _Sizes:
-    """Outside the bracket they are rounded down, so that many rows make few sizes."""
-    sizes = np.abs(data.y - data.predict(x, 1)[0][0])
-    mean = data.with_targets(sizes).summary()[2] * data.share
-    if bracket[1] == np.inf:
-        return sizes, data.weight, mean
-    fraction, exponent = np.frexp(sizes)
-    rounded = np.ldexp(fraction - fraction % (_COARSE / 2), exponent)
-    sizes = np.where((bracket[0] <= sizes) & (sizes <= bracket[1]), sizes, rounded)
-    return *_counted(sizes, data.weight, data.share / data.total_weight), mean
+def _fit(squared: RowObjective, delta: float, start: "Floats | None") -> Floats:
+    loss = Loss("huber", delta=delta)
+    pilot = RowObjective(squared.data, squared.l2, squared.fit_intercept, loss, squared.l1)
+    return solve(pilot, Newton(), True, start, 0, _CONTROL).run.x
 
 
-def _counted(sizes: Floats, weight: "Floats | None", factor: float) -> tuple[Floats, Array]:
-    distinct, places = np.unique(sizes, return_inverse=True)
-    return distinct, np.bincount(places, weight) * factor
+def _median_residual(data: Data, x: Floats) -> float:
+    return median(data, partial(residual_sizes, x))
 
 
-def _merge(first: _Sizes, second: _Sizes) -> _Sizes:
-    counted = _counted(np.r_[first[0], second[0]], np.r_[first[1], second[1]], 1)
-    return *counted, first[2] + second[2]
+def _largest_residual(x: Floats, data: Data) -> float:
+    return float(weighted_rows(data, residual_sizes(x, data)).max())
 
 
-def _middle(sizes: Floats, weight: Any) -> Floats:
-    """The sizes just below and just above half of the weight."""
-    order = np.argsort(sizes)
-    below = np.cumsum(weight[order])
-    return sizes[order[np.searchsorted(below, below[-1] * np.array([0.5 - 1e-10, 0.5 + 1e-10]))]]
+def _least_distance(centre: float, data: Data) -> float:
+    """The distance of the nearest target that differs from the centre."""
+    distances = np.abs(weighted_rows(data, targets(data)) - centre)
+    return float(distances.min(initial=np.inf, where=distances > 0))

@@ -1,6 +1,8 @@
 """Send a linear model to the solver that its method and its size call for."""
 
-from gdfast._linear import descent, likelihood, newton
+from functools import partial
+
+from gdfast._linear import descent, huber, likelihood, newton
 from gdfast._linear.solution import Solution
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
@@ -17,6 +19,20 @@ def solve(
     control: Control,
 ) -> Solution:
     """Only an automatic choice of Newton's method may do without a Hessian."""
+    if user.loss.name == "huber":
+        solver = partial(_solve, method, is_automatic, start, seed)
+        return huber.solve(user, solver, method, start, control)
+    return _solve(method, is_automatic, start, seed, user, control)
+
+
+def _solve(
+    method: Method,
+    is_automatic: bool,
+    start: "Floats | None",
+    seed: int,
+    user: RowObjective,
+    control: Control,
+) -> Solution:
     if not isinstance(method, Newton):
         return descent.solve(user, method, start, seed, control)
     is_direct = not is_automatic or likelihood.prefers_hessian(user)

@@ -1,0 +1,214 @@
+"""Huber fits whose accuracy does not depend on the size of the outliers.
+
+A wild target would set the solver's units and its start, and would make up nearly all of the
+objective, by which the gap to the optimum is judged. So the solver sees the targets clipped to an
+interval around the predictions (see `clipping.py`), and its tolerance is cut down to the part of
+the objective that is not owed to outliers. The constant is added back to all that is reported.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from gdfast._linear import likelihood
+from gdfast._linear.clipping import (
+    Bulk,
+    Interval,
+    clip_targets,
+    clipped_distance,
+    residual_sizes,
+    target_range,
+    targets,
+    weighted_rows,
+)
+from gdfast._linear.likelihood import QUIET, prefers_hessian
+from gdfast._linear.medians import median, row_shares
+from gdfast._linear.solution import Solution
+from gdfast._objectives.data import Data
+from gdfast._objectives.rows import RowObjective
+from gdfast._solvers.control import Control
+from gdfast._solvers.monitor import Monitor
+from gdfast._types import Floats
+from gdfast.methods import BFGS, LBFGS, Method, Newton
+
+# A mean residual of this many typical ones is owed to outliers. A typical residual is the median
+# one, or delta if that is larger.
+DOMINANT = 100
+# Targets this many spreads from their median are looked into before the run. Newton's method gets
+# over all but the wildest, and is quicker to try than to prepare. Other methods would crawl.
+_FAR, _FAR_FOR_NEWTON = 30, 1e10
+_FIRST_REACH = 1e3  # spreads; few predictions lie further from the median of the targets
+_ROOM = 4  # times the range of the predictions: a searched step does not overshoot by as much
+_ROOM_AT_A_GIVEN_RATE = 100  # such steps may overshoot, and their units do not depend on the room
+_FURTHEST_START = 1e3  # in widths of the interval; making room for more would cost accuracy
+_TOO_WIDE = 1e4  # a fit to an interval this many times wider than needed is repeated
+_COUNTED = 3  # typical residuals; the tolerance treats any larger residual as this large
+_MOST_ROUNDS = 20  # ten widenings span all of float64, and each narrowing gains four digits
+
+Solver = Callable[[RowObjective, Control], Solution]
+
+
+def solve(
+    user: RowObjective, solver: Solver, method: Method, start: "Floats | None", control: Control
+) -> Solution:
+    """Run `solver`, which applies this method from this start, on targets that it can handle."""
+    data, delta = user.data, user.loss.delta
+    has_given_rate = _has_given_rate(method)
+    if has_given_rate and not control.tol:  # only gradients matter, and those are exact
+        return solver(user, control)
+    extent = target_range(data)
+    if not _FAR * delta < extent.width < np.inf:
+        return solver(user, control)
+    far = _FAR_FOR_NEWTON if isinstance(method, Newton) and not has_given_rate else _FAR
+    bulk = Bulk.of(data) if extent.width > far * delta else None
+    if bulk is None or bulk.reaching(far * max(bulk.spread, delta)).contains(extent):
+        # A callback must see one run only, so a quiet fit tries the targets in its place.
+        is_watched = control.callback is not None and control.tol > 0
+        trial = _fit_quietly(user, None) if is_watched else solver(user, control)
+        if not (control.tol and _is_dominated(user, trial.run)):
+            return solver(user, control) if is_watched else trial
+
+    optimum = _find_optimum(user, bulk or Bulk.of(data), extent)
+    interval = optimum.interval(_ROOM_AT_A_GIVEN_RATE if has_given_rate else _ROOM)
+    if start is not None or has_given_rate or not user.fit_intercept:
+        first = np.zeros(user.size) if start is None else start
+        starts = data.gather(partial(_prediction_range, first), Interval.union).widened(delta)
+        interval = interval.union(starts.within(interval.widened(_FURTHEST_START * interval.width)))
+    return _solve_clipped(user, solver, control, optimum, interval)
+
+
+def _has_given_rate(method: Method) -> bool:
+    """Whether the method takes the textbook's steps, from zeros and with no line search."""
+    if isinstance(method, Newton):
+        return not method.line_search
+    return not isinstance(method, (BFGS, LBFGS)) and method.learning_rate != "auto"
+
+
+def _fit_quietly(user: RowObjective, start: "Floats | None") -> Solution:
+    return likelihood.solve(user, Newton(), start, QUIET, prefers_hessian(user))
+
+
+def _penalty(user: RowObjective, x: Floats) -> float:
+    if not (user.l2 or user.l1):
+        return 0.0
+    with np.errstate(over="ignore"):
+        sizes = np.abs(x[1:])
+        return float(np.sum((user.l2 / 2 * sizes + user.l1) * sizes))
+
+
+def _is_dominated(user: RowObjective, run: Monitor) -> bool:
+    """Whether the mean residual at the end of the run is `DOMINANT` times the typical one."""
+    delta = user.loss.delta
+    size = (run.value - _penalty(user, run.x)) / delta / DOMINANT
+    return size > delta and user.data.gather(partial(_share_below, run.x, size)) > 0.5
+
+
+def _share_below(x: Floats, size: float, data: Data) -> float:
+    return float(np.sum(row_shares(data), where=residual_sizes(x, data) < size))
+
+
+class _Optimum(NamedTuple):
+    """The parameters, the range of their predictions, and their typical residual."""
+
+    x: Floats
+    predictions: Interval
+    residual: float
+
+    def interval(self, room: float) -> Interval:
+        return self.predictions.widened(room * max(self.predictions.width, self.residual))
+
+
+def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
+    """Fit the clipped targets, and adjust the interval until the fit confirms it."""
+    data, delta = user.data, user.loss.delta
+    interval = bulk.reaching(_FIRST_REACH * max(bulk.spread, delta))
+    x, growth = None, _FIRST_REACH
+    for _ in range(_MOST_ROUNDS):
+        x = _fit_quietly(_clipped(user, interval), x).run.x
+        predictions = data.gather(partial(_prediction_range, x), Interval.union)
+        # The fit may be following the clipped rows, as it must if they have a column of their own.
+        if data.gather(partial(_count_followed, x, interval, delta)):
+            interval = interval.widened(growth * interval.width)
+            growth *= growth
+            continue
+        optimum = _Optimum(x, predictions, max(median(data, partial(residual_sizes, x)), delta))
+        needed = optimum.interval(_ROOM)
+        if interval.within(extent).width <= _TOO_WIDE * needed.width:
+            return optimum
+        interval, growth = needed, _FIRST_REACH
+    assert x is not None
+    return _Optimum(x, extent, delta)  # which leaves every target as it is
+
+
+def _clipped(user: RowObjective, interval: Interval) -> RowObjective:
+    return user.like(user.data.derive(partial(clip_targets, interval)))
+
+
+def _prediction_range(x: Floats, data: Data) -> Interval:
+    return Interval.around(weighted_rows(data, data.predict(x, 1)[0][0]))
+
+
+def _count_followed(x: Floats, interval: Interval, delta: float, data: Data) -> int:
+    """The clipped rows whose predictions come near the end of the interval, or pass it."""
+    y, z = targets(data), data.predict(x, 1)[0][0]
+    # A fit that is accurate only relative to the interval cannot confirm a finer margin.
+    low, high = interval.widened(-2 * delta - interval.width / _TOO_WIDE)
+    is_followed = (y > interval.high) & (z > high) | (y < interval.low) & (z < low)
+    return int(np.count_nonzero(weighted_rows(data, is_followed)))
+
+
+def _solve_clipped(
+    user: RowObjective, solver: Solver, control: Control, optimum: _Optimum, interval: Interval
+) -> Solution:
+    data, delta, x = user.data, user.loss.delta, optimum.x
+    clipped, penalty = _clipped(user, interval), _penalty(user, x)
+    counted = clipped.data.gather(partial(_mean_loss, x, delta, _COUNTED * optimum.residual))
+    whole = clipped.data.gather(partial(_mean_loss, x, delta, np.inf))
+    if whole > counted:
+        control = control._replace(tol=control.tol * ((counted + penalty) / (whole + penalty)))
+    constant = delta * data.gather(partial(clipped_distance, interval))
+    solution = solver(clipped, _reporting_with(constant, control))
+    return solution._replace(run=cast("Monitor", _RaisedRun(solution.run, constant)))
+
+
+def _mean_loss(x: Floats, delta: float, largest: float, data: Data) -> float:
+    """These rows' share of the mean loss, with no residual taken as larger than `largest`."""
+    sizes = np.minimum(weighted_rows(data, residual_sizes(x, data)), largest)
+    slopes = np.minimum(sizes, delta)
+    return float(np.sum(weighted_rows(data, row_shares(data)) * slopes * (sizes - slopes / 2)))
+
+
+def _reporting_with(constant: float, control: Control) -> Control:
+    """The same control, whose callback and progress bar see the true objective."""
+    callback, progress = control.callback, control.progress
+
+    def report(iteration: int, x: Floats, value: float, grad_norm: float, rate: float) -> object:
+        assert callback is not None
+        return callback(iteration, x, value + constant, grad_norm, rate)
+
+    def show(iteration: int, value: float) -> None:
+        assert progress is not None
+        progress(iteration, value + constant)
+
+    return control._replace(
+        callback=None if callback is None else report, progress=None if progress is None else show
+    )
+
+
+class _RaisedRun:
+    """A finished run, with a constant added to every value of its objective."""
+
+    def __init__(self, run: Monitor, constant: float) -> None:
+        self.run, self.constant, self.value = run, constant, run.value + constant
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.run, name)
+
+    def is_representable(self) -> bool:
+        return self.run.is_representable() and bool(np.isfinite(self.value))
+
+    def history(self) -> tuple[Any, ...]:
+        losses, *others = self.run.history()
+        return losses + self.constant, *others
