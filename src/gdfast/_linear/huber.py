@@ -42,9 +42,10 @@ _FAR, _FAR_FOR_NEWTON = 30, 1e10
 _FIRST_REACH = 1e3  # spreads; few predictions lie further from the median of the targets
 _ROOM = 4  # times the range of the predictions: a searched step does not overshoot by as much
 _ROOM_AT_A_GIVEN_RATE = 100  # such steps may overshoot, and their units do not depend on the room
-_FURTHEST_START = 1e3  # in widths of the interval; making room for more would cost accuracy
+_FURTHEST_START = 1e4  # times that range; making room for more would cost accuracy
 _TOO_WIDE = 1e4  # a fit to an interval this many times wider than needed is repeated
 _COUNTED = 3  # typical residuals; the tolerance treats any larger residual as this large
+_ROUNDING = 1e-15  # of the largest prediction
 _MOST_ROUNDS = 20  # ten widenings span all of float64, and each narrowing gains four digits
 
 Solver = Callable[[RowObjective, Control], Solution]
@@ -71,12 +72,12 @@ def solve(
             return solver(user, control) if is_watched else trial
 
     optimum = _find_optimum(user, bulk or Bulk.of(data), extent)
-    interval = optimum.interval(_ROOM_AT_A_GIVEN_RATE if has_given_rate else _ROOM)
-    if start is not None or has_given_rate or not user.fit_intercept:
-        first = np.zeros(user.size) if start is None else start
-        starts = data.gather(partial(_prediction_range, first), Interval.union).widened(delta)
-        interval = interval.union(starts.within(interval.widened(_FURTHEST_START * interval.width)))
-    return _solve_clipped(user, solver, control, optimum, interval)
+    interval = _interval_for_run(user, optimum, start, has_given_rate)
+    clipped = _clipped(user, interval)
+    tol = _tolerance(clipped, optimum, control.tol, isinstance(method, Newton))
+    constant = delta * data.gather(partial(clipped_distance, interval))
+    solution = solver(clipped, _reporting_with(constant, control._replace(tol=tol)))
+    return solution._replace(run=cast("Monitor", _RaisedRun(solution.run, constant)))
 
 
 def _has_given_rate(method: Method) -> bool:
@@ -159,18 +160,33 @@ def _count_followed(x: Floats, interval: Interval, delta: float, data: Data) -> 
     return int(np.count_nonzero(weighted_rows(data, is_followed)))
 
 
-def _solve_clipped(
-    user: RowObjective, solver: Solver, control: Control, optimum: _Optimum, interval: Interval
-) -> Solution:
-    data, delta, x = user.data, user.loss.delta, optimum.x
-    clipped, penalty = _clipped(user, interval), _penalty(user, x)
+def _interval_for_run(
+    user: RowObjective, optimum: _Optimum, start: "Floats | None", has_given_rate: bool
+) -> Interval:
+    """One that the predictions stay in from the start on, so that the history is the true one."""
+    if start is None and user.fit_intercept and not has_given_rate:
+        return optimum.interval(_ROOM)  # the start is the mean of the clipped targets
+    first = np.zeros(user.size) if start is None else start
+    with np.errstate(all="ignore"):
+        starts = user.data.gather(partial(_prediction_range, first), Interval.union)
+    if not has_given_rate:
+        limit = optimum.interval(_FURTHEST_START)
+        starts = Interval(*np.clip(starts, *limit).tolist())
+    spanned = optimum._replace(predictions=optimum.predictions.union(starts))
+    return spanned.interval(_ROOM_AT_A_GIVEN_RATE if has_given_rate else _ROOM)
+
+
+def _tolerance(clipped: RowObjective, optimum: _Optimum, tol: float, is_newton: bool) -> float:
+    """`tol` times the share of the clipped objective that is not owed to outliers."""
+    x, delta, penalty = optimum.x, clipped.loss.delta, _penalty(clipped, optimum.x)
     counted = clipped.data.gather(partial(_mean_loss, x, delta, _COUNTED * optimum.residual))
     whole = clipped.data.gather(partial(_mean_loss, x, delta, np.inf))
-    if whole > counted:
-        control = control._replace(tol=control.tol * ((counted + penalty) / (whole + penalty)))
-    constant = delta * data.gather(partial(clipped_distance, interval))
-    solution = solver(clipped, _reporting_with(constant, control))
-    return solution._replace(run=cast("Monitor", _RaisedRun(solution.run, constant)))
+    if not whole > counted:
+        return tol
+    # Other methods measure their gap as a difference of two values, which the rounding of the
+    # predictions blurs.
+    blur = 0.0 if is_newton else _ROUNDING * delta * max(map(abs, optimum.predictions))
+    return min(max(tol * (counted + penalty), blur) / (whole + penalty), tol)
 
 
 def _mean_loss(x: Floats, delta: float, largest: float, data: Data) -> float:

@@ -57,9 +57,10 @@ def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
     if size <= rounding and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
         return largest or 1.0
     bulk = Bulk.of(data)
-    if rounding < size <= _PULLED * bulk.spread:
-        if _median_residual(data, _fit(squared, _EFFICIENT * size, x)) >= _UNPULLED * size:
-            return _EFFICIENT * size
+    if rounding < size <= _PULLED * bulk.spread and (
+        _median_residual(data, _fit(squared, _EFFICIENT * size, x)) >= _UNPULLED * size
+    ):
+        return _EFFICIENT * size
     spread = bulk.spread or data.gather(partial(_least_distance, bulk.centre), min)
     spread = spread if spread < np.inf else size  # y is constant, and there is no intercept
     if data.n_weighted <= 2 * n_parameters and size > rounding:
