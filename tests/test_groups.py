@@ -83,7 +83,7 @@ def test_against_the_reference(loss):
 
 
 @pytest.mark.parametrize("l2", [0, 0.1])
-@pytest.mark.parametrize("covariance", ["classical", "robust"])
+@pytest.mark.parametrize("covariance", ["classical", "robust", "HC3"])
 @pytest.mark.parametrize("loss", ["squared", *LOSSES], ids=str)
 def test_standard_errors(loss, covariance, l2):
     X, y = simulate(loss, 900, 3)
@@ -94,6 +94,28 @@ def test_standard_errors(loss, covariance, l2):
     if isinstance(loss, gdfast.Huber):
         groups, covariance = groups.clip(max=10), "robust"
     assert_like_a_loop(X, y, groups, loss=loss, covariance=covariance, **options)
+
+
+@pytest.mark.parametrize("covariance", ["classical", "HC0", "HC1", "HC2"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "gamma"])
+def test_errors_of_tallies_and_of_single_rows(loss, covariance):
+    X, y = simulate(loss, 600, 2)
+    groups, counts = np.arange(600) % 12, np.random.default_rng(0).integers(1, 4, 600)
+    counts[:12], y = 1, (y + 0.5) / 2 if loss == "logistic" else y
+    X = np.c_[X, np.arange(600) < 6]  # Half of the groups have one row with this dummy.
+    options = {"sample_weight": counts, "weight_type": "frequency", "covariance": covariance}
+    fits = assert_like_a_loop(X, y, groups, loss=loss, **options)
+    assert np.isnan(fits.stderr[:6, 2]).all() == (covariance != "classical")
+
+
+def test_a_table_shows_no_number_that_a_group_leaves_open():
+    X, y = simulate("squared", 60, 2)
+    table, shop = pd.DataFrame(X, columns=["price", "size"]), np.arange(60) % 3
+    table.loc[shop == 1, "size"] = 4.0
+    with pytest.warns(UserWarning, match=r"1 \(1\) have dependent columns.*column 'size'"):
+        fits = gdfast.fit_groups(table, y, shop)
+    is_open = fits.to_frame()[["intercept", "price", "size"]].isna().to_numpy()
+    assert is_open.tolist() == [[False] * 3, [True, False, True], [False] * 3]
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])

@@ -16,7 +16,7 @@ FAMILIES = {
     "poisson": sm.families.Poisson(),
     "gamma": sm.families.Gamma(sm.families.links.Log()),
 }
-KINDS = {"classical": "nonrobust", "robust": "HC0"}
+KINDS = {"classical": "nonrobust", "HC0": "HC0"}
 
 
 def errors(model):
@@ -84,9 +84,7 @@ def test_proportions_with_weights_are_binomial_counts():
 
 def test_huber_ridge_and_no_intercept_by_formula():
     X, y = simulate("huber")
-    model = gdfast.fit(
-        X, y, loss=gdfast.Huber(0.5), l2=0.1, fit_intercept=False, covariance="robust"
-    )
+    model = gdfast.fit(X, y, loss=gdfast.Huber(0.5), l2=0.1, fit_intercept=False, covariance="HC0")
     residual = X @ model.coef - y
     inside, scores = X[np.abs(residual) <= 0.5], X * np.clip(residual, -0.5, 0.5)[:, None]
     bread = np.linalg.inv(inside.T @ inside + 200 * 0.1 * np.eye(4))
@@ -130,7 +128,7 @@ def test_where_there_are_no_errors():
     with pytest.raises(ValueError, match="needs covariance='robust'"):
         gdfast.fit(X, y, loss="huber", covariance="classical")
     with pytest.raises(ValueError, match="covariance must be one of"):
-        gdfast.fit(X, y, covariance="HC3")
+        gdfast.fit(X, y, covariance="HC9")
     assert "fit with covariance=" in gdfast.fit(X, y).summary()
 
 
@@ -152,7 +150,7 @@ def test_summary_table(loss):
 def test_labels_stay_text_in_a_notebook():
     X, y = simulate("multinomial")
     model = gdfast.fit(X, np.array(["<b>", "a&b", "c"])[y], loss="multinomial", covariance="robust")
-    page = model.summary()._repr_html_()
+    page = model.summary(reference="c")._repr_html_()
     assert "&lt;b&gt;: x3" in page
     assert "<b>" not in page
 

@@ -1,6 +1,7 @@
 """Saved models come back whole, and damaged files are refused."""
 
 import dataclasses
+import io
 import json
 import os
 import pickle
@@ -10,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from glm import simulate
+from helpers import exact_solution
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import gdfast
@@ -23,6 +26,7 @@ FITS = {
     "text labels": lambda: gdfast.fit(X, np.array(["x", "é", ""])[CLASSES], loss="multinomial"),
     "object labels": lambda: gdfast.fit(X, pd.Series(["no", "yes", "no"] * 30), loss="logistic"),
     "bytes": lambda: gdfast.fit(X, np.array([b"\xff", b"b"])[CLASSES % 2], loss="logistic"),
+    "levels": lambda: gdfast.fit(FRAME, CLASSES, loss="multinomial", l2=0.1, covariance="HC3"),
     "booleans": lambda: gdfast.fit(X, CLASSES > 0, loss="logistic", covariance="classical"),
     "schedule": lambda: gdfast.fit(
         X,
@@ -41,6 +45,7 @@ def predict(model):
     return model.predict(rows, offset=1 if model.details.has_offset else None)
 
 
+@pytest.mark.filterwarnings("ignore:The data do not determine")
 @pytest.mark.parametrize("how", ["save", "pickle"])
 @pytest.mark.parametrize("name", FITS)
 def test_round_trip(tmp_path, name, how):
@@ -78,6 +83,47 @@ def test_version_1_still_loads():
     assert model.predict_class(rows).tolist() == ["no", "yes"]
     assert_allclose(model.stderr, np.sqrt([1 + 1 / 3 + 1 / 2 + 1]))
     assert "plan[pro]" in model.summary()
+
+
+def first_format(name):
+    """A model that release fb273d4 saved, and the rows that it was fitted on."""
+    k = np.arange(24)
+    rows = pd.DataFrame({"area": 40.0 + k * 7 % 31, "town": ["alder", "birch", "cedar"] * 8})
+    model = gdfast.load(Path(__file__).parent / "data" / f"version1_{name}.gdfast")
+    return model, rows, rows["area"] / 10 + k % 3 + k * 5 % 7 / 4
+
+
+def test_a_penalised_model_of_version_1_keeps_its_reference_level(tmp_path):
+    model, rows, y = first_format("ridge_levels")
+    A = pd.get_dummies(rows, drop_first=True, dtype=float).to_numpy()
+    intercept, coef, _ = exact_solution(A, y, 0.5)
+    model.save(tmp_path / "again")
+    for copy in (model, gdfast.load(tmp_path / "again")):
+        assert copy.feature_names == ("area", "town[birch]", "town[cedar]")
+        assert_allclose(copy.predict(rows), A @ coef + intercept, 1e-13)
+        with pytest.raises(ValueError, match="level 'elm'"):
+            copy.predict(rows.assign(town="elm"), unseen="mean")
+
+
+def test_robust_errors_of_version_1_are_called_what_they_are():
+    model, rows, y = first_format("robust_errors")
+    A = sm.add_constant(pd.get_dummies(rows, drop_first=True, dtype=float))
+    peer = sm.WLS(y, A, 1 + np.arange(24) % 4).fit(cov_type="HC0")
+    assert_allclose(model.predict(rows.assign(double=2 * rows["area"])), peer.fittedvalues, 1e-12)
+    assert_allclose(model.stderr[1:3], peer.bse[2:], 1e-10)
+    assert "robust (HC0)" in model.summary()
+    assert "Weights: precision" in model.summary()
+    assert model.details.undetermined == (1, 4)
+
+
+def test_class_errors_of_version_1_stay_against_the_mean():
+    model, rows, _ = first_format("multinomial_errors")
+    k = np.arange(24)
+    codes = np.array([1, 2, 0])[(k * k // 3 + k // 5) % 3]  # The classes are high, low and mid.
+    peer = sm.MNLogit(codes, sm.add_constant(rows["area"])).fit(disp=0, tol=1e-13)
+    assert_allclose(model.predict(rows), peer.predict(), 1e-7)
+    assert "against the mean of the classes" in model.summary()
+    assert f"{model.stderr[0, 0]:.6g}" in model.summary()
 
 
 def test_damage_is_refused_or_harmless(tmp_path):
@@ -127,3 +173,53 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space left.*model"):
         FITS["frame"]().save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs Unix permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_keeps_a_files_permissions(tmp_path, mode):
+    (tmp_path / "model").touch()
+    (tmp_path / "model").chmod(mode)
+    FITS["plain"]().save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_mode & 0o777 == mode
+
+
+def test_damage_to_the_header_of_a_long_array_is_refused(tmp_path):
+    path = tmp_path / "model"
+    gdfast.fit(np.eye(3, 2000), [1, 2, 4], l2=1).save(path)
+    good = path.read_bytes()
+    start = good.index(b"NUMPY")
+    for k in range(start, start + 100):
+        path.write_bytes(good[:k] + bytes([good[k] ^ 3]) + good[k + 1 :])
+        with pytest.raises(ValueError, match="is damaged"):
+            gdfast.load(path)
+
+
+def as_member(values):
+    np.save(buffer := io.BytesIO(), values)
+    return lambda old: buffer.getvalue()
+
+
+def with_keys(**changes):
+    return lambda old: json.dumps(json.loads(old) | changes)
+
+
+@pytest.mark.parametrize(
+    ("member", "content"),
+    [
+        ("coef.npy", as_member([1.0, np.nan])),
+        ("coef.npy", as_member([1j, 2j])),
+        ("intercept.npy", as_member(np.inf)),
+        ("stderr.npy", as_member([1.0])),
+        ("coef.npy", lambda old: old.replace(b"(2,), }", b"((2,) }")),
+        ("model.json", with_keys(loss="hinge")),
+        ("model.json", with_keys(loss="multinomial")),
+        ("model.json", with_keys(classes=None)),
+        ("model.json", with_keys(classes={"dtype": "i1", "bytes": False, "values": [0, 999]})),
+        ("model.json", with_keys(version=0)),
+    ],
+)
+def test_a_file_that_no_fit_could_have_made_is_refused(tmp_path, member, content):
+    FITS["booleans"]().save(tmp_path / "model")
+    with pytest.raises(ValueError, match="is damaged"):
+        gdfast.load(rewritten(tmp_path / "model", member, content))

@@ -38,6 +38,9 @@ class GroupFits:
         The names of `Status`, and whether each is `"converged"`.
     stderr, intercept_stderr
         Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
+    undetermined : ndarray of shape (G, 1 + d)
+        Whether a group's data leave the intercept, and each coefficient, open. That is so for
+        dependent columns and for levels that the group lacks, unless there is a penalty.
     loss, classes, feature_names
         As in `Fit`. All groups share them.
     """
@@ -55,6 +58,7 @@ class GroupFits:
     encoding: Encoding | None
     has_offset: bool
     level_shares: list[Floats]  # For each factor, a row per group with each level's share of it.
+    undetermined: Array
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -119,7 +123,7 @@ class GroupFits:
 
         Its columns are `group`, `class`, `n_rows`, `rank`, `status`, `intercept`, one for each
         coefficient, and their errors as `stderr[name]`. A feature that has one of those names
-        appears as `coef[name]`.
+        appears as `coef[name]`. An `undetermined` coefficient is NaN here.
         """
         import narwhals.stable.v2 as nw
 
@@ -131,12 +135,14 @@ class GroupFits:
             table = {"group": table["group"], "class": np.tile(self.classes, len(self))} | table
         names = self.feature_names or [f"x{j}" for j in range(d)]
         names = ["intercept", *(f"coef[{name}]" if name in facts else name for name in names)]
+        is_open = np.repeat(self.undetermined, repeats, axis=0)
         for pattern, first, rest in (
             ("{}", self.intercept, self.coef),
             ("stderr[{}]", self.intercept_stderr, self.stderr),
         ):
             if first is not None and rest is not None:
-                columns = [first.ravel(), *rest.reshape(first.size, d).T]
+                values = np.c_[first.ravel(), rest.reshape(first.size, d)]
+                columns = np.where(is_open, np.nan, values).T
                 table |= zip(map(pattern.format, names), columns, strict=True)
         columns_of: Any = {k: v.tolist() if v.dtype == object else v for k, v in table.items()}
         return nw.from_dict(columns_of, backend=backend).to_native()  # type: ignore[arg-type]

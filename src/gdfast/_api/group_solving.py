@@ -29,15 +29,20 @@ _ABSENT = -40.0  # the intercept of a class that a group lacks; it leaves a prob
 
 
 class Table(NamedTuple):
-    """A row per group, in which each output has its intercept and then its coefficients."""
+    """A row per group, in which each output has its intercept and then its coefficients.
+
+    `undetermined` marks the intercept and the columns whose parameters the data leave open.
+    """
 
     parameters: Floats
     ranks: Array
     outcomes: Array
     errors: Floats
+    undetermined: Array
 
     @classmethod
-    def empty(cls, n_groups: int, size: int, has_errors: bool) -> "Table":
+    def empty(cls, n_groups: int, outputs: int, width: int, has_errors: bool) -> "Table":
+        size = outputs * width
         require_memory(
             2.0 * n_groups * size * (1 + has_errors),
             f"{n_groups:,} models of {size:,} parameters",
@@ -45,12 +50,13 @@ class Table(NamedTuple):
         )
         errors = np.full((n_groups, size) if has_errors else (1, 1), np.nan)
         ranks, outcomes = np.zeros(n_groups, np.int64), np.zeros(n_groups, np.int8)
-        return cls(np.zeros((n_groups, size)), ranks, outcomes, errors)
+        undetermined = np.zeros((n_groups, width), np.int8)
+        return cls(np.zeros((n_groups, size)), ranks, outcomes, errors, undetermined)
 
 
 def solve_groups(plan: Plan, data: Data, kind: Loss, grouping: Grouping) -> Table:
     n_groups, width = len(grouping.sizes), data.n_cols + 1
-    table = Table.empty(n_groups, kind.outputs * width, bool(plan.covariance))
+    table = Table.empty(n_groups, kind.outputs, width, bool(plan.covariance))
     if kind.name == "multinomial" and plan.fit_intercept:
         _solve_by_classes(plan, data, kind, grouping, table)
     else:
@@ -72,12 +78,13 @@ def _solve_by_classes(plan: Plan, data: Data, kind: Loss, grouping: Grouping, ta
     for count in np.unique(counts).tolist():
         chosen = np.flatnonzero(counts == count)
         some = grouping._replace(starts=grouping.starts[chosen], sizes=grouping.sizes[chosen])
-        own = Table.empty(len(chosen), count * width, bool(plan.covariance))
+        own = Table.empty(len(chosen), count, width, bool(plan.covariance))
         # With one class there is only the rank to find, which least squares on zeros gives.
         _solve(plan, renumbered, Loss("multinomial", count) if count > 1 else SQUARED, some, own)
         places = np.nonzero(is_present[chosen])
         parameters[chosen[places[0]], places[1]] = own.parameters.reshape(-1, width)
         table.ranks[chosen], table.outcomes[chosen] = own.ranks, own.outcomes
+        table.undetermined[chosen] = own.undetermined
         if count == 1:
             table.outcomes[chosen] = Outcome.SEPARATED
         elif count < kind.outputs:
@@ -106,7 +113,14 @@ def _solve_small(plan: Plan, data: Data, kind: Loss, grouping: Grouping, table: 
     def make_worker() -> Callable[[int], None]:
         window = Window(data, grouping.order, capacity)
         model = RowObjective(window.data, plan.l2, plan.fit_intercept, kind, plan.l1)
-        solver = GroupSolver(window, model, control.tol, control.max_iter, plan.covariance)
+        solver = GroupSolver(
+            window,
+            model,
+            control.tol,
+            control.max_iter,
+            plan.covariance,
+            plan.weight_type == "frequency",
+        )
         return lambda k: solver.fit(cuts[k], cuts[k + 1], grouping.starts, grouping.sizes, *table)
 
     pool.share(make_worker, len(cuts) - 1, pool.count_threads(data.n_threads))
@@ -130,6 +144,7 @@ def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -
     model, _ = plan.run(data, kind, None, None, False)
     table.parameters[group] = arrays.by_output(model.intercept, model.coef).ravel()
     table.ranks[group] = -1 if model.rank is None else model.rank
+    table.undetermined[group, list(model.details.undetermined)] = True
     table.outcomes[group] = Outcome[model.status.upper()]
     if model.stderr is not None:
         table.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()

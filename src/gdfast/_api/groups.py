@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gdfast._api.caveats import name_parameters
 from gdfast._api.group_fits import GroupFits
-from gdfast._api.plan import Plan, centre_classes
+from gdfast._api.plan import Plan, centre_classes, settle_lasso_ties
 from gdfast._api.results import ConvergenceWarning
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.contents import Factor
+from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.grouping import Grouping, group_rows, read_labels
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Covariance, Floats, WeightType
@@ -60,6 +62,8 @@ def fit_groups(
     -----
     ConvergenceWarning
         Once, if any group is separated or did not converge.
+    UserWarning
+        Otherwise once, if some group leaves a frame's coefficients or standard errors open.
 
     Examples
     --------
@@ -94,6 +98,8 @@ def fit_groups(
     )
     data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
     grouping = group_rows(read_labels(groups, data.n_rows), data.weight)
+    # The weights are read once for all groups, although some group's might all be whole.
+    plan.weight_type = plan.weight_type_for(data, kind) or "precision"
     try:
         if data.n_weighted < data.n_rows and not data.is_finite():  # no group reads those rows
             raise NonFiniteStart
@@ -105,6 +111,9 @@ def fit_groups(
     coef, intercept = parameters[..., 1:], parameters[..., 0]
     if kind.outputs > 1:
         coef, intercept = centre_classes(parameters, bool(plan.l1 or plan.l2))
+    shares = [_level_shares(factor, grouping, data.weight) for factor in factors]
+    if encoding and plan.has_lasso_ties:
+        intercept = settle_lasso_ties(coef, intercept, encoding, shares)
     errors = table.errors.reshape(shape) if covariance else None
     fits = GroupFits(
         grouping.labels,
@@ -119,7 +128,8 @@ def fit_groups(
         classes,
         encoding,
         offset is not None,
-        [_level_shares(factor, grouping, data.weight) for factor in factors],
+        shares,
+        table.undetermined.view(bool),
     )
     _warn(fits)
     return fits
@@ -139,13 +149,29 @@ def _warn(fits: GroupFits) -> None:
     parts, is_unwanted = [], not fits.converged.all()
     for status, cure in _CURES.items() if is_unwanted else ():
         parts += _describe(fits, fits.status == status, cure)
+    if fits.encoding and fits.undetermined.any():
+        parts += _describe_dependence(fits, fits.encoding)
     if fits.stderr is not None:
         is_lacking = np.isnan(fits.stderr).reshape(len(fits), -1).any(axis=1) & fits.converged
-        cause = "have standard errors of NaN, from dependent columns or a lack of spare rows"
+        cause = (
+            "have standard errors of NaN, from dependent columns, a row of leverage one or a lack "
+            "of spare rows"
+        )
         parts += _describe(fits, is_lacking, cause)
     if parts:
         message = f"Of {len(fits):,} groups, {'; '.join(parts)}. See status and rank for each."
         warnings.warn(message, ConvergenceWarning if is_unwanted else UserWarning, stacklevel=3)
+
+
+def _describe_dependence(fits: GroupFits, encoding: Encoding) -> list[str]:
+    """A level that a group lacks costs it a rank, but a fit to that group would have no column."""
+    assert fits.rank is not None
+    n_absent = sum((shares == 0).sum(axis=1) for shares in fits.level_shares)
+    is_dependent = fits.undetermined.any(axis=1) & (fits.rank + n_absent < fits.coef.shape[-1])
+    positions = np.flatnonzero(fits.undetermined[is_dependent].any(axis=0))
+    columns = name_parameters(tuple(positions.tolist()), encoding)
+    cause = f"have dependent columns, so the data do not determine the coefficients of {columns}"
+    return _describe(fits, is_dependent, cause)
 
 
 def _describe(fits: GroupFits, is_member: Any, what: str) -> list[str]:

@@ -36,7 +36,11 @@ _MEANS: dict[object, Callable[[float], float]] = {
 
 
 class Details(NamedTuple):
-    """What predictions and summaries need to remember of the fit."""
+    """What predictions and summaries need to remember of the fit.
+
+    `undetermined` has the positions of the parameters that the data leave open, with 0 for the
+    intercept. `caveat` says what the fit warned of, besides its status.
+    """
 
     n_rows: int
     total_weight: float
@@ -44,8 +48,10 @@ class Details(NamedTuple):
     has_offset: bool
     l2: float
     l1: float
+    weight_type: str | None = None
     covariance: str | None = None
-    degrees_of_freedom: int = 0
+    degrees_of_freedom: float = 0
+    undetermined: tuple[int, ...] = ()
     caveat: str = ""
 
 
@@ -68,12 +74,16 @@ class Fit(Run):
         there is no l1 penalty.
     dependent_columns : tuple of positions, or of names for a data frame; or None
         Every column that takes part in a linear dependency, constant columns included. The data do
-        not determine their coefficients, so those of smallest norm are returned.
+        not determine their coefficients, so Newton's method returns those of smallest norm, and
+        `summary` shows none. For a frame without a penalty they are found by every method.
     classes : ndarray or None
         The labels, sorted or in the order of a categorical `y`. A logistic model gives the
         probability of the second.
     stderr, intercept_stderr
         Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
+    contrast_stderr : ndarray of shape (classes, classes, 1 + d), or None
+        For the multinomial loss, the errors of one class's intercept and coefficients less
+        another's. `coef` and `stderr` measure each class against the mean of all.
     """
 
     loss: str | Huber
@@ -87,6 +97,7 @@ class Fit(Run):
     encoding: Encoding | None
     stderr: "Floats | None" = None
     intercept_stderr: Any = None
+    contrast_stderr: "Floats | None" = None
 
     def __repr__(self) -> str:
         return self._describe(
@@ -115,14 +126,15 @@ class Fit(Run):
             penalty = np.sum((l2 / 2 * np.abs(self.coef) + l1) * np.abs(self.coef))
         return 2 * self.details.total_weight * max(self.objective - float(penalty), 0)
 
-    def summary(self, level: float = 0.95) -> "Summary":
+    def summary(self, level: float = 0.95, reference: Any = None) -> "Summary":
         """A table of the estimates, with errors, p-values and intervals if the fit has errors.
 
         It is text, and shows as a table in a notebook. The squared loss uses t, and the others z.
+        A multinomial table shows each class against the `reference` class, by default the first.
         """
         from gdfast._api.summary import summarise
 
-        return summarise(self, _checks.real("level", level, above=True, below=1))
+        return summarise(self, _checks.real("level", level, above=True, below=1), reference)
 
     def predict(
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"

@@ -2,28 +2,30 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from gdfast import _checks
 from gdfast._api import running
+from gdfast._api.caveats import add_dependence, add_errors
 from gdfast._api.model import Details, Fit
 from gdfast._api.progress import Progress
 from gdfast._api.results import ConvergenceWarning, History, State, Status
-from gdfast._api.verdict import judge, name_columns
+from gdfast._api.verdict import judge
+from gdfast._inference.weights import find_weight_type
 from gdfast._inputs import arrays, targets
 from gdfast._inputs.encoding import Coding, Encoding, label_columns, read_categorical
-from gdfast._linear.covariance import Errors, standard_errors
 from gdfast._linear.pilot import huber_threshold
 from gdfast._linear.solution import Solution
 from gdfast._linear.solve import solve
+from gdfast._linear.ties import centre_levels
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Array, Floats
+from gdfast._types import Array, Covariance, Floats, WeightType
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
@@ -67,6 +69,10 @@ class Plan:
         self.weight_type, self.categorical = weight_type, read_categorical(categorical)
         if self.l1 or covariance is not None:
             _check_combination(targets.loss_name(loss), self.method, self.l1, covariance)
+        if covariance == "robust":
+            self.covariance = "HC1"
+        if weight_type is not None:
+            _checks.choice("weight_type", weight_type, get_args(WeightType))
         default_tol, default_max_iter = _defaults(self.method)
         self.stopping = (
             default_tol if tol is None else tol,
@@ -80,6 +86,17 @@ class Plan:
     @property
     def coding(self) -> Coding:
         return Coding(self.fit_intercept, bool(self.l1 or self.l2), self.categorical)
+
+    @property
+    def has_lasso_ties(self) -> bool:
+        """Whether to choose among a factor's optima. A given rate keeps its rule's iterates."""
+        is_textbook = getattr(self.method, "learning_rate", "auto") != "auto"
+        return bool(self.l1 and not self.l2 and self.fit_intercept and not is_textbook)
+
+    def weight_type_for(self, data: Data, kind: Loss) -> str | None:
+        if self.weight_type or not self.covariance:
+            return self.weight_type
+        return find_weight_type(data, kind, self.covariance)
 
     def control(
         self, size: int = 0, present: "Callable[[Floats], Floats] | None" = None
@@ -97,7 +114,7 @@ class Plan:
         """The model, and what to warn of. `NonFiniteStart` is left for the caller to explain."""
         loss, l2, l1, fit_intercept = self.loss, self.l2, self.l1, self.fit_intercept
         shape = (kind.outputs, data.n_cols + 1) if kind.outputs > 1 else (data.n_cols + 1,)
-        start = None
+        weight_type, start = self.weight_type_for(data, kind), None
         if self.init is not None:
             start = _start(self.init, shape, fit_intercept, self.seed, encoding)
         is_plain = fit_intercept and kind.outputs == 1
@@ -125,9 +142,14 @@ class Plan:
             solution, history, self.method, user, control, encoding
         )
         weight = data.total_weight * data.weight_unit
-        details = Details(data.n_weighted, weight, fit_intercept, has_offset, l2, l1)
+        details = Details(data.n_weighted, weight, fit_intercept, has_offset, l2, l1, weight_type)
         model = _build(solution, status, message, history, loss, classes, details, encoding, shape)
-        caveat = _add_errors(model, user, self.covariance) if self.covariance else ""
+        if encoding and model.converged and self.has_lasso_ties:
+            model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
+        add_dependence(model, user, solution.geometry)
+        if self.covariance:
+            add_errors(model, user, self.covariance)
+        caveat = model.details.caveat
         if is_unwanted:
             return model, ConvergenceWarning(f"{message} {caveat}".strip())
         return model, UserWarning(caveat) if caveat else None
@@ -140,7 +162,7 @@ def _check_combination(loss: str, method: Method, l1: float, covariance: Any) ->
         )
     if covariance is None:
         return
-    _checks.choice("covariance", covariance, ("classical", "robust"))
+    _checks.choice("covariance", covariance, get_args(Covariance))
     if l1:
         raise ValueError(
             "Standard errors are not valid under an l1 penalty, which selects the columns and "
@@ -194,28 +216,19 @@ def centre_classes(x: Floats, is_penalised: bool) -> tuple[Floats, Floats]:
     return (x if is_penalised else centred)[..., 1:], centred[..., 0]
 
 
-def _add_errors(model: Fit, user: RowObjective, kind: str) -> str:
-    """Fill in the standard errors, and say which do not exist."""
-    x = arrays.by_output(model.intercept, model.coef)
-    if model.status in ("separated", "diverged"):
-        errors = Errors(x * np.nan, 0, (), "there is no optimum for them to describe")
-    else:
-        mean_loss = model.deviance / 2 / model.details.total_weight
-        with np.errstate(all="ignore"):
-            errors = standard_errors(user, x.ravel(), mean_loss, kind)
-    caveat = f"The standard errors are NaN, because {errors.problem}." if errors.problem else ""
-    if errors.dependent_columns:
-        columns = name_columns(errors.dependent_columns, model.encoding)
-        caveat = (
-            f"The standard errors of {columns} are NaN: the columns are dependent, so the data do "
-            "not determine their coefficients. Drop some of them."
-        )
-    values = errors.values if user.outputs > 1 else errors.values[0]
-    model.stderr, model.intercept_stderr = values[..., 1:], values[..., 0][()]
-    model.details = model.details._replace(
-        covariance=kind, degrees_of_freedom=errors.degrees_of_freedom, caveat=caveat
-    )
-    return caveat
+def settle_lasso_ties(
+    coef: Floats, intercept: Any, encoding: Encoding, shares: "list[Floats] | None" = None
+) -> Any:
+    """Change `coef` in place, and return the intercept. Groups have their own `shares`."""
+    factors = [(variable, span) for variable, span in encoding.spans() if variable.levels]
+    for k, (variable, span) in enumerate(factors):
+        is_present = np.array(variable.shares) > 0
+        if shares is not None:
+            is_present = np.expand_dims(shares[k] > 0, tuple(range(1, coef.ndim - 1)))
+        intercept = intercept + centre_levels(coef[..., span], is_present)
+    if coef.ndim - (shares is not None) == 2:  # The classes' intercepts sum to zero.
+        return intercept - intercept.mean(axis=-1, keepdims=True)
+    return intercept if np.ndim(intercept) else float(intercept)
 
 
 def _defaults(method: Method) -> tuple[float, int]:

@@ -1,38 +1,32 @@
 """Saved models: a zip archive of one JSON document and some .npy arrays. See docs/saving.md."""
 
 import dataclasses
+import io
 import json
 import os
 import secrets
+import shutil
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gdfast import methods, schedules
+from gdfast import _checks, methods, schedules
 from gdfast._api.model import Details, Fit
 from gdfast._api.results import History, Status, UnsavedSchedule
+from gdfast._inputs import targets
 from gdfast._inputs.encoding import Encoding, Variable, as_key
+from gdfast._types import Array
 
 FORMAT, VERSION = "gdfast.Fit", 2
-_ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr")
+_ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr", "contrast_stderr")
 _SETTINGS = {
     **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
     **{name: getattr(schedules, name) for name in schedules.__all__},
     "Huber": methods.Huber,
     "UnsavedSchedule": UnsavedSchedule,
 }
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    LookupError,
-    TypeError,
-    ValueError,
-    RuntimeError,
-)
 
 
 def save(model: Fit, path: "str | os.PathLike[str]") -> None:
@@ -56,6 +50,8 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
     draft = target.with_name(f".gdfast-{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as file:
+            if target.exists():  # This comes first, so that a private model is never exposed.
+                shutil.copymode(target, draft)
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
                 for name, values in contents.items():
@@ -80,7 +76,7 @@ def load(path: "str | os.PathLike[str]") -> Fit:
                     raise ValueError(f"its format is {document['format']!r}")
                 if document["version"] <= VERSION:
                     return _build(_upgraded(document), _read_arrays(archive))
-        except (*_DAMAGE, OSError, MemoryError) as error:
+        except Exception as error:  # The parsers of damaged bytes raise errors of any type.
             raise ValueError(
                 f"{os.fspath(path)} is damaged, or is not a saved gdfast model: {error}"
             ) from error
@@ -114,66 +110,96 @@ def _setting(described: Any) -> Any:
 
 
 def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
-    found = {}
-    for name in archive.namelist():
-        with archive.open(name) as member:
-            if name.endswith(".npy"):
-                found[name[:-4]] = np.lib.format.read_array(member, allow_pickle=False).astype(
-                    float
-                )
-            member.read()  # to the end, where the checksum is tested
-    return found
+    """Each member is read whole before it is parsed, since that tests its checksum."""
+    return {
+        name.removesuffix(".npy"): np.lib.format.read_array(
+            io.BytesIO(archive.read(name)), allow_pickle=False
+        ).astype(float, casting="same_kind")
+        for name in archive.namelist()
+        if name != "model.json"
+    }
 
 
 def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
     """The document as the present version would have it."""
-    if document["version"] == 1 and (encoding := document["encoding"]) is not None:
+    if _checks.whole("its version", document["version"], low=1) == VERSION:
+        return document
+    details, encoding = document["details"], document["encoding"]
+    if details["covariance"] == "robust":
+        details["covariance"] = "HC0"
+    if details["covariance"] and details["total_weight"] != details["n_rows"]:
+        details["weight_type"] = "precision"
+    dependent = document["dependent_columns"] or []
+    if encoding is not None:
+        drops_first = encoding["drops_first"]
         document["encoding"] = [
-            {
-                "name": name,
-                "levels": levels,
-                "drops_first": bool(levels and encoding["drops_first"]),
-            }
+            {"name": name, "levels": levels, "drops_first": bool(levels and drops_first)}
             for name, levels in encoding["variables"]
         ]
+        places = {name: j for j, name in enumerate(_encoding(document["encoding"]).feature_names)}
+        dependent = [places[name] for name in dependent]
+    if not details["l2"]:
+        details["undetermined"] = [j + 1 for j in dependent]
     return document
 
 
 def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
-    classes, encoding = document["classes"], document["encoding"]
-    if classes is not None:
-        values = [v.encode("latin-1") if classes["bytes"] else v for v in classes["values"]]
-        classes = np.array(values, classes["dtype"])
-    if encoding is not None:
-        encoding = Encoding(tuple(Variable(**_with_tuples(fields)) for fields in encoding))
-    coef, details, dependent = (
-        arrays["coef"],
-        Details(**document["details"]),
-        document["dependent_columns"],
-    )
-    if arrays["intercept"].shape != coef.shape[:-1] or (
-        encoding and len(encoding.feature_names) != coef.shape[-1]
-    ):
-        raise ValueError("its parts do not agree in size")
-    errors = [arrays[name] if details.covariance else None for name in _ARRAYS[2:]]
-    return Fit(
+    classes, encoding, dependent = map(document.get, ("classes", "encoding", "dependent_columns"))
+    details = Details(**_with_tuples(document["details"]))
+    errors = [
+        arrays[name] if details.covariance else None for name in ("stderr", "intercept_stderr")
+    ]
+    model = Fit(
         Status(document["status"]),
         document["message"],
-        document["n_iter"],
+        _checks.whole("its n_iter", document["n_iter"]),
         _setting(document["method"]),
         History(arrays["loss"], arrays["grad_norm"], arrays["learning_rate"], arrays.get("path")),
         _setting(document["loss"]),
-        coef,
+        arrays["coef"],
         _plain(arrays["intercept"]),
-        document["objective"],
+        float(document["objective"]),
         document["rank"],
         None if dependent is None else tuple(dependent),
-        classes,
+        None if classes is None else _labels(classes),
         details,
-        encoding,
+        None if encoding is None else _encoding(encoding),
         errors[0],
         _plain(errors[1]),
+        arrays.get("contrast_stderr"),
     )
+    _check(model)
+    return model
+
+
+def _check(model: Fit) -> None:
+    """Refuse a model that no fit could have made, since it would predict nonsense."""
+    loss, shape = targets.loss_name(model.loss), model.coef.shape
+    if not (np.isfinite(model.coef).all() and np.isfinite(model.intercept).all()):
+        raise ValueError("its coefficients are not all finite")
+    n_classes = 0 if model.classes is None else len(model.classes)
+    outputs = (n_classes,) if loss == "multinomial" else ()
+    d = len(model.encoding.feature_names) if model.encoding else shape[-1]
+    expected = [
+        (model.coef, (*outputs, d)),
+        (model.intercept, outputs),
+        (model.stderr, shape),
+        (model.intercept_stderr, outputs),
+        (model.contrast_stderr, (*outputs, *outputs, d + 1)),
+    ]
+    if n_classes != (2 if loss == "logistic" else sum(outputs)) or any(
+        values is not None and np.shape(values) != wanted for values, wanted in expected
+    ):
+        raise ValueError("its parts do not agree in size")
+
+
+def _labels(described: dict[str, Any]) -> Array:
+    values = [v.encode("latin-1") if described["bytes"] else v for v in described["values"]]
+    return np.array(values, described["dtype"])
+
+
+def _encoding(variables: list[dict[str, Any]]) -> Encoding:
+    return Encoding(tuple(Variable(**_with_tuples(fields)) for fields in variables))
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

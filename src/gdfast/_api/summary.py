@@ -2,12 +2,13 @@
 
 import html
 import math
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gdfast._api.tails import critical_value, two_sided
 from gdfast._inputs.arrays import by_output
+from gdfast._types import Floats
 
 if TYPE_CHECKING:
     from gdfast._api.model import Fit
@@ -44,43 +45,110 @@ class Summary(str):
         return self.html
 
 
-def summarise(model: "Fit", level: float) -> Summary:
+def summarise(model: "Fit", level: float, reference: Any) -> Summary:
     details = model.details
     rank = "not computed" if model.rank is None else f"{model.rank} of {model.coef.shape[-1]}"
     facts = [
         f"loss: {model.loss}   status: {model.status}   rows: {details.n_rows:,}   rank: {rank}",
         f"deviance: {model.deviance:.8g}   objective: {model.objective:.8g}",
     ]
-    estimates = by_output(model.intercept, model.coef)
-    names = [
-        "intercept",
-        *(model.feature_names or (f"x{j}" for j in range(estimates.shape[1] - 1))),
-    ]
-    table, notes = [["", "estimate"]], [] if model.converged else [model.message]
+    header = ["", "estimate"]
     degrees = details.degrees_of_freedom if model.loss == "squared" else None
-    errors = estimates * np.nan
-    if model.stderr is None:
-        notes.append("For standard errors, fit with covariance='classical' or 'robust'.")
-    else:
-        errors = by_output(model.intercept_stderr, model.stderr)
+    if details.covariance:
         letter, tail = "z" if degrees is None else "t", 50 * (1 - level)
-        table[0] += ["std err", letter, f"P>|{letter}|", f"{tail:g}%", f"{100 - tail:g}%"]
-        facts[1] += f"   covariance: {details.covariance}"
-        notes += [details.caveat] if details.caveat else []
-    width = critical_value(level, degrees or None)
-    for (c, j), estimate in np.ndenumerate(estimates):
-        if j or details.fit_intercept:
-            is_grouped = len(estimates) > 1 and model.classes is not None
-            label = f"{model.classes[c]}: {names[j]}" if is_grouped else names[j]  # type: ignore[index]
-            cells = _inference(estimate, errors.item(c, j), width, degrees)
-            row = [label, f"{estimate:.6g}", *cells]
-            table.append(row[: len(table[0])])
-    return Summary.of(facts, table, notes)
+        header += ["std err", letter, f"P>|{letter}|", f"{tail:g}%", f"{100 - tail:g}%"]
+        is_classical = details.covariance == "classical"
+        facts[1] += "   covariance: " + (
+            "classical" if is_classical else f"robust ({details.covariance})"
+        )
+    columns = model.feature_names or [f"x{j}" for j in range(model.coef.shape[-1])]
+    base, undetermined = _reference_class(model, reference), set(details.undetermined)
+    table, width = [header], critical_value(level, degrees or None)
+    for prefix, estimates, errors in _blocks(model, base):
+        for j, name in enumerate(["intercept", *columns]):
+            if j or details.fit_intercept:
+                estimate = math.nan if j in undetermined else estimates.item(j)
+                cells = _cells(estimate, errors.item(j), width, degrees)
+                table.append([prefix + name, *cells][: len(header)])
+    return Summary.of(facts, table, [*_reading_notes(model, base), *_caveats(model)])
 
 
-def _inference(estimate: float, error: float, width: float, degrees: int | None) -> list[str]:
-    if math.isnan(error):
-        return ["-"] * 5
-    statistic = float(estimate) / float(error) if error else math.copysign(math.inf, estimate)
-    ends = (f"{estimate + side * width * error:.6g}" for side in (-1, 1))
-    return [f"{error:.6g}", f"{statistic:.4g}", f"{two_sided(statistic, degrees):.3g}", *ends]
+def _reference_class(model: "Fit", reference: Any) -> int | None:
+    """Its place among the classes. None for one output, or for a table against their mean."""
+    if model.coef.ndim == 1 or model.classes is None:
+        if reference is not None:
+            raise ValueError("reference chooses a class of a multinomial fit. Leave it out.")
+        return None
+    if reference is None:
+        # A file of the first format holds only the errors against the mean of the classes.
+        return None if model.stderr is not None and model.contrast_stderr is None else 0
+    for place, label in enumerate(model.classes):
+        if label == reference:
+            return place
+    raise ValueError(
+        f"reference must be one of the classes {model.classes.tolist()!r:.200}, not {reference!r}."
+    )
+
+
+def _blocks(model: "Fit", base: int | None) -> list[tuple[str, Floats, Floats]]:
+    """For each output that is shown: the start of its labels, its estimates and their errors."""
+    estimates = by_output(model.intercept, model.coef)
+    errors = np.full(estimates.shape, np.nan)
+    if base is not None:
+        estimates = estimates - estimates[base]
+        errors = errors if model.contrast_stderr is None else model.contrast_stderr[:, base]
+    elif model.stderr is not None:
+        errors = by_output(model.intercept_stderr, model.stderr)
+    if len(estimates) == 1 or model.classes is None:
+        return [("", estimates[0], errors[0])]
+    shown = [k for k in range(len(estimates)) if k != base]
+    return [(f"{model.classes[k]}: ", estimates[k], errors[k]) for k in shown]
+
+
+def _cells(estimate: float, error: float, width: float, degrees: float | None) -> list[str]:
+    """The estimate, its error, the statistic, its p-value and the interval. A dash is no value."""
+    statistic = estimate / error if error else math.nan
+    p_value = math.nan if math.isnan(statistic) else two_sided(statistic, degrees)
+    ends = (estimate + side * width * error for side in (-1, 1))
+    numbers = zip((estimate, error, statistic, p_value, *ends), (6, 6, 4, 3, 6, 6), strict=True)
+    return ["-" if math.isnan(number) else f"{number:.{digits}g}" for number, digits in numbers]
+
+
+def _reading_notes(model: "Fit", base: int | None) -> list[str]:
+    """What the estimates are measured against, and what else shaped them."""
+    details, notes = model.details, []
+    if model.classes is not None and model.coef.ndim == 1:
+        other, event = model.classes
+        notes.append(f"Estimates are log odds of the event {event}, against {other}.")
+    elif model.classes is not None:
+        against = "the mean of the classes"
+        if base is not None:
+            against = f"the reference class {model.classes[base]}"
+        notes.append(f"Estimates are log odds of each class against {against}.")
+    variables = model.encoding.variables if model.encoding else ()
+    if dropped := [f"{v.name}[{v.levels[0]}]" for v in variables if v.levels and v.drops_first]:
+        notes.append(f"Reference levels: {', '.join(dropped)}.")
+    penalties = {"l1": details.l1, "l2": details.l2}
+    if used := [f"{name}={strength:.6g}" for name, strength in penalties.items() if strength]:
+        notes.append(f"Penalty: {', '.join(used)}, which shrinks the estimates towards zero.")
+    if details.weight_type or details.total_weight != details.n_rows:
+        kind = f"{details.weight_type}, " if details.weight_type else ""
+        notes.append(f"Weights: {kind}with a total of {details.total_weight:,.10g}.")
+    if details.has_offset:
+        notes.append("The predictions include an offset.")
+    return notes
+
+
+def _caveats(model: "Fit") -> list[str]:
+    details = model.details
+    notes = [] if model.converged else [model.message]
+    if details.caveat:
+        notes.append(details.caveat)
+    elif details.undetermined and model.converged:
+        notes.append("A dash marks a coefficient of dependent columns, which the data leave open.")
+    if model.stderr is None:
+        if not details.l1:
+            notes.append("For standard errors, fit with covariance='classical' or 'robust'.")
+    elif not np.any(by_output(model.intercept_stderr, model.stderr)):
+        notes.append("The model fits y exactly, so there is no noise to test the estimates by.")
+    return notes

@@ -5,7 +5,7 @@ import math
 _NEAR_NORMAL = 1e7  # degrees of freedom; beyond them the fraction is slow, and the normal is right
 
 
-def two_sided(statistic: float, degrees: int | None) -> float:
+def two_sided(statistic: float, degrees: float | None) -> float:
     """The chance of a statistic at least this far from zero."""
     t = abs(statistic)
     if degrees is None or degrees > _NEAR_NORMAL or not 0 < t < 1e150:
@@ -28,7 +28,7 @@ def _fraction(a: float, b: float, x: float) -> float:
     return value
 
 
-def critical_value(level: float, degrees: int | None) -> float:
+def critical_value(level: float, degrees: float | None) -> float:
     """The half-width, in standard errors, of an interval with this coverage."""
     low, high = 1e-20, 1e20
     for _ in range(64):

@@ -36,7 +36,8 @@ class Policy(NamedTuple):
         `coef` has a first axis for the models, and so has each factor's table of `shares`. `groups`
         has the model of each row, if there are several.
         """
-        findings, whose = [], "the fit" if groups is None else "its group"
+        findings, is_grouped = [], groups is not None
+        whose = "its group" if is_grouped else "the fit"
         groups = np.broadcast_to(np.intp(0), len(z)) if groups is None else groups
         for factor, table in zip(factors, shares, strict=True):
             is_unseen = factor.codes < 0
@@ -47,7 +48,7 @@ class Policy(NamedTuple):
                 continue
             self._require_allowed(factor, int(rows[0]), whose, table is not None)
             if factor.variable.is_penalised:  # A level without rows has an optimum of zero.
-                rows, effect = _undeclared(factor, rows), "zero"
+                rows, effect = _undeclared(factor, rows, is_grouped), "zero"
             else:
                 assert table is not None
                 z[rows] += _to_mean_effect(factor, rows, coef, table, groups[rows])
@@ -71,11 +72,17 @@ class Policy(NamedTuple):
             )
 
 
-def _undeclared(factor: Factor, rows: Indices) -> Indices:
-    """Those of the rows whose level the fit knew nothing of, not even from the column's type."""
+def _undeclared(factor: Factor, rows: Indices, is_grouped: bool) -> Indices:
+    """Those of these rows whose unseen level no categorical type declared.
+
+    Such a level has a column if a stream's type declared it, or if another group had it.
+    """
     unused = set(factor.variable.unused)
     is_declared = np.array([level in unused for level in factor.given.levels])
-    return rows[(factor.codes[rows] < 0) & ~is_declared[factor.given.codes[rows]]]
+    is_declared = is_declared[factor.given.codes[rows]]
+    if not (is_grouped and factor.given.is_text):
+        is_declared |= factor.codes[rows] >= 0
+    return rows[~is_declared]
 
 
 def _to_mean_effect(

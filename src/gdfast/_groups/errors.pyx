@@ -1,23 +1,31 @@
 """Standard errors of a well-conditioned group with one output, as `fit` defines them."""
 
 cimport cython
-from libc.math cimport NAN, sqrt
+from libc.math cimport NAN, pow, sqrt
+from libc.string cimport memset
 
 from gdfast._groups.columns cimport Columns
-from gdfast._kernels.table cimport LossKind, PassKind
-from gdfast._objectives.base cimport clear_vector, dot
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._kernels.table cimport LossKind, PassKind, Rows
+from gdfast._objectives.base cimport add_scaled, clear_vector, dot
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._objectives.whitener cimport Cholesky
 
+from gdfast._inference import sandwich
+
 cdef double WORST_CONDITION = 1e6  # it leaves nine digits
+cdef double LEVERAGE_ROUNDING = sandwich.LEVERAGE_ROUNDING
 
 
 @cython.final
 @cython.no_gc
 cdef class Errors:
-    def __init__(self, Columns columns not None, RowObjective model not None, bint is_robust,
-                 Py_ssize_t capacity):
-        self.columns, self.model, self.is_robust = columns, model, is_robust
+    def __init__(self, Columns columns not None, RowObjective model not None, str kind,
+                 bint counts_rows, Py_ssize_t capacity):
+        self.columns, self.model, self.counts_rows = columns, model, counts_rows
+        self.is_robust, self.is_hc1 = kind in sandwich.POWERS, kind == "HC1"
+        self.power = sandwich.POWERS.get(kind, 0)
+        self.unchecked = columns.arena.block(columns.width)
         self.has_dispersion = model.rows.loss.kind in (LossKind.SQUARED, LossKind.GAMMA)
         self.factor, self.slopes = Cholesky(columns.width), columns.arena.block(2 * capacity)
         self.effect = columns.arena.vector(columns.width)
@@ -26,31 +34,37 @@ cdef class Errors:
     cdef bint find(self, const double* parameters, double* errors) except -1 nogil:
         """False if the group needs more care. It uses up the columns' Gram matrix."""
         cdef Py_ssize_t j, width = self.columns.width, n = self.columns.data.n_rows
-        cdef Py_ssize_t spare = n - self.columns.rank - self.model.fit_intercept
+        cdef double total_weight = self.columns.data.total_weight * self.columns.data.weight_unit
+        cdef double count = total_weight if self.counts_rows else n
+        cdef double spare = count - self.columns.rank - self.model.fit_intercept
         cdef bint is_ridge = self.model.l2 > 0
         cdef Py_ssize_t skipped = 1 - self.model.fit_intercept + (
             0 if is_ridge else width - 1 - self.columns.rank)
-        cdef double dispersion
+        cdef double dispersion, variance
         for j in range(width):
             errors[j] = NAN
         if spare <= 0 and (self.has_dispersion or self.is_robust):
             return True
         dispersion = self.read_terms(parameters) / spare
         if self.is_robust or not self.has_dispersion:
-            dispersion = 1 if self.is_robust else (
-                1 / (self.columns.data.total_weight * self.columns.data.weight_unit))
+            dispersion = count / spare if self.is_hc1 else 1 if self.is_robust else 1 / total_weight
             self.multiply(self.slopes + n)
         if not self.columns.gram.factor_into(self.factor, is_ridge, WORST_CONDITION):
             return False
         if self.factor.condition >= WORST_CONDITION or self.factor.n_skipped != skipped:
             return False
         if self.is_robust:
+            self.correct_squares()
             self.multiply(self.slopes)
         for j in range(width):
-            if is_ridge or self.columns.is_determined(j):
-                errors[j] = sqrt(dispersion * self.variance(j))
-                if not errors[j] < 1e150:
-                    return False
+            if not (is_ridge or self.columns.is_determined(j)):
+                continue
+            variance = self.classical_variance(j)
+            if self.is_robust and self.unchecked[j] > LEVERAGE_ROUNDING * variance:
+                continue
+            errors[j] = sqrt(dispersion * (self.robust_variance() if self.is_robust else variance))
+            if not errors[j] < 1e150:
+                return False
         return True
 
     cdef double read_terms(self, const double* parameters) except -1 nogil:
@@ -68,22 +82,55 @@ cdef class Errors:
             pearson += self.slopes[i] / (1 if weight == NULL else weight[i])
         return pearson * self.columns.data.total_weight
 
+    cdef void correct_squares(self) noexcept nogil:
+        """Correct the squared slopes for tallies and leverage, as `Sandwich` does.
+
+        `unchecked` gets each parameter's classical variance from the rows of leverage one.
+        """
+        cdef const Rows* rows = &self.columns.data.rows
+        cdef const double* centre = self.columns.objective.centre
+        cdef Py_ssize_t i, j, width = self.columns.width, n = self.columns.data.n_rows
+        cdef double weight, share, copies, rest
+        memset(self.unchecked, 0, width * sizeof(double))
+        for i in range(n):
+            weight = 1 if rows.weight == NULL else rows.weight[i]
+            copies = weight * self.columns.data.weight_unit if self.counts_rows else 1
+            if self.counts_rows and self.model.rows.loss.kind == LossKind.LOGISTIC:
+                share = weight / self.columns.data.total_weight
+                self.slopes[i] += share * share * rows.y[i] * (1 - rows.y[i])
+            self.slopes[i] /= copies
+            self.effect[0] = 1
+            kernels.read_row(&rows.X, i, self.effect + 1)
+            add_scaled(-1, centre + 1, self.effect + 1, width - 1)
+            rest = 1 - self.slopes[n + i] * self.factor.whiten(self.effect) ** 2 / copies
+            if rest <= LEVERAGE_ROUNDING:
+                self.factor.newton_step(self.effect, self.image)
+                self.image[0] -= dot(centre + 1, self.image + 1, width - 1)
+                for j in range(width):
+                    self.unchecked[j] += self.slopes[n + i] * self.image[j] * self.image[j]
+            elif self.power:
+                self.slopes[i] /= pow(rest, 2 * self.power)
+
     cdef int multiply(self, const double* weights) except -1 nogil:
         """Replace the Gram matrix by the sum of the products under these weights."""
         self.columns.objective.rows.weight = weights
         self.columns.objective.rows.weight_scale = self.columns.objective.per_weight = 1
         return self.columns.gram.compute()
 
-    cdef double variance(self, Py_ssize_t j) noexcept nogil:
+    cdef double classical_variance(self, Py_ssize_t j) noexcept nogil:
+        """It leaves the `effect` of each coordinate on parameter j, in the user's units."""
         cdef Py_ssize_t k, width = self.columns.width
-        cdef const double* scatter = self.columns.gram.square
-        cdef double total = 0
         clear_vector(self.effect, width)
         self.effect[j] = 1
         for k in range(1, width if j == 0 else 0):
             self.effect[k] = -self.columns.objective.centre[k]
-        if not self.is_robust:
-            return self.factor.whiten(self.effect) ** 2
+        return self.factor.whiten(self.effect) ** 2
+
+    cdef double robust_variance(self) noexcept nogil:
+        """For the parameter whose `effect` was left."""
+        cdef Py_ssize_t k, width = self.columns.width
+        cdef const double* scatter = self.columns.gram.square
+        cdef double total = 0
         self.factor.newton_step(self.effect, self.image)
         for k in range(width):
             total += self.image[k] * dot(scatter + k * (width + 1), self.image, width)

@@ -12,6 +12,7 @@ class GroupSolver:
         tol: float,
         max_iter: int,
         covariance: str | None,
+        counts_rows: bool,
     ) -> None: ...
     def fit(
         self,
@@ -23,4 +24,5 @@ class GroupSolver:
         ranks: Array,
         outcomes: Array,
         errors: Floats,
+        undetermined: Array,
     ) -> None: ...

@@ -95,7 +95,7 @@ cdef class GroupSolver:
     cdef bint is_quadratic
 
     def __init__(self, Window window not None, RowObjective model not None, double tol,
-                 Py_ssize_t max_iter, covariance):
+                 Py_ssize_t max_iter, covariance, bint counts_rows):
         self.window, self.model = window, model
         self.columns = Columns(window.data, model.l2, model.fit_intercept, window.capacity)
         self.is_quadratic = model.rows.loss.kind == LossKind.SQUARED and not model.l1
@@ -113,13 +113,13 @@ cdef class GroupSolver:
         new_point(self.arena, model.size, &self.trial)
         self.step = self.arena.vector(model.size)
         if covariance is not None:
-            self.errors = Errors(self.columns, self.model, covariance == "robust", window.capacity)
+            self.errors = Errors(self.columns, self.model, covariance, counts_rows, window.capacity)
 
     def fit(self, Py_ssize_t first, Py_ssize_t stop, const int64_t[::1] starts,
             const int64_t[::1] sizes, double[:, ::1] parameters, int64_t[::1] ranks,
-            int8_t[::1] outcomes, double[:, ::1] errors):
-        """Fill in these groups' rows of the last four arguments, if they fit in the window."""
-        cdef Py_ssize_t g
+            int8_t[::1] outcomes, double[:, ::1] errors, int8_t[:, ::1] undetermined):
+        """Fill in these groups' rows of the last five arguments, if they fit in the window."""
+        cdef Py_ssize_t g, j
         cdef int outcome
         with nogil:
             for g in range(first, stop):
@@ -131,6 +131,10 @@ cdef class GroupSolver:
                         not self.errors.find(&parameters[g, 0], &errors[g, 0])):
                     outcome = Outcome.RUNNING
                 ranks[g], outcomes[g] = self.columns.rank, outcome
+                if outcome != Outcome.RUNNING and self.columns.n_null and not (
+                        self.model.l2 or self.model.l1):
+                    for j in range(self.columns.width):
+                        undetermined[g, j] = not self.columns.is_determined(j)
 
     cdef int solve(self, double* parameters) except -1 nogil:
         cdef Py_ssize_t c

@@ -1,0 +1,206 @@
+"""Standard errors, from all the rows in float64."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._inference.dependence import undetermined_parameters
+from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich
+from gdfast._inference.weights import FIXED_DISPERSION
+from gdfast._linear.decompose import analyse
+from gdfast._linear.geometry import EPSILON, Geometry
+from gdfast._linear.information import Whitened
+from gdfast._objectives.merging import add_each
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.whitener import Cholesky
+from gdfast._types import Floats
+
+_SINGULAR = 1e-13  # of a diagonal entry, in coordinates where the columns are orthonormal
+_EXACT_FIT = 2 * EPSILON  # Residuals below this share of a prediction's terms are its rounding.
+
+
+class Errors(NamedTuple):
+    """`values` has a row per output, with the intercept first, and NaN where no error exists.
+
+    For classes, `contrasts[k, l]` has the errors of class k less class l. `undetermined` parameters
+    belong to dependent columns, and `unchecked` ones rest on a row of leverage one; both count the
+    intercept as 0. `problem` says why there are no errors at all.
+    """
+
+    values: Floats
+    contrasts: "Floats | None" = None
+    degrees_of_freedom: float = 0
+    undetermined: tuple[int, ...] = ()
+    unchecked: tuple[int, ...] = ()
+    problem: str = ""
+
+    @classmethod
+    def lacking(cls, objective: RowObjective, problem: str) -> "Errors":
+        shape = objective.outputs, objective.width
+        contrasts = np.full((shape[0], *shape), np.nan) if shape[0] > 1 else None
+        return cls(np.full(shape, np.nan), contrasts, problem=problem)
+
+
+class _Sums(NamedTuple):
+    """Means over the rows. `residuals` is that of the squared slope over the curvature."""
+
+    information: Floats
+    gradient: Floats
+    pearson: float
+    residuals: float
+    curvature: float
+
+
+class _NoErrors(Exception):
+    """Its text says why."""
+
+
+def standard_errors(
+    objective: RowObjective, parameters: Floats, loss: float, kind: str, counts_rows: bool
+) -> Errors:
+    """`loss` is the mean loss at the parameters, without the penalty.
+
+    With `counts_rows`, the errors are those of the rows written out as often as their weights say.
+    """
+    data = objective.data
+    geometry = analyse(RowObjective(data, 0, objective.fit_intercept), allow_float32=False)
+    n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted
+    spare = n - (geometry.rank + objective.fit_intercept) * max(objective.outputs - 1, 1)
+    undetermined = () if objective.l2 else undetermined_parameters(geometry)
+    if geometry.dependent_columns and objective.l2:
+        ridge = RowObjective(data, objective.l2, objective.fit_intercept)
+        geometry = analyse(ridge, allow_float32=False)
+    try:
+        if spare <= 0 and (kind != "classical" or objective.loss.name not in FIXED_DISPERSION):
+            raise _NoErrors("no rows are left over to estimate the noise from")
+        estimate = _Estimate(objective, geometry, parameters, kind == "classical")
+        if kind == "classical":
+            errors = estimate.classical(loss, spare)
+        else:
+            errors = estimate.robust(POWERS[kind], counts_rows, n / spare if kind == "HC1" else 1)
+    except _NoErrors as reason:
+        errors = Errors.lacking(objective, str(reason))
+    for table in (errors.values, errors.contrasts):
+        if table is not None:
+            table[..., [*undetermined, *errors.unchecked]] = np.nan
+    unchecked = tuple(sorted(set(errors.unchecked).difference(undetermined)))
+    return errors._replace(
+        degrees_of_freedom=max(spare, 0), undetermined=undetermined, unchecked=unchecked
+    )
+
+
+class _Estimate:
+    """The factored information of a fit, from which each kind of error follows."""
+
+    def __init__(
+        self, objective: RowObjective, geometry: Geometry, parameters: Floats, is_expected: bool
+    ) -> None:
+        self.geometry, self.whitened = geometry, Whitened(geometry, objective.outputs)
+        basis = self.whitened.basis
+        if not len(basis):
+            raise _NoErrors("every column is zero")
+        self.rows = rows = objective.like()
+        rows.use_units_of(geometry.moments.objective)
+        self.x = rows.coordinates_of(parameters)
+        self.sums = _Sums(
+            *rows.gather(partial(_sums, self.whitened, self.x, is_expected), add_each)
+        )
+        H = self.sums.information + self.whitened.ridge(rows)
+        factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
+        if factor.n_skipped:
+            raise _NoErrors("the objective is flat in some direction at the fit")
+        self.factor = factor.matrix
+        # These are the coordinates in which the Hessian is the identity, as rows of parameters.
+        self.root = self.factor @ basis
+        # This is the change of the user's parameters along each of them, but for their scales.
+        centre, scale, _, _ = rows.units
+        self.effects = self.root.reshape(len(H), rows.outputs, rows.width).copy()
+        self.effects[:, :, 0] -= self.effects[:, :, 1:] @ (centre * scale)
+
+    def classical(self, loss: float, spare: float) -> Errors:
+        rows = self.rows
+        covariances = _between_outputs(self.effects, self.effects)
+        if rows.l2 and self.geometry.project:
+            covariances += _ridge_alone(self.geometry, self.whitened)
+        if rows.loss.name in FIXED_DISPERSION:
+            return self._errors(covariances / (rows.data.total_weight * rows.data.weight_unit))
+        y_factor = rows.units[3]
+        pearson = 2 * loss * y_factor * y_factor if rows.loss.is_residual else self.sums.pearson
+        return self._errors(covariances * (0 if self._is_exact() else pearson / spare))
+
+    def robust(self, power: float, counts_rows: bool, correction: float) -> Errors:
+        effects = self.effects.reshape(len(self.root), -1)
+        # A standardised residual is at most the root of 1 - leverage times the length of them all,
+        # plus what a Newton step would still take away. So few rows need their leverage computed.
+        decrement = np.linalg.norm(self.root @ self.sums.gradient)
+        bound = float(np.sqrt(LEVERAGE_ROUNDING * self.sums.residuals) + decrement)
+        if self._is_exact():
+            bound = np.inf
+        sandwich = Sandwich(self.whitened, self.x, self.root, effects, power, counts_rows, bound)
+        scatter, unchecked = self.rows.gather(sandwich.sums, add_each)
+        is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(effects**2, axis=0)
+        if self._is_exact() and not (counts_rows and self.rows.loss.constant):
+            correction = 0
+        bread = self.factor.T @ effects
+        shape = self.effects.shape
+        covariances = _between_outputs(bread.reshape(shape), (scatter @ bread).reshape(shape))
+        errors = self._errors(correction * covariances)
+        return errors._replace(unchecked=tuple(np.flatnonzero(is_unchecked).tolist()))
+
+    def _is_exact(self) -> bool:
+        """Whether the residuals are only the rounding of the predictions."""
+        rows, norms = self.rows, self.geometry.moments.columns[2]
+        _, _, y_centre, y_factor = rows.units
+        terms = abs(self.x[0] + y_centre * y_factor) + np.abs(self.x[1 : rows.width]) @ norms[1:]
+        terms += not rows.loss.is_residual  # The inverse link rounds too.
+        rounding = self.sums.curvature * (_EXACT_FIT * terms) ** 2
+        return rows.outputs == 1 and bool(self.sums.pearson <= self.sums.curvature * rounding)
+
+    def _errors(self, covariances: Floats) -> Errors:
+        _, scale, _, y_factor = self.rows.units
+
+        def in_user_units(variances: Floats) -> Floats:
+            return np.sqrt(np.maximum(variances, 0)) * np.r_[1, scale] / y_factor
+
+        variances = np.einsum("kkj->kj", covariances)
+        if not np.isfinite(in_user_units(variances)).all():
+            raise _NoErrors("they overflow at this fit")
+        contrasts = in_user_units(variances[:, None] + variances - 2 * covariances)
+        return Errors(in_user_units(variances), contrasts if len(variances) > 1 else None)
+
+
+def _between_outputs(left: Floats, right: Floats) -> Floats:
+    """For each column, the products of each pair of outputs, summed over the coordinates."""
+    return np.einsum("pkj,plj->klj", left, right)
+
+
+def _sums(whitened: Whitened, x: Floats, is_expected: bool, rows: RowObjective) -> _Sums:
+    """The information is the observed one, unless it `is_expected`."""
+    data, (slopes, curvatures) = rows.data, rows.row_terms(x)
+    shares = (np.ones(data.n_rows) if data.weight is None else data.weight) / data.total_weight
+    shares *= data.share
+    if is_expected and rows.loss.name not in FIXED_DISPERSION:
+        curvatures = shares[None]
+    squares = slopes[0] ** 2
+    pearson, residuals = (
+        float(np.sum(squares[divisor > 0] / divisor[divisor > 0]))
+        for divisor in (shares, curvatures[0])
+    )
+    gradient = 0 * x if is_expected else rows.at(x)[1] - rows.penalties * x
+    information = whitened.hessian(data, curvatures)
+    return _Sums(information, gradient, pearson, residuals, float(curvatures[0].sum()))
+
+
+def _ridge_alone(geometry: Geometry, whitened: Whitened) -> Floats:
+    """The inverse Hessian between outputs, in the directions that only the ridge sees.
+
+    The whitener leaves those out. In the user's units they are at right angles to its own.
+    """
+    columns = geometry.moments.objective
+    centre, scale, _, _ = columns.units
+    seen = np.linalg.qr((whitened.W[columns.fit_intercept :, 1:] * scale).T)[0]
+    means = centre + geometry.moments.columns[0][1:] / scale
+    unseen = means - seen @ (means @ seen)
+    diagonal = np.r_[unseen @ unseen, (1 - np.sum(seen**2, axis=1)).clip(0) / scale**2]
+    return np.multiply.outer(whitened.contrasts @ whitened.contrasts.T, diagonal / columns.l2)

@@ -1,0 +1,77 @@
+"""Which parameters of an unpenalised fit the data do not determine."""
+
+import numpy as np
+
+from gdfast._linear.decompose import analyse
+from gdfast._linear.geometry import Geometry
+from gdfast._linear.likelihood import prefers_hessian
+from gdfast._linear.units import measure, standardised
+from gdfast._objectives.rows import RowObjective
+from gdfast._types import Floats
+
+_ROUNDING = 1e-9  # A smaller share of the terms of a sum is what cancellation leaves.
+# A standard normal vector has a part shorter than this in a null space once in 10,000 times.
+_VANISHED = 1e-4
+_SOLVED = 1e-13  # The share of the first gradient at which conjugate gradients meet rounding.
+_FLAT = 1e-14  # Along standardised columns, conjugate gradients cannot resolve less curvature.
+_NAMED = 1e-5  # The least part in a null vector for which a column counts, beside the largest.
+_MAX_STEPS = 10_000
+
+
+def undetermined_parameters(geometry: Geometry) -> tuple[int, ...]:
+    """Their positions, with 0 for the intercept and 1 for the first column."""
+    positions = tuple(j + 1 for j in geometry.dependent_columns)
+    objective, project = geometry.moments.objective, geometry.project
+    if not (project and objective.fit_intercept):
+        return positions
+    if not geometry.moments.columns[2].take(positions).any():  # Columns of zeros repeat nothing.
+        return positions
+    x = np.sin(1.0 + np.arange(objective.size))
+    return (0, *positions) if _moves_intercept(objective, x - project(x), _ROUNDING) else positions
+
+
+def find_undetermined_parameters(objective: RowObjective) -> tuple[int, ...]:
+    """The same for a fit that factored no Hessian, and so has no geometry."""
+    columns = RowObjective(objective.data, 0, objective.fit_intercept)
+    if prefers_hessian(columns):
+        return undetermined_parameters(analyse(columns, allow_float32=True))
+    columns = standardised(columns, measure(columns), 1.0)
+    null = _random_null_vector(columns)
+    if null is None:
+        return ()
+    null[np.abs(null) <= _NAMED * np.abs(null).max()] = 0
+    positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
+    is_free = columns.fit_intercept and _moves_intercept(columns, null, _NAMED)
+    return (0, *positions) if is_free else positions
+
+
+def _moves_intercept(objective: RowObjective, direction: Floats, share: float) -> bool:
+    """Whether the intercept in the user's units changes along a direction in the objective's."""
+    centre, scale, _, _ = objective.units
+    terms = direction[1:] * centre * scale
+    return bool(abs(direction[0] - terms.sum()) > share * (1 + np.abs(terms).sum()))
+
+
+def _random_null_vector(columns: RowObjective) -> "Floats | None":
+    """Parameters that change no prediction, or None if there are none but zero.
+
+    Conjugate gradients minimise the mean square of the predictions from a random start. They never
+    move within the null space, so they end at the start's part in it. That part involves every
+    column of every dependency.
+    """
+    x = np.random.default_rng(0).standard_normal(columns.size)
+    x[0] *= columns.fit_intercept
+    gradient = columns.probe(x)[1]
+    direction, square = -gradient, gradient @ gradient
+    enough = _SOLVED**2 * square
+    for _ in range(_MAX_STEPS):
+        if np.linalg.norm(x) < _VANISHED:
+            return None
+        if square <= enough:
+            break
+        half_curvature, image = columns.probe(direction)
+        length = square / (2 * half_curvature)
+        x, gradient = x + length * direction, gradient + length * image
+        previous, square = square, gradient @ gradient
+        direction = square / previous * direction - gradient
+    return x if 2 * columns.probe(x)[0] <= _FLAT * (x @ x) else None

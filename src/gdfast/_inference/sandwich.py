@@ -1,0 +1,116 @@
+"""The middle of a sandwich: the scatter of the rows' gradients, corrected for their leverage.
+
+A row's leverage is the share of a change in its target that its own prediction follows. The fit
+shrinks the row's residual by one minus that, which HC2 and HC3 undo (MacKinnon and White, 1985). At
+a leverage of one the residual is zero whatever the noise, so nothing can undo it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._linear.information import Whitened
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import Sparse, take_rows
+from gdfast._types import Floats, Indices
+
+POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 / (1 - leverage), on a residual
+LEVERAGE_ROUNDING = 1e-8  # A leverage this near to one is one.
+_BLOCK_ENTRIES = 1 << 18
+_LEAST_BLOCK_ROWS = 256
+
+
+class Sandwich(NamedTuple):
+    """What each part of the rows needs to find its scatter at the parameters `x`.
+
+    `root` has a row of parameters for each coordinate in which the Hessian is the identity, and
+    `effects` has the change of the user's parameters along each. A row whose standardised residual
+    exceeds `residual_bound` cannot have a leverage of one.
+    """
+
+    whitened: Whitened
+    x: Floats
+    root: Floats
+    effects: Floats
+    power: float
+    counts_rows: bool
+    residual_bound: float
+
+    def sums(self, rows: RowObjective) -> tuple[Floats, Floats]:
+        """The scatter, and each parameter's classical variance from rows of leverage one."""
+        data, (slopes, curvatures) = rows.data, rows.row_terms(self.x)
+        weight = np.ones(data.n_rows) if data.weight is None else data.weight
+        shares = weight / data.total_weight * data.share
+        copies = np.ones(data.n_rows)
+        if self.counts_rows:
+            copies = np.where(weight > 0, weight * data.weight_unit, 1)
+        if rows.outputs > 1:
+            # Leverage one would be separation here, which has no errors at all.
+            if self.power:
+                self._correct_classes(rows, slopes, curvatures, shares, copies)
+            scatter = self.whitened.over_pairs(data, lambda a, b: -slopes[a] * slopes[b] / copies)
+            return scatter, np.zeros(rows.size)
+        squares, is_needed = slopes[0] ** 2, curvatures[0] > 0
+        if not self.power:
+            is_needed &= squares <= self.residual_bound**2 * curvatures[0]
+        if self.counts_rows and rows.loss.name == "logistic":
+            # The trials behind a proportion are zeros and ones, which scatter about it.
+            squares += np.where(weight > 0, shares**2 * data.y * (1 - data.y), 0)
+        unchecked = self._correct(rows, np.flatnonzero(is_needed), squares, curvatures[0], copies)
+        return self.whitened.products(data, squares / copies), unchecked
+
+    def _correct(
+        self,
+        rows: RowObjective,
+        needed: Indices,
+        squares: Floats,
+        curvatures: Floats,
+        copies: Floats,
+    ) -> Floats:
+        """Correct the squared slopes in place. Returns the variances from rows of leverage one."""
+        unchecked = np.zeros(rows.size)
+        for chosen, images in self._images(rows, needed):
+            images = images[:, 0] * np.sqrt(curvatures[chosen])[:, None]
+            rest = 1 - np.einsum("ij,ij->i", images, images) / copies[chosen]
+            is_one = rest <= LEVERAGE_ROUNDING
+            squares[chosen[~is_one]] /= rest[~is_one] ** (2 * self.power)
+            unchecked += np.sum((images[is_one] @ self.effects) ** 2, axis=0)
+        return unchecked
+
+    def _correct_classes(
+        self, rows: RowObjective, slopes: Floats, roots: Floats, shares: Floats, copies: Floats
+    ) -> None:
+        """Correct the slopes in place, by a power of each row's block of the hat matrix.
+
+        A row's curvature is F F', with F = diag(sqrt(p)) - p sqrt(p)' for its probabilities p. Its
+        slopes are F times its Pearson residuals, on which the symmetric block acts.
+        """
+        for chosen, images in self._images(rows, np.flatnonzero(shares)):
+            p = roots[:, chosen].T / np.sqrt(shares[chosen])[:, None]
+            root_p = np.sqrt(np.maximum(p, np.finfo(float).tiny))
+            F = root_p[:, None] * (np.eye(rows.outputs) - p[:, :, None])
+            half = F.swapaxes(1, 2) @ images * np.sqrt(shares / copies)[chosen, None, None]
+            leverages, axes = np.linalg.eigh(half @ half.swapaxes(1, 2))
+            residuals = np.einsum("ikl,ki->il", axes, slopes[:, chosen] / root_p.T)
+            residuals /= np.maximum(1 - leverages, LEVERAGE_ROUNDING) ** self.power
+            slopes[:, chosen] = np.einsum("ijk,ikl,il->ji", F, axes, residuals, optimize=True)
+
+    def _images(self, rows: RowObjective, wanted: Indices) -> Iterator[tuple[Indices, Floats]]:
+        """Blocks of rows, with each output's prediction along each coordinate of `root`."""
+        if not len(wanted):
+            return
+        centre, scale, _, _ = rows.units
+        by_output = self.root.reshape(-1, rows.outputs, rows.width).swapaxes(0, 1)
+        table = by_output.reshape(-1, rows.width)
+        coef = np.ascontiguousarray((table[:, 1:] * scale).T)
+        step = max(_BLOCK_ENTRIES // len(table), _LEAST_BLOCK_ROWS)
+        for chosen in np.split(wanted, range(step, len(wanted), step)):
+            X = take_rows(rows.data.X, chosen)
+            if isinstance(X, Sparse):
+                from scipy.sparse import csr_array
+
+                images = csr_array((X.values, X.columns, X.starts), X.shape) @ coef - centre @ coef
+            else:
+                images = (X[:] - centre) @ coef
+            yield chosen, (images + table[:, 0]).reshape(len(chosen), rows.outputs, -1)

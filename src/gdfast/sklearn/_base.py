@@ -1,0 +1,203 @@
+"""What the estimators share: scikit-learn's conventions for input, state and streams."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gdfast._api.fit import fit
+from gdfast._api.model import Fit
+from gdfast._api.online import OnlineModel
+from gdfast._api.running import warn_caller
+from gdfast._api.unseen import Policy
+from gdfast._inputs import arrays, forms
+from gdfast._inputs.encoding import read_categorical
+from gdfast._types import Array, Floats
+from gdfast.methods import Huber
+
+# A fold of a cross-validation often lacks a rare level, and refusing it would spoil every score.
+UNSEEN: Any = Policy("mean", warns=True)
+
+_PASSED_ON = (
+    "method", "l1", "fit_intercept", "covariance", "weight_type", "categorical", "tol", "max_iter",
+    "min_decrease", "seed", "n_threads",
+)  # fmt: skip
+_FIXED_IN_A_STREAM = ("method", "l1", "fit_intercept", "categorical")
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    warm_start: bool
+    _result: Fit | None = None
+    _online: OnlineModel | None = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return bool(self._result or (self._online and self._online._stream))
+
+    @property
+    def result_(self) -> Fit:
+        """After `partial_fit` it is worked out on first use."""
+        if self._result:
+            return self._result
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        assert self._online is not None
+        return self._online._current()
+
+    @property
+    def n_iter_(self) -> int:
+        return self.result_.n_iter
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of X: the size of its coefficient, or the range of its levels' effects.
+
+        Those of several classes are added up.
+        """
+        result = self.result_
+        coef = np.atleast_2d(result.coef)
+        if result.encoding is None:
+            return np.abs(coef).sum(axis=0)
+        importances = []
+        for variable, columns in result.encoding.spans():
+            effects = coef[:, columns]
+            if variable.levels is None or variable.drops_first:
+                effects = np.c_[effects, np.zeros(len(coef))]
+            importances.append(np.ptp(effects, axis=1).sum())
+        return np.array(importances)
+
+    def _coefficients(self) -> Floats:
+        """For `coef_`, which has an entry per level.
+
+        scikit-learn's selectors take it to have one per column, and would keep the wrong columns.
+        They offer no hook but to turn to `feature_importances_` when `coef_` is missing, so for
+        them it is.
+        """
+        result, reader = self.result_, sys._getframe(2).f_globals.get("__name__", "")
+        has_factors = result.encoding is not None and result.encoding.has_factors
+        if has_factors and reader.startswith("sklearn.feature_selection."):
+            raise AttributeError("coef_ has an entry per level. Use feature_importances_.")
+        return result.coef
+
+    @contextmanager
+    def _unchanged_on_error(self) -> Iterator[None]:
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """Frames go to gdfast as they are, and so do arrays, which its first pass checks."""
+        if type(X) is np.ndarray and X.dtype.kind == "f" and X.size and X.ndim == 2:
+            has_names = "feature_names_in_" in self.__dict__
+            if not has_names and (reset or X.shape[1] == self.n_features_in_):
+                if reset:
+                    self.n_features_in_: int = X.shape[1]
+                return X
+        if not (forms.is_frame(X) or forms.is_dask(X)):
+            X = arrays.as_array("X", X) if np.ma.isMaskedArray(X) else X
+            X = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=self)
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _paired(self, X: Any, y: Any, *others: Any) -> tuple[Any, ...]:
+        """The target, and then any sample weights and offset, as they pair up with X's rows."""
+        is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiub"
+        if is_plain and all(values is None for values in others):
+            return y, *others
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        names = ("y", "sample_weight", "offset")
+        y, *rest = by_position(X, **dict(zip(names, (y, *others), strict=False)))
+        return y if is_plain else column_or_1d(y, warn=True), *rest
+
+    def _fit(self, X: Any, y: Array, may_continue: bool = True, **settings: Any) -> Fit:
+        """The last result is a start only if it `may_continue`, and has columns like these."""
+        settings = {name: getattr(self, name) for name in _PASSED_ON} | settings
+        start = None
+        if self.warm_start and may_continue and self.__sklearn_is_fitted__():
+            start = self.result_
+        with self._unchanged_on_error():
+            X = self._checked(X, reset=True)
+            if start and not _has_like_columns(start, X):
+                start = None
+            self._result, self._online = fit(X, y, init=start, **settings), None
+        return self._result
+
+    def _stream(self, loss: str | Huber, l2: float, classes: "Array | None" = None) -> OnlineModel:
+        """The stream so far, or a new one, with this ridge."""
+        if self.covariance is not None:
+            raise ValueError("A stream has no standard errors. Set covariance=None, or use fit.")
+        if self._online is None:
+            settings = {name: getattr(self, name) for name in _FIXED_IN_A_STREAM}
+            return OnlineModel(loss, l2=l2, classes=classes, **settings)
+        first = self._stream_settings
+        for name, value in self._settings_for(loss, l2).items():
+            if name in first and value != first[name]:
+                raise ValueError(
+                    f"{name} is {value!r}, but was {first[name]!r} on the first call of "
+                    "partial_fit. Set it back, or start again with a clone. For a rate that "
+                    "changes, pass a schedule."
+                )
+        self._online._use_ridge(l2)
+        return self._online
+
+    def _settings_for(self, loss: str | Huber, l2: float) -> dict[str, Any]:
+        """Those that a stream cannot change. Whether there is a penalty decides the dummies."""
+        settings = {name: getattr(self, name) for name in _FIXED_IN_A_STREAM}
+        settings |= {"loss": loss, "categorical": read_categorical(settings["categorical"])}
+        stream = self._online and self._online._stream
+        if stream and stream.encoding and stream.encoding.has_factors:
+            settings["The use of a penalty"] = bool(l2 or self.l1)
+        return settings
+
+    def _update(self, online: OnlineModel, X: Any, y: Array, weight: Any, offset: Any) -> None:
+        """A new stream is kept only once it has taken its first batch."""
+        if online is self._online:
+            online.update(self._checked(X, reset=False), y, weight, offset)
+            return
+        with self._unchanged_on_error():
+            online.update(self._checked(X, reset=not self._result), y, weight, offset)
+            if self._result:
+                warn_caller(
+                    UserWarning(
+                        "partial_fit starts a new stream, without the rows that fit was given. To "
+                        "build on them, pass them to partial_fit too."
+                    )
+                )
+        self._online, self._result = online, None
+        self._stream_settings: dict[str, Any] = self._settings_for(
+            online._plan.loss, online._plan.l2
+        )
+
+
+def by_position(X: Any, **row_arguments: Any) -> list[Any]:
+    """The arguments as arrays, once their pandas labels are seen to agree.
+
+    Pipelines give X a default index, so that says nothing against the labels of the others.
+    """
+    index = getattr(X, "index", None)
+    is_default = np.ndim(index) == 1 and np.array_equal(index, range(len(index)))  # type: ignore[arg-type]
+    forms.require_aligned(None if is_default else X, **row_arguments)
+    # scikit-learn's own conversion would drop a mask, and turn nullable labels into floats.
+    return [
+        arrays.as_array(name, v) if np.ma.isMaskedArray(v) or hasattr(v, "to_numpy") else v
+        for name, v in row_arguments.items()
+    ]
+
+
+def _has_like_columns(start: Fit, X: Any) -> bool:
+    if forms.is_frame(X):
+        return start.encoding is not None
+    return start.encoding is None and bool(start.coef.shape[-1] == X.shape[1])

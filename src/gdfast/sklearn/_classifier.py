@@ -1,0 +1,212 @@
+"""`GDClassifier`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from gdfast import _checks
+from gdfast._api.model import Fit, mean_response
+from gdfast._api.results import Status
+from gdfast._api.running import warn_caller
+from gdfast._inputs import arrays, targets
+from gdfast._types import Array, Floats
+from gdfast.methods import Method
+from gdfast.sklearn._base import UNSEEN, Estimator
+
+_CERTAIN = 40.0  # This margin leaves the other class a probability of 4e-18.
+
+
+class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Logistic regression by `gdfast.fit`, multinomial when there are more than two classes.
+
+    `l2=None` is one over the total weight, which is scikit-learn's `C=1`; but beside `l1` or
+    `covariance` it is no ridge at all. `class_weight` and `warm_start` are as in
+    `LogisticRegression`, and the other parameters are those of `fit`. After a fit, `result_` is the
+    `gdfast.Fit`. A class with no weight is left out of it, and gets a probability of zero. Unseen
+    levels are treated as by `GDRegressor`.
+
+    >>> GDClassifier().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[3]])
+    array(['yes'], dtype='<U3')
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str | Method = "auto",
+        l2: float | None = None,
+        l1: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        covariance: str | None = None,
+        weight_type: str | None = None,
+        categorical: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        min_decrease: float | None = None,
+        seed: int = 0,
+        n_threads: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self.method, self.l2, self.l1, self.class_weight = method, l2, l1, class_weight
+        self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
+        self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
+        self.weight_type, self.categorical = weight_type, categorical
+        self.seed, self.n_threads = seed, n_threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        y, sample_weight = self._paired(X, y, sample_weight)
+        classes, codes = _number_classes(y)
+        if len(classes) == 1:
+            targets.refuse_one_class(classes.tolist()[0])
+        weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
+        if weight is not None and weight.any():
+            fitted = np.flatnonzero(np.bincount(codes, weight))
+        if len(fitted) == 1:
+            fitted = self._fit_one_class(X, weight, classes, fitted[0])
+        else:
+            if len(fitted) < len(classes):  # The rows of the other classes have no weight.
+                codes = np.searchsorted(fitted, codes).clip(max=len(fitted) - 1)
+            l2 = self._ridge(len(codes) if weight is None else weight.sum())
+            is_same = np.array_equal(self._fitted_classes(), classes[fitted])
+            self._fit(X, codes, is_same, loss=_loss_for(fitted), l2=l2, sample_weight=weight)
+        self.classes_, self._fitted = classes, fitted
+        self.result_.classes = classes[fitted]
+        return self
+
+    def _fitted_classes(self) -> Any:
+        return self.classes_[self._fitted] if self.warm_start and hasattr(self, "classes_") else ()
+
+    def _fit_one_class(self, X: Any, weight: "Floats | None", classes: Array, only: int) -> Array:
+        """Predict the only class with weight, as a bootstrap sample without a rare class needs.
+
+        Returns it and one other. Least squares on zeros reads X, and gives coefficients of zero.
+        """
+        assert weight is not None
+        plain = {"method": "auto", "l2": 1.0, "l1": 0.0, "covariance": None, "fit_intercept": True}
+        result = self._fit(X, np.zeros(len(weight)), False, sample_weight=weight, **plain)
+        result.loss, result.intercept = "logistic", _CERTAIN if only else -_CERTAIN
+        result.status = Status.separated
+        result.message = (
+            f"Only the class {classes.tolist()[only]!r} has any weight, so it is always predicted."
+        )
+        warn_caller(UserWarning(result.message))
+        return np.array([0, only or 1])
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, through `gdfast.OnlineModel`.
+
+        The first call needs all the `classes`, unless they are 0 and 1. Of the model's settings,
+        only `l2` and `class_weight` may change between calls.
+        """
+        y, sample_weight = self._paired(X, y, sample_weight)
+        known = getattr(self, "classes_", None)
+        if classes is not None and classes is not known:
+            classes = np.unique(classes)
+            if self._online and not np.array_equal(classes, self.classes_):
+                raise ValueError(f"classes is {classes}, but was {known} on the first call.")
+        else:
+            classes = np.array([0, 1]) if known is None else known
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all the rows. Pass a dict, as "
+                "sklearn.utils.class_weight.compute_class_weight makes from a sample."
+            )
+        codes = targets.number_known(y, classes, None).astype(np.intp)
+        weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
+        total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
+        online = self._stream(_loss_for(classes), self._ridge(total), fitted)
+        try:
+            self._update(online, X, codes, weight, None)
+        finally:  # A batch that was refused does not count.
+            online._use_ridge(self._ridge(self._streamed_weight()))
+        self.classes_, self._fitted = classes, fitted
+        return self
+
+    def _streamed_weight(self) -> float:
+        return self._online._stream.weight if self._online and self._online._stream else 0.0
+
+    def _ridge(self, total_weight: float) -> float:
+        if self.l2 is not None:
+            return _checks.real("l2", self.l2)
+        if self.l1 or self.covariance is not None or not 0 < total_weight < np.inf:
+            return 0.0
+        return float(1 / total_weight)
+
+    def _weights(self, classes: Array, codes: Array, sample_weight: Any) -> "Floats | None":
+        weight = None
+        if sample_weight is not None:
+            weight = arrays.per_row("sample_weight", sample_weight, len(codes))
+            arrays.check_weights(weight)
+        if self.class_weight is None:
+            return weight
+        if isinstance(self.class_weight, str):
+            _checks.choice("class_weight", self.class_weight, ("balanced",))
+            totals = np.bincount(codes, weight)  # A class with no weight needs no share of it.
+            factors = totals.sum() / np.where(totals > 0, np.count_nonzero(totals) * totals, np.inf)
+        else:
+            factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        return factors[codes] * (1 if weight is None else weight)
+
+    @property
+    def result_(self) -> Fit:
+        """After `partial_fit` it is worked out on first use."""
+        result = super().result_
+        if self._online:  # The stream knows the classes by their numbers.
+            result.classes = self.classes_
+        return result
+
+    @property
+    def coef_(self) -> Floats:
+        return np.atleast_2d(self._for_all_classes(self._coefficients().T, 0.0).T)
+
+    @property
+    def intercept_(self) -> Floats:
+        return np.atleast_1d(self._for_all_classes(self.result_.intercept, -np.inf))
+
+    def _for_all_classes(self, values: Any, absent: float) -> Any:
+        """From the fit's linear terms, with any classes last, to those for all of `classes_`."""
+        if len(self._fitted) == len(self.classes_):
+            return values
+        if len(self._fitted) == 2:
+            values = np.multiply.outer(values, [-0.5, 0.5])
+        result = np.full((*values.shape[:-1], len(self.classes_)), absent)
+        result[..., self._fitted] = values
+        return result
+
+    def decision_function(self, X: Any) -> Floats:
+        z = self.result_.predict_linear(self._checked(X, reset=False), unseen=UNSEEN)
+        return self._for_all_classes(np.asarray(z), -np.inf)
+
+    def predict(self, X: Any) -> Array:
+        return np.asarray(self.result_.predict_class(self._checked(X, reset=False), unseen=UNSEEN))
+
+    def predict_proba(self, X: Any) -> Floats:
+        if len(self.classes_ if self.__sklearn_is_fitted__() else ()) > 2:
+            return mean_response("multinomial", self.decision_function(X))
+        p = np.asarray(self.result_.predict(self._checked(X, reset=False), unseen=UNSEEN))
+        return np.column_stack([1 - p, p])
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        z = self.decision_function(X)
+        z = np.column_stack([np.zeros(len(z)), z]) if z.ndim == 1 else z
+        return z - np.logaddexp.reduce(z, axis=1, keepdims=True)
+
+
+def _loss_for(classes: Array) -> str:
+    return "multinomial" if len(classes) > 2 else "logistic"
+
+
+def _number_classes(y: Array) -> tuple[Array, Array]:
+    """The sorted classes and each row's number among them. Zeros and ones need no sorting."""
+    if y.dtype.kind in "biuf" and len(y) and y.min() == 0 and y.max() == 1:
+        codes = y.astype(np.int8)
+        if y.dtype.kind != "f" or (codes == y).all():
+            return np.array([0, 1], y.dtype), codes
+    if y.dtype.kind == "f":
+        assert_all_finite(y, input_name="y")
+    check_classification_targets(y)
+    return np.unique(y, return_inverse=True)

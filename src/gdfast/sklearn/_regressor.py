@@ -1,0 +1,90 @@
+"""`GDRegressor`."""
+
+from typing import Any, Self
+
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from gdfast import _checks
+from gdfast._types import Floats
+from gdfast.methods import Huber, Method
+from gdfast.sklearn._base import UNSEEN, Estimator, by_position
+
+
+class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    """A regression by `gdfast.fit`, whose parameters these are.
+
+    With `warm_start`, each fit starts from the last. After a fit, `result_` is the `gdfast.Fit`,
+    and `coef_`, `intercept_` and `n_iter_` are its values. A level that the fit did not see is
+    never refused: it gets zero under a penalty and otherwise the mean effect, with a warning.
+
+    >>> GDRegressor().fit([[1], [2], [3]], [2, 4, 6]).predict([[5]])
+    array([10.])
+    """
+
+    def __init__(
+        self,
+        loss: str | Huber = "squared",
+        *,
+        method: str | Method = "auto",
+        l2: float = 0.0,
+        l1: float = 0.0,
+        fit_intercept: bool = True,
+        covariance: str | None = None,
+        weight_type: str | None = None,
+        categorical: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        min_decrease: float | None = None,
+        seed: int = 0,
+        n_threads: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self.loss, self.method, self.l2, self.l1 = loss, method, l2, l1
+        self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
+        self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
+        self.weight_type, self.categorical = weight_type, categorical
+        self.seed, self.n_threads = seed, n_threads
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        y, sample_weight, offset = self._paired(X, y, sample_weight, offset)
+        self._fit(X, y, loss=self._loss(), l2=self.l2, sample_weight=sample_weight, offset=offset)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Learn from one more batch, through `gdfast.OnlineModel`.
+
+        Of the model's settings, only `l2` may change between calls.
+        """
+        y, sample_weight, offset = self._paired(X, y, sample_weight, offset)
+        online = self._stream(self._loss(), _checks.real("l2", self.l2))
+        self._update(online, X, y, sample_weight, offset)
+        return self
+
+    def _loss(self) -> str | Huber:
+        if self.loss in ("logistic", "multinomial"):
+            raise ValueError(f"loss={self.loss!r} predicts classes. Use GDClassifier.")
+        return self.loss
+
+    @property
+    def coef_(self) -> Floats:
+        return self._coefficients()
+
+    @property
+    def intercept_(self) -> float:
+        return self.result_.intercept
+
+    def predict(self, X: Any, offset: Any = None) -> Floats:
+        if offset is not None:
+            (offset,) = by_position(X, offset=offset)
+        return self.result_.predict(self._checked(X, reset=False), offset=offset, unseen=UNSEEN)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The R squared of the predictions. A model with an offset needs one here too."""
+        y, sample_weight, offset = self._paired(X, y, sample_weight, offset)
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
