@@ -1,5 +1,7 @@
+from gdfast._objectives.base cimport Point
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.gram cimport Gram
+from gdfast._objectives.rounding cimport Digits
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._objectives.whitener cimport Cholesky
 from gdfast._runtime.memory cimport Arena
@@ -15,9 +17,16 @@ cdef class Columns:
     cdef double* null
     cdef double* predictions
     cdef double* spreads
+    cdef double* levels
+    cdef Digits* digits
+    cdef bint has_levels
 
     cdef bint analyse(self) except -1 nogil
+    cdef bint clears_rounding(self) noexcept nogil
+    cdef double find_levels(self, Py_ssize_t most_rows) noexcept nogil
+    cdef const double* rounding(self) noexcept nogil
     cdef bint confirm(self, Py_ssize_t j, double* vector) except -1 nogil
     cdef bint find_null_space(self) except -1 nogil
     cdef void project(self, double* parameters) noexcept nogil
     cdef bint is_determined(self, Py_ssize_t j) noexcept nogil
+    cdef bint has_dominant_outliers(self, RowObjective model, const Point* point) except -1 nogil

@@ -1,18 +1,22 @@
 """The rank of a group's columns, where one Gram matrix can settle it."""
 
 cimport cython
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport PassKind
-from gdfast._objectives.base cimport add_scaled, dot, norm
+from gdfast._objectives.base cimport Point, add_scaled, dot, norm
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.gram cimport Gram
+from gdfast._objectives.rounding cimport EXACT, GLANCE, HALF, SINGLE, Digits, level_of, scan
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._objectives.whitener cimport Cholesky
 from gdfast._runtime.memory cimport Arena
 
+from gdfast._linear import huber
+
+cdef double DOMINANT = huber.DOMINANT, WILDEST = huber.FAR_FOR_NEWTON
 cdef double WORST_CONDITION = 1e8
 # Rounding in a dependency reaches the coefficients times the condition and the squared ratio of
 # the columns' spreads. Up to this it costs less than 1e-7.
@@ -38,6 +42,8 @@ cdef class Columns:
         self.gram.prepare(self.objective, False)
         self.null = self.arena.block(self.width * self.width)
         self.predictions, self.spreads = self.arena.block(capacity), self.arena.block(self.width)
+        self.levels = self.arena.block(self.width)
+        self.digits = <Digits*>self.arena.block(self.width * sizeof(Digits) // sizeof(double))
 
     cdef bint analyse(self) except -1 nogil:
         """False if the group needs more care. Else `factor` is that of the Gram matrix."""
@@ -46,13 +52,36 @@ cdef class Columns:
             kernels.read_row(&self.data.rows.X, 0, self.objective.centre + 1)
             self.objective.scaling.y_centre = self.data.rows.y[0]
         self.gram.compute()
+        self.has_levels = False
         if not (self.gram.factor_into(self.factor, False, WORST_CONDITION)
-                and self.factor.condition < WORST_CONDITION
-                and self.gram.is_above(self.factor, self.data.rank_cut)):
+                and self.factor.condition < WORST_CONDITION and self.clears_rounding()):
             return False
         self.rank = self.width - self.factor.n_skipped - self.objective.fit_intercept
         self.n_null = 0
         return self.rank == self.width - 1 or self.find_null_space()
+
+    cdef bint clears_rounding(self) noexcept nogil:
+        """As `Gram.clears`, without the GIL."""
+        cdef double closeness = self.gram.closeness(self.factor, NULL)
+        return (closeness * HALF < 1 or closeness * self.find_levels(GLANCE) < 1
+                or self.gram.closeness(self.factor, self.rounding()) < 1)
+
+    cdef double find_levels(self, Py_ssize_t most_rows) noexcept nogil:
+        """Set each column's level of rounding from so many rows. Returns a bound on the levels."""
+        cdef double coarsest = SINGLE
+        cdef Py_ssize_t j
+        memset(self.digits, 0, self.width * sizeof(Digits))
+        scan(&self.data.rows, most_rows, self.digits, self.levels)
+        for j in range(self.width - 1):
+            self.levels[j] = level_of(self.digits + j)
+            coarsest = max(coarsest, self.levels[j])
+        self.has_levels = most_rows >= self.data.n_rows
+        return coarsest
+
+    cdef const double* rounding(self) noexcept nogil:
+        if not self.has_levels:
+            self.find_levels(self.data.n_rows)
+        return self.levels
 
     cdef bint find_null_space(self) except -1 nogil:
         cdef Py_ssize_t _, j, k, d = self.width - 1
@@ -81,7 +110,8 @@ cdef class Columns:
     cdef bint confirm(self, Py_ssize_t j, double* vector) except -1 nogil:
         """Fetch a skipped column's null vector, and check it on any rows to spare."""
         cdef Py_ssize_t k
-        cdef double total, size = 0
+        cdef double total, miss = 0, size = 0
+        cdef const double* levels
         memset(vector, 0, self.width * sizeof(double))
         memcpy(vector, self.factor.A + j * self.factor.stride, j * sizeof(double))
         vector[j] = 1
@@ -92,9 +122,13 @@ cdef class Columns:
         memcpy(self.objective.coef, vector, self.width * sizeof(double))
         self.objective.run(PassKind.PREDICTIONS, &total, self.predictions)
         for k in range(self.data.n_rows):
-            if not fabs(self.predictions[k]) <= self.data.rank_cut * size:
-                return False
-        return True
+            miss = max(miss, fabs(self.predictions[k]))
+        if miss <= EXACT * size:
+            return isfinite(total)
+        levels, size = self.rounding(), 0
+        for k in range(1, self.width):
+            size = max(size, fabs(vector[k]) * self.gram.norms[k] * levels[k - 1])
+        return miss <= size and isfinite(total)
 
     cdef void project(self, double* parameters) noexcept nogil:
         """Make the norm of the coefficients smallest, at the same predictions."""
@@ -119,3 +153,23 @@ cdef class Columns:
             if fabs(vector[j]) * (self.spreads[j] if j else 1) > NEGLIGIBLE * size:
                 return False
         return True
+
+    cdef bint has_dominant_outliers(self, RowObjective model, const Point* point) except -1 nogil:
+        """Whether a Huber fit that ended here needs the care of `_linear/huber.py`."""
+        cdef const double* weight = self.data.rows.weight
+        cdef const double* offset = self.data.rows.offset
+        cdef double total, residual, below = 0, delta = model.rows.loss.delta
+        cdef double size = point.value / delta / DOMINANT
+        cdef Py_ssize_t i
+        if size <= delta:
+            return False
+        if delta * WILDEST < 1:  # the targets have a spread near 1 in the model's units
+            return True
+        model.unscale(point.x, model.coef)
+        model.run(PassKind.PREDICTIONS, &total, self.predictions)
+        for i in range(self.data.n_rows):
+            residual = self.data.rows.y[i] - model.scaling.y_centre
+            residual -= 0 if offset == NULL else offset[i]
+            if fabs(residual * model.scaling.y_factor - self.predictions[i]) < size:
+                below += 1 if weight == NULL else weight[i]
+        return below > self.data.total_weight / 2

@@ -88,7 +88,7 @@ def _inverse_root(H: Floats) -> tuple[Floats, float] | None:
 
 def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
     """For independent rows, fewer than the columns. The answer is a combination of them."""
-    objective = moments.objective
+    objective, data = moments.objective, moments.objective.data
     means, _, norms = moments.columns
     scale = objective.units[1]
     spread = scale.min() / scale  # the user's units, up to a factor that keeps them finite
@@ -98,10 +98,7 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
     if objective.fit_intercept:  # centred rows sum to zero, so one is spare
         keep = np.delete(keep, K.diagonal().argmax())
     first = _inverse_root(K[np.ix_(keep, keep)]) if len(keep) else None
-    if (
-        first is None
-        or np.linalg.norm(first[0]) * (norms[1:] * spread).max() * objective.data.rank_cut >= 1
-    ):
+    if first is None or _may_be_rounding(data, np.linalg.norm(first[0]) * norms[1:] * spread):
         return None
     mixture = np.zeros((len(keep), len(A)))
     mixture[:, keep] = first[0]
@@ -123,6 +120,27 @@ def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
     return Geometry(moments, whitener, len(keep), tuple(shared.tolist()), project)
 
 
+def _may_be_rounding(data: Data, ratios: Floats) -> bool:
+    """`ratios` are the columns' norms over the least singular value."""
+    return bool(
+        ratios.max() * data.coarsest_rounding() >= 1 and (ratios * data.rounding()).max() >= 1
+    )
+
+
+def _significant_directions(data: Data, R: Floats) -> Floats:
+    """The right singular vectors that exceed the rounding, for columns of unit norm.
+
+    Where that is in doubt, each column is taken in units of its own rounding.
+    """
+    _, singular, V = np.linalg.svd(R, full_matrices=False)
+    if (singular > data.coarsest_rounding()).all():
+        return V
+    levels = data.rounding()
+    if levels.min() < levels.max():
+        _, singular, V = np.linalg.svd(R * (levels.max() / levels), full_matrices=False)
+    return V[singular > levels.max()]
+
+
 def _choose_basis(V: Floats) -> Indices:
     """Well separated columns of V, one per row, by pivoted Gram-Schmidt."""
     left = np.einsum("ij,ij->j", V, V)
@@ -140,9 +158,8 @@ def _choose_basis(V: Floats) -> Indices:
 def _from_svd(moments: Moments, R: Floats) -> Geometry:
     objective, d = moments.objective, R.shape[1]
     means, squares, norms = moments.columns
-    _, singular, V = np.linalg.svd(R / np.where(norms > 0, norms, 1)[1:], full_matrices=False)
-    rank = int((singular > objective.data.rank_cut).sum())
-    rank = min(rank, objective.data.n_weighted - objective.fit_intercept)
+    V = _significant_directions(objective.data, R / np.where(norms > 0, norms, 1)[1:])
+    rank = min(len(V), objective.data.n_weighted - objective.fit_intercept)
     basis = np.arange(d) if rank == d else _choose_basis(V[:rank])
     Q, triangle = np.linalg.qr(R[:, basis])
     selection = np.zeros((rank, d))

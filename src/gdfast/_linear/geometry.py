@@ -5,12 +5,14 @@ cannot settle goes to the QR and singular value decompositions of `decompose.py`
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gdfast._linear.dependence import Dependence
 from gdfast._objectives.gram import Gram, Moments
+from gdfast._objectives.rounding import EXACT_LEVEL
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky, Whitener
 from gdfast._types import Floats
@@ -82,14 +84,18 @@ def _confirm_dependence(gram: Gram, factor: Cholesky) -> Dependence | None:
         vector[free[is_empty]] = _HUGE * np.sqrt(free[is_empty] + np.pi)
         if objective.probe(vector)[0] != 0:
             return None
+    rounding = cache(objective.data.rounding)  # an exact dependency does not need its pass
     for k in np.flatnonzero(~is_empty):
         vector = factor.null_vector(free[k])
         for _ in range(_PROBES):
             value, gradient = objective.probe(vector)
             step = factor.solve(gradient)
             vector -= step
-            size = np.linalg.norm((vector * norms)[1:])
-            if (2 * value) ** 0.5 <= objective.data.rank_cut * size:
+            miss, terms = (2 * value) ** 0.5, (vector * norms)[1:]
+            if miss <= EXACT_LEVEL * np.linalg.norm(terms):
+                break
+            is_refined = gradient @ step < value  # more steps could not shrink the miss by much
+            if is_refined and miss <= np.linalg.norm(terms * rounding()):
                 break
         else:
             return None

@@ -38,7 +38,7 @@ from gdfast.methods import BFGS, LBFGS, Method, Newton
 DOMINANT = 100
 # Targets this many spreads from their median are looked into before the run. Newton's method gets
 # over all but the wildest, and is quicker to try than to prepare. Other methods would crawl.
-_FAR, _FAR_FOR_NEWTON = 30, 1e10
+_FAR, FAR_FOR_NEWTON = 30, 1e10
 _FIRST_REACH = 1e3  # spreads; few predictions lie further from the median of the targets
 _ROOM = 4  # times the range of the predictions: a searched step does not overshoot by as much
 _ROOM_AT_A_GIVEN_RATE = 100  # such steps may overshoot, and their units do not depend on the room
@@ -62,7 +62,7 @@ def solve(
     extent = target_range(data)
     if not _FAR * delta < extent.width < np.inf:
         return solver(user, control)
-    far = _FAR_FOR_NEWTON if isinstance(method, Newton) and not has_given_rate else _FAR
+    far = FAR_FOR_NEWTON if isinstance(method, Newton) and not has_given_rate else _FAR
     bulk = Bulk.of(data) if extent.width > far * delta else None
     if bulk is None or bulk.reaching(far * max(bulk.spread, delta)).contains(extent):
         # A callback must see one run only, so a quiet fit tries the targets in its place.

@@ -3,9 +3,12 @@
 import numpy as np
 
 from gdfast._linear.blocks import use_exact_units
+from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Moments
+from gdfast._objectives.rounding import EXACT_LEVEL, SINGLE_LEVEL
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Array, Floats
 
 
 def use_measured_units(objective: RowObjective, moments: Moments) -> None:
@@ -43,7 +46,7 @@ def standardised(
         means = np.where(np.isin(np.arange(len(means)), user.data.full_columns), means, 0)
     spread = np.sqrt(np.maximum(squares - means**2, 0))
     # Scaling up a column that is constant but for rounding would fit the rounding.
-    spread = np.where(spread > user.data.rank_cut * norms, spread, norms)
+    spread = np.where(_is_constant(user.data, spread, norms), norms, spread)
     spread = np.hypot(spread / scale, np.sqrt(user.l2 / curvature))
     if user.l2 and not user.l1 and not user.data.is_sparse and user.data.n_weighted < len(spread):
         spread[:] = spread.max()  # most directions then have only the ridge, so keep that even
@@ -55,3 +58,11 @@ def standardised(
         np.sqrt(2 * moments.baseline) / y_factor,
     )
     return objective
+
+
+def _is_constant(data: Data, spread: Floats, norms: Floats) -> Array:
+    """Which columns vary by no more than their rounding."""
+    is_constant = spread <= EXACT_LEVEL * norms
+    if (is_constant | (spread > SINGLE_LEVEL * norms)).all():
+        return is_constant
+    return spread <= data.rounding() * norms

@@ -6,14 +6,16 @@ from libc.stdint cimport int64_t
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass, PassKind, Summary
+from gdfast._objectives.rounding cimport GLANCE, SINGLE, Digits, scan
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
 from numpy import (
-    bincount, dtype as numpy_dtype, empty, intp, isfinite as numpy_isfinite, ndarray, zeros,
+    bincount, dtype as numpy_dtype, empty, int64, intp, isfinite as numpy_isfinite, ndarray, zeros,
 )
 
 from gdfast._objectives.compressed import full_columns
+from gdfast._objectives.rounding import levels_of
 from gdfast._objectives.tables import Sparse, slice_rows, take_rows
 
 EXACT_RANK_CUT = 1e-13
@@ -66,8 +68,8 @@ cdef class Data:
     """A `Table` of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
     `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
-    `weight_unit`. Rows that are one part of a fit have their `share` of its weight. Singular values
-    below `rank_cut` are rounding, once each column is divided by its norm.
+    `weight_unit`. Rows that are one part of a fit have their `share` of its weight. `rank_cut` is the
+    rounding of the type of X, or of the rows that a float64 X was computed from.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
@@ -194,6 +196,24 @@ cdef class Data:
 
     def class_shares(self, Py_ssize_t classes):
         return bincount(self.y.astype(intp), self.weight, classes) / self.total_weight
+
+    def digits(self, bint is_glance=False):
+        """A row of `Digits` per column, from all rows or a few. Parts merge by their maximum."""
+        cdef int64_t[:, ::1] out
+        cdef double[::1] row = empty(self.n_cols + 1)
+        out = found = zeros((self.n_cols + 1, sizeof(Digits) // sizeof(int64_t)), int64)
+        with nogil:
+            scan(&self.rows, GLANCE if is_glance else self.n_rows, <Digits*>&out[0, 0], &row[0])
+        return found[:self.n_cols]
+
+    def rounding(self):
+        """Each column's level of rounding, relative to its norm. It takes a pass."""
+        levels = levels_of(self.digits())
+        return levels if self.rows.X.element == Element.FLOAT32 else levels.clip(self.rank_cut)
+
+    def coarsest_rounding(self):
+        """A bound on those levels that takes no pass."""
+        return float(levels_of(self.digits(True)).max(initial=SINGLE))
 
     def summary(self):
         """The least and greatest target, its mean, and the mean of y * (1 - y), all by weight."""

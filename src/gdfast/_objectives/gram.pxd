@@ -26,4 +26,4 @@ cdef class Gram(Moments):
     cdef int prepare(self, RowObjective objective, bint single) except -1
     cdef int compute(self) except -1 nogil
     cdef bint factor_into(self, Cholesky factor, bint penalised, double enough) except -1 nogil
-    cdef bint is_above(self, Cholesky factor, double cut) noexcept nogil
+    cdef double closeness(self, Cholesky factor, const double* levels) noexcept nogil

@@ -5,6 +5,7 @@ from libc.string cimport memcpy, memset
 
 from gdfast._kernels.table cimport PassKind
 from gdfast._objectives.base cimport Point, all_finite, new_point
+from gdfast._objectives.rounding cimport HALF
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._objectives.whitener cimport Cholesky
 from gdfast._runtime.memory cimport Arena, to_array
@@ -150,12 +151,23 @@ cdef class Gram(Moments):
         return factor.condition < limit
 
     def clears(self, Cholesky factor not None):
-        """Whether the factored columns, over their norms, have no singular value below the cut."""
-        return self.is_above(factor, self.objective.data.rank_cut)
+        """Whether every combination of the factored columns is larger than their rounding."""
+        cdef const double[::1] levels
+        cdef double closeness = self.closeness(factor, NULL)
+        data = self.objective.data
+        if closeness * HALF < 1 or closeness * data.coarsest_rounding() < 1:
+            return True
+        levels = data.rounding()
+        return self.closeness(factor, &levels[0]) < 1
 
-    cdef bint is_above(self, Cholesky factor, double cut) noexcept nogil:
-        cdef double trace = 0  # of the inverse, so it exceeds 1 / smallest^2
+    cdef double closeness(self, Cholesky factor, const double* levels) noexcept nogil:
+        """A bound on 1 over the least singular value of the factored columns.
+
+        Each is divided by its norm, and by its level of rounding unless `levels` is NULL.
+        """
+        cdef double size, trace = 0  # of the inverse Gram matrix
         cdef Py_ssize_t j
         for j in range(1, self.side - 1):
-            trace += factor.variances[j] * self.norms[j] * self.norms[j]
-        return trace * cut * cut < 1
+            size = self.norms[j] * (1 if levels == NULL else levels[j - 1])
+            trace += factor.variances[j] * size * size
+        return sqrt(trace)

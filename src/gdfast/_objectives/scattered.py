@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import add
+from operator import add, methodcaller
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gdfast._objectives.data import Data
-from gdfast._objectives.merging import Extent, T, mean_of, or_either
+from gdfast._objectives.merging import Extent, T, greatest, mean_of, or_either
+from gdfast._objectives.rounding import levels_of
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
@@ -30,6 +31,7 @@ class Tally(NamedTuple):
     rank_cut: float
     summary: tuple[float, float, float, float]
     extent: Extent
+    coarsest_rounding: float
 
     @classmethod
     def of(cls, data: Data) -> "Tally":
@@ -43,6 +45,7 @@ class Tally(NamedTuple):
             data.rank_cut,
             data.summary(),
             Extent(data.total_weight * data.weight_unit, centre, reach),
+            data.coarsest_rounding(),
         )
 
     def merge(self, other: "Tally") -> "Tally":
@@ -60,6 +63,7 @@ class Tally(NamedTuple):
             min(self.rank_cut, other.rank_cut),
             (min(low, other_low), max(high, other_high), mean, fractional),
             self.extent.merge(other.extent),
+            max(self.coarsest_rounding, other.coarsest_rounding),
         )
 
 
@@ -82,6 +86,7 @@ class Scattered(Data):
         self.n_rows, self.n_weighted, _, self.is_sparse, self.has_offset, self.rank_cut = tally[:6]
         self.n_cols, self.total_weight = len(tally.extent.centre) - 1, tally.extent.weight
         self.weight_unit = self.share = 1
+        self._rounding: Floats | None = None
 
     @property
     def entries_per_row(self) -> float:
@@ -89,6 +94,14 @@ class Scattered(Data):
 
     def summary(self) -> tuple[float, float, float, float]:
         return self.tally.summary
+
+    def rounding(self) -> Floats:
+        if self._rounding is None:
+            self._rounding = levels_of(self.gather(methodcaller("digits"), greatest))
+        return self._rounding
+
+    def coarsest_rounding(self) -> float:
+        return self.tally.coarsest_rounding
 
     def class_shares(self, classes: int) -> Floats:
         assert self.class_weights is not None
