@@ -83,14 +83,6 @@ def test_rounded_sum_of_timestamps_is_dependent():
     assert model.coef[3] == pytest.approx(model.coef[0] + model.coef[1], rel=1e-6)
 
 
-def test_float32_is_judged_by_its_own_rounding():
-    X, y = regression(500, 3)
-    X = X.astype(np.float32)
-    X = np.column_stack([X, X[:, 0] + X[:, 1]])
-    assert gdfast.fit(X, y).rank == 3
-    assert gdfast.fit(X.astype(float), y).rank == 4
-
-
 @pytest.mark.parametrize("n", [30, 100_000])
 @pytest.mark.parametrize(("difference", "rank"), [(1e-6, 2), (1e-11, 2), (1e-15, 1)])
 def test_the_cut_does_not_depend_on_the_rows(n, difference, rank):

@@ -5,10 +5,11 @@ the loss by `delta` times the distance and leaves the gradient alone, for as lon
 beyond the threshold. Everywhere else the clipped loss plus that constant is above the true one.
 So if the clipped rows are beyond the threshold at the clipped optimum, it is the true optimum.
 
-The targets here are y less the offset.
+Under this loss an offset is already part of the targets.
 """
 
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -53,37 +54,26 @@ class Bulk(NamedTuple):
 
     @classmethod
     def of(cls, data: Data) -> "Bulk":
-        centre = median(data, targets)
+        centre = median(data, attrgetter("y"))
         return cls(centre, median(data, partial(_distances, centre)))
 
     def reaching(self, distance: float) -> Interval:
         return Interval(self.centre - distance, self.centre + distance)
 
 
-def targets(data: Data) -> Floats:
-    return data.y if data.offset is None else data.y - data.offset
-
-
 def target_range(data: Data) -> Interval:
     """Over the rows with some weight. It is not finite unless they all are."""
-    if data.has_offset:
-        return data.gather(_range_less_offset, Interval.union)
     low, high, mean, _ = data.summary()
     return Interval(low, high) if mean == mean else Interval(-np.inf, np.inf)
 
 
-def _range_less_offset(data: Data) -> Interval:
-    with np.errstate(all="ignore"):
-        return target_range(_with_plain_targets(data, targets(data)))
-
-
 def _distances(centre: float, data: Data) -> Floats:
-    return np.abs(targets(data) - centre)
+    return np.abs(data.y - centre)
 
 
 def residual_sizes(x: Floats, data: Data) -> Floats:
     """The absolute residuals at the user's parameters."""
-    return np.abs(targets(data) - data.predict(x, 1)[0][0])
+    return np.abs(data.y - data.predict(x, 1)[0][0])
 
 
 def weighted_rows(data: Data, values: Floats) -> Floats:
@@ -92,19 +82,12 @@ def weighted_rows(data: Data, values: Floats) -> Floats:
 
 
 def clip_targets(interval: Interval, data: Data) -> Data:
-    """The same rows with no offset, and with their targets clipped to the interval."""
-    y = targets(data)
+    """The same rows, with their targets clipped to the interval."""
     # An infinity stays, so that the first pass over the rows refuses it.
-    return _with_plain_targets(data, np.where(np.isinf(y), y, np.clip(y, *interval)))
+    return data.with_targets(np.where(np.isinf(data.y), data.y, np.clip(data.y, *interval)))
 
 
 def clipped_distance(interval: Interval, data: Data) -> float:
     """These rows' share of the mean distance by which `clip_targets` moves a target."""
-    y = weighted_rows(data, targets(data))
+    y = weighted_rows(data, data.y)
     return float(np.sum(weighted_rows(data, row_shares(data)) * np.abs(y - np.clip(y, *interval))))
-
-
-def _with_plain_targets(data: Data, y: Floats) -> Data:
-    changed = Data(data.X, y, data.weight, data.n_threads)
-    changed.weight_unit = data.weight_unit
-    return changed

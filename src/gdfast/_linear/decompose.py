@@ -6,9 +6,10 @@ import numpy as np
 
 from gdfast._linear.blocks import centred_blocks, use_exact_units
 from gdfast._linear.dependence import Dependence
-from gdfast._linear.geometry import EPSILON, Geometry, from_gram
+from gdfast._linear.geometry import EPSILON, Geometry, from_gram, with_ridge
 from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Moments
+from gdfast._objectives.gram import Gram, Moments
+from gdfast._objectives.rounding import SINGLE_LEVEL
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky, Whitener
 from gdfast._runtime.resources import require_memory
@@ -50,7 +51,13 @@ def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
     with np.errstate(all="ignore"):
         moments = use_exact_units(objective)
         geometry = _from_rows(moments, _triangle(moments)) if is_wide else None
-        return geometry or _from_svd(moments, _triangle(moments))
+        geometry = geometry or _from_svd(moments, _triangle(moments))
+    is_restricted = geometry.project is not None and not is_wide
+    if objective.l2 and is_restricted and objective.data.coarsest_rounding() > SINGLE_LEVEL:
+        # A direction that is lost to float16 is still long enough to move the ridge's optimum.
+        gram = Gram(objective, False)
+        return with_ridge(gram, geometry.rank, geometry.dependent_columns) or geometry
+    return geometry
 
 
 def _r_factor(A: Floats) -> Floats:

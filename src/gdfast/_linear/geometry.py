@@ -55,10 +55,7 @@ def from_gram(objective: RowObjective, single: bool) -> Geometry | None:
             return None
     columns = dependence.columns if dependence else ()
     if objective.l2:
-        ridge = gram.factor(True)
-        if ridge is None or ridge.n_skipped > (not objective.fit_intercept):
-            return None
-        return Geometry(gram, ridge, rank, columns)
+        return with_ridge(gram, rank, columns)
     if dependence is None:
         return Geometry(gram, factor, rank)
     whitener: Whitener = factor
@@ -66,6 +63,14 @@ def from_gram(objective: RowObjective, single: bool) -> Geometry | None:
         W = dependence.project(factor.matrix)
         whitener = Whitener(W, factor.condition, factor.contraction)
     return Geometry(gram, whitener, rank, columns, dependence.project, lambda: factor)
+
+
+def with_ridge(gram: Gram, rank: int, dependent_columns: tuple[int, ...]) -> Geometry | None:
+    """Steps in every direction, if the ridge is strong enough to settle the lost ones."""
+    ridge = gram.factor(True)
+    if ridge is None or ridge.n_skipped > (not gram.objective.fit_intercept):
+        return None
+    return Geometry(gram, ridge, rank, dependent_columns)
 
 
 def _confirm_dependence(gram: Gram, factor: Cholesky) -> Dependence | None:

@@ -20,7 +20,6 @@ from gdfast._linear.clipping import (
     clipped_distance,
     residual_sizes,
     target_range,
-    targets,
     weighted_rows,
 )
 from gdfast._linear.likelihood import QUIET, prefers_hessian
@@ -153,7 +152,7 @@ def _prediction_range(x: Floats, data: Data) -> Interval:
 
 def _count_followed(x: Floats, interval: Interval, delta: float, data: Data) -> int:
     """The clipped rows whose predictions come near the end of the interval, or pass it."""
-    y, z = targets(data), data.predict(x, 1)[0][0]
+    y, z = data.y, data.predict(x, 1)[0][0]
     # A fit that is accurate only relative to the interval cannot confirm a finer margin.
     low, high = interval.widened(-2 * delta - interval.width / _TOO_WIDE)
     is_followed = (y > interval.high) & (z > high) | (y < interval.low) & (z < low)

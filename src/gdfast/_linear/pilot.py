@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from gdfast._linear.clipping import Bulk, residual_sizes, target_range, targets, weighted_rows
+from gdfast._linear.clipping import Bulk, residual_sizes, target_range, weighted_rows
 from gdfast._linear.likelihood import QUIET
 from gdfast._linear.medians import median
 from gdfast._linear.solve import solve
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.rows import RowObjective
+from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
@@ -23,6 +24,7 @@ _NEARLY_ABSOLUTE = 0.15  # median residuals; such a threshold gives nearly least
 _SETTLED = 0.5  # while that threshold is above the noise, each round shrinks the residuals by more
 _ROUNDING = 1e-14  # of the terms of a prediction: a smaller residual is zero
 _COLLAPSED = 1e-12  # of the spread of y: the pilot fits resolve no smaller residual
+_UNRESOLVED = 1e-7  # of that spread: a pilot that stalls below this has met rounding, not noise
 _CONTROL = QUIET._replace(tol=1e-6)
 
 
@@ -53,12 +55,12 @@ def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
         )
     x = solve(squared, Newton(), True, None, 0, _CONTROL).run.x
     size, largest = _median_residual(data, x), max(map(abs, target_range(data)))
-    rounding = _ROUNDING * (largest + abs(x[0]) + max(map(abs, data.summary()[:2])))
+    rounding = _ROUNDING * (largest + abs(x[0]))
     if size <= rounding and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
         return largest or 1.0
     bulk = Bulk.of(data)
     if rounding < size <= _PULLED * bulk.spread and (
-        _median_residual(data, _fit(squared, _EFFICIENT * size, x)) >= _UNPULLED * size
+        _median_residual(data, _fit(squared, _EFFICIENT * size, x).x) >= _UNPULLED * size
     ):
         return _EFFICIENT * size
     spread = bulk.spread or data.gather(partial(_least_distance, bulk.centre), min)
@@ -74,18 +76,19 @@ def _robust_residual(squared: RowObjective, centre: float, spread: float) -> flo
     size, x = spread, None
     while True:
         delta = _NEARLY_ABSOLUTE * size
-        x = _fit(squared, delta, x)
-        before, size = size, _median_residual(squared.data, x)
-        if size <= _COLLAPSED * spread + _ROUNDING * (abs(centre) + abs(x[0])):
+        run = _fit(squared, delta, x)
+        x, before, size = run.x, size, _median_residual(squared.data, run.x)
+        share = _UNRESOLVED if run.outcome == Outcome.STALLED else _COLLAPSED
+        if size <= share * spread + _ROUNDING * (abs(centre) + abs(x[0])):
             raise CollapsedScale(delta)
         if not size < _SETTLED * before:
             return size
 
 
-def _fit(squared: RowObjective, delta: float, start: "Floats | None") -> Floats:
+def _fit(squared: RowObjective, delta: float, start: "Floats | None") -> Monitor:
     loss = Loss("huber", delta=delta)
     pilot = RowObjective(squared.data, squared.l2, squared.fit_intercept, loss, squared.l1)
-    return solve(pilot, Newton(), True, start, 0, _CONTROL).run.x
+    return solve(pilot, Newton(), True, start, 0, _CONTROL).run
 
 
 def _median_residual(data: Data, x: Floats) -> float:
@@ -98,5 +101,5 @@ def _largest_residual(x: Floats, data: Data) -> float:
 
 def _least_distance(centre: float, data: Data) -> float:
     """The distance of the nearest target that differs from the centre."""
-    distances = np.abs(weighted_rows(data, targets(data)) - centre)
+    distances = np.abs(weighted_rows(data, data.y) - centre)
     return float(distances.min(initial=np.inf, where=distances > 0))

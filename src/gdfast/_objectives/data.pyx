@@ -68,8 +68,8 @@ cdef class Data:
     """A `Table` of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
     `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
-    `weight_unit`. Rows that are one part of a fit have their `share` of its weight. `rank_cut` is the
-    rounding of the type of X, or of the rows that a float64 X was computed from.
+    `weight_unit`. Rows that are one part of a fit have their `share` of its weight. `rank_cut` is
+    the rounding of the type of X, or of the rows that a float64 X was computed from.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
