@@ -79,6 +79,18 @@ def solve(
     return solution._replace(run=cast("Monitor", _RaisedRun(solution.run, constant)))
 
 
+def without_wild_targets(user: RowObjective, x: Floats) -> RowObjective:
+    """An objective with the same slopes and curvatures near the parameters x, in sane units."""
+    if user.loss.name != "huber":
+        return user
+    extent, delta = target_range(user.data), user.loss.delta
+    if extent.width <= _TOO_WIDE * delta:
+        return user
+    predictions = user.data.gather(partial(_prediction_range, x), Interval.union)
+    interval = _Optimum(x, predictions, delta).interval(_FIRST_REACH)
+    return user if interval.contains(extent) else _clipped(user, interval)
+
+
 def _has_given_rate(method: Method) -> bool:
     """Whether the method takes the textbook's steps, from zeros and with no line search."""
     if isinstance(method, Newton):
