@@ -11,6 +11,7 @@ import pytest
 import statsmodels.api as sm
 from glm import flat
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import gdfast
 
@@ -100,7 +101,9 @@ def test_pandas_types_names_and_series():
     assert model.feature_names[:2] == ("0", "1[2]")
     assert_allclose(model.predict(X.astype({1: int})), model.predict(X))
     model = gdfast.fit(pd.DataFrame(DATA), Y)
-    assert_allclose(model.predict(pd.DataFrame(DATA).iloc[3]), model.predict(BY_HAND[3]))
+    assert_allclose(
+        model.predict(pd.DataFrame(DATA).iloc[3]), gdfast.fit(BY_HAND, Y).predict(BY_HAND[3])
+    )
     assert gdfast.fit(pd.Series(DATA["colour"], name="c"), Y).feature_names == (
         "c[green]",
         "c[red]",
@@ -169,6 +172,16 @@ NUMBERS = [f"{k}.5" for k in range(N)]
         (["02-Jan-2020", "03-Jan-2020"] * (N // 2), TypeError, "dates as text"),
         (["\u00e9", "e\u0301"] * (N // 2), ValueError, "look alike"),
         ([f"id-{k}" for k in range(N)], ValueError, "looks like an identifier.*Drop it"),
+        (with_value(DATA["colour"], "Red"), ValueError, "'Red' and 'red'.*categorical="),
+        (["New York", "New  York", "Ohio"] * 40, ValueError, "look alike"),
+        (["M", "F", "f"] * 40, ValueError, "'F' and 'f'"),
+        (["Oslo", "\ufeffOslo"] * 60, ValueError, "look alike"),
+        (["STRASSE", "stra\u00dfe"] * 60, ValueError, "look alike"),
+        *(
+            ([pattern.format(k % 40) for k in range(N)], ValueError, "as text.*units.*categorical=")
+            for pattern in ("{} kg", "{}.5cm", "-{} °C", "{} m²", "{} km/h", "USD {}", "{}h 5m")
+        ),
+        ([f"{k % 40}{' sq ft' * (k % 2)}" for k in range(N)], ValueError, "numbers stored as text"),
         ([[1, 2]] * N, TypeError, "drop it"),
     ],
 )
@@ -179,6 +192,59 @@ def test_bad_columns(frame, values, error, message):
 
 def test_a_few_whole_numbers_as_text_are_codes(frame):
     assert gdfast.fit(frame({"zone": list("123") * 40}), Y).feature_names == ("zone[2]", "zone[3]")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["Q1", "Q2", "Q3", "Q4"],
+        ["1st", "2nd", "3rd", *(f"{k}th" for k in range(4, 21)), "21st", "22nd", "23rd", "24th"],
+        [f"{k}-{k + 3}" for k in range(0, 96, 4)],
+        [f"{k} to {k + 3} years" for k in range(0, 96, 4)],
+        [f"{row}{seat}" for row in range(1, 5) for seat in "ABCDEF"],
+        ["2 door", "4 door"],
+        ["A", "a"],
+        ["AA", "Aa", "aa"],
+        ["AaBb", "AABB", "aabb"],
+    ],
+    ids=str,
+)
+def test_honest_levels_are_not_refused(levels):
+    X = pd.DataFrame({"c": levels * (N // len(levels))})
+    assert len(gdfast.fit(X, Y).coef) == len(levels) - 1
+
+
+def test_a_model_with_levels_refuses_arrays():
+    X = pd.DataFrame({"size": DATA["size"], "arm": pd.Categorical([1, 2] * 60)})
+    model, codes = gdfast.fit(X, Y), X.to_numpy(float)
+    fits, stream = gdfast.fit_groups(X, Y, np.zeros(N)), gdfast.OnlineModel().update(X, Y)
+    for predict in (model.predict, stream.predict, lambda rows: fits.predict(rows, 0.0)):
+        for rows in (codes, codes[0], codes.tolist(), sparse.csr_array(codes)):
+            with pytest.raises(TypeError, match=r"takes 'arm' as levels.*Pass a data frame"):
+                predict(rows)
+
+
+def test_indexes_are_compared_beside_an_array():
+    y = pd.Series(Y, index=np.arange(N) + 500)
+    for X in (BY_HAND, pl.DataFrame(DATA), pd.DataFrame(DATA)):
+        for name in ("offset", "sample_weight"):
+            rows = {"X": X, "y": y, name: y[::-1]}
+            for fit in (
+                gdfast.fit,
+                gdfast.OnlineModel().update,
+                lambda **rows: gdfast.fit_chunks(lambda: [rows]),
+                lambda **rows: gdfast.fit_groups(**rows, groups=np.zeros(N)),
+                lambda **rows: gdfast.loss_and_gradient(**rows, coef=np.zeros(6)),
+            ):
+                with pytest.raises(ValueError, match=rf"{name} is not that of y.*loc\[y.index\]"):
+                    fit(**rows)
+
+
+def test_an_index_that_was_lost_is_not_advised_for_pairing():
+    mixed = pd.DataFrame(DATA).assign(y=Y).sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match=r"X has the default index.*y.to_numpy\(\)") as caught:
+        gdfast.fit(mixed[["size"]].reset_index(drop=True), mixed["y"])
+    assert ".loc" not in str(caught.value)
 
 
 def test_bad_predictions(frame):

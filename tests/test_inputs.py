@@ -116,7 +116,7 @@ def test_non_finite_entry_is_located(form, shape, method, bad):
         run(FORMS.get(form, np.asarray)(A), target, method)
 
 
-@pytest.mark.parametrize("weight", [None, np.arange(70) != 13])
+@pytest.mark.parametrize("weight", [None, np.arange(70) != 12])
 @pytest.mark.parametrize("method", METHODS, ids=repr)
 @pytest.mark.parametrize("name", ["X", "y", "offset"])
 def test_nan_in_any_argument_and_any_row(name, method, weight):

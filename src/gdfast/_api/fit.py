@@ -53,8 +53,8 @@ def fit(
         Real numbers of any type and layout. They need no scaling, and are not changed. A frame's
         text and categorical columns are one-hot encoded. Dask arrays and frames stay in place.
     y : array of shape (n,) or (n, 1)
-        For `"logistic"`: any two labels, or proportions. For `"multinomial"`: whole numbers or
-        text. Classes are sorted, unless `y` has a categorical type with an order of its own.
+        For `"logistic"`: any two labels, or proportions. For `"multinomial"`: whole numbers, text
+        or dates. Classes are sorted, unless `y` has a categorical type with an order of its own.
     loss
         `"squared"`, `"logistic"`, `"multinomial"`, `"poisson"` or `"gamma"` (both with the log
         link), each half the unit deviance; or `Huber(delta)`.
@@ -65,7 +65,7 @@ def fit(
     l2, l1
         The strengths of the ridge and lasso penalties. `l1` needs Newton, `GD` or `SGD`.
     sample_weight : array of shape (n,)
-        A row of weight 2 counts as two rows, and one of weight 0 as none.
+        A row of weight 2 counts as two rows, and one of weight 0 as none, whatever it holds.
     offset : array of shape (n,)
         A known part of the prediction.
     fit_intercept

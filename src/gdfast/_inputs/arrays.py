@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gdfast import _checks
+from gdfast._inputs import series
+from gdfast._inputs.containers import Form, form_of, is_a
 from gdfast._inputs.encoding import Encoding
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.data import Data
@@ -31,42 +33,99 @@ def _place(index: tuple[Any, ...]) -> str:
     return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
 
 
-def as_array(name: str, value: Any) -> Array:
-    return value if type(value) is np.ndarray else _to_array(name, value)
+def as_array(name: str, value: Any, dropped: "Array | None" = None) -> Array:
+    """The rows that are `dropped` may have masked entries."""
+    return value if type(value) is np.ndarray else _to_array(name, value, dropped)
 
 
-def as_real(name: str, value: Any) -> Array:
-    """An array of real numbers in whatever type and layout they came."""
+def as_real(name: str, value: Any, dropped: "Array | None" = None) -> Array:
+    """An array of real numbers in whatever type and layout they came.
+
+    The rows that are `dropped` may have missing values.
+    """
     if type(value) is not np.ndarray:
-        value = _to_array(name, value)
+        value = _to_array(name, value, dropped)
     kind = value.dtype.kind
     if kind in "fiub":
         return value
     if kind == "O":
-        return _from_objects(name, value)
+        return _from_objects(name, value, dropped)
     raise TypeError(f"{name} holds {_KINDS.get(kind, f'{value.dtype} values. Pass real numbers')}.")
 
 
-def _to_array(name: str, value: Any) -> Array:
-    mask = getattr(value, "mask", None) if isinstance(value, np.ndarray) else None
-    if mask is not None and mask.any():
-        where = _place(np.unravel_index(mask.argmax(), mask.shape))
-        raise ValueError(f"{name} has a masked entry at {where}. Drop or fill the masked entries.")
-    if hasattr(value, "tocsr"):
+def _to_array(name: str, value: Any, dropped: "Array | None") -> Array:
+    form = form_of(value)
+    if form is Form.NARWHALS:
+        return _to_array(name, value.to_native(), dropped)
+    if form is Form.SERIES:
+        return series.to_numpy(value)
+    if form is Form.FRAME and value.shape[1] == 1:
+        from gdfast._inputs import frames
+
+        return series.to_numpy(frames.only_column(value))[:, None]
+    if form is Form.SPARSE:
         raise TypeError(f"{name} is a sparse matrix, which only X may be. Pass {name}.toarray().")
+    if form is Form.LAZY:
+        raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
     try:
-        return np.asarray(value)
+        array, mask = _with_mask(value)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular. Give every row the same length.") from error
+    if mask is None or not mask.any():
+        return array
+    is_kept = mask & ~_in_rows(dropped, mask)
+    if is_kept.any():
+        where = _place(np.unravel_index(is_kept.argmax(), mask.shape))
+        raise ValueError(f"{name} has a masked entry at {where}. Drop or fill the masked entries.")
+    return np.where(mask, np.zeros((), array.dtype), array)
 
 
-def _from_objects(name: str, values: Array) -> Floats:
-    def is_real(kind: type) -> bool:  # Decimal is a Number, but neither Real nor Complex
-        is_decimal = issubclass(kind, Number) and not issubclass(kind, Complex)
-        return is_decimal or issubclass(kind, Real | np.bool_)
+def _with_mask(value: Any) -> "tuple[Array, Array | None]":
+    """The values, and the mask that NumPy's conversion would lose."""
+    if not isinstance(value, (list, tuple)):
+        is_masked = is_a(value, "numpy.ma", "MaskedArray")
+        return np.asarray(value), np.ma.getmask(value) if is_masked else None
+    kinds = set(map(type, value))
+    if any(issubclass(kind, np.ndarray) and kind is not np.ndarray for kind in kinds):
+        rows = [np.ma.getdata(row) for row in value]
+        return np.array(rows), np.array([np.ma.getmaskarray(row) for row in value])
+    array = np.asarray(value)
+    if array.dtype.kind in "US":  # NumPy turns NaN and numbers among text into text.
+        objects = np.array(value, object)
+        text = str if array.dtype.kind == "U" else bytes
+        if not all(issubclass(kind, text) for kind in set(map(type, objects.flat))):
+            return objects, None
+    return array, None
 
-    if not all(map(is_real, set(map(type, values.flat)))):
-        index, value = next((i, v) for i, v in np.ndenumerate(values) if not is_real(type(v)))
+
+def _in_rows(dropped: "Array | None", values: Array) -> Array:
+    """Which entries lie in the dropped rows. Weights of the wrong length are refused later."""
+    if dropped is None or values.shape[:1] != dropped.shape:
+        return np.zeros(values.shape, bool)
+    return np.broadcast_to(dropped.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
+
+
+def blank(name: str, value: Any, dropped: "Array | None") -> Array:
+    """A copy with zeros in the dropped rows, whatever they held."""
+    values = as_array(name, value, dropped)
+    if dropped is None:
+        return values
+    values = values.copy()
+    values[_in_rows(dropped, values)] = np.zeros((), values.dtype)
+    return values
+
+
+def is_real_type(kind: type) -> bool:
+    is_decimal = issubclass(kind, Number) and not issubclass(kind, Complex)
+    return is_decimal or issubclass(kind, Real | np.bool_)
+
+
+def _from_objects(name: str, values: Array, dropped: "Array | None") -> Floats:
+    if dropped is not None:
+        values, is_dropped = values.copy(), _in_rows(dropped, values)
+        values[is_dropped] = [v if is_real_type(type(v)) else 0 for v in values[is_dropped]]
+    if not all(map(is_real_type, set(map(type, values.flat)))):
+        index, value = next((i, v) for i, v in np.ndenumerate(values) if not is_real_type(type(v)))
         where = f" at {_place(index)}" if index else ""
         raise TypeError(
             f"{name} holds {value!r:.60}{where}, which is not a real number. "
@@ -78,14 +137,14 @@ def _from_objects(name: str, values: Array) -> Floats:
         raise ValueError(f"{name} holds a number too large for float64. Rescale it.") from error
 
 
-def as_matrix(X: Any) -> Array:
+def as_matrix(X: Any, dropped: "Array | None" = None) -> Array:
     """A 1-D X is one feature."""
-    X = as_real("X", X)
-    if X.ndim == 2:
-        return X
-    if X.ndim != 1:
-        raise ValueError(f"X must have one or two dimensions, but its shape is {X.shape}.")
-    return X[:, None]
+    matrix = as_real("X", X, dropped)
+    if matrix.ndim == 2:
+        return matrix
+    if matrix.ndim != 1:
+        raise ValueError(f"X must have one or two dimensions, but its shape is {matrix.shape}.")
+    return matrix[:, None]
 
 
 def one_per_row(name: str, vector: Array, size: int, per: str = "row") -> Array:
@@ -196,10 +255,11 @@ def check_weights(weight: Floats) -> None:
 def explain_non_finite(data: Data, y: Any, offset: Any, encoding: Encoding | None) -> NoReturn:
     """Raise the error for a pass whose sums were not finite."""
     require_finite("X", data.X, encoding.feature_names if encoding else None)
+    dropped = None if data.weight is None else data.weight == 0
     if not np.isfinite(data.y).all():
-        require_finite("y", as_vector("y", y, data.n_rows))
+        require_finite("y", as_vector("y", blank("y", y, dropped), data.n_rows))
     if offset is not None:
-        require_finite("offset", per_row("offset", offset, data.n_rows))
+        require_finite("offset", per_row("offset", blank("offset", offset, dropped), data.n_rows))
     refuse_overflow()
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs import arrays, forms, targets, weightless
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.labels import Labels
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.tables import Sparse, Table, slice_rows, take_rows
@@ -12,10 +13,16 @@ from gdfast._types import Array, Floats, Indices
 
 
 class Batch(NamedTuple):
+    """Rows of zero weight have a `y` and an `offset` of zero, and a finite X.
+
+    `declared` has the classes of a categorical `y`, in the order of its type.
+    """
+
     X: "Array | Sparse | Contents"
     y: Array
     weight: "Floats | None"
     offset: "Floats | None"
+    declared: "Array | None" = None
 
     @classmethod
     def read(
@@ -30,16 +37,18 @@ class Batch(NamedTuple):
         """None if it has no rows."""
         X = forms.open_table(X, categorical, y=y, sample_weight=sample_weight, offset=offset)
         n = X.shape[0]
-        y = arrays.one_per_row("y", arrays.as_array("y", y), n)
+        dropped = weightless.of_rows(weightless.find(sample_weight), n)
+        y, declared = Labels.read("y", y, dropped)
+        y = arrays.blank("y", arrays.one_per_row("y", y, n), dropped)
         if not n:
             return None
         if sample_weight is not None:
             sample_weight = arrays.per_row("sample_weight", sample_weight, n)
             arrays.check_weights(sample_weight)
         if offset is not None:
-            offset = arrays.per_row("offset", offset, n)
+            offset = arrays.per_row("offset", arrays.blank("offset", offset, dropped), n)
             arrays.require_finite("offset", offset)
-        return cls(X, y, sample_weight, offset)
+        return cls(X, y, sample_weight, offset, declared)
 
     @property
     def has_weight(self) -> bool:
@@ -55,7 +64,8 @@ class Batch(NamedTuple):
         self, loss: Any, X: Table, classes: "Array | None", n_threads: Any
     ) -> "tuple[Data, Loss, Array | None]":
         """With X from `table`. Some row must have weight."""
-        return targets.prepare(loss, X, self.y, self.weight, self.offset, n_threads, False, classes)
+        y = Labels(self.y, self.declared)
+        return targets.prepare(loss, X, y, self.weight, self.offset, n_threads, False, classes)
 
     def require_finite(self, X: Table, names: "tuple[str, ...] | None", n_threads: Any) -> None:
         if not Data(X, n_threads=arrays.thread_count(n_threads)).is_finite():
@@ -75,4 +85,4 @@ class Batch(NamedTuple):
                 else take_rows(X, rows)
             )
         weight, offset = (None if v is None else v[rows] for v in (self.weight, self.offset))
-        return Batch(X, self.y[rows], weight, offset)
+        return Batch(X, self.y[rows], weight, offset, self.declared)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast._inputs.encoding import Coding, Encoding, Variable
+from gdfast._inputs.levels import as_levels, find_levels
 from gdfast._inputs.text import check_text
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.tables import Columns, Sparse, Table
@@ -15,18 +16,32 @@ _DENSE_DUMMIES = 48  # beyond so many, and more than there are numeric columns, 
 
 
 class Categories(NamedTuple):
-    """`is_text` unless the column has a categorical type, which declares its levels."""
+    """A column of levels. `is_text` if it is one only because it holds text, which needs checks.
+
+    A categorical type declares its levels. Missing values, which only rows of zero weight may
+    have, are a last level of None.
+    """
 
     levels: list[Any]
     codes: Indices
     is_text: bool = False
+    is_declared: bool = False
 
-    def sizes(self, weight: "Floats | None" = None) -> Array:
-        """The number of rows of each level, or their weight."""
-        return np.bincount(self.codes, weight, len(self.levels))
+    @property
+    def present(self) -> list[Any]:
+        """The levels that are not missing."""
+        return self.levels[:-1] if self.levels[-1:] == [None] else self.levels
 
-    def place(self, level: int) -> str:
-        return f" at row {int((self.codes == level).argmax())}"
+    def sizes(self, weight: "Array | None" = None) -> Array:
+        """The number of rows of each level that is `present`, or their weight."""
+        return np.bincount(self.codes, weight, len(self.levels))[: len(self.present)]
+
+    def counts(self, weight: "Floats | None") -> Array:
+        """The number of its rows that have some weight."""
+        return self.sizes(None if weight is None else weight > 0).astype(np.intp, copy=False)
+
+    def place(self, level: Any) -> str:
+        return f" at row {int((self.codes == self.levels.index(level)).argmax())}"
 
 
 class Factor(NamedTuple):
@@ -67,12 +82,12 @@ class Contents(NamedTuple):
             if not isinstance(content, Categories):
                 variables.append(Variable(name))
                 continue
-            counts = content.sizes()
+            levels, counts = content.present, content.counts(weight)
             if content.is_text:
-                check_text(name, content.levels, counts, content.place)
+                check_text(name, levels, counts, content.place)
             weights = counts if weight is None else content.sizes(weight / weight.max())
             variables.append(
-                Variable.factor(name, content.levels, weights, not content.is_text, keeps_declared)
+                Variable.factor(name, levels, weights, content.is_declared, keeps_declared)
             )
         return coding.apply(variables)
 
@@ -156,27 +171,27 @@ def is_compressed(n_variables: int, n_columns: int) -> bool:
 
 
 def _as_numbers(name: Any, content: Categories) -> Floats:
-    if not all(isinstance(level, Number) for level in content.levels):
-        raise TypeError(
-            f"Column {name!r} held numbers in the fit, but now holds {content.levels[0]!r}. "
-            "Convert it to numbers."
-        )
-    return np.array(content.levels, float)[content.codes]
+    for level in content.present:
+        if not isinstance(level, Number):
+            raise TypeError(
+                f"Column {name!r} held numbers in the fit, but now holds {level!r}. "
+                "Convert it to numbers."
+            )
+    return np.array([level or 0 for level in content.levels], float)[content.codes]
 
 
 def _as_categories(content: "Array | Categories") -> Categories:
     if isinstance(content, Categories):
         return content
     values, codes = np.unique(content, return_inverse=True)
-    return Categories(values.tolist(), codes)
+    return Categories(as_levels(values), codes)
 
 
 def _places(given: Categories, levels: tuple[Any, ...]) -> Indices:
     """Each row's place among the levels, or -1."""
     if tuple(given.levels) == levels:
         return given.codes
-    places = {level: k for k, level in enumerate(levels)}
-    return np.array([places.get(level, -1) for level in given.levels], np.intp)[given.codes]
+    return find_levels(levels, given.levels)[given.codes]
 
 
 def _table(values: list[Array], encoding: Encoding, n: int) -> Table:

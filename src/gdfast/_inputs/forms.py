@@ -4,23 +4,37 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._inputs import arrays
+from gdfast._inputs import arrays, weightless
+from gdfast._inputs.alignment import require_aligned
+from gdfast._inputs.containers import (
+    Form,
+    form_of,
+    index_of,
+    is_a,
+    is_dask,
+    is_frame,
+    is_series,
+    is_sparse,
+    unwrap,
+)
 from gdfast._inputs.contents import Contents, Factor
 from gdfast._inputs.encoding import Coding, Encoding
 from gdfast._inputs.sparse import as_sparse
 from gdfast._objectives.tables import Table
 from gdfast._types import Array
 
+__all__ = [
+    "as_table",
+    "is_dask",
+    "is_frame",
+    "is_sparse",
+    "open_table",
+    "require_aligned",
+    "table_for",
+]
+
 _FEW_ROWS = 5000
 _FLOAT64 = np.dtype(np.float64)
-
-
-def is_frame(X: Any) -> bool:
-    return hasattr(type(X), "columns")
-
-
-def is_dask(X: Any) -> bool:
-    return hasattr(type(X), "__dask_graph__")
 
 
 def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
@@ -28,7 +42,7 @@ def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
 
     Asking for each column could take longer than the fit.
     """
-    if type(X).__name__ != "DataFrame" or is_dask(X) or not X.shape[0]:
+    if not (is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame")) or not X.shape[0]:
         return None
     names, types = (v if type(v) is list else v.tolist() for v in (X.columns, X.dtypes))
     if not names or types.count(types[0]) < len(types) or len(set(names)) < len(names):
@@ -45,7 +59,7 @@ def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
 
 def _is_one_block(X: Any) -> bool:
     """Whether pandas can show all the values with no copy."""
-    if not hasattr(X, "iloc"):
+    if not is_a(X, "pandas", "DataFrame"):
         return False
     head = X.iloc[:2]
     return np.may_share_memory(head.to_numpy(), head.to_numpy())
@@ -53,16 +67,28 @@ def _is_one_block(X: Any) -> bool:
 
 def open_table(X: Any, categorical: tuple[Any, ...], **row_arguments: Any) -> "Table | Contents":
     """The numbers of an array or a sparse matrix, or the columns of a frame."""
+    require_aligned(X, **row_arguments)
+    dropped = weightless.find(row_arguments.get("sample_weight"))
     if type(X) is not np.ndarray:
-        require_aligned(X, **row_arguments)
-        X = series_as_frame(X)
+        X = _native(X)
+        X = X.to_frame() if is_series(X) and getattr(X, "name", None) else X
         if is_frame(X):
             from gdfast._inputs import frames
 
-            return frames.take_apart(X, categorical)
+            return frames.take_apart(X, categorical, dropped)
     if categorical:
         raise TypeError("categorical names the columns of a data frame, but X is none.")
-    return as_sparse(X) if hasattr(X, "tocsr") else arrays.as_matrix(X)
+    return weightless.clear(as_sparse(X) if is_sparse(X) else arrays.as_matrix(X, dropped), dropped)
+
+
+def _native(X: Any) -> Any:
+    if form_of(X) is Form.LAZY:
+        raise TypeError("X is a lazy frame. Pass X.collect().")
+    if is_a(X, "dask.dataframe", "DataFrame"):
+        raise TypeError("X is a Dask frame, which only fit and predict take. Pass X.compute().")
+    if type(X) is dict:
+        raise TypeError("X is a dict. Pass a data frame or an array.")
+    return unwrap(X)
 
 
 def as_table(
@@ -71,7 +97,8 @@ def as_table(
     """The rows of a fit; and for a frame, how its columns were encoded, and its factors."""
     if type(X) is not np.ndarray and not coding.categorical and (plain := plain_numbers(X)):
         require_aligned(X, **row_arguments)
-        return plain[0], Encoding.of_numbers(plain[1]), []
+        dropped = weightless.find(row_arguments.get("sample_weight"))
+        return weightless.clear(plain[0], dropped), Encoding.of_numbers(plain[1]), []
     contents = open_table(X, coding.categorical, **row_arguments)
     if not isinstance(contents, Contents):
         return contents, None, []
@@ -90,26 +117,19 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Fa
     A 1-D X is many rows for a model of one feature, and else one row.
     """
     factors: list[Factor] = []
-    if encoding and len(encoding.variables) == 1 and hasattr(type(X), "to_frame"):
-        name = encoding.variables[0].name
-        is_row = name in getattr(X, "index", ()) and len(X) == 1
-        X = X if is_row else X.to_frame(name)
-    plain = plain_numbers(X)
-    if plain and (encoding is None or encoding == Encoding.of_numbers(plain[1])):
-        table: Table = plain[0]
-    elif is_frame(X):
-        from gdfast._inputs import frames
-
-        if encoding:
-            table, factors = frames.take_apart_as(X, encoding).encode_any(encoding)
-        else:
-            table = frames.take_apart(X, ()).as_numbers()
-    elif type(X) is dict:
-        raise TypeError("X is a dict. Pass a data frame or an array.")
-    elif hasattr(X, "tocsr"):
+    if type(X) is not np.ndarray:
+        X = _native(X)
+        X = _series_as_frame(X, encoding) if encoding and is_series(X) else X
+    if type(X) is not np.ndarray and is_frame(X):
+        table, factors = _frame_for(X, encoding)
+    elif encoding and encoding.has_factors:
+        name = next(variable.name for variable in encoding.variables if variable.levels)
+        raise TypeError(
+            f"The model takes {name!r} as levels, and in an array their codes cannot be told from "
+            "dummies. Pass a data frame like the one that it was fitted on."
+        )
+    elif is_sparse(X):
         table = as_sparse(X.reshape((1, -1)) if len(X.shape) == 1 and d > 1 else X)
-    elif encoding and hasattr(X, "to_frame") and hasattr(X, "index"):  # one row of a pandas frame
-        return table_for(X.to_frame().T, d, encoding)
     else:
         table = arrays.as_real("X", X)
         if table.ndim < 2:
@@ -122,30 +142,26 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Fa
     return table, factors
 
 
-def series_as_frame(X: Any) -> Any:
-    return X.to_frame() if hasattr(type(X), "to_frame") and getattr(X, "name", None) else X
+def _frame_for(X: Any, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
+    plain = plain_numbers(X)
+    if plain and (encoding is None or encoding == Encoding.of_numbers(plain[1])):
+        return plain[0], []
+    from gdfast._inputs import frames
+
+    if encoding:
+        return frames.take_apart_as(X, encoding).encode_any(encoding)
+    return frames.take_apart(X, ()).as_numbers(), []
 
 
-def require_aligned(X: Any, **row_arguments: Any) -> None:
-    """Rows pair up by position, so pandas labels that say otherwise are an error.
+def _series_as_frame(X: Any, encoding: Encoding) -> Any:
+    """A series is the model's only column, or one row of a pandas frame."""
+    index = index_of(X)
+    if len(encoding.variables) == 1:
+        name = encoding.variables[0].name
+        if index is None:
+            from gdfast._inputs import frames
 
-    A default index says nothing against one with different labels altogether.
-    """
-    index = getattr(X, "index", None)
-    for name, value in row_arguments.items():
-        other = getattr(value, "index", None)
-        if not (hasattr(index, "equals") and hasattr(other, "equals")):
-            continue
-        assert index is not None
-        assert other is not None
-        if len(index) != len(other) or index.equals(other):
-            continue
-        is_default = any(
-            np.array_equal(labels, np.arange(len(labels))) for labels in (index, other)
-        )
-        if not is_default or index.isin(other).any():
-            raise ValueError(
-                f"The index of {name} is not that of X, in the same order. Pass "
-                f"{name}.loc[X.index] to pair the rows by label, or {name}.to_numpy() to pair them "
-                "by position."
-            )
+            return frames.as_frame(X, name)
+        if not (len(X) == 1 and name in index):
+            return X.to_frame(name)
+    return X if index is None else X.to_frame().T

@@ -1,142 +1,171 @@
 """Data frames from pandas, polars and PyArrow, read through narwhals."""
 
+import datetime
 from collections import Counter
-from numbers import Number
+from collections.abc import Collection
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gdfast._inputs import arrays
+from gdfast._groups.window import number_objects
+from gdfast._inputs import arrays, series, weightless
+from gdfast._inputs.containers import is_a, unwrap
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Encoding, as_key
-from gdfast._inputs.text import refuse_dates
-from gdfast._types import Array, Floats, Indices
+from gdfast._inputs.labels import is_numeric
+from gdfast._inputs.levels import as_levels, is_missing, sort_key, unify
+from gdfast._inputs.series import Coded
+from gdfast._inputs.text import as_categories, refuse_dates
+from gdfast._types import Array, Floats
+
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
-def take_apart(X: Any, categorical: tuple[Any, ...]) -> Contents:
-    """All the columns. Those named in `categorical` are taken as levels."""
-    frame = _open(X)
+def take_apart(X: Any, categorical: tuple[Any, ...], dropped: "Array | None" = None) -> Contents:
+    """All the columns. Those named in `categorical` are taken as levels.
+
+    The rows that are `dropped` may have missing values.
+    """
+    frame, row_labels = _open(X), _row_labels(X)
+    names = [name for name in frame.columns if name not in row_labels or name in categorical]
+    keys = list(map(as_key, names))
+    for name in categorical:
+        if name not in keys:
+            raise ValueError(
+                f"categorical names {name!r}, which is no column of X. Its columns are "
+                f"{keys!r:.300}."
+            )
     if not len(frame):  # with no rows, the types mean nothing
-        return Contents({as_key(name): np.empty(0) for name in frame.columns}, frame.shape)
-    return _contents(frame, frame.schema, categorical)
+        return Contents({key: np.empty(0) for key in keys}, (0, len(keys)))
+    return _contents(frame, names, categorical, weightless.of_rows(dropped, len(frame)))
 
 
 def take_apart_as(X: Any, encoding: Encoding) -> Contents:
     """The columns that the encoding names."""
     frame, wanted = _open(X), {variable.name for variable in encoding.variables}
-    schema = {name: dtype for name, dtype in frame.schema.items() if as_key(name) in wanted}
-    return _contents(frame, schema, ())
+    factors = {variable.name for variable in encoding.variables if variable.levels is not None}
+    return _contents(frame, [name for name in frame.columns if as_key(name) in wanted], factors)
 
 
-def _contents(frame: Any, schema: Any, categorical: tuple[Any, ...]) -> Contents:
-    columns = {
-        as_key(name): _content(frame.get_column(name), name, dtype)
-        for name, dtype in schema.items()
-    }
-    return Contents(columns, (len(frame), len(columns)))
+def only_column(X: Any) -> Any:
+    frame = _open(unwrap(X))
+    return frame.get_column(frame.columns[0]).to_native()
+
+
+def as_frame(column: Any, name: Any) -> Any:
+    """A frame of one column of polars or PyArrow."""
+    if is_a(column, "polars", "Series"):
+        return column.to_frame(str(name))
+    import pyarrow
+
+    return pyarrow.table([column], [str(name)])
 
 
 def _open(X: Any) -> Any:
-    names = X.column_names if hasattr(X, "column_names") else None
-    if hasattr(type(X), "__dask_graph__"):
-        raise TypeError("X is a Dask frame, which only fit and predict take. Pass X.compute().")
-    if hasattr(X, "collect"):
-        raise TypeError("X is a lazy frame. Pass X.collect().")
-    repeated = [name for name, count in Counter(names or X.columns).items() if count > 1]
+    if is_a(X, "pyarrow", "RecordBatch"):
+        import pyarrow
+
+        X = pyarrow.Table.from_batches([X])
+    names = X.column_names if is_a(X, "pyarrow", "Table") else X.columns
+    repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(
             f"X has the column {repeated[0]!r} more than once. Rename or drop the copy."
         )
-    if type(X).__name__ == "RecordBatch":
-        import pyarrow
-
-        X = pyarrow.Table.from_batches([X])
-    frame = nw.from_native(X, eager_only=True)
-    # A table made from pandas, or read from its files, may carry the row labels as a column.
-    labels = [name for name in frame.columns if str(name).startswith("__index_level_")]
-    return frame.drop(labels) if labels else frame
+    return nw.from_native(X, eager_only=True)
 
 
-def _content(column: Any, name: Any, dtype: Any) -> "Array | Categories":
-    if dtype.is_temporal():
-        refuse_dates(name, "dates or times")
-    if dtype.is_nested() or dtype == nw.Binary:
-        raise TypeError(
-            f"Column {name!r} holds {dtype} values. Expand it into columns, or drop it."
+def _row_labels(X: Any) -> list[Any]:
+    """A table made from pandas, or read from its files, may carry the index as columns."""
+    is_arrow = is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch")
+    names = X.schema.names if is_arrow else X.columns
+    recorded = (X.schema.pandas_metadata or {}).get("index_columns", []) if is_arrow else []
+    return [name for name in names if str(name).startswith("__index_level_") or name in recorded]
+
+
+def _contents(
+    frame: Any, names: list[Any], categorical: Collection[Any], dropped: "Array | None" = None
+) -> Contents:
+    columns = {}
+    for name in names:
+        key, column = as_key(name), frame.get_column(name).to_native()
+        columns[key] = _content(column, key, key in categorical, dropped)
+    return Contents(columns, (len(frame), len(columns)))
+
+
+def _content(
+    column: Any, name: Any, is_named: bool, dropped: "Array | None"
+) -> "Array | Categories":
+    coded = series.factorise(column)
+    if coded is None:
+        values = series.to_numpy(column)
+        if values.ndim == 1 and not is_named:
+            if values.dtype.kind in "mM":
+                refuse_dates(name, "dates or times")
+            if is_numeric(values[:1]) and is_numeric(values):  # The first pass finds any NaN.
+                return weightless.clear_values(arrays.as_real(f"Column {name!r}", values), dropped)
+        coded = _factorise(name, values)
+    is_absent = coded.codes < 0
+    is_refused = is_absent if dropped is None else is_absent & ~dropped
+    if is_refused.any():
+        raise ValueError(
+            f"Column {name!r} has a missing value at row {int(is_refused.argmax())}. Drop or fill "
+            "those rows."
         )
-    if column.implementation.is_polars() and dtype in (nw.Int128, nw.UInt128):
-        column, dtype = column.cast(nw.Float64), nw.Float64()
-    if dtype.is_float():  # the first pass finds missing values, as NaN
-        return np.asarray(column.to_numpy())
-    if dtype.is_integer() or dtype == nw.Boolean or dtype.is_decimal():
-        values = np.asarray(column.to_numpy())
-        if values.dtype.kind not in "iub":
-            _require_present(column, name)
-        return arrays.as_real(f"Column {name!r}", values)
-    _require_present(column, name)
-    try:
-        levels, codes, is_ordered = _factorise(column)
-    except (TypeError, NotImplementedError) as error:
-        raise TypeError(
-            f"Column {name!r} holds neither numbers nor text. Convert or drop it."
-        ) from error
-    is_text = dtype not in (nw.Categorical, nw.Enum)
-    if is_text and not all(isinstance(level, str) for level in levels):
-        return _from_objects(name, levels)[codes]
-    levels = list(map(as_key, levels))
-    if is_ordered:
-        return Categories(levels, codes)
-    order = sorted(range(len(levels)), key=levels.__getitem__)
-    return Categories([levels[k] for k in order], np.argsort(order)[codes], is_text)
+    is_text = not (is_named or coded.is_declared)
+    if is_text and not all(issubclass(kind, str) for kind in set(map(type, coded.values))):
+        return weightless.clear_values(_as_numbers(name, coded.values)[coded.codes], dropped)
+    levels, codes = _arrange(unify(name, as_levels(coded.values), is_named), coded)
+    if is_absent.any():
+        levels, codes = [*levels, None], np.where(is_absent, len(levels), codes.astype(np.intp))
+    return Categories(levels, codes, is_text, coded.is_declared)
 
 
-def _require_present(column: Any, name: Any) -> None:
-    if column.null_count():
-        _refuse_missing(name, column.is_null().to_numpy())
-
-
-def _refuse_missing(name: Any, is_missing: Array) -> None:
-    row = int(is_missing.argmax())
-    raise ValueError(f"Column {name!r} has a missing value at row {row}. Drop or fill those rows.")
-
-
-def _factorise(column: Any) -> tuple[list[Any], Indices, bool]:
-    """The distinct values, each row's place among them, and whether their order is the user's."""
-    native = column.to_native()
-    if column.implementation.is_polars() and column.dtype == nw.Object:
-        raise TypeError("polars cannot compare objects")
-    if column.implementation.is_polars():
-        is_ordered = column.dtype == nw.Enum
-        if not is_ordered:
-            text = column.cast(nw.String)
-            native = text.cast(nw.Enum(text.unique().to_list())).to_native()
-        return native.dtype.categories.to_list(), native.to_physical().to_numpy(), is_ordered
-    if column.implementation.is_pyarrow():
-        encoded = native.dictionary_encode().combine_chunks()
-        values = encoded.dictionary
-        if values.null_count or len(values.unique()) < len(values):
-            encoded = encoded.dictionary_decode().dictionary_encode()
-            if encoded.null_count:
-                _refuse_missing(column.name, encoded.is_null().to_numpy(zero_copy_only=False))
-        return (
-            encoded.dictionary.to_pylist(),
-            encoded.indices.to_numpy(),
-            encoded.type == native.type,
+def _factorise(name: Any, values: Array) -> Coded:
+    """For a column whose library has no codes for it."""
+    if values.dtype.kind != "O" and values.ndim == 1:
+        distinct, codes = np.unique(values, return_inverse=True)
+        is_absent = distinct != distinct
+    else:
+        try:
+            found, codes = number_objects(values.tolist())
+        except TypeError as error:
+            raise TypeError(
+                f"Column {name!r} holds nested values. Expand it into columns, or drop it."
+            ) from error
+        distinct = np.fromiter(found, object, len(found))
+        is_absent = np.array(
+            [type(value) is not str and is_missing(value) for value in found], bool
         )
-    if hasattr(native, "cat"):
-        return native.cat.categories.tolist(), native.cat.codes.to_numpy(), True
-    codes, levels = native.factorize()
-    return levels.tolist(), codes, False
+    if not is_absent.any():
+        return Coded(distinct, codes)
+    return Coded(distinct[~is_absent], np.where(is_absent, -1, np.cumsum(~is_absent) - 1)[codes])
 
 
-def _from_objects(name: Any, values: list[Any]) -> Floats:
-    others = [value for value in values if not isinstance(value, (Number, np.bool_))]
-    if any(hasattr(value, "strftime") for value in others):
+def _arrange(levels: list[Any], coded: Coded) -> tuple[list[Any], Array]:
+    """Each level once, sorted unless the type has an order; and each row's place among them."""
+    distinct = list(dict.fromkeys(levels))
+    if not coded.is_ordered:
+        distinct.sort(key=sort_key if len(set(map(type, distinct))) > 1 else None)
+    if distinct == levels:
+        return levels, coded.codes
+    places = {level: k for k, level in enumerate(distinct)}
+    return distinct, np.array([places[level] for level in levels], np.intp)[coded.codes]
+
+
+def _as_numbers(name: Any, values: Array) -> Floats:
+    """The distinct values of a column of objects, and a last zero for the code of a missing one."""
+    others = [value for value in values if not arrays.is_real_type(type(value))]
+    if any(isinstance(value, _TIMES) or is_a(value, "pandas", "Period") for value in others):
         refuse_dates(name, "dates or times")
     if others:
+        odd = next((value for value in others if not isinstance(value, str)), None)
+        what = f"{odd!r:.60}, which is neither a number nor text"
+        if odd is None:
+            what = f"{others[0]!r:.60} among values of another type"
         raise TypeError(
-            f"Column {name!r} holds {others[0]!r:.60} among values of another type. Convert it all "
-            "to numbers, or all to text."
+            f"Column {name!r} holds {what}. Convert it all to numbers or all to text, or drop it. "
+            f"{as_categories(name)}"
         )
-    return arrays.as_real(f"Column {name!r}", np.array(values, object))
+    return np.append(arrays.as_real(f"Column {name!r}", values), 0.0)

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._groups.window import number_objects, sort_by_code
-from gdfast._inputs import arrays
+from gdfast._groups.window import sort_by_code
+from gdfast._inputs import arrays, weightless
+from gdfast._inputs.labels import Labels, check_text, describe, find_labels, number_labels
 from gdfast._types import Array, Floats
 
 
@@ -24,106 +25,51 @@ class Grouping(NamedTuple):
         return places if self.order is None else self.order[places], groups
 
 
-def read_labels(groups: Any, n_rows: int) -> Array:
-    labels = arrays.as_array("groups", groups)
-    if labels.dtype.kind == "U" and isinstance(groups, (list, tuple)):
-        _checked(
-            *[np.array(groups, object).ravel()] * 2
-        )  # NumPy turns numbers among text into text
-    labels = np.broadcast_to(labels, n_rows) if labels.ndim == 0 else labels
-    return arrays.one_per_row("groups", labels, n_rows)
+def read_labels(groups: Any, n_rows: int) -> Labels:
+    """One label serves for all the rows."""
+    values, declared = Labels.read("groups", groups)
+    values = np.broadcast_to(values, n_rows) if values.ndim == 0 else values
+    return Labels(arrays.one_per_row("groups", values, n_rows), declared)
 
 
-def group_rows(labels: Array, weight: "Floats | None") -> Grouping:
+def group_rows(labels: Labels, weight: "Floats | None") -> Grouping:
     """Sorted by label. Rows of zero weight are left out, and so are groups with no others."""
-    distinct, codes, heads = number_labels(labels)
-    has_zeros = weight is not None and not weight.all()
-    if heads is not None:
-        lengths = np.diff(heads, append=len(labels))
-        if len(distinct) == len(heads) and not has_zeros:  # each group is one run of rows
-            starts, sizes = np.empty_like(heads), np.empty_like(heads)
-            starts[codes], sizes[codes] = heads, lengths
-            return Grouping(distinct, starts, sizes, None)
-        codes = np.repeat(codes, lengths)
-    if has_zeros:
-        codes = np.where(weight, codes, len(distinct))  # type: ignore[arg-type]
+    values, dropped = labels.values, weightless.find(weight)
+    distinct, codes, heads = numbered = number_labels("groups", values, dropped)
+    if labels.declared is None:
+        check_text("groups", distinct, values, dropped)
+    if heads is not None and len(distinct) == len(heads):  # each group is one run of rows
+        starts, sizes = np.empty_like(heads), np.empty_like(heads)
+        starts[codes], sizes[codes] = heads, np.diff(heads, append=len(values))
+        return Grouping(distinct, starts, sizes, None)
+    codes = numbered.of_rows(len(values))
     sizes = np.bincount(codes).astype(np.int64, copy=False)
-    starts = np.cumsum(sizes) - sizes
-    kept = np.flatnonzero(sizes[: len(distinct)])
-    return Grouping(distinct[kept], starts[kept], sizes[kept], sort_by_code(codes, starts))
+    starts, kept = np.cumsum(sizes) - sizes, slice(len(distinct))
+    return Grouping(distinct, starts[kept], sizes[kept], sort_by_code(codes, starts))
 
 
-def find_groups(known: Array, labels: Array) -> Array:
+def find_groups(known: Array, labels: Labels) -> Array:
     """Each label's place among the sorted labels of a fit."""
-    distinct, codes, heads = number_labels(labels)
-    if heads is not None:
-        codes = np.repeat(codes, np.diff(heads, append=len(labels)))
-    places = np.zeros(len(distinct), np.intp)
-    if len(distinct) and isinstance(distinct[0], str) == isinstance(known[0], str):
-        places = np.searchsorted(known, distinct).clip(max=len(known) - 1)
-    is_unknown = known[places].astype(object) != distinct.astype(object)
-    if is_unknown.any():
-        row = int(is_unknown[codes].argmax())
+    numbered = number_labels("groups", labels.values)
+    places = _search(known, numbered.distinct)
+    if places is None:
+        places = find_labels(known, numbered.distinct)
+    places = places[numbered.of_rows(len(labels.values))]
+    if (places < 0).any():
+        row = int(places.argmin())
         raise ValueError(
-            f"groups has {labels[row : row + 1].tolist()[0]!r} at row {row}, which the fit did "
-            "not see. Leave out its rows, or refit."
+            f"groups has {describe(labels.values, row)} at row {row}, which the fit did not see. "
+            "Leave out its rows, or refit."
         )
-    return places[codes]
+    return places
 
 
-def number_labels(labels: Array) -> "tuple[Array, Array, Array | None]":
-    """The sorted distinct labels, and codes: one for each row, or for each run from these heads."""
-    heads = None
-    if labels.dtype.kind != "O":
-        is_head = np.ones(len(labels), bool)
-        np.not_equal(labels[1:], labels[:-1], out=is_head[1:])
-        if np.count_nonzero(is_head) <= len(labels) // 2:
-            heads = np.flatnonzero(is_head).astype(np.int64, copy=False)
-    distinct, codes = _number(labels if heads is None else labels[heads], labels)
-    return distinct, codes.astype(np.int64, copy=False), heads
-
-
-def _number(some: Array, labels: Array) -> tuple[Array, Array]:
-    kind = some.dtype.kind
-    if kind in "OUST":
-        found, codes = number_objects(some.tolist())
-        distinct = (
-            np.fromiter(found, object, len(found)) if kind == "O" else np.array(found, some.dtype)
-        )
-        order = np.argsort(_checked(distinct, labels))
-        return distinct[order], np.argsort(order)[codes]
-    if (some[1:] > some[:-1]).all():
-        return _checked(some.copy(), labels), np.arange(len(some))
-    if kind in "iu" and int(some.max()) - int(some.min()) <= 2 * len(some):
-        wide = some.astype(np.uint64 if kind == "u" else np.int64, copy=False)
-        offsets = (wide - wide.min()).view(np.int64)
-        is_used = np.zeros(offsets.max() + 1, bool)
-        is_used[offsets] = True
-        distinct = (np.flatnonzero(is_used).astype(wide.dtype) + wide.min()).astype(some.dtype)
-        return distinct, offsets if is_used.all() else (np.cumsum(is_used) - 1)[offsets]
-    distinct, codes = np.unique(some, return_inverse=True)
-    return _checked(distinct, labels), codes
-
-
-def _checked(distinct: Array, labels: Array) -> Array:
-    if distinct.dtype.kind in "fmM" and np.isnan(distinct).any():
-        _refuse_missing(int(np.isnan(labels).argmax()))
-    if distinct.dtype.kind != "O" or all(type(label) is str for label in distinct):
-        return distinct
-    for row, label in enumerate(labels if any(map(_is_missing, distinct)) else ()):
-        if _is_missing(label):
-            _refuse_missing(row)
-    if any(isinstance(label, str) for label in distinct):
-        odd = next((label for label in distinct if not isinstance(label, str)), None)
-        if odd is not None:
-            raise TypeError(f"groups holds {odd!r} among text labels. Give them all one type.")
-    return distinct
-
-
-def _is_missing(label: Any) -> bool:
-    is_itself = label == label  # NaN is not, and pandas' NA does not know
-    return label is None or not (isinstance(is_itself, (bool, np.bool_)) and is_itself)
-
-
-def _refuse_missing(row: int) -> None:
-    raise ValueError(f"groups has a missing label at row {row}. Drop or fill those rows.")
+def _search(known: Array, distinct: Array) -> "Array | None":
+    """The places by bisection, which spares a look at every group. None unless it finds all."""
+    if not len(distinct):
+        return np.empty(0, np.intp)
+    are_text = isinstance(known[0], str) and isinstance(distinct[0], str)
+    if not (are_text or known.dtype.kind == distinct.dtype.kind != "O"):
+        return None
+    places = np.searchsorted(known, distinct).clip(max=len(known) - 1)
+    return places if (known[places] == distinct).all() else None

@@ -24,6 +24,7 @@ def as_sparse(X: Any) -> Sparse:
     elif X.format == "coo" and X.nnz:
         for indices, limit in zip((X.row, X.col), X.shape, strict=True):
             _require_within(indices, limit)
+    is_boolean = X.dtype.kind == "b"
     if X.dtype not in (np.float32, np.float64):
         X = (
             X.astype(np.float64)
@@ -37,7 +38,10 @@ def as_sparse(X: Any) -> Sparse:
         X.has_canonical_format = X.has_sorted_indices = False
         X.sum_duplicates()
         columns, starts, _ = _checked(X, *X.shape)
-    return Sparse(np.require(X.data[: len(columns)], None, _PLAIN), columns, starts, X.shape)
+    values = X.data[: len(columns)]
+    if is_boolean:  # True given twice is True, as in SciPy's own `toarray`.
+        values = np.minimum(values, 1)
+    return Sparse(np.require(values, None, _PLAIN), columns, starts, X.shape)
 
 
 def _with_values(X: Any, values: Array) -> Any:

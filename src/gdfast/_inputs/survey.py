@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._inputs import arrays, targets
+from gdfast._inputs import arrays
 from gdfast._inputs.batch import Batch
+from gdfast._inputs.classes import ClassTally, refuse_one_class
 from gdfast._inputs.contents import Categories, Contents, is_compressed
 from gdfast._inputs.encoding import Coding, Encoding, Variable
-from gdfast._inputs.text import check_identifier, check_text
-from gdfast._objectives.data import EXACT_RANK_CUT
+from gdfast._inputs.levels import as_levels, common_order, sort_key, unify
+from gdfast._inputs.text import as_categories, check_identifier, check_text
+from gdfast._objectives.data import EXACT_RANK_CUT, Data
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.merging import Extent, mean_of
 from gdfast._objectives.scattered import Tally
@@ -21,48 +23,51 @@ _MANY_LEVELS = 1 << 16  # from here an identifier is refused at once, before it 
 
 
 class Levels(NamedTuple):
-    """Of one column. `order` is that of its type, for as long as every chunk has the same."""
+    """Of one column. `order` is that of its type, for as long as the chunks agree on one."""
 
     counts: Counter[Any]
     weights: Counter[Any]
     order: list[Any] | None
     is_text: bool
+    is_declared: bool
 
     @classmethod
     def of(cls, column: Categories, weight: "Floats | None") -> "Levels":
-        counts = Counter(dict(zip(column.levels, column.sizes().tolist(), strict=True)))
-        weights = Counter(dict(zip(column.levels, column.sizes(weight).tolist(), strict=True)))
-        return cls(counts, weights, column.levels, column.is_text)
+        levels = column.present
+        counts = Counter(dict(zip(levels, column.counts(weight).tolist(), strict=True)))
+        weights = Counter(dict(zip(levels, column.sizes(weight).tolist(), strict=True)))
+        return cls(counts, weights, levels, column.is_text, column.is_declared)
 
     def merge(self, other: "Levels", name: Any) -> "Levels":
         counts, is_text = self.counts.copy(), self.is_text and other.is_text
         counts.update(other.counts)
         if is_text and len(counts) > _MANY_LEVELS:
-            check_identifier(name, len(counts), counts.total())
-        order = self.order if self.order == other.order else None
-        return Levels(counts, self.weights + other.weights, order, is_text)
+            check_identifier(name, len(+counts), counts.total())
+        order = common_order(self.order, other.order)
+        is_declared = self.is_declared or other.is_declared
+        return Levels(counts, self.weights + other.weights, order, is_text, is_declared)
 
-    def settle(self, name: Any) -> Variable:
-        levels = self.order or sorted(self.counts, key=lambda level: (type(level) is str, level))
+    def settle(self, name: Any, is_named: bool) -> Variable:
+        """`is_named` if `categorical` names the column."""
+        levels = self.order or sorted(self.counts, key=sort_key)
         if self.is_text:
             counts = np.array([self.counts[level] for level in levels])
             check_text(name, levels, counts, lambda _: "")
-        weights = np.array([self.weights[level] for level in levels], float)
-        return Variable.factor(name, levels, weights, not self.is_text, keeps_unused=False)
+        unified, totals = unify(name, levels, is_named), dict[Any, float]()
+        for level, same in zip(levels, unified, strict=True):
+            totals[same] = totals.get(same, 0) + self.weights[level]
+        levels = levels if unified == levels else sorted(totals)
+        weights = np.array([totals[level] for level in levels], float)
+        return Variable.factor(name, levels, weights, self.is_declared, keeps_unused=False)
 
 
 class Survey(NamedTuple):
-    """A frame has `columns`, with None for numbers, and its tally covers those, in name order.
-
-    Targets that are labels have `class_weights`. Other logistic targets need only to agree on
-    whether they are 0 and 1 or -1 and 1, which chunks of ones alone leave open.
-    """
+    """A frame has `columns`, with None for numbers, and its tally covers those, in name order."""
 
     tally: Tally
     columns: dict[Any, Levels | None] | None
     kind: Loss
-    classes: "Array | None"
-    class_weights: "Floats | None"
+    targets: ClassTally | None
     has_offset: bool
 
     @classmethod
@@ -74,12 +79,25 @@ class Survey(NamedTuple):
         if not batch.has_weight:
             return None
         data, kind, classes = batch.prepare(loss, X, None, n_threads)
-        tally, weights = Tally.of(data), None
+        tally = Tally.of(data)
         if not np.isfinite(tally.summary[2]):
             arrays.explain_non_finite(data, batch.y, batch.offset, None)
-        if classes is not None and targets.has_labels(kind.name, batch.y):
-            weights = data.class_shares(len(classes)) * tally.extent.weight
-        return cls(tally, columns, kind, classes, weights, batch.offset is not None)
+        targets = None if classes is None else _tally_classes(batch, data, kind, classes)
+        return cls(tally, columns, kind, targets, batch.offset is not None)
+
+    @property
+    def classes(self) -> "Array | None":
+        if self.targets is None:
+            return None
+        found = self.targets.classes
+        if self.targets.are_labels:
+            return self.targets.in_order()[0]
+        return np.array([0, 1], float if found is None else found.dtype)
+
+    @property
+    def class_weights(self) -> "Floats | None":
+        """Only for targets that are labels, and so mean nothing until the classes are known."""
+        return self.targets.in_order()[1] if self.targets and self.targets.are_labels else None
 
     def merge(self, other: "Survey") -> "Survey":
         columns = self._merge_columns(other)
@@ -89,7 +107,7 @@ class Survey(NamedTuple):
             self.tally.merge(other.tally),
             columns,
             self.kind._replace(constant=constant),
-            *self._merge_classes(other),
+            self.targets and other.targets and self.targets.merge(other.targets, self.kind.name),
             self.has_offset or other.has_offset,
         )
 
@@ -109,47 +127,43 @@ class Survey(NamedTuple):
             if (levels is None) != (more is None):
                 raise TypeError(
                     f"Column {name!r} holds numbers in some rows and categories in others. Give it "
-                    "one type when you read the data."
+                    f"one type when you read the data. {as_categories(name)}"
                 )
             columns[name] = levels and more and levels.merge(more, name)
         return columns
 
-    def _merge_classes(self, other: "Survey") -> "tuple[Array | None, Array | None]":
-        if self.classes is None or other.classes is None:
-            return None, None
-        if targets.is_numeric(self.classes) != targets.is_numeric(other.classes):
-            raise TypeError("y holds numbers in some rows and text in others. Use one type.")
-        if self.class_weights is None or other.class_weights is None:
-            coded = [survey.classes for survey in (self, other) if survey.tally.summary[0] < 1]
-            if len(coded) == 2 and self.classes[0] != other.classes[0]:
-                raise ValueError("y is -1 in some rows, so it must be -1 or 1 in all of them.")
-            return (coded or [self.classes])[0], None
-        classes, places = np.unique(np.r_[self.classes, other.classes], return_inverse=True)
-        if self.kind.name == "logistic" and len(classes) > 2:
-            raise ValueError(f"y has the classes {classes.tolist()}. Use loss='multinomial'.")
-        return classes, np.bincount(places, np.r_[self.class_weights, other.class_weights])
-
     def settle(self, coding: Coding) -> tuple[Tally, Loss, Encoding | None]:
         """Once every row is in: the tally of the encoded rows, the loss and the encoding."""
         tally, kind, encoding = self.tally, self.kind, None
-        if self.classes is not None:
-            low, high, _, _ = tally.summary
-            if len(self.classes) == 1:
-                targets.refuse_one_class(self.classes.tolist()[0])
-            if self.class_weights is None and (high == 0 or low == 1):
-                targets.refuse_one_class(int(high))
-        if self.class_weights is not None:
-            share = self.class_weights[1] / self.class_weights.sum()
-            tally = tally._replace(summary=(0, 1, share, 0))
-            if kind.name == "multinomial":
-                kind = kind._replace(outputs=len(self.class_weights))
+        classes, weights = self.classes, self.class_weights
+        if classes is not None and weights is not None:
+            if len(classes) == 1:
+                refuse_one_class(as_levels(classes)[0])
+            tally = tally._replace(summary=(0, 1, weights[1] / weights.sum(), 0))
+            kind = Loss(kind.name, len(classes) if kind.name == "multinomial" else 1)
+        elif classes is not None and (tally.summary[1] == 0 or tally.summary[0] == 1):
+            refuse_one_class(int(tally.summary[1]))
         if self.columns is not None:
             encoding = coding.apply(
-                levels.settle(name) if levels else Variable(name)
+                levels.settle(name, name in coding.categorical) if levels else Variable(name)
                 for name, levels in self.columns.items()
             )
             tally = _with_dummies(tally, encoding, _numeric(self.columns))
         return tally, kind, encoding
+
+
+def _tally_classes(batch: Batch, data: Data, kind: Loss, classes: Array) -> ClassTally:
+    total = data.total_weight * data.weight_unit
+    if kind.name == "multinomial" or batch.declared is not None or classes.tolist() != [0, 1]:
+        order = None if batch.declared is None else as_levels(batch.declared)
+        weights = data.class_shares(len(classes)) * total
+        return ClassTally(classes, weights, True, order is not None, order)
+    low, high, mean, fractional = data.summary()
+    if low == high:
+        return ClassTally(np.array([low], classes.dtype), np.array([total]), False)
+    share = (mean - low) / (high - low)
+    found = None if fractional else classes
+    return ClassTally(found, total * np.array([1 - share, share]), False)
 
 
 def _split(batch: Batch) -> tuple[Table, dict[Any, Levels | None] | None, tuple[str, ...] | None]:

@@ -1,68 +1,126 @@
-"""Text columns that are not really categories, and would give a wrong model if taken for them."""
+"""Text that is not really categories, and would give a wrong model if taken for them."""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from gdfast._types import Indices
 
-_NUMBER = re.compile(r"\s*[-+(\u2212]?[$€£]?\s*[.,]?\d[\d\s.,']*(e[-+]?\d+)?\s*[%€$£)-]?\s*", re.I)
+_NUMBER = re.compile(
+    r"\s*[-+(\u2212]?[$€£¥₹]?\s*[.,]?\d[\d\s.,']*(e[-+]?\d+)?\s*[%€$£)-]?\s*", re.I
+)
 _DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d\d|\d{4}))"
     r"([ T]\d.*)?\s*"
 )
+# A number with a unit after it or a currency before it. Ordinals and ranges are no quantities.
+_AMOUNT = r"[-+\u2212]?[$€£¥₹]?[.,]?\d(?:[\d.,']|\s\d{3})*+"
+_UNIT = r"(?!(?:st|nd|rd|th|to)\b)(?:[^\W\d]|[°%/\"])(?:[^\W\d]|[°%/.^]|[23]$| (?=[^\W\d])){0,15}+"
+_CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|[A-Z]{1,2}\$|kr\.?|Rs\.?)"
+_QUANTITY = re.compile(rf"(?:{_AMOUNT}\s*{_UNIT}\s*)++|{_CURRENCY}\s*{_AMOUNT}")
+_DIGITS = re.compile(r"[-+\u2212\d.,'\s]+")
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1\s?)+", re.I)
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _MISSING_MARKS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _MOSTLY = 0.8  # of the rows
 _CODES = 20  # so few distinct whole numbers, each in five rows or more on average, are codes
+_SIZES = 5  # So few quantities are sizes or doses, however short the table is.
+_UNITS = 3  # A measurement comes in a few units. With more, they are part of a name, as in "12C".
 _ROWS_TO_TELL = 10
-_AS_CATEGORY = "If they are categories, give the column a categorical type."
 
 
-def check_text(name: Any, levels: list[str], counts: Indices, place: Callable[[int], str]) -> None:
-    """`counts` has the rows of each level, and `place(k)` says where level k first stands."""
-    n = int(counts.sum())
+def as_categories(name: Any) -> str:
+    """The cure for a column whose values might be meant as levels."""
+    return f"If its values are levels, pass categorical=[{name!r}]."
 
-    def share(pattern: re.Pattern[str]) -> tuple[float, list[bool]]:
-        matches = [pattern.fullmatch(level) is not None for level in levels]
-        return counts[matches].sum() / max(n - counts[is_mark].sum(), 1), matches
 
-    is_mark = [level.strip().lower() in _MISSING_MARKS for level in levels]
-    seen: dict[str, str] = {}
-    for k, level in enumerate(levels):
+def check_text(name: Any, levels: list[str], counts: Indices, place: Callable[[str], str]) -> None:
+    """`counts` has the rows of each level, and `place(level)` says where it first stands."""
+    levels, counts = [levels[k] for k in np.flatnonzero(counts).tolist()], counts[counts > 0]
+    for level in levels:
         if not level.strip():
             raise ValueError(
-                f"Column {name!r} has a missing value (blank text){place(k)}. Drop "
-                "those rows, or fill them with a level such as 'unknown'."
+                f"Column {name!r} has a missing value (blank text){place(level)}. Drop those "
+                f"rows, or fill them with a level such as 'unknown'. {as_categories(name)}"
             )
-    dates, is_date = share(_DATE)
-    if dates >= _MOSTLY:
+    n = int(counts.sum())
+    is_mark = [level.strip().lower() in _MISSING_MARKS for level in levels]
+    most = _MOSTLY * max(n - counts[is_mark].sum(), 1)
+    is_date = [_DATE.fullmatch(level) is not None for level in levels]
+    if counts[is_date].sum() >= most:
         refuse_dates(name, f"dates as text, such as {levels[is_date.index(True)]!r}")
-    numbers, is_number = share(_NUMBER)
-    are_codes = len(levels) <= min(_CODES, n / 5) and all(map(str.isalnum, levels))
-    if numbers >= _MOSTLY and not (are_codes and all(is_number)):
-        odd = [k for k, level in enumerate(levels) if not _is_plain_number(level)]
-        k = min(odd or [0], key=lambda k: (is_number[k], levels[k]))
+    number = _number_as_text(levels, counts, most)
+    if number is not None:
         raise ValueError(
-            f"Column {name!r} holds numbers stored as text, such as {levels[k]!r}"
-            f"{place(k)}. Convert it to numbers, minding decimal commas and marks for missing "
-            f"values. {_AS_CATEGORY}"
+            f"Column {name!r} holds numbers stored as text, such as {number!r}{place(number)}. "
+            "Convert it to numbers, minding units, decimal commas and marks for missing values. "
+            f"{as_categories(name)}"
         )
     check_identifier(name, len(levels), n)
-    for level in levels:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", level).strip(), level)
+    check_spellings(f"Column {name!r}", levels, as_categories(name))
+
+
+def _number_as_text(levels: list[str], counts: Indices, most: float) -> str | None:
+    """An example, if `most` of the rows hold numbers, bare or with a unit, that are no codes."""
+    is_number = [_NUMBER.fullmatch(level) is not None for level in levels]
+    n_codes, n_bare = min(_CODES, counts.sum() / 5), counts[is_number].sum()
+    if n_bare >= most:
+        if len(levels) <= n_codes and all(is_number) and all(map(str.isalnum, levels)):
+            return None
+        odd = [k for k, level in enumerate(levels) if not _is_plain_number(level)]
+        return levels[min(odd or [0], key=lambda k: (is_number[k], levels[k]))]
+    quantities = [
+        k
+        for k, level in enumerate(levels)
+        if not is_number[k] and _QUANTITY.fullmatch(level.strip())
+    ]
+    if not quantities or len(quantities) + sum(is_number) <= max(_SIZES, n_codes):
+        return None
+    units: Counter[str] = Counter()
+    for k in quantities:
+        units[_DIGITS.sub("", levels[k]).casefold()] += counts[k]
+    n_measured = sum(count for _, count in units.most_common(_UNITS))
+    return levels[quantities[0]] if n_bare + n_measured >= most else None
+
+
+def check_spellings(subject: str, levels: list[str], cure: str) -> None:
+    """Refuse two levels that differ only in case, spaces or Unicode form, or as 1 does from 1.0."""
+    spellings = list(map(_without_spaces, levels))
+    folded = list(map(str.casefold, spellings))
+    if len(set(folded)) == len(levels):
+        return
+    seen: dict[str, str] = {}
+    for level, key in zip(levels, spellings if _are_genotypes(spellings) else folded, strict=True):
+        twin = seen.setdefault(key, level)
         if twin != level:
             raise ValueError(
-                f"Column {name!r} has both {twin!a} and {level!a}, which look alike. Strip the "
-                f"spaces, or normalise the Unicode. {_AS_CATEGORY}"
+                f"{subject} has both {twin!a} and {level!a}, which look alike. Strip the spaces, "
+                f"and use one case and one Unicode form. {cure}"
             )
+
+
+def _without_spaces(level: str) -> str:
+    if not level.isascii():
+        level = unicodedata.normalize("NFKC", level).translate(_INVISIBLE)
+    level = "".join(level.split())
+    return level[:-2] if level.endswith(".0") and level[:-2].isdigit() else level
+
+
+def _are_genotypes(levels: list[str]) -> bool:
+    """Whether case is what tells the levels apart, as in "A" and "a", or "AaBb" and "aabb"."""
+    is_one_letter = len(levels[0]) == 1 and len(set(map(str.casefold, levels))) == 1
+    return is_one_letter or all(map(_GENOTYPE.fullmatch, levels))
 
 
 def check_identifier(name: Any, n_levels: int, n: int) -> None:
     if n >= _ROWS_TO_TELL and n_levels >= _MOSTLY * n:
         raise ValueError(
             f"Column {name!r} looks like an identifier: it has {n_levels:,} different values in "
-            f"{n:,} rows. Drop it. {_AS_CATEGORY}"
+            f"{n:,} rows. Drop it. {as_categories(name)}"
         )
 
 
@@ -70,8 +128,8 @@ def _is_plain_number(text: str) -> bool:
     return re.fullmatch(r"-?\d+(\.\d+)?", text) is not None
 
 
-def refuse_dates(name: Any, what: str) -> None:
+def refuse_dates(name: Any, what: str) -> NoReturn:
     raise TypeError(
-        f"Column {name!r} holds {what}. Convert it to a number, such as days since a start, or to "
-        "categories, such as the month; or drop it."
+        f"Column {name!r} holds {what}. Convert it to a number, such as days since a start, or "
+        f"drop it. {as_categories(name)}"
     )

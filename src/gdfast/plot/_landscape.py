@@ -15,6 +15,7 @@ from gdfast._api.minimize import minimize
 from gdfast._api.model import Fit
 from gdfast._api.results import ConvergenceWarning, Result, Run
 from gdfast._inputs import forms, targets
+from gdfast._inputs.encoding import Coding, read_categorical
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 from gdfast.plot._tracks import Track
@@ -23,7 +24,17 @@ Problem: TypeAlias = Callable[..., Any] | tuple[Any, Any] | Mapping[str, Any]
 
 # What the `math` module raises where NumPy returns NaN or infinity.
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError)
-_FIT_ARGUMENTS = ("X", "y", "sample_weight", "offset", "loss", "l2", "l1", "fit_intercept")
+_FIT_ARGUMENTS = (
+    "X",
+    "y",
+    "sample_weight",
+    "offset",
+    "loss",
+    "l2",
+    "l1",
+    "fit_intercept",
+    "categorical",
+)
 _AGREEMENT = 1e-4  # of a run's objectives: well above the rounding of float32 data
 
 
@@ -85,9 +96,11 @@ class FitLandscape(Landscape):
     @cached_property
     def objective(self) -> RowObjective:
         X, y, weight, offset = map(self.arguments.get, _FIT_ARGUMENTS[:4])
-        rows, _ = forms.table_for(X, len(self.best.coef), self.best.encoding)
+        details, categorical = self.best.details, self.arguments.get("categorical")
+        is_penalised = bool(details.l1 or details.l2)
+        coding = Coding(self.has_intercept, is_penalised, read_categorical(categorical))
+        rows, _, _ = forms.as_table(X, coding, sample_weight=weight)
         data, kind, _ = targets.prepare(self.best.loss, rows, y, weight, offset, None)
-        details = self.best.details
         return RowObjective(data, details.l2, self.has_intercept, kind, details.l1)
 
     def value(self, point: Floats) -> float:

@@ -101,7 +101,9 @@ def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     """The rows as the fit saw them, so with classes as 0 and 1; and the names of the axes."""
     forms.require_aligned(X, y=y)
     table, _ = forms.table_for(X, 1, model.encoding)
-    data, _, _ = targets.prepare(model.loss, table, y, None, None, None, is_whole=False)
+    has_labels = model.classes is not None and model.classes.tolist() != [0, 1]
+    classes = model.classes if has_labels else None
+    data, _, _ = targets.prepare(model.loss, table, y, None, None, None, False, classes)
     arrays.require_finite("X", table)
     arrays.require_finite("y", data.y)
     response = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"

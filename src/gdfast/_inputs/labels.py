@@ -1,0 +1,177 @@
+"""Labels of classes and of groups: read from any container, checked and numbered."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from gdfast._groups.window import number_objects
+from gdfast._inputs import arrays, containers, series, text
+from gdfast._inputs.levels import as_level, as_levels, find_levels, is_missing
+from gdfast._types import Array, Indices
+
+# How programs print a missing value. "None" and "null" are also the names of real classes.
+_MISSING_TEXT = frozenset(("", "nan", "NaN", "NaT", "<NA>", "N/A", "n/a", "#N/A", "NULL"))
+_FEW_LABELS = 256  # Searching so few for each row is faster than sorting the rows' numbers.
+
+
+class Labels(NamedTuple):
+    """A label for each row, and all those that a categorical type declares, in its order."""
+
+    values: Array
+    declared: "Array | None" = None
+
+    @classmethod
+    def read(cls, name: str, value: Any, dropped: "Array | None" = None) -> "Labels":
+        if type(value) is np.ndarray:
+            return cls(value)
+        if isinstance(value, Labels):
+            return value
+        return cls(arrays.as_array(name, value, dropped), _declared(value))
+
+
+def _declared(value: Any) -> "Array | None":
+    if containers.is_frame(value) and value.shape[1] == 1:
+        from gdfast._inputs import frames
+
+        value = frames.only_column(value)
+    if not containers.is_series(value):  # It may be a pandas Categorical, or an index of one.
+        dtype: Any = getattr(value, "dtype", None)
+        is_categorical = containers.is_a(dtype, "pandas", "CategoricalDtype")
+        return series.to_numpy(dtype.categories) if is_categorical else None
+    coded = series.factorise(value, text=False)
+    if coded is None:
+        return None
+    return coded.values if coded.is_ordered else np.sort(coded.values)
+
+
+class Numbered(NamedTuple):
+    """The sorted distinct labels, and codes: one for each row, or for each run from these heads.
+
+    A dropped row has the code after the last label's.
+    """
+
+    distinct: Array
+    codes: Array
+    heads: "Array | None"
+
+    def of_rows(self, n_rows: int) -> Array:
+        if self.heads is None:
+            return self.codes
+        return np.repeat(self.codes, np.diff(self.heads, append=n_rows))
+
+
+def number_labels(name: str, values: Array, dropped: "Array | None" = None) -> Numbered:
+    """Missing labels are refused, except in the `dropped` rows."""
+    kept = values if dropped is None else values[~dropped]
+    heads = _find_runs(kept) if dropped is None else None
+    some = kept if heads is None else kept[heads]
+    if some.dtype.kind in "OUST":
+        found, codes = number_objects(some.tolist())
+        is_text = set(map(type, found)) <= {str}
+        if not is_text and any(map(is_missing, found)):
+            _refuse_missing(name, values, np.array(list(map(is_missing, values))), dropped)
+        distinct = np.fromiter(found, object, len(found)).astype(some.dtype, copy=False)
+        order = np.argsort(distinct) if is_text else _sort_objects(name, distinct)
+        distinct, codes = distinct[order], np.argsort(order)[codes]
+    else:
+        distinct, codes = _number_values(some)
+        if distinct.dtype.kind in "fmM" and np.isnan(distinct).any():
+            _refuse_missing(name, values, np.isnan(values), dropped)
+    if dropped is None:
+        return Numbered(distinct, codes.astype(np.int64, copy=False), heads)
+    all_codes = np.full(len(values), len(distinct), np.int64)
+    all_codes[~dropped] = codes
+    return Numbered(distinct, all_codes, None)
+
+
+def _find_runs(values: Array) -> "Array | None":
+    """The rows where the label changes, if they are few."""
+    if values.dtype.kind in "OT":
+        return None
+    is_head = np.ones(len(values), bool)
+    is_head[1:] = values[1:] != values[:-1]
+    if np.count_nonzero(is_head) > len(values) // 2:
+        return None
+    return np.flatnonzero(is_head).astype(np.int64, copy=False)
+
+
+def _number_values(values: Array) -> tuple[Array, Array]:
+    kind = values.dtype.kind
+    if kind == "V":
+        return np.unique(values, return_inverse=True)
+    if (values[1:] > values[:-1]).all():
+        return values.copy(), np.arange(len(values))
+    low, high = values.min(), values.max()
+    if low < high:
+        is_high = values == high
+        if np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(values):
+            return np.array([low, high]), is_high
+    if kind in "iu" and int(high) - int(low) <= 2 * len(values):
+        wide = values.astype(np.uint64 if kind == "u" else np.int64, copy=False)
+        offsets = (wide - low).view(np.int64)
+        is_used = np.zeros(int(high) - int(low) + 1, bool)
+        is_used[offsets] = True
+        distinct = (np.flatnonzero(is_used).astype(wide.dtype) + low).astype(values.dtype)
+        return distinct, offsets if is_used.all() else (np.cumsum(is_used) - 1)[offsets]
+    if len(np.unique(values[: 4 * _FEW_LABELS])) > _FEW_LABELS:
+        return np.unique(values, return_inverse=True)
+    distinct = np.unique(values)
+    return distinct, np.searchsorted(distinct, values)
+
+
+def _sort_objects(name: str, distinct: Array) -> Indices:
+    try:
+        return np.argsort(distinct)
+    except TypeError:
+        others = [label for label in distinct if not isinstance(label, str)]
+        kind = "text labels" if len(others) < len(distinct) else "labels of another type"
+        raise TypeError(
+            f"{name} holds {others[0]!r:.60} among {kind}. Give them all one type."
+        ) from None
+
+
+def _refuse_missing(
+    name: str, values: Array, is_bad: Array, dropped: "Array | None", cure: str = ""
+) -> NoReturn:
+    row = int((is_bad if dropped is None else is_bad & ~dropped).argmax())
+    shown = "NaT" if values.dtype.kind in "mM" else repr(values[row : row + 1].tolist()[0])
+    raise ValueError(
+        f"{name} has a missing label at row {row} ({shown}). Drop or fill those rows.{cure}"
+    )
+
+
+def check_text(
+    name: str, distinct: Array, values: "Array | None" = None, dropped: "Array | None" = None
+) -> None:
+    """Refuse text that stands for a missing label, if the rows' `values` are given; and twins."""
+    if not len(distinct) or not isinstance(distinct[0], (str, bytes)):
+        return
+    texts = distinct.tolist()
+    if isinstance(texts[0], bytes):
+        texts = [label.decode("latin-1") for label in texts]
+    cure = f"If the labels are as you mean them, give {name} a categorical type."
+    # Among groups, NA is as often North America or Namibia, and it spoils no other group's model.
+    marks = _MISSING_TEXT if name == "groups" else _MISSING_TEXT | {"NA"}
+    if values is not None and not marks.isdisjoint(map(str.strip, texts)):
+        is_mark = [label.strip() in marks for label in texts]
+        _refuse_missing(name, values, np.isin(values, distinct[is_mark]), dropped, f" {cure}")
+    text.check_spellings(name, texts, cure)
+
+
+def is_numeric(values: Array) -> bool:
+    if values.dtype.kind == "O":
+        return all(map(arrays.is_real_type, set(map(type, values.flat))))
+    return values.dtype.kind in "biufc"
+
+
+def find_labels(known: Array, distinct: Array) -> Indices:
+    """The place of each distinct label among those of a fit, or -1. Text is never a number."""
+    if is_numeric(known[:1]) != is_numeric(distinct[:1]):
+        return np.full(len(distinct), -1)
+    return find_levels(as_levels(known), as_levels(distinct))
+
+
+def describe(values: Array, row: int) -> str:
+    """A row's label, for a message."""
+    label = values[row] if values.dtype.kind in "mM" else values[row : row + 1].tolist()[0]
+    return repr(label if isinstance(label, bytes) else as_level(label))

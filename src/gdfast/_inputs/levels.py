@@ -1,0 +1,152 @@
+"""Levels and labels as plain values, which are equal whichever library, type or unit held them."""
+
+import datetime
+import re
+from collections.abc import Sequence
+from numbers import Complex, Number
+from typing import Any
+
+import numpy as np
+
+from gdfast._inputs.encoding import as_key
+from gdfast._inputs.text import as_categories
+from gdfast._types import Array, Indices
+
+_PLAIN = frozenset((str, int, float, bool))
+_WHOLE = re.compile(r"\s*[-+]?\d{1,100}\s*")
+_DECIMAL = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?\s*", re.I)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_LARGEST_FRACTION = 2**23  # From here on, every float32 is a whole number.
+
+
+def is_missing(value: Any) -> bool:
+    is_itself = value == value  # NaN and NaT are not, and pandas' NA does not know.
+    return value is None or not (isinstance(is_itself, (bool, np.bool_)) and is_itself)
+
+
+def as_levels(values: Array) -> list[Any]:
+    """Text, numbers and booleans, which a saved model can hold."""
+    is_lossy = values.dtype.kind in "mM" or (values.dtype.kind == "f" and values.itemsize < 8)
+    levels = list(values) if is_lossy else values.tolist()
+    return levels if set(map(type, levels)) <= _PLAIN else list(map(as_level, levels))
+
+
+def as_level(value: Any) -> Any:
+    if isinstance(value, (datetime.date, np.datetime64)):
+        return _date_as_text(value)
+    if isinstance(value, (datetime.timedelta, np.timedelta64)):
+        return _duration_as_text(value)
+    if isinstance(value, np.floating):  # Its shortest digits make a float32 dose of 0.1 be 0.1.
+        return float(value) if value.is_integer() else float(str(value))
+    if isinstance(value, Number) and not isinstance(value, Complex):  # a Decimal
+        number: Any = value
+        return int(number) if float(number).is_integer() else float(number)
+    return as_key(value)
+
+
+def _date_as_text(value: Any) -> str:
+    """The shortest ISO form. A time with a zone is given in UTC."""
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    moment = value if isinstance(value, np.datetime64) else np.datetime64(value.isoformat())
+    return str(np.datetime_as_string(moment, unit="auto"))
+
+
+def _duration_as_text(value: Any) -> str:
+    """As pandas prints it."""
+    if isinstance(value, np.timedelta64):
+        nanoseconds = int((value - value.astype("m8[us]")) / np.timedelta64(1, "ns"))
+        value = value.astype("m8[us]").item()
+    else:
+        nanoseconds = getattr(value, "nanoseconds", 0)
+    time = (datetime.datetime.min + (value - datetime.timedelta(value.days))).time()
+    rest = f"{time.isoformat('microseconds')}{nanoseconds:03}" if nanoseconds else time
+    return f"{value.days} days {rest}"
+
+
+def sort_key(level: Any) -> tuple[bool, Any]:
+    return type(level) is str, level
+
+
+def find_levels(known: Sequence[Any], given: Sequence[Any]) -> Indices:
+    """The place of each given level among the known ones, or -1.
+
+    One that is not there matches the only known level that is the same value in another type, as
+    1 is to "01", or a float32 to the float64 that it was rounded from.
+    """
+    exact = {level: k for k, level in enumerate(known)}
+    places = np.array([exact.get(level, -1) for level in given], np.intp)
+    absent = {k: _value(given[k]) for k in np.flatnonzero(places < 0).tolist()}
+    if all(value is None for value in absent.values()):
+        return places
+    alike: dict[Any, list[int]] = {}
+    for k, level in enumerate(known):
+        alike.setdefault(_rounded(_value(level)), []).append(k)
+    for k, value in absent.items():
+        near = alike.get(_rounded(value), []) if value is not None else []
+        same = [j for j in near if _is_same(known[j], given[k])]
+        if len(same) > 1:
+            same = [j for j in same if known[j] == _as_text(given[k])]
+        places[k] = same[0] if same else -1
+    return places
+
+
+def _value(level: Any) -> Any:
+    """The number, boolean or date that a level stands for, or None."""
+    if type(level) is not str:
+        return level
+    if _DECIMAL.fullmatch(level):
+        return int(level) if _WHOLE.fullmatch(level) else float(level)
+    if _ISO_DATE.match(level):
+        try:
+            return _date_as_text(datetime.datetime.fromisoformat(level))
+        except ValueError:
+            return None
+    return {"true": True, "false": False}.get(level.lower())
+
+
+def _rounded(value: Any) -> Any:
+    is_fraction = type(value) is float and abs(value) < _LARGEST_FRACTION
+    return float(np.float32(value)) if is_fraction else value
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """For two levels whose values agree to single precision."""
+    a, b = _value(first), _value(second)
+    if type(first) is type(second) is str:  # "1" and "01" are two codes, but a date is one day.
+        return type(a) is str
+    return a == b or any(v % 1 and v in (_rounded(v), as_level(np.float32(v))) for v in (a, b))
+
+
+def _as_text(level: Any) -> str:
+    return str(int(level) if type(level) is float and level.is_integer() else level)
+
+
+def unify(name: Any, levels: list[Any], is_named: bool) -> list[Any]:
+    """Numbers among text become text, if `categorical` names the column.
+
+    Otherwise a number beside its own text is refused. The result may hold a level twice.
+    """
+    if len(set(map(type, levels))) < 2:
+        return levels
+    texts = [level for level in levels if type(level) is str]
+    numbers = [level for level in levels if type(level) is not str]
+    places = find_levels(texts, numbers).tolist()
+    twins = {number: texts[k] for number, k in zip(numbers, places, strict=True) if k >= 0}
+    if is_named and texts:
+        return [twins.get(level, _as_text(level)) for level in levels]
+    for number, text in twins.items():
+        raise TypeError(
+            f"Column {name!r} has both the number {number!r} and the text {text!r}. Give it one "
+            f"type when you read the data. {as_categories(name)}"
+        )
+    return levels
+
+
+def common_order(first: list[Any] | None, second: list[Any] | None) -> list[Any] | None:
+    """The longer of two orders if it contains the other, or else None."""
+    if first is None or second is None:
+        return None
+    short, long = sorted((first, second), key=len)
+    rest = iter(long)
+    return long if all(level in rest for level in short) else None

@@ -1,0 +1,128 @@
+"""One column of pandas, polars or PyArrow, as NumPy values or as codes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdfast._inputs.containers import is_a, unwrap
+from gdfast._types import Array, Indices
+
+
+class Coded(NamedTuple):
+    """Distinct values, and each row's place among them, or -1 where it has none.
+
+    A categorical type declares its values, and all but polars' `Categorical` give them an order.
+    """
+
+    values: Array
+    codes: Indices
+    is_declared: bool = False
+    is_ordered: bool = False
+
+
+def to_numpy(column: Any) -> Array:
+    """With no copy if possible. A null becomes NaN, NaT, None or pandas' NA."""
+    column = _plain(column)
+    if _is_arrow(column):
+        return _arrow_to_numpy(column)
+    if is_a(column, "polars", "Series") and str(column.dtype) in ("Int128", "UInt128"):
+        column = column.cast(float)
+    return np.asarray(column.to_numpy())
+
+
+def factorise(column: Any, *, text: bool = True) -> Coded | None:
+    """The codes of a categorical type, and of a type for `text`. None for any other type."""
+    column = _plain(column)
+    if _is_arrow(column):
+        return _factorise_arrow(column, text)
+    if is_a(column, "polars", "Series"):
+        return _factorise_polars(column, text)
+    if is_a(column.dtype, "pandas", "CategoricalDtype"):
+        return Coded(to_numpy(column.dtype.categories), column.array.codes, True, True)
+    if text and is_a(column.dtype, "pandas", "StringDtype"):
+        codes, values = column.factorize()
+        return Coded(values.to_numpy(), codes)
+    return None
+
+
+def _is_arrow(column: Any) -> bool:
+    return is_a(column, "pyarrow", "ChunkedArray")
+
+
+def _plain(column: Any) -> Any:
+    """Arrow's data in any wrapping as a chunked array, in a type that its functions all take."""
+    column = unwrap(column)
+    if is_a(getattr(column, "dtype", None), "pandas", "ArrowDtype"):
+        column = column.array.__arrow_array__()
+    if not (_is_arrow(column) or is_a(column, "pyarrow", "Array")):
+        return column
+    import pyarrow as pa
+
+    column = column if _is_arrow(column) else pa.chunked_array([column])
+    if pa.types.is_run_end_encoded(column.type):
+        import pyarrow.compute
+
+        column = pyarrow.compute.run_end_decode(column)
+    kind = _plain_type(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
+def _plain_type(kind: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):  # The chunks together may have too many values for int8.
+        return pa.dictionary(pa.int32(), _plain_type(kind.value_type))
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    return pa.large_string() if str(kind) == "string_view" else kind
+
+
+def _arrow_to_numpy(column: Any) -> Array:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):  # Arrow's own conversion gives each null a value.
+        column = column.cast(column.type.value_type)
+    return np.asarray(column.to_numpy())
+
+
+def _factorise_arrow(column: Any, text: bool) -> Coded | None:
+    import pyarrow as pa
+
+    is_declared = pa.types.is_dictionary(column.type)
+    if not (is_declared or (text and column.type in (pa.string(), pa.large_string()))):
+        return None
+    chunks = column.dictionary_encode().chunks
+    if not chunks:
+        return Coded(np.empty(0, object), np.empty(0, np.intp), is_declared, is_declared)
+    # Each chunk may have a dictionary of its own, and one may hold a value twice, or a null.
+    is_shared = all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks[1:])
+    own = [chunk.dictionary for chunk in (chunks[:1] if is_shared else chunks)]
+    values = pa.chunked_array(own).unique().drop_null()
+    codes = [_arrow_codes(chunk, values) for chunk in chunks]
+    joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
+    return Coded(values.to_numpy(zero_copy_only=False), joined, is_declared, is_declared)
+
+
+def _arrow_codes(chunk: Any, values: Any) -> Array:
+    import pyarrow.compute
+
+    codes = chunk.indices
+    if not chunk.dictionary.equals(values):
+        codes = pyarrow.compute.index_in(chunk.dictionary, values).take(codes)
+    return np.asarray((codes.fill_null(-1) if codes.null_count else codes).to_numpy())
+
+
+def _factorise_polars(column: Any, text: bool) -> Coded | None:
+    import polars as pl
+
+    is_ordered = column.dtype == pl.Enum
+    is_declared = is_ordered or column.dtype == pl.Categorical
+    if not (is_declared or (text and column.dtype == pl.String)):
+        return None
+    if not is_ordered:
+        column = column.cast(pl.String)
+        column = column.cast(pl.Enum(column.unique().drop_nulls()))
+    codes = column.to_physical()
+    if codes.null_count():
+        codes = codes.cast(pl.Int64).fill_null(-1)
+    return Coded(column.dtype.categories.to_numpy(), codes.to_numpy(), is_declared, is_ordered)

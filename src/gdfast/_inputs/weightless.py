@@ -1,0 +1,63 @@
+"""Rows of zero weight. They are dropped whatever they hold, but keep their places.
+
+The kernels multiply each row by its weight, and zero times NaN is NaN. So what is not finite in
+those rows becomes zero, in a copy.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gdfast._inputs import arrays
+from gdfast._objectives.data import Data
+from gdfast._objectives.tables import Sparse
+from gdfast._types import Array
+
+_LARGEST = 1e100  # A larger value is as harmful as infinity, since its square may overflow.
+_PROBE = np.finfo(float).max / _LARGEST
+
+
+def find(sample_weight: Any) -> "Array | None":
+    """Which rows have zero weight, or None if none has. Bad weights are refused elsewhere."""
+    if sample_weight is None:
+        return None
+    weight = arrays.as_real("sample_weight", sample_weight)
+    if not weight.size or weight.min() > 0:
+        return None
+    return np.equal(weight, 0).reshape(-1)
+
+
+def of_rows(dropped: "Array | None", n_rows: int) -> "Array | None":
+    """What `find` found, once the number of rows is known. One weight serves for all of them."""
+    if dropped is None:
+        return None
+    if len(dropped) == 1:
+        return np.broadcast_to(dropped, n_rows)
+    return arrays.one_per_row("sample_weight", dropped, n_rows)
+
+
+def clear(X: "Array | Sparse", dropped: "Array | None") -> "Array | Sparse":
+    """X itself, unless a dropped row holds a value that is not finite."""
+    values = X.values if isinstance(X, Sparse) else X
+    if dropped is None or values.dtype.kind != "f" or not values.size:
+        return X
+    dropped = of_rows(dropped, X.shape[0])
+    if Data(X, n_threads=1).predict(np.full(X.shape[1] + 1, _PROBE), 1)[1]:
+        return X
+    if isinstance(X, Sparse):
+        return replace(X, values=clear_values(values, np.repeat(dropped, np.diff(X.starts))))  # type: ignore[arg-type]
+    return clear_values(X, dropped)
+
+
+def clear_values(values: Array, dropped: "Array | None") -> Array:
+    """The same for a column or a matrix, by looking at the dropped rows alone."""
+    if dropped is None or values.dtype.kind != "f":
+        return values
+    rows = values[dropped]
+    is_usable = np.abs(rows) <= min(_LARGEST, float(np.finfo(values.dtype).max))
+    if is_usable.all():
+        return values
+    values = values.copy(order="K")
+    values[dropped] = np.where(is_usable, rows, 0)
+    return values
