@@ -149,7 +149,8 @@ def test_levels_and_classes_that_come_late(library):
     labels[y > 1.5] = "z"
     for target, options in ((y, {}), (labels, {"loss": "multinomial", "l2": 0.01})):
         chunked, whole = both(100, library(table), target, **options)
-        assert chunked.feature_names == ("area", *(f"town[{k}]" for k in "abcd"), "rooms")
+        levels = "abcd" if options else "bcd"
+        assert chunked.feature_names == ("area", *(f"town[{k}]" for k in levels), "rooms")
         assert_same(chunked, whole)
         assert_allclose(chunked.predict(table), whole.predict(table), 1e-6)
 

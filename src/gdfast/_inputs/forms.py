@@ -24,6 +24,7 @@ from gdfast._objectives.tables import Table
 from gdfast._types import Array
 
 __all__ = [
+    "as_one_row",
     "as_table",
     "is_dask",
     "is_frame",
@@ -151,6 +152,18 @@ def _frame_for(X: Any, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
     if encoding:
         return frames.take_apart_as(X, encoding).encode_any(encoding)
     return frames.take_apart(X, ()).as_numbers(), []
+
+
+def as_one_row(X: Any) -> Any:
+    """An X that comes with a single target is one row, even if it has one dimension."""
+    X = _native(X)
+    if is_frame(X):
+        return X
+    index = index_of(X)
+    if index is not None and all(type(name) is str for name in index):
+        return X.to_frame().T
+    X = X if is_sparse(X) else arrays.as_real("X", X)
+    return X.reshape((1, -1)) if len(X.shape) < 2 else X
 
 
 def _series_as_frame(X: Any, encoding: Encoding) -> Any:
