@@ -25,9 +25,9 @@ class Grouping(NamedTuple):
         return places if self.order is None else self.order[places], groups
 
 
-def read_labels(groups: Any, n_rows: int) -> Labels:
-    """One label serves for all the rows."""
-    values, declared = Labels.read("groups", groups)
+def read_labels(groups: Any, n_rows: int, weight: "Floats | None" = None) -> Labels:
+    """One label serves for all the rows. Those of zero weight need none."""
+    values, declared = Labels.read("groups", groups, weightless.find(weight))
     values = np.broadcast_to(values, n_rows) if values.ndim == 0 else values
     return Labels(arrays.one_per_row("groups", values, n_rows), declared)
 
