@@ -239,7 +239,7 @@ def test_divergence():
 
 MODELS = {
     "summary": lambda: OnlineModel(),
-    "renewal": lambda: OnlineModel("poisson"),
+    "refits": lambda: OnlineModel("poisson"),
     "steps": lambda: OnlineModel("poisson", SGD(1e-3, momentum=0.5, average=True)),
     "batches": lambda: OnlineModel("poisson", Adam(batch_size=32)),
 }
@@ -266,7 +266,7 @@ def test_a_rejected_batch_changes_nothing(kind, place):
         ((X, np.where(spoilt, np.inf, y)), "y has infinity"),
         ((X, y, np.where(spoilt, -1, 1)), "negative"),
         ((X, y, None, np.where(spoilt, np.nan, 0)), "offset has NaN"),
-        ((np.where(spoilt[:, None], np.nan, X), y, ~spoilt), "X has NaN"),
+        ((np.where(spoilt[:, None], np.nan, X), y, ~np.roll(spoilt, 1)), "X has NaN"),
         ((X[:, 1:], y), "X has 3 columns, but earlier rows have 4"),
         ((X[0] * np.nan, 1.0), "X has NaN"),
         ((X[0], np.nan), "y has NaN"),
@@ -353,6 +353,11 @@ def test_frames():
         ({"method": "adam"}, "needs all the rows"),
         ({"method": SGD("backtracking")}, "needs all the rows"),
         ({"method": SGD(0.1), "loss": "huber"}, r"Huber\(delta\)"),
+        ({"method": SGD(batch_size=32, momentum=0.9)}, "cannot serve batch_size=32, momentum=0.9"),
+        ({"method": SGD(average=True), "loss": "poisson"}, "cannot serve average=True"),
+        ({"method": SGD(nesterov=True, dampened=True)}, "dampened=True, nesterov=True"),
+        ({"method": SGD(reduction="sum")}, "cannot serve reduction='sum'"),
+        ({"method": gdfast.Newton(line_search=False), "loss": "gamma"}, "needs all the rows"),
         ({"classes": [0, 1]}, "has no classes"),
         ({"loss": "logistic", "classes": [0, 1, 2]}, "needs two labels"),
         ({"l2": -1}, "l2 must be at least 0"),
@@ -361,6 +366,37 @@ def test_frames():
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         OnlineModel(**options)
+
+
+@pytest.mark.parametrize("method", ["sgd", "newton", SGD(shuffle=False, momentum=0)], ids=str)
+def test_a_method_that_asks_for_nothing_more_is_automatic(method):
+    X, y = simulate("logistic")
+    model = OnlineModel("logistic", method).update(X, y).result()
+    assert model.method == gdfast.Newton()
+    assert_allclose(flat(model), optimum(reference.LinearModel(X, y, "logistic"))[0], 1e-6)
+
+
+@pytest.mark.parametrize("n", [100, 90_000])
+@pytest.mark.parametrize("place", [3, -3, slice(None, None, 25)], ids=str)
+def test_the_size_of_an_outlier_beyond_hubers_threshold_does_not_matter(n, place):
+    (X, y), loss = simulate("huber", n, 2), gdfast.Huber(1.0)
+    y[place] = 100
+    expected = optimum(reference.LinearModel(X, y, loss))[0]
+    for fill in (1e9, 1e20, 1e120):
+        y[place] = fill
+        model = feed(OnlineModel(loss), 1000, X, y).result()
+        assert_allclose(flat(model), expected, atol=1e-3)
+        assert model.objective == pytest.approx(np.mean(y == fill) * fill, rel=0.05)
+
+
+def test_a_bare_huber_stream_asks_for_delta_only_while_most_residuals_are_equal():
+    X, y = simulate("huber", 200_000, 2)
+    y[:70_000][np.arange(70_000) % 10 > 0] = 0
+    model = OnlineModel("huber").update(X[:70_000], y[:70_000])
+    with pytest.raises(ValueError, match=r"Huber\(delta\)"):
+        model.result()
+    delta = model.update(X[70_000:], y[70_000:]).result().loss.delta
+    assert delta == pytest.approx(gdfast.fit(X, y, loss="huber").loss.delta, rel=0.05)
 
 
 def test_too_wide_for_auto():

@@ -30,9 +30,10 @@ class OnlineModel:
         As for `fit`.
     method
         `"auto"` needs no tuning. For the squared loss it gives the answer of `fit`, whatever the
-        order and the batches. For the others it is near that once the rows come in random order.
-        `SGD(learning_rate=...)` and `Adam(batch_size=...)` are the textbook rules, on the rows in
-        the order of their arrival. A schedule gets the number of steps so far.
+        order and the batches. For the others it fits a weighted sample of the rows, and comes near
+        that answer in any order. `SGD(learning_rate=...)` and `Adam(batch_size=...)` are the
+        textbook rules, on the rows in the order of their arrival. A schedule gets the number of
+        steps so far. The other settings of `SGD` need a rate, and are refused without one.
     classes
         All the labels of a logistic or multinomial stream, unless they are 0 and 1.
 
@@ -124,7 +125,7 @@ class OnlineModel:
         """The model so far. Later updates do not change it.
 
         Only least squares by `"auto"` can know that it has `converged`. Otherwise the status is
-        `max_iter`: the one pass is over, and `objective` is an estimate.
+        `max_iter`: the one pass is over, and `objective` is estimated from a sample of the rows.
         """
         if self._stream is None:
             raise ValueError("The model has seen no rows with any weight. Call update first.")

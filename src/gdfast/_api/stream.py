@@ -1,5 +1,6 @@
 """What an `OnlineModel` holds once it knows its columns: a learner, its queue and its counts."""
 
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -14,11 +15,14 @@ from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
 from gdfast._linear.sweeps import is_summed
 from gdfast._objectives.data import EXACT_RANK_CUT, Data
 from gdfast._objectives.losses import SQUARED, Loss
-from gdfast._objectives.tables import Table
+from gdfast._objectives.tables import Sparse, Table
 from gdfast._solvers.control import make_rule, rate_at
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._streams.queue import make_queue
-from gdfast._streams.renewal import Renewal
+from gdfast._streams.queue import Queue
+from gdfast._streams.refits import Refits
+from gdfast._streams.sample import block_size
+from gdfast._streams.scan import is_moderate
+from gdfast._streams.score import Scorer
 from gdfast._streams.steps import Steps
 from gdfast._streams.summary import Summary
 from gdfast._types import Array
@@ -33,7 +37,7 @@ _SCALARS = {float, int, bool, str, np.float64, np.int64, np.int32, np.bool_, np.
 def check_plan(plan: Plan) -> None:
     method, rate = plan.method, getattr(plan.method, "learning_rate", "auto")
     if isinstance(method, (Newton, SGD)) and rate == "auto":
-        return
+        return _refuse_idle_settings(method, targets.loss_name(plan.loss))
     is_stochastic = isinstance(method, (SGD, Adam)) and method.batch_size is not None
     if not is_stochastic or isinstance(rate, (str, ReduceOnPlateau)):
         raise ValueError(
@@ -42,6 +46,27 @@ def check_plan(plan: Plan) -> None:
         )
     if isinstance(plan.loss, str) and plan.loss == "huber":
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
+
+
+def _refuse_idle_settings(method: Newton | SGD, loss: str) -> None:
+    """With no rate given, a stream takes no stochastic steps and no unchecked ones."""
+    if isinstance(method, Newton):
+        if not method.line_search and loss != "squared":
+            raise ValueError(
+                "Newton(line_search=False) needs all the rows for each step. Use method='auto' "
+                "in a stream, or gdfast.fit_chunks."
+            )
+        return
+    settings = [
+        f"{field.name}={value!r}"
+        for field in fields(method)
+        if (value := getattr(method, field.name)) and value != field.default
+    ]
+    if settings:
+        raise ValueError(
+            f"With learning_rate='auto' a stream takes no stochastic steps, so it cannot serve "
+            f"{', '.join(settings)}. Give SGD a learning_rate, or use method='auto'."
+        )
 
 
 class Stream:
@@ -57,8 +82,12 @@ class Stream:
         outputs = len(classes) if name == "multinomial" and classes is not None else 1
         delta = plan.loss.delta if isinstance(plan.loss, Huber) else 0.0
         self.kind = Loss(name, outputs, float(delta))
-        self.learner = _make_learner(plan, self.kind, self.n_cols)
-        self.queue = make_queue(self.learner, self.n_cols)
+        block = block_size(self.n_cols, isinstance(first.X, Sparse))
+        self.learner = _make_learner(plan, self.kind, self.n_cols, block)
+        self.queue = Queue(self.learner, self.n_cols)
+        self.scorer = None
+        if isinstance(self.learner, Steps):
+            self.scorer = Scorer(self.n_cols, self.learner, block)
         self.n_rows, self.weight, self.entropy, self.has_offset = 0, 0.0, 0.0, False
         self.rank_cut, self.divergence, self.has_warned = 1.0, "", False
         labels = [0, 1] if classes is None else classes.tolist()
@@ -85,6 +114,8 @@ class Stream:
         except (NonFiniteStart, OverflowError):  # the long way says why
             return False
         self.n_rows, self.weight, self.rank_cut = self.n_rows + 1, self.weight + 1, EXACT_RANK_CUT
+        if self.scorer:
+            self.scorer.add_row(X, y)
         return True
 
     def add_batch(self, batch: Batch) -> None:
@@ -95,6 +126,10 @@ class Stream:
         if self.divergence or not batch.has_weight:
             return
         data, entropy = self._rows(batch, X)
+        # The summary takes each row at once and checks it. Other rows may be used much later.
+        if not (isinstance(self.learner, Summary) or is_moderate(data)):
+            batch.require_finite(X, names, None)
+            raise NonFiniteStart
         try:
             self.queue.add(data)
         except NonFiniteStart:
@@ -111,6 +146,8 @@ class Stream:
         self.rank_cut = min(self.rank_cut, data.rank_cut)
         self.has_offset |= batch.offset is not None
         self.level_weights.add(batch.X, batch.weight)
+        if self.scorer:
+            self.scorer.queue.add(data)
 
     def _table(self, batch: Batch) -> Table:
         if self.level_weights.tables and not isinstance(batch.X, Contents):
@@ -160,23 +197,20 @@ class Stream:
             model.details = details
             return model
         waiting, method = self.queue.waiting(), plan.method
-        if isinstance(learner, Renewal):
-            past = learner.extend(learner.past, waiting) if waiting else learner.past
-            assert past is not None
-            x, value, grad_norm, n_iter = past.estimate
-            loss, method = Huber(past.loss.delta) if loss == "huber" else loss, Newton()
-            how = "Newton steps, with each block of rows kept as a quadratic"
+        if isinstance(learner, Refits):
+            x, value, grad_norm, n_iter, delta = learner.estimate(waiting)
+            loss, method = Huber(delta) if loss == "huber" else loss, Newton()
+            how = "Newton steps"
         else:
-            x, value, grad_norm, n_iter = learner.report(waiting)
+            assert self.scorer is not None
+            x, value, grad_norm, n_iter, _ = self.scorer.estimate()
             how = "steps" + (f", and {waiting.n_rows} rows wait for their batch" if waiting else "")
         shape = (self.kind.outputs, -1) if self.kind.outputs > 1 else (-1,)
         coef, intercept = split_parameters(x.copy(), shape, bool(plan.l1 or plan.l2))
-        if isinstance(learner, Steps) and (plan.l1 or plan.l2):
-            value += float(np.sum((plan.l2 / 2 * np.abs(coef) + plan.l1) * np.abs(coef)))
         value = max(value + self.entropy / (self.weight or 1), 0)
         message = self.divergence or (
             f"One pass over {self.n_rows:,} rows: {n_iter:,} {how}. Convergence cannot be tested "
-            "without the rows, and the objective is an estimate."
+            "without the rows, and the objective is estimated from a sample of them."
         )
         status = Status.diverged if self.divergence else Status.max_iter
         history = History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
@@ -187,7 +221,7 @@ class Stream:
         return Fit(status, message, n_iter, method, history, *facts)
 
 
-def _make_learner(plan: Plan, kind: Loss, n_cols: int) -> Summary | Renewal | Steps:
+def _make_learner(plan: Plan, kind: Loss, n_cols: int, block: int) -> Summary | Refits | Steps:
     method, size = plan.method, kind.outputs * (n_cols + 1)
     if isinstance(method, (SGD, Adam)) and method.learning_rate != "auto":
         rate: Any = method.learning_rate
@@ -209,4 +243,4 @@ def _make_learner(plan: Plan, kind: Loss, n_cols: int) -> Summary | Renewal | St
         )
     if kind.name == "squared":
         return Summary(n_cols)
-    return Renewal(n_cols, kind, plan.l2, plan.l1, plan.fit_intercept)
+    return Refits(n_cols, kind, plan.l2, plan.l1, plan.fit_intercept, block)

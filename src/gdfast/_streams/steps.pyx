@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Rule, RuleKind, Scaling, Sweep
-from gdfast._objectives.base cimport Point, all_finite, clear_vector, norm
+from gdfast._objectives.base cimport Point, all_finite, clear_vector
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array, to_array
@@ -20,20 +20,18 @@ from gdfast._solvers.monitor import NonFiniteStart
 
 cdef enum:
     PADDING = 16
+    CHECKED_ROWS = 64  # Steps that have run away overflow the loss of nearly any row.
 
 
 cdef struct Progress:  # with the vectors, all that a step changes
     Rule rule
     int64_t n_rows
-    double weight, loss, grad_norm  # the first two are sums
+    double weight  # of those rows
 
 
 @cython.final
 cdef class Steps:
-    """Takes whole batches. `rate` is a number, or a function of the number of steps so far.
-
-    The loss of each call's rows is measured after their steps.
-    """
+    """Takes whole batches. `rate` is a number, or a function of the number of steps so far."""
 
     cdef readonly Py_ssize_t capacity
     cdef readonly bint takes_any_number
@@ -93,17 +91,16 @@ cdef class Steps:
         model = self.rows.width - 1, self.rows.loss, self.l2, self.rows.l1, self.rows.fit_intercept
         return Steps, model + self.settings, (
             to_array(self.vectors, self.length), now.rule.rate, now.rule.steps,
-            now.rule.momentum_power, now.rule.beta2_power, now.n_rows, now.weight, now.loss,
-            now.grad_norm)
+            now.rule.momentum_power, now.rule.beta2_power, now.n_rows, now.weight)
 
     def __setstate__(self, state):
         cdef Progress* now = &self.now
         (vectors, now.rule.rate, now.rule.steps, now.rule.momentum_power, now.rule.beta2_power,
-         now.n_rows, now.weight, now.loss, now.grad_norm) = state
+         now.n_rows, now.weight) = state
         from_array(vectors, self.vectors, self.length)
 
     def absorb(self, list parts):
-        """All of them, or after an error none. `NonFiniteStart` is for bad rows or divergence."""
+        """All of them, or after an error none. `NonFiniteStart` means divergence."""
         cdef Progress before = self.now
         cdef Data data
         memcpy(self.backup, self.vectors, self.length * sizeof(double))
@@ -111,8 +108,7 @@ cdef class Steps:
             for data in parts:
                 with nogil:
                     self.step_through(data)
-                self.now.loss += self.measure(data) * data.total_weight
-            if not (isfinite(self.now.loss) and all_finite(self.vectors, self.length)):
+            if not (self.has_finite_loss(data) and all_finite(self.vectors, self.length)):
                 raise NonFiniteStart
         except BaseException:
             self.now, self.sweep.waiting = before, 0
@@ -150,8 +146,10 @@ cdef class Steps:
                 next_look = start + between_looks
         return 0
 
-    cdef double measure(self, Data data) except? -1:
-        """The mean loss of these rows, without the penalties."""
+    cdef bint has_finite_loss(self, Data data) except -1:
+        """On the last few of these rows."""
+        if data.n_rows > 16 * CHECKED_ROWS:  # Otherwise slicing costs more than it saves.
+            data = data.slice(data.n_rows - CHECKED_ROWS, data.n_rows)
         self.rows.data = data
         try:
             with nogil:
@@ -159,15 +157,16 @@ cdef class Steps:
                 self.rows.evaluate(&self.point)
         finally:
             self.rows.data = None
-        self.now.grad_norm = norm(self.point.gradient, self.rows.size)
-        return self.rows.sums[0] * self.rows.per_weight
+        return isfinite(self.rows.sums[0])
 
-    def report(self, Data waiting):
-        """The parameters, the mean loss, the last gradient norm and the number of steps."""
-        cdef Progress now = self.now
-        if waiting is not None:
-            now.loss += self.measure(waiting) * waiting.total_weight
-            now.weight += waiting.total_weight
-            self.now.grad_norm = now.grad_norm
-        return (to_array(self.point.x, self.rows.size), now.loss / (now.weight or 1), now.grad_norm,
-                now.n_rows // self.capacity)
+    @property
+    def parameters(self):
+        return to_array(self.point.x, self.rows.size)
+
+    @property
+    def n_steps(self):
+        return self.now.n_rows // self.capacity
+
+    def objective(self, Data data not None):
+        """What the steps minimise, on these rows and in the user's units."""
+        return self.rows.like(data)

@@ -1,0 +1,72 @@
+"""Linear algebra on a stream's rows, in any layout: leverages, and the calibration of weights."""
+
+import numpy as np
+
+from gdfast._objectives.data import Data
+from gdfast._objectives.hessians import DenseHessians
+from gdfast._objectives.losses import SQUARED, Loss
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.whitener import Cholesky
+from gdfast._types import Floats
+
+_PROBES = 8  # So many random directions give a leverage to within a half, which is near enough.
+_RIDGE = 1e-12  # This share of a Gram matrix's diagonal is well above its rounding.
+_MOST_CHANGE = 0.5  # One step of calibration changes no weight by a larger share.
+
+
+class Columns:
+    """The matrix A = [1, X] of some rows, with X centred and scaled as in an objective."""
+
+    def __init__(self, rows: RowObjective) -> None:
+        self.X, self.n_rows, self.width = rows.data.X, rows.data.n_rows, rows.width
+        self.centre, self.scale, _, _ = rows.units
+
+    def times(self, vectors: Floats) -> Floats:
+        """A @ v for each row v of `vectors`."""
+        loss = Loss("multinomial", len(vectors))  # It is there only to ask for several outputs.
+        return self._objective(np.zeros(self.n_rows), None, loss).margins(vectors.ravel())
+
+    def total(self, values: Floats) -> Floats:
+        """values @ A, which is a gradient of least squares at zero."""
+        return -self.n_rows * self._objective(values).at(np.zeros(self.width))[1]
+
+    def factor_gram(self, weight: Floats) -> Cholesky:
+        """Of A' diag(weight) A, with a faint ridge for the directions that no row shows."""
+        rows = self._objective(weight, weight)
+        gram, _ = DenseHessians(rows, False).matrix_at(np.zeros(self.width))
+        gram += np.diag(_RIDGE * np.maximum(gram.diagonal(), 1))
+        return Cholesky(self.width).decompose(gram * rows.data.total_weight)
+
+    def _objective(
+        self, y: Floats, weight: "Floats | None" = None, loss: Loss = SQUARED
+    ) -> RowObjective:
+        rows = RowObjective(Data(self.X, y, weight), 0, True, loss)
+        rows.use_units(self.centre, 1 / self.scale, 0, 1)
+        return rows
+
+
+def leverage_probes(columns: Columns, weight: Floats) -> Floats:
+    """A matrix P such that the squared length of P @ a is in proportion to row a's leverage."""
+    whitener = columns.factor_gram(weight).matrix
+    if len(whitener) <= _PROBES:
+        return whitener
+    return np.random.default_rng(0).standard_normal((_PROBES, len(whitener))) @ whitener
+
+
+def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
+    """Factors near 1 for the rows' weights that add `missing` to their gradient, slopes @ A.
+
+    This is the linear calibration of survey sampling: the least change, in the sum of squares. With
+    several classes it meets each in turn, and goes round twice because they disturb each other.
+    """
+    factor = np.ones(columns.n_rows)
+    wanted = [columns.total(plane) + more for plane, more in zip(slopes, missing, strict=True)]
+    for plane, total in list(zip(slopes, wanted, strict=True)) * min(len(slopes), 2):
+        size = np.abs(plane).max()
+        if not (size > 0 and np.isfinite(total).all()):
+            continue
+        terms = plane / size * factor
+        multipliers = columns.factor_gram(terms * terms).solve(total / size - columns.total(terms))
+        change = terms * columns.times(multipliers[None])[0]
+        factor *= 1 + np.clip(np.nan_to_num(change), -_MOST_CHANGE, _MOST_CHANGE)
+    return factor

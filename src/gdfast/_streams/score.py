@@ -1,0 +1,41 @@
+"""The objective of a textbook rule's latest iterate, on all the rows of its stream."""
+
+import math
+
+import numpy as np
+
+from gdfast._objectives.data import Data
+from gdfast._streams.queue import Queue
+from gdfast._streams.refits import Estimate
+from gdfast._streams.sample import Sample
+from gdfast._streams.steps import Steps
+from gdfast._types import Floats
+
+
+class Scorer:
+    """Keeps a sample of the rows beside the steps, and has no effect on them."""
+
+    takes_any_number = True
+
+    def __init__(self, n_cols: int, steps: Steps, capacity: int) -> None:
+        self.steps, self.capacity, self.sample = steps, capacity, Sample(0)
+        self.queue = Queue(self, n_cols)
+
+    def add_row(self, X: Floats, y: float) -> None:
+        """One finite row of float64."""
+        if not self.queue.add_row(X, y):
+            self.queue.add(Data(X.reshape(1, -1), np.array([y], float)))
+
+    def absorb(self, parts: list[Data]) -> None:
+        steps = self.steps
+        self.sample = self.sample.extended(
+            parts, lambda data: (steps.objective(data), steps.parameters)
+        )
+
+    def estimate(self) -> Estimate:
+        x, n_steps, waiting = self.steps.parameters, self.steps.n_steps, self.queue.waiting()
+        if not (waiting or self.sample.n_rows):  # The very first steps diverged.
+            return Estimate(x, math.nan, math.nan, n_steps)
+        value, gradient, _ = self.steps.objective(self.sample.rows(waiting)).at(x)
+        with np.errstate(all="ignore"):
+            return Estimate(x, value, float(np.linalg.norm(gradient)), n_steps)
