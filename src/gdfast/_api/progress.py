@@ -20,6 +20,8 @@ class Progress:
         if self.bar is None:
             if not self.forced and (time.monotonic() - self.started < DELAY or not _is_watched()):
                 return
+            if sys.stderr is None or getattr(sys.stderr, "closed", False):
+                return
             from tqdm import tqdm
 
             class Bar(tqdm):  # type: ignore[type-arg]
@@ -36,7 +38,7 @@ class Progress:
 
 def _is_watched() -> bool:
     """Whether errors go to a terminal or to a notebook."""
-    stream = sys.stderr
-    return stream is not None and (
-        stream.isatty() or type(stream).__module__ == "ipykernel.iostream"
-    )
+    try:
+        return sys.stderr.isatty() or type(sys.stderr).__module__ == "ipykernel.iostream"
+    except (AttributeError, OSError, ValueError):  # None, a stand-in for a file, or a closed file
+        return False

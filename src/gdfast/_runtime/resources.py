@@ -57,9 +57,9 @@ def default_threads() -> int:
 @cache
 def memory_limit() -> float:
     """The bytes of physical memory, or the container's limit if that is less."""
-    limits = [math.inf]
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    import psutil  # type: ignore[import-untyped]
+
+    limits = [psutil.virtual_memory().total]
     for folder in _cgroup_folders("memory"):
         text = _read(f"{folder}/memory.max") or _read(f"{folder}/memory.limit_in_bytes")
         if text.isdigit():
