@@ -1,7 +1,10 @@
 """Dask arrays and frames, on the default scheduler and on a real cluster."""
 
+import itertools
 import os
 import signal
+import subprocess
+import sys
 from unittest import mock
 
 import dask
@@ -183,3 +186,249 @@ def test_a_pandas_target_pairs_up_by_position_or_is_refused(tmp_path):
         gdfast.fit(dd.from_pandas(table[["x"]], npartitions=4), table["y"])  # which sorts the rows
     with pytest.raises(TypeError, match="only fit and predict"):
         gdfast.fit_groups(lazy[["x"]], table["y"], table["town"].to_numpy())
+
+
+def line(n=600):
+    """y is exactly 2 x + shift, so any wrong pairing of the rows shows."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(n, 5)), columns=["x", "a", "b", "c", "shift"])
+    return table.assign(k=rng.integers(0, 7, n), y=2 * table["x"] + table["shift"])
+
+
+def cut(values, sizes):
+    ends = np.cumsum(sizes)
+    rows = getattr(values, "iloc", values)
+    return [rows[end - size : end] for size, end in zip(sizes, ends, strict=True)]
+
+
+def as_frame(parts):
+    return dd.from_delayed([dask.delayed(part) for part in parts], parts[0].iloc[:0])
+
+
+def as_files(values, sizes):
+    """Each partition counts its rows from zero."""
+    return as_frame([part.reset_index(drop=True) for part in cut(values, sizes)])
+
+
+def of_unknown_size(values, sizes):
+    values = np.asarray(values)
+    shape = (np.nan, *values.shape[1:])
+    parts = [da.from_delayed(dask.delayed(part), shape, float) for part in cut(values, sizes)]
+    return da.concatenate(parts)
+
+
+FORMS = {
+    "frame": lambda values, sizes: as_frame(cut(values, sizes)),
+    "files": as_files,
+    "array": lambda values, sizes: da.from_array(values.to_numpy(), (sizes, -1)[: values.ndim]),
+    "unknown": of_unknown_size,
+    "pandas": lambda values, _: values,
+    "numpy": lambda values, _: values.to_numpy(),
+}
+
+
+@pytest.mark.parametrize("vector_form", FORMS)
+@pytest.mark.parametrize("form", ["frame", "files", "array", "unknown"])
+def test_blocks_may_be_cut_differently(form, vector_form):
+    """The third blocks have the same size, but not the same rows."""
+    table = line()
+    X = FORMS[form](table[["x"]], (0, 100, 200, 0, 300))
+    y = FORMS[vector_form](table["y"], (250, 0, 200, 150, 0))
+    shift = FORMS[vector_form](table["shift"], (1, 599))
+    model = gdfast.fit(X, y, offset=shift)
+    assert model.coef == pytest.approx(2)
+    assert_allclose(model.predict(X, offset=shift).compute(), table["y"], atol=1e-12)
+    assert_allclose(model.predict(X, offset=y).compute(), 2 * table["x"] + table["y"], atol=1e-12)
+    short = FORMS[vector_form](table["y"][:-1], (250, 0, 200, 149, 0))
+    with pytest.raises(ValueError, match="y has length 599, but X has 600 rows"):
+        gdfast.fit(X, short)
+    with pytest.raises(ValueError, match="offset has length 599, but X has 600 rows"):
+        model.predict(X, offset=short)
+
+
+@pytest.mark.parametrize("vector_form", ["frame", "pandas"])
+def test_labels_in_another_order_are_refused(vector_form):
+    table, sizes = line(), (300, 300)
+    X, model = as_frame(cut(table[["x"]], sizes)), gdfast.fit(table[["x"]], table["y"])
+    halves = pd.concat(cut(table["y"], sizes)[::-1])
+    for wrong in (halves, table["y"][::-1], table["y"].set_axis(range(1, 601))):
+        wrong = FORMS[vector_form](wrong, sizes)
+        with pytest.raises(ValueError, match="index of y is not that of X"):
+            gdfast.fit(X, wrong)
+        with pytest.raises(ValueError, match="index of offset is not that of X"):
+            model.predict(X, offset=wrong)
+        with pytest.raises(ValueError, match="index of offset is not that of y"):
+            gdfast.fit(da.from_array(table["x"].to_numpy(), 200), table["y"], offset=wrong)
+        assert gdfast.fit(X, wrong.values).converged
+
+
+@pytest.mark.parametrize(
+    ("columns", "keeps_index"), [("x", True), ("xab", False), ("xabck", True), ("xabck", False)]
+)
+def test_columns_from_separate_reads(tmp_path, columns, keeps_index):
+    table, columns = line(), list(columns)
+    dd.from_pandas(table, npartitions=6).to_parquet(tmp_path / "six", write_index=keeps_index)
+    dd.from_pandas(table, npartitions=4).to_parquet(tmp_path / "four", write_index=keeps_index)
+    X = dd.read_parquet(tmp_path / "six", columns=columns)
+    for folder in ("six", "four"):
+        y, shift = (dd.read_parquet(tmp_path / folder, columns=[c])[c] for c in ("y", "shift"))
+        model = gdfast.fit(X, y, offset=shift)
+        assert model.coef[0] == pytest.approx(2)
+        scored = X.assign(p=model.predict(X, offset=shift)).compute()
+        assert_allclose(scored["p"], table["y"], atol=1e-12)
+    lazy = dd.read_parquet(tmp_path / "six")
+    for shift in (lazy["shift"], table["shift"].to_numpy()):
+        predictions = model.predict(lazy[columns], offset=shift)
+        assert_allclose(predictions.compute(), table["y"], atol=1e-12)
+        assert_allclose(lazy.assign(p=predictions)[["p"]].compute()["p"], table["y"], atol=1e-12)
+
+
+def test_matching_blocks_of_unknown_size_cost_no_pass_to_count():
+    table, calls = line(), []
+
+    def counted(part):
+        calls.append(len(part))
+        return part
+
+    def passes(lazy):
+        calls.clear()
+        model = gdfast.fit(lazy[["x"]], lazy["y"], offset=lazy["shift"])
+        model.predict(lazy, offset=lazy["shift"])
+        return len(calls) / 3
+
+    def make_chunks():
+        return ({"X": p[["x"]], "y": p["y"], "offset": p["shift"]} for p in [counted(table)])
+
+    gdfast.fit_chunks(make_chunks)
+    expected = len(calls)
+    lazy = as_files(table, (100, 200, 300))
+    assert passes(lazy.map_partitions(counted, meta=table.iloc[:0])) == expected
+
+
+def restless(table, change):
+    """A frame of three partitions, which are `change(table, number of the pass)` cut in three."""
+    numbers = itertools.count()
+    whole = dask.delayed(lambda: change(table, next(numbers)))()
+    parts = [dask.delayed(lambda t, k: t.iloc[k::3])(whole, k) for k in range(3)]
+    return dd.from_delayed(parts, table.iloc[:0])
+
+
+CHANGES = {
+    "value": (lambda t: t.assign(x=np.nextafter(t["x"], 9)), "other values than the first"),
+    "level": (lambda t: t.assign(town=np.roll(t["town"], 1)), "other values than the first"),
+    "label": (lambda t: t.assign(y=np.roll(t["y"], 1)), "other values than the first"),
+    "weight": (lambda t: t.assign(w=2.0), "other values than the first"),
+    "fewer": (lambda t: t[1:], "1,199 rows, and the first 1,200"),
+    "none": (lambda t: t[:0], "got no rows"),
+    "new level": (lambda t: t.assign(town="z"), r"Block \d changed between passes"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_rows_that_change_between_passes_are_refused(name):
+    change, message = CHANGES[name]
+    lazy = restless(shops().assign(w=1.0), lambda t, number: change(t) if number > 1 else t)
+    with pytest.raises(ValueError, match=message):
+        gdfast.fit(lazy[["x", "town"]], lazy["y"], loss="logistic", sample_weight=lazy["w"])
+
+
+def test_rows_that_move_must_take_their_targets_along():
+    table = shops()
+    lazy = restless(table, lambda t, number: t.sample(frac=1, random_state=number))
+    whole = gdfast.fit(table[["x", "town"]], table["y"], loss="logistic")
+    model = gdfast.fit(lazy[["x", "town"]], lazy["y"], loss="logistic")
+    assert_allclose(flat(model), flat(whole), 1e-7)
+    with pytest.raises(ValueError, match=r"changed between passes.*persist"):
+        gdfast.fit(lazy[["x"]].values, table["z"].to_numpy())
+
+
+def test_blocks_that_belie_their_declared_size_are_refused():
+    X, y = simulate("squared", 100)
+    with pytest.raises(ValueError, match="blocks of other sizes"):
+        gdfast.fit(da.from_array(X, (50, -1)).map_blocks(lambda block: block[1:]), y)
+
+
+def test_the_checksum_of_text_is_the_same_in_every_process():
+    code = """
+import pandas
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.checksum import checksum
+X = pandas.DataFrame({"town": ["a", "b"], "x": [1, 2]})
+print(checksum(Batch.read(X, ["no", "yes"], categorical=())))
+"""
+    environments = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", code], env=env) for env in environments
+    )
+    assert int(first) == int(second)
+
+
+def shuffled(lazy, step):
+    if step == "merge":
+        return lazy.merge(dd.from_pandas(pd.DataFrame({"k": range(7)}), npartitions=3), on="k")
+    return getattr(lazy, step)("k")
+
+
+@pytest.mark.parametrize("step", ["set_index", "merge", "sort_values", "shuffle"])
+def test_predictions_stay_with_their_rows_after_a_shuffle(step):
+    table = line(4000)
+    lazy = shuffled(as_files(table, (1000,) * 4), step)
+    model = gdfast.fit(lazy[["x"]], lazy["y"], offset=lazy["shift"])
+    features = lazy.map_partitions(lambda part: part[["x"]], meta={"x": float})
+    assert gdfast.fit(features, lazy["y"] - lazy["shift"]).coef == pytest.approx(2)
+    scored = lazy.assign(p=model.predict(lazy, offset=0))[["p", "x"]].compute()
+    assert_allclose(scored["p"], 2 * scored["x"], atol=1e-12)
+    for X, shift in (
+        (lazy, lazy["shift"]),
+        (lazy[["x"]], lazy["shift"]),
+        (lazy, lazy["shift"].repartition(npartitions=2)),
+    ):
+        predictions = model.predict(X, offset=shift)
+        assert predictions.divisions == lazy.divisions
+        scored = lazy.assign(p=predictions)[["p", "y"]].compute()
+        assert len(scored) == len(table)
+        assert_allclose(scored["p"], scored["y"], atol=1e-12)
+
+
+def test_frames_on_a_cluster(client):
+    table = shops()
+    lazy = dd.from_pandas(table, npartitions=4).shuffle("z")
+    model = gdfast.fit(lazy[["x", "town"]], lazy["y"], loss="logistic")
+    whole = gdfast.fit(table[["x", "town"]], table["y"], loss="logistic")
+    assert_allclose(flat(model), flat(whole), 1e-7)
+    scored = lazy.assign(p=model.predict(lazy)).compute()
+    assert_allclose(scored["p"], whole.predict(scored), 1e-7)
+    y = as_files(table["y"], (100, 500, 600))
+    model = gdfast.fit(as_files(table[["x", "town"]], (400,) * 3), y, loss="logistic")
+    assert_allclose(flat(model), flat(whole), 1e-7)
+    noise = da.zeros(1200, chunks=400).map_blocks(lambda b: np.random.default_rng().random(b.shape))
+    with pytest.raises(ValueError, match="changed between passes"):
+        gdfast.fit(noise, table["x"])
+
+
+@pytest.mark.parametrize("target", ["y", "town"])
+@pytest.mark.parametrize("method", ["predict", "predict_linear", "predict_class"])
+def test_predictions_on_a_frame_have_its_index(method, target):
+    table = shops().set_axis([f"shop {k}" for k in range(1200)]).rename_axis("name")
+    loss = "logistic" if target == "y" else "multinomial"
+    predict = getattr(gdfast.fit(table[["x"]], table[target], loss=loss, l2=0.1), method)
+    lazy, expected = as_frame(cut(table, (700, 0, 500))), predict(table)
+    for X in (lazy, lazy["x"]):
+        result = predict(X)
+        assert isinstance(result, dd.DataFrame if expected.ndim == 2 else dd.Series)
+        assert result.npartitions == 3
+        computed = result.compute()
+        assert computed.index.equals(table.index)
+        assert np.all(computed.dtypes == result.dtypes)
+        assert np.asarray(computed) == pytest.approx(expected)
+
+
+def test_unknown_categories_and_empty_partitions():
+    table = shops()
+    lazy = as_files(table, (300, 0, 300, 600)).astype({"town": "category", "y": "category"})
+    assert not lazy["town"].cat.known
+    whole = gdfast.fit(table[["x", "town"]], table["y"], loss="logistic")
+    for y in (lazy["y"], lazy["y"].repartition(npartitions=2)):
+        model = gdfast.fit(lazy[["x", "town"]], y, loss="logistic")
+        assert_allclose(flat(model), flat(whole), 1e-7)
+    assert_allclose(model.predict(lazy).compute(), whole.predict(table), 1e-7)

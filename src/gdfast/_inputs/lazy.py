@@ -1,5 +1,6 @@
 """Dask arrays and frames as delayed blocks, with the same rows of each vector beside them."""
 
+from collections import Counter
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
@@ -17,61 +18,93 @@ def known_sizes(values: Any) -> tuple[int, ...] | None:
     return values.chunks[0] if is_known else None
 
 
+def is_partitioned(values: Any) -> bool:
+    """Whether it is a Dask frame or Series."""
+    return forms.is_dask(values) and hasattr(values, "divisions")
+
+
 def _as_blocks(arguments: dict[str, Any]) -> dict[str, list[Any]]:
     """Those that are Dask's, in blocks of whole rows.
 
     Optimised apart, each would get its own copy of a shuffle, with its own order of the rows. So
-    frames are optimised as one if their partitions match, and anything else not at all.
+    frames are simplified as one if their partitions match, and anything else not at all. That reads
+    only the columns in use. Dask's full optimiser would also join small files, and differently
+    for each `read_parquet`.
     """
     lazy = {name: values for name, values in arguments.items() if forms.is_dask(values)}
     first, *rest = lazy.values()
-    if all(hasattr(v, "divisions") and v.npartitions == first.npartitions for v in lazy.values()):
+    if all(is_partitioned(v) and v.npartitions == first.npartitions for v in lazy.values()):
         options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
-        together = first.map_partitions(_as_tuple, *rest, **options).to_delayed()
-        return {name: [block[k] for block in together] for k, name in enumerate(lazy)}
+        together = _simplified(first.map_partitions(_as_tuple, *rest, **options))
+        blocks = together.to_delayed(optimize_graph=False)
+        return {name: [block[k] for block in blocks] for k, name in enumerate(lazy)}
     for name, values in lazy.items():
         if isinstance(values, da.Array) and values.ndim == 2:
             lazy[name] = values.rechunk({1: -1})
     return {name: np.ravel(v.to_delayed(optimize_graph=False)).tolist() for name, v in lazy.items()}
 
 
+def _simplified(frame: Any) -> Any:
+    """With unused columns left out, unless Dask repeats a step, such as a shuffle, to do so."""
+    simple = frame.simplify()
+    before, after = (
+        Counter(type(step).__name__ for step in f.expr.walk()) for f in (frame, simple)
+    )
+    del before["Projection"]  # Choices of columns are what it should add.
+    return frame if any(after[step] > count for step, count in before.items()) else simple
+
+
 def _as_tuple(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
-def line_up(X: Any, **vectors: Any) -> list[tuple[Any, ...]]:
-    """For each block of X: that block and the same rows of each vector, all delayed."""
+def line_up(X: Any, vectors: dict[str, Any], counts: bool) -> list[dict[str, Any]]:
+    """For each block of X: that block and the same rows of each vector, all delayed.
+
+    Counting the rows in blocks of unknown size takes a pass. Unless it `counts`, it assumes that a
+    vector with as many blocks as X has the same sizes, and the caller must test each block with
+    `is_ragged`.
+    """
     if not hasattr(X, "to_delayed") or not 1 <= getattr(X, "ndim", 0) <= 2:
         raise TypeError(f"X must be a Dask frame, or a Dask array of one or two dimensions: {X}")
-    vectors = {
-        name: values.compute()
-        if forms.is_dask(values) and not getattr(values, "ndim", 0)
-        else values
-        for name, values in vectors.items()
-    }
-    blocks = _as_blocks({"X": X} | vectors)
-    columns, sizes = [blocks["X"]], known_sizes(X)
+    vectors = {name: read_vector(name, values) for name, values in vectors.items()}
+    arguments = {"X": X} | vectors
+    blocks = _as_blocks(arguments)
+    n_blocks = len(blocks["X"])
+    sizes = {name: known_sizes(arguments[name]) for name in blocks}
+    to_cut = []
     for name, values in vectors.items():
-        own_sizes = known_sizes(values)
-        if name not in blocks and np.ndim(values) == 0:
-            columns.append([values] * len(columns[0]))
-        elif len(blocks.get(name, ())) == len(columns[0]) and own_sizes == known_sizes(X):
-            columns.append(blocks[name])  # where no size is known, each pair is checked when read
-        else:
-            sizes = sizes or _count_rows(columns[0])
-            if name in blocks:
-                columns.append(
-                    _cut(name, blocks[name], own_sizes or _count_rows(blocks[name]), sizes)
-                )
-            else:
-                values = values if hasattr(values, "iloc") else arrays.as_array(name, values)
-                columns.append(_cut(name, [values], (len(values),), sizes))
-    return list(zip(*columns, strict=True))
+        if is_scalar(values):
+            blocks[name] = [values] * n_blocks
+        elif name not in blocks:
+            blocks[name], sizes[name] = [values], (len(values),)
+            to_cut.append(name)
+        elif sizes[name] and sizes["X"]:
+            if sizes[name] != sizes["X"]:
+                to_cut.append(name)
+        elif counts or len(blocks[name]) != n_blocks:
+            to_cut.append(name)
+    unknown = [name for name in ("X", *to_cut) if to_cut and not sizes[name]]
+    (counted,) = dask.compute({name: [b.shape[0] for b in blocks[name]] for name in unknown})
+    for name in to_cut:
+        old, new = (sizes[key] or tuple(counted[key]) for key in (name, "X"))
+        blocks[name] = _cut(name, blocks[name], old, new)
+    return [{name: blocks[name][k] for name in arguments} for k in range(n_blocks)]
 
 
-def _count_rows(blocks: list[Any]) -> tuple[int, ...]:
-    """It takes a pass."""
-    return tuple(dask.compute(*(block.shape[0] for block in blocks)))
+def read_vector(name: str, values: Any) -> Any:
+    if forms.is_dask(values):
+        return values if getattr(values, "ndim", 0) else read_vector(name, values.compute())
+    return values if values is None or hasattr(values, "iloc") else arrays.as_array(name, values)
+
+
+def is_scalar(values: Any) -> bool:
+    return not getattr(values, "ndim", 0)
+
+
+def is_ragged(block: dict[str, Any]) -> bool:
+    """Whether the arguments in a computed block have different numbers of rows."""
+    return len({values.shape[0] for values in block.values() if not is_scalar(values)}) > 1
 
 
 def _cut(name: str, blocks: list[Any], old: tuple[int, ...], new: tuple[int, ...]) -> list[Any]:
@@ -97,16 +130,9 @@ def _slice(values: Any, rows: slice) -> Any:
 
 
 def _join(*pieces: Any) -> Any:
+    filled = [piece for piece in pieces if len(piece)]  # The type of an empty piece may be wrong.
     if not hasattr(pieces[0], "iloc"):
-        return np.concatenate(pieces)
+        return np.concatenate(filled)
     import pandas
 
-    return pandas.concat(pieces)
-
-
-def by_position(X: Any, values: Any) -> Any:
-    """A stretch of a default index says nothing against a file's own numbering, or names."""
-    if not (hasattr(X, "iloc") and hasattr(values, "iloc")):
-        return values
-    is_unlabelled = X.index.dtype.kind not in "iu" or np.array_equal(X.index, range(len(X)))
-    return values.to_numpy() if is_unlabelled and getattr(values.index, "step", 0) == 1 else values
+    return pandas.concat(filled)

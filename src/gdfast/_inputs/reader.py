@@ -1,7 +1,6 @@
 """Passes over a user's chunks, which must be the same rows every time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.checksum import checksum
-from gdfast._inputs.contents import UnseenLevel
+from gdfast._inputs.pass_check import Digest, PassCheck
 from gdfast._objectives.merging import T
 from gdfast._objectives.tables import Sparse
 from gdfast._runtime import pool
@@ -20,7 +19,6 @@ _SAMPLE_SHARE = 1 / 8
 _SAMPLE_ENTRIES = 1 << 21  # 16 MB; a warm start from so many spares most passes
 _PIECE_ENTRIES = 200  # what the objects around a piece of the sample weigh
 _THREADED_ROWS = 256  # handing fewer to another thread takes longer than the work
-_SAME_ROWS = "make_chunks must yield the same rows each time it is called"
 
 
 class Sample:
@@ -77,40 +75,42 @@ class Reader:
             Sample(_SAMPLE_SHARE * samples),
         )
         self.categorical = categorical
-        self.n_passes, self.refills, self.first = 0, False, (0, 0)
+        self.refills = False
+        self.check = PassCheck(
+            "chunk",
+            rule="make_chunks must yield the same rows each time it is called",
+            cure="Seed anything random, and do not write to the data meanwhile.",
+            cure_if_empty="Open the files or make the generator inside it.",
+        )
 
     def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
-        self.n_passes += 1
         total: Any = None
-        n_rows = rows_checksum = 0
-        for number, (rows, part_checksum, found) in enumerate(self._results(work)):
-            n_rows, rows_checksum = n_rows + rows, (rows_checksum + part_checksum) % 2**64
-            with self._context(number):
+        digest = Digest()
+        for number, (part, found) in enumerate(self._results(work)):
+            digest = digest.merge(part)
+            with self.check.reading(number):
                 total = merge(total, found)
-        if self.n_passes == 1:
-            self.first = n_rows, rows_checksum
-        elif (n_rows, rows_checksum) != self.first:
-            raise ValueError(self._describe_change(n_rows))
+        self.check.finish(digest)
         return total
 
-    def _results(self, work: Callable[[Any], T]) -> Iterator[tuple[int, int, Any]]:
+    def _results(self, work: Callable[[Any], T]) -> Iterator[tuple[Digest, Any]]:
         last: tuple[Batch, int] | None = None
-        pending: Callable[[], tuple[int, int, T | None]] | None = None
+        pending: Callable[[], tuple[Digest, T | None]] | None = None
         for number, chunk in enumerate(self._start()):
-            with self._context(number):
+            with self.check.reading(number):
                 batch = _as_batch(chunk, self.categorical)
             self._look_for_refill(last)
             is_ahead = self.threads > 1 and batch is not None and len(batch.y) >= _THREADED_ROWS
-            if batch and is_ahead and self.refills and self.n_passes > 1:
+            if batch and is_ahead and self.refills and not self.check.is_first:
                 batch = batch.take(np.arange(len(batch.y)))
             if pending:
                 yield pending()
             job, pending, last = partial(self._work_on, work, batch, number), None, None
-            if is_ahead and self.n_passes > 1:
+            if is_ahead and not self.check.is_first:
                 pending = pool.start(job)
                 continue
             yield job()
-            if batch and self.n_passes == 1:
+            if batch and self.check.is_first:
                 self.sample.add(batch)
                 last = (batch, _glance(batch)) if is_ahead else None
         self._look_for_refill(last)
@@ -131,39 +131,12 @@ class Reader:
 
     def _work_on(
         self, work: Callable[[Any], T], batch: Batch | None, number: int
-    ) -> tuple[int, int, T | None]:
+    ) -> tuple[Digest, T | None]:
         if batch is None:
-            return 0, 0, None
-        with self._context(number):
-            return len(batch.y), checksum(batch, self.threads), work(batch)
-
-    @contextmanager
-    def _context(self, number: int) -> Iterator[None]:
-        """Say where bad input is. What the first pass accepted can only fail by changing."""
-        try:
-            yield
-        except (TypeError, ValueError) as error:
-            if type(error) not in (TypeError, ValueError, UnseenLevel):
-                raise
-            if self.n_passes == 1:
-                raise type(error)(f"In chunk {number}: {error}") from error
-            raise ValueError(
-                f"Chunk {number} changed between passes, but {_SAME_ROWS}. Now: {error}"
-            ) from error
-
-    def _describe_change(self, n_rows: int) -> str:
-        if not n_rows:
-            return (
-                f"The source is exhausted: pass {self.n_passes} got no rows, but {_SAME_ROWS}. "
-                "Open the files or make the generator inside it."
-            )
-        change = "other values than the first"
-        if n_rows != self.first[0]:
-            change = f"{n_rows:,} rows, and the first {self.first[0]:,}"
-        return (
-            f"The source changed between passes: pass {self.n_passes} got {change}, but "
-            f"{_SAME_ROWS}. Seed anything random, and do not write to the data meanwhile."
-        )
+            return Digest(), None
+        with self.check.reading(number):
+            found = work(batch)
+            return Digest(len(batch.y), checksum(batch, self.threads)), found
 
 
 def _glance(batch: Batch) -> int:

@@ -1,0 +1,87 @@
+"""Whether the pandas indexes of Dask blocks allow their rows to be paired by position.
+
+One block cannot tell. Its labels 0, 1, 2 may be a file's own row numbers, which say nothing, or
+true labels that belong elsewhere. So each block is summarised, and the whole is judged.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Labels(NamedTuple):
+    """A summary of one argument's index over some consecutive rows.
+
+    `counts_up` if each label is one more than the last, or is a new start from zero. `low` and
+    `high` bound the labels that are numbers. `differs` if they are not those of the first argument.
+    """
+
+    differs: bool
+    counts_up: bool = False
+    first: float = 0
+    last: float = 0
+    low: float = math.inf
+    high: float = -math.inf
+
+    @classmethod
+    def of(cls, index: Any, reference: Any) -> "Labels":
+        differs = not index.equals(reference)
+        if index.dtype.kind not in "iuf":
+            return cls(differs)
+        values = index.to_numpy(float, na_value=np.nan)
+        counts_up = bool(np.all((np.diff(values) == 1) | (values[1:] == 0)))
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        return cls(differs, counts_up, values[0], values[-1], low, high)
+
+    def merge(self, later: "Labels") -> "Labels":
+        return Labels(
+            self.differs or later.differs,
+            self.counts_up and later.counts_up and later.first in (0, self.last + 1),
+            self.first,
+            later.last,
+            min(self.low, later.low),
+            max(self.high, later.high),
+        )
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the index only numbers the rows, of the whole or of each file."""
+        return self.counts_up and self.first == 0
+
+    def contradicts(self, reference: "Labels") -> bool:
+        """A default index says nothing against another, or against different labels altogether."""
+        if not self.differs or (self.is_default and reference.is_default):
+            return False
+        overlaps = self.low <= reference.high and reference.low <= self.high
+        return overlaps or not (self.is_default or reference.is_default)
+
+
+def summarise(block: dict[str, Any]) -> dict[str, Labels]:
+    """Of the arguments in a block that have an index and some rows."""
+    indexes = {name: v.index for name, v in block.items() if hasattr(v, "iloc") and len(v)}
+    reference = next(iter(indexes.values()), None)
+    return {name: Labels.of(index, reference) for name, index in indexes.items()}
+
+
+def merge(earlier: dict[str, Labels], later: dict[str, Labels]) -> dict[str, Labels]:
+    both = {name: labels.merge(later[name]) for name, labels in earlier.items() if name in later}
+    return earlier | later | both
+
+
+def require_paired(labels: dict[str, Labels]) -> None:
+    """Given the summaries of all the rows."""
+    for name in list(labels)[1:]:
+        first = next(iter(labels))
+        if labels[name].contradicts(labels[first]):
+            raise ValueError(
+                f"The index of {name} is not that of {first}, in the same order. Take both as "
+                f"columns of one Dask frame, or pass {name}.values to pair the rows by position."
+            )
+
+
+def by_position(block: dict[str, Any]) -> dict[str, Any]:
+    """The arguments under one index, so that no later check compares their labels again."""
+    indexed = {name: values for name, values in block.items() if hasattr(values, "iloc")}
+    names = list(indexed)
+    return block | {name: indexed[name].set_axis(indexed[names[0]].index) for name in names[1:]}
