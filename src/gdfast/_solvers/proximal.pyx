@@ -67,9 +67,10 @@ cdef class ProximalStep:
             self.finished = is_whole and self.is_optimal()
             rounds += 1
             check_signals(&self.deadline)
-        if (self.finished and self.last_pivot < HIDDEN and not hessians.rows.single
+        # The rounds can also circle for ever where the Hessian hides a direction.
+        if (self.last_pivot < HIDDEN and not hessians.rows.single
                 and (self.outputs == 1 or hessians.curvature > CERTAIN)
-                and self.promise() > NOISE * point.value):
+                and (not self.finished or self.promise() > NOISE * point.value)):
             self.refine(hessians, point)
         clear_vector(step, hessians.rows.size)
         for k in range(size):
@@ -193,13 +194,14 @@ cdef class ProximalStep:
         for k in range(self.size):
             j = place(hessians, k)
             self.slope[k] = point.gradient[j] + self.image[j]
-        for _ in range(MAX_ROW_ROUNDS):
-            if self.solve_on_rows(hessians, point):
-                if self.is_optimal():
-                    return 0
-                self.sweep()
-            self.factor_support()
         self.finished = False
+        for _ in range(MAX_ROW_ROUNDS):
+            self.factor_support()
+            if self.solve_on_rows(hessians, point):
+                self.finished = self.is_optimal()
+                if self.finished:
+                    break
+                self.sweep()
         return 0
 
     cdef bint solve_on_rows(self, Hessians hessians, const Point* point) except -1 nogil:
