@@ -4,6 +4,7 @@ from numbers import Real
 
 from gdfast._api.results import History, Status
 from gdfast._api.running import STATUSES, describe_request, iterations, short
+from gdfast._api.separation_message import describe_separation, list_columns
 from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.solution import Solution
 from gdfast._linear.stability import stable_rate
@@ -12,8 +13,12 @@ from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
 from gdfast.methods import GD, SGD, Method, Newton
 
-_MOST_NAMED = 12
 _BLOWN_UP = 1e6  # times the loss at the start or at zero: no noise of a working run comes near it
+_UNDECIDED = (
+    "Stalled: some rows are predicted almost perfectly, and the columns are too nearly dependent "
+    "to tell without a Hessian whether an optimum exists. Add a penalty such as l2=1e-4, or use "
+    "method='newton'."
+)
 
 
 def judge(
@@ -29,7 +34,9 @@ def judge(
     if status is Status.converged:
         return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
     if solution.separation and status is Status.separated:
-        return status, _describe_separation(solution.separation.columns, user, encoding), True
+        return status, describe_separation(solution.separation, user, encoding), True
+    if solution.is_undecided:
+        return status, _UNDECIDED, True
     if status is Status.max_iter and _is_diverging(history, method, user):
         status = Status.diverged
     message = describe_request(status, run, control)
@@ -54,29 +61,7 @@ def judge(
 
 
 def name_columns(columns: tuple[int, ...], encoding: Encoding | None) -> str:
-    columns = label_columns(columns, encoding)
-    if len(columns) == 1:
-        return f"column {columns[0]!r}"
-    shown, rest = columns[:_MOST_NAMED], len(columns) - _MOST_NAMED
-    names = [*map(repr, shown), *([f"{rest} more"] if rest > 0 else [])]
-    return f"columns {', '.join(names[:-1])} and {names[-1]}"
-
-
-def _describe_separation(
-    columns: tuple[int, ...], user: RowObjective, encoding: Encoding | None
-) -> str:
-    if not columns:
-        return (
-            "No finite optimum exists: every count is zero, so the intercept would fall for ever. "
-            "l2 does not act on it; check y."
-        )
-    what = "some zero counts" if user.loss.name == "poisson" else "the class of some or all rows"
-    return (
-        "No finite optimum exists, because the data are separated: "
-        f"{name_columns(columns, encoding)} can predict {what} perfectly, so the likelihood rises "
-        "as the coefficients grow for ever. Their sizes here mean nothing. Add a penalty such as "
-        "l2=1e-4, or drop those columns."
-    )
+    return list_columns(label_columns(columns, encoding))
 
 
 def _gap(run: Monitor) -> str:

@@ -67,7 +67,8 @@ def solve(
         objective = Quadratic(rows, hessian_in_units(moments, rows))
 
     referee = _Referee(user)
-    criterion: Criterion = OptimumCriterion(objective, control.tol, referee, is_auto)
+    comparison = OptimumCriterion(objective, control.tol, referee)
+    criterion: Criterion = comparison
     if geometry:
         criterion = DescentCriterion(
             objective, geometry.moments, geometry.whitener, control.tol, _null_gap(geometry)
@@ -80,12 +81,16 @@ def solve(
         method = _descend(objective, rows, method, monitor, start, seed, curvature)
     if objective is not rows:
         monitor.confirm_value(rows)
-    verdict = referee.solution
-    if is_auto and verdict and monitor.outcome == Outcome.SEPARATED:
-        return verdict._replace(note=" Newton's method took over to get near the infimum.")
     has_rate = is_auto and not isinstance(method, (BFGS, LBFGS))
     note = " The rate is for standardised columns." if has_rate else ""
-    return Solution(monitor, method, None, note, verdict.separation if verdict else None)
+    found = referee.solution
+    if found and comparison.is_short and monitor.outcome == Outcome.SEPARATED:
+        if is_auto and monitor.n_iter < control.max_iter and control.min_decrease < 0:
+            comparison.step_to(monitor, found.run.x)
+            note += " The last iteration is by Newton's method, to get near the infimum."
+        else:
+            note += f" The run ended {monitor.measures[0]:.1e} above the infimum."
+    return Solution(monitor, method, None, note, found.separation if found else None)
 
 
 class _Referee:

@@ -1,6 +1,7 @@
 """Newton's method for every fit but plain least squares: its route, its start and its Hessians."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,12 @@ from gdfast._linear.information import Whitened
 from gdfast._linear.optimality import NewtonCriterion, has_stray_units
 from gdfast._linear.separation import Inspector
 from gdfast._linear.solution import Solution
-from gdfast._linear.sources import whitened_hessians, working_set_hessians
+from gdfast._linear.sources import (
+    curvature_scaling,
+    factor_rows,
+    whitened_hessians,
+    working_set_hessians,
+)
 from gdfast._linear.starts import NullModel, null_model, sample_of
 from gdfast._linear.steering import Factored, Truncated
 from gdfast._linear.units import measure, standardised, use_measured_units
@@ -35,6 +41,7 @@ _MOST_PARAMETERS = 3000
 _FEW_PARAMETERS = 200
 _HOPELESS = 10  # times the null objective; exponential losses are slow to leave such a start
 _WIDE_ENTRIES = 1 << 24  # with fewer rows than columns, the direct route copies X
+_SMALL_WORK = 1e7  # a millisecond of products, which is too little to save by iterating
 _FLOAT32_FROM = 15  # columns; these Hessians only steer, so float32 costs no extra pass
 _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
 
@@ -43,6 +50,8 @@ def prefers_hessian(user: RowObjective) -> bool:
     """Whether to factor Hessians, by their cost against that of passes over the rows."""
     n, p = user.data.n_weighted, user.size
     if p <= _FEW_PARAMETERS:
+        return True
+    if n < user.width and not user.l1 and (n * user.outputs) ** 2 * p <= _SMALL_WORK:
         return True
     if user.data.is_sparse:  # passes are cheap, so the factorisation decides
         return p <= min(n, _MOST_PARAMETERS) and p**3 <= 3e4 * n * user.data.entries_per_row
@@ -83,16 +92,24 @@ def solve(
         if warm:
             (first, baseline), error = warm, 1.5 * math.sqrt(rows.size / sample.n_weighted)
 
-    steering = (
-        Factored(hessians, is_textbook, error) if hessians else Truncated(rows, null.curvature)
-    )
+    steering = Factored(hessians, is_textbook, error) if hessians else _truncated(rows, null)
     inspector = None if user.loss.is_residual else Inspector(rows, geometry, _separate)
     moments = geometry.moments if geometry else None
     criterion = NewtonCriterion(steering, control.tol, baseline, moments, inspector, False)
     run = control.monitor(rows, criterion)
     newton(rows, steering, None if is_textbook else LineSearch(rows), run, first, polish=True)
     separation = inspector.separation if inspector else None
-    return Solution(run, method, geometry, note, separation, criterion.user_baseline)
+    is_undecided = bool(inspector and inspector.is_undecided)
+    return Solution(run, method, geometry, note, separation, criterion.user_baseline, is_undecided)
+
+
+def _truncated(rows: RowObjective, null: NullModel) -> Truncated:
+    """Steps without a Hessian. Their preconditioner follows the curvature of a likelihood."""
+    # On wide dense data most directions have only the ridge, which any scaling would make uneven.
+    is_mostly_ridge = rows.l2 and not rows.data.is_sparse and rows.data.n_weighted < rows.width
+    if rows.loss.is_residual or is_mostly_ridge:
+        return Truncated(rows, null.curvature, None)
+    return Truncated(rows, null.curvature, partial(curvature_scaling, rows))
 
 
 def _survey(
@@ -129,6 +146,10 @@ def _hessians(
         require_memory(6 * rows.size**2, f"A Hessian of {rows.size:,} parameters", "Use 'auto'.")
     single = not is_textbook and is_float32_worthwhile(rows.data, _FLOAT32_FROM)
     hessians = DenseHessians(rows, single and (geometry is None or geometry.is_well_conditioned))
+    if geometry and rows.l2:
+        hessians.factor_rows = lambda x, value: factor_rows(
+            rows, Whitened(geometry, rows.outputs).basis, x, value
+        )
     if seeds and not is_textbook and geometry and isinstance(geometry.moments, Gram):
         hessians.seed(geometry.moments, null.factors)
     return hessians

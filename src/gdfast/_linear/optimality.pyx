@@ -5,11 +5,11 @@ from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 
 from gdfast._kernels.table cimport LossKind
 from gdfast._linear.steering cimport Steering
-from gdfast._objectives.base cimport Objective, Point, all_finite
+from gdfast._objectives.base cimport Objective, Point, all_finite, new_point
 from gdfast._objectives.gram cimport Moments
 from gdfast._objectives.rows cimport RowObjective
-from gdfast._runtime.memory cimport to_array
-from gdfast._solvers.monitor cimport Criterion, Outcome
+from gdfast._runtime.memory cimport from_array, to_array
+from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
 
 # A near-perfect fit is judged against this share of the intercept-only objective, not its own.
 cdef double BASELINE_SHARE = 1e-8
@@ -17,11 +17,13 @@ cdef double BASELINE_SHARE = 1e-8
 cdef double ROUGH_BASELINE = 0.01
 cdef double PRECISION = 0.05  # times the root of tol: a coefficient's error over its size or stderr
 cdef double NEAR_INFIMUM = 1e-10  # a hundred times closer than a separated fit promises
+# Other methods stop at half the promised distance from an infimum, as Newton's value is above it.
+cdef double INFIMUM_GAP = 5e-9
+cdef double INFIMUM_SHARE = 5e-13  # of the baseline, for huge counts
 cdef double TAME = 0.01  # no step that moves every prediction by less can hide an exponential tail
 cdef double SUPERLINEAR = 0.25  # along such a tail, each Newton step leaves 0.6 of the decrement
 cdef double STAGNANT = 0.9  # steps that leave more of the decrement are mostly rounding
 cdef double USUAL_TERMS = 1e4  # their rounding is far below the least gap that tol can ask for
-cdef double FAINT = 1e-12  # of the baseline: such an objective may have less curvature than damping
 cdef double STRAY = 1e10  # the tests here take the mean squares of the columns to be nearer to 1
 cdef double LARGEST_TERMS = 1e12  # with more, no prediction would have four digits
 
@@ -46,9 +48,9 @@ cdef class NewtonCriterion(Criterion):
     """The gap, by the Newton decrement, is within `tol`, and the coefficients are settled.
 
     The decrement understates the gap while a few rows with extreme margins hold the curvature.
-    Steps then keep moving those margins, so in case of doubt `inspect(x, step, is_near, unit)`
-    looks at the rows, whose slopes have that unit. It returns CONVERGED if the step is tame,
-    SEPARATED, or RUNNING. Without `moments`, the columns are standardised.
+    Steps then keep moving those margins, so in case of doubt `inspect` looks at the rows. It
+    is called as an `Inspector`, and returns CONVERGED if the step is tame, SEPARATED, STALLED or
+    RUNNING. Without `moments`, the columns are standardised.
 
     A `rough` run minds only the gap, and a negative `baseline` is the first value.
     """
@@ -57,10 +59,10 @@ cdef class NewtonCriterion(Criterion):
     cdef object inspect
     cdef double* reach
     cdef double* user
-    cdef double tol, information, trust, last_gap, last_value, marked_gap, marked_value
+    cdef double tol, information, trust, marked_gap, marked_value
     cdef Py_ssize_t idle
     cdef readonly double baseline
-    cdef bint rough, has_dispersion, is_misled
+    cdef bint rough, has_dispersion
 
     def __init__(self, Steering steering not None, double tol, double baseline, Moments moments,
                  inspect, bint rough):
@@ -89,7 +91,7 @@ cdef class NewtonCriterion(Criterion):
         for j in range(self.rows.width):
             self.reach[j] = sqrt(self.rows.data.n_rows)
         self.baseline, self.rows.absolute_noise, self.marked_gap = -1, 0, INFINITY
-        self.idle = self.last_value = self.last_gap = self.is_misled = self.doubts_step = 0
+        self.idle = self.doubts_step = 0
         self.count_information()
 
     @property
@@ -114,6 +116,7 @@ cdef class NewtonCriterion(Criterion):
         allowed = max(
             self.tol * max(point.value - gap, BASELINE_SHARE * self.trust * self.baseline),
             DBL_EPSILON * (point.value + fabs(self.rows.constant)), noise * noise)
+        gap = min(gap + self.steering.hidden_gain, max(gap, point.value))
         self.measured, self.allowed = self.rows.value_to_user(gap), self.rows.value_to_user(allowed)
         if self.rough:
             self.steering.target = sqrt(allowed)
@@ -124,8 +127,7 @@ cdef class NewtonCriterion(Criterion):
             variance = min(variance, 1)
         self.steering.target = max(noise, PRECISION * sqrt(self.tol) * max(
             sqrt(variance / self.information), self.steering.resolution))
-        self.audit(point, gap)
-        is_settled = gap <= allowed and not self.is_misled and (
+        is_settled = gap <= allowed and (
             self.steering.contraction * decrement <= self.steering.target
             or self.steering.is_stuck or is_stagnant and self.steering.move < 1e-4)
         if not self.steering.is_reliable:
@@ -154,15 +156,9 @@ cdef class NewtonCriterion(Criterion):
         with gil:
             outcome = self.inspect(to_array(point.x, self.rows.size),
                                    to_array(step, self.rows.size),
-                                   2 * gap <= (100 if last else 1) * near, unit)
+                                   2 * gap <= (100 if last else 1) * near, unit,
+                                   self.steering.residual)
             return Outcome.RUNNING if outcome == Outcome.CONVERGED and not is_settled else outcome
-
-    cdef void audit(self, const Point* point, double gap) noexcept nogil:
-        """Notice a step that gained far more than the gap, where damping outweighs a penalty."""
-        if (self.rows.l2 or self.rows.l1) and point.value < FAINT * self.baseline:
-            self.is_misled |= (
-                self.last_value - point.value > 3 * self.last_gap + self.rows.noise(point.value))
-        self.last_value, self.last_gap = point.value, gap
 
     cdef bint is_spent(self, const Point* point, double gap, double allowed) noexcept nogil:
         """Whether nothing is left to gain, although the steps are not settled or not tame.
@@ -174,11 +170,11 @@ cdef class NewtonCriterion(Criterion):
             self.idle = 0
             return False
         if point.value <= allowed:  # no objective is negative
-            return self.inspect is not None or self.is_misled
+            return True
         self.idle += 1
         if gap < self.marked_gap / 2 or point.value < self.marked_value - allowed / 10:
             self.idle, self.marked_gap, self.marked_value = 0, gap, point.value
-        return not self.is_misled and (self.idle >= PATIENCE or self.steering.is_stuck)
+        return self.idle >= PATIENCE or self.steering.is_stuck
 
     cdef bint overflows(self, const Point* point, const double* step) noexcept nogil:
         """Whether the whole step would lead beyond float64 in the user's units."""
@@ -208,17 +204,18 @@ cdef class OptimumCriterion(Criterion):
     """For other methods: the objective is within `tol` of an optimum that Newton's method confirms.
 
     `confirm(x)` is called once, from an iterate in the user's units. It returns the optimum (NaN
-    if it failed), the baseline, and whether that is only an infimum. With `leaves`, such a run ends
-    at once.
+    if it failed), the baseline, and whether that is only an infimum. Such a run is separated
+    however it ends. It `is_short` while it is further from the infimum than is promised.
     """
     cdef Objective objective
     cdef object confirm
     cdef double tol, optimum, baseline, previous
-    cdef bint has_asked, is_infimum, leaves
+    cdef bint has_asked, is_infimum
+    cdef readonly bint is_short
     cdef double* user
 
-    def __init__(self, Objective objective not None, double tol, confirm, bint leaves):
-        self.objective, self.tol, self.confirm, self.leaves = objective, tol, confirm, leaves
+    def __init__(self, Objective objective not None, double tol, confirm):
+        self.objective, self.tol, self.confirm = objective, tol, confirm
         self.user, self.previous = objective.arena.vector(objective.size), NAN
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
@@ -238,6 +235,19 @@ cdef class OptimumCriterion(Criterion):
         self.allowed = max(self.tol * max(self.optimum, BASELINE_SHARE * self.baseline)
                            - 64 * DBL_EPSILON * value,  # both values are rounded
                            4 * DBL_EPSILON * value)
-        if self.is_infimum and (last or self.leaves or self.measured <= self.allowed):
-            return Outcome.SEPARATED
+        if self.is_infimum:
+            self.is_short = self.measured > max(INFIMUM_GAP, INFIMUM_SHARE * self.baseline)
+            if last or not self.is_short or self.measured <= self.allowed:
+                return Outcome.SEPARATED
         return Outcome.CONVERGED if self.measured <= self.allowed else Outcome.RUNNING
+
+    def step_to(self, Monitor monitor not None, x):
+        """Add one iteration to a finished run, which leads to x in the user's units."""
+        cdef Point point
+        new_point(self.objective.arena, self.objective.size, &point)
+        from_array(x, self.user, self.objective.size)
+        self.objective.from_user(self.user, point.x)
+        with nogil:
+            self.objective.evaluate(&point)
+            monitor.observe(&point, NULL, 1)
+            monitor.settle(&point, NULL)

@@ -13,8 +13,10 @@ import numpy as np
 
 from gdfast._linear.blocks import row_slices
 from gdfast._linear.decompose import analyse
+from gdfast._linear.gains import Iterate, gains, roles, sides
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.information import Whitened
+from gdfast._linear.separation_search import Undecided, search_direction
 from gdfast._objectives.data import Data
 from gdfast._objectives.merging import greatest
 from gdfast._objectives.rows import RowObjective
@@ -25,21 +27,20 @@ _TAME = 0.1  # a step that moves no prediction by more is within reach of the qu
 _PERFECT = 1e-8  # a row's share of the slope; a separated run has brought its rows far below this
 _NULL = 1e-11  # the share of a direction's variance that may lie in the other rows
 _ROUNDING = 1e-7  # of the largest change along a direction
+_RESIDUAL_MARGIN = 10  # correlated columns let a row this much steeper than the residual hide in it
+_LEAST_VISIBLE = 1e-6  # of a perfect slope; anything smaller is lost in the gradient's rounding
 _NAMED = 1e-5  # the least part in a direction for which a column is named
 
 
 class Separation(NamedTuple):
-    """`direction` is in the objective's units. `columns` take part in it, the weightiest first."""
+    """`direction` is in the objective's units, and `change` is the same in the user's.
+
+    `columns` take part in it, the weightiest first.
+    """
 
     direction: Floats
+    change: Floats
     columns: tuple[int, ...]
-
-
-class _Iterate(NamedTuple):
-    """Parameters, and the slope below which a row is predicted perfectly there."""
-
-    x: Floats
-    perfect: float
 
 
 class _Census(NamedTuple):
@@ -48,20 +49,23 @@ class _Census(NamedTuple):
     largest_move: float
     least_gain: float = -np.inf  # at the iterate, if every gain could grow for ever
     n_perfect: int = 0
+    least_slope: float = np.inf  # of the gains that could grow for ever
 
     def merge(self, other: "_Census") -> "_Census":
         return _Census(
             max(self.largest_move, other.largest_move),
             min(self.least_gain, other.least_gain),
             self.n_perfect + other.n_perfect,
+            min(self.least_slope, other.least_slope),
         )
 
 
 class Inspector:
     """Looks at the rows for `NewtonCriterion`, and keeps the `separation` that it finds.
 
-    Without a `geometry` it can only try the iterate and the step as directions. `separate(A)` is a
-    direction v for which A.X @ v is at least zero and not all zero, or None.
+    With a `geometry` it finds the null space outright. `separate(A)` is then a direction v for
+    which A.X @ v is at least zero and not all zero, or None. Without one it runs a search, which
+    may leave it `is_undecided`.
     """
 
     def __init__(
@@ -72,30 +76,53 @@ class Inspector:
     ) -> None:
         self.rows, self.geometry, self.separate = rows, geometry, separate
         self.separation: Separation | None = None
-        self.n_cleared = -1
+        self.n_cleared, self.is_undecided = -1, False
 
-    def __call__(self, x: Floats, step: Floats, is_near: bool, unit: float) -> Outcome:
-        rows, at = self.rows, _Iterate(x, _PERFECT * unit)
-        may_separate = is_near and rows.loss.name != "gamma"
-        is_free = may_separate and not (rows.l2 or rows.l1)
-        census = rows.gather(partial(_census, at if is_free else None, step), _Census.merge)
-        direction = self._find_direction(at, step, census) if is_free else None
-        # A penalty leaves only the intercept free, which takes counts that are all zero.
-        if may_separate and not is_free and rows.fit_intercept and rows.loss.name == "poisson":
-            direction = None if rows.data.summary()[1] else -np.eye(1, rows.size)[0]
+    def __call__(
+        self, x: Floats, step: Floats, is_near: bool, unit: float, residual: float
+    ) -> Outcome:
+        """`residual` is the length of that part of the gradient which the step leaves unsolved."""
+        rows, at = self.rows, Iterate(x, _PERFECT * unit)
+        is_free = rows.loss.name != "gamma" and not (rows.l2 or rows.l1)
+        needs_slopes = is_free and (is_near or self.geometry is None)
+        census = rows.gather(partial(_census, at if needs_slopes else None, step), _Census.merge)
+        is_tame = census.largest_move <= _TAME
+        # A tame step rules out separation only for rows that are too steep for it to have missed.
+        sees_all = census.least_slope > max(
+            _RESIDUAL_MARGIN * residual, _LEAST_VISIBLE * at.perfect
+        )
+        direction = None
+        if is_near and not is_free:
+            direction = self._intercept_direction()
+        elif is_near and not (self.geometry is None and is_tame and sees_all):
+            try:
+                direction = self._find_direction(at, step, census)
+            except Undecided:
+                self.is_undecided = True
+                return Outcome.STALLED
+            sees_all = sees_all or residual <= at.perfect
         if direction is not None:
-            self.separation = Separation(direction, self._name_columns(direction))
+            change = rows.user_of(direction)
+            self.separation = Separation(direction, change, self._name_columns(direction))
             return Outcome.SEPARATED
-        return Outcome.CONVERGED if census.largest_move <= _TAME else Outcome.RUNNING
+        is_certain = sees_all or self.geometry is not None
+        return Outcome.CONVERGED if is_tame and is_certain else Outcome.RUNNING
 
-    def _find_direction(self, at: _Iterate, step: Floats, census: _Census) -> "Floats | None":
+    def _intercept_direction(self) -> "Floats | None":
+        """A penalty leaves only the intercept free, which takes counts that are all zero."""
+        rows = self.rows
+        if rows.fit_intercept and rows.loss.name == "poisson" and not rows.data.summary()[1]:
+            return -np.eye(1, rows.size)[0]
+        return None
+
+    def _find_direction(self, at: Iterate, step: Floats, census: _Census) -> "Floats | None":
         if census.least_gain > 0:
             return at.x
-        if self.geometry is None:
-            return step if self._is_proof(at, step) else None
         if census.n_perfect in (0, self.n_cleared):
             return None
         self.n_cleared = census.n_perfect
+        if self.geometry is None:
+            return search_direction(self.rows, at)
         null = self._null_space(self.geometry, at)
         if not len(null):
             return None
@@ -108,31 +135,31 @@ class Inspector:
         )
 
         def as_successes(part: Data) -> Data | None:
-            gains = _perfect_gains(rows_of(part), at, null)
-            gains[np.abs(gains) <= _ROUNDING * largest] = 0
-            gains = gains[gains.any(axis=1)]
-            return Data(gains, np.ones(len(gains))) if len(gains) else None
+            table = _perfect_gains(rows_of(part), at, null)
+            table[np.abs(table) <= _ROUNDING * largest] = 0
+            table = table[table.any(axis=1)]
+            return Data(table, np.ones(len(table))) if len(table) else None
 
         successes = self.rows.data.derive(as_successes)
         found = self.separate(successes) if successes else None
         return None if found is None else found @ null
 
-    def _is_proof(self, at: _Iterate, direction: Floats) -> bool:
+    def _is_proof(self, at: Iterate, direction: Floats) -> bool:
         def extremes(part: RowObjective) -> Floats:
-            gains, (perfect, held) = _gains(part, direction), _sides(part, at)
-            sets = gains[perfect], -gains[perfect], np.abs(gains[held])
+            found, (perfect, held) = gains(part, direction), sides(part, at)
+            sets = found[perfect], -found[perfect], np.abs(found[held])
             return np.array([values.max(initial=0) for values in sets])
 
         gain, loss, tilt = self.rows.gather(extremes, greatest)
         return bool(gain > 0 and max(loss, tilt) <= _ROUNDING * gain)
 
-    def _null_space(self, geometry: Geometry, at: _Iterate) -> Floats:
+    def _null_space(self, geometry: Geometry, at: Iterate) -> Floats:
         """The directions, one per row, that change some prediction but none of the held gains."""
         rows, rows_of = self.rows, self.rows.blueprint()
         whole = Whitened(geometry, rows.outputs)
 
         def held_rows(part: Data) -> Data | None:
-            weight = np.asarray(_sides(rows_of(part), at)[1].any(axis=0), np.float64)
+            weight = np.asarray(sides(rows_of(part), at)[1].any(axis=0), np.float64)
             zeros = np.zeros(part.n_rows)
             return Data(part.X, zeros, weight, part.n_threads) if weight.any() else None
 
@@ -169,7 +196,8 @@ class Inspector:
 
     def _name_columns(self, direction: Floats) -> tuple[int, ...]:
         rows = self.rows
-        parts = np.abs(direction.reshape(rows.outputs, -1)).max(axis=0)
+        table = direction.reshape(rows.outputs, -1)
+        parts = np.ptp(table, axis=0) if rows.outputs > 1 else np.abs(table[0])
         order = np.argsort(-parts[1:], kind="stable")
         named = order[parts[1 + order] > _NAMED * parts.max()]
         if rows.loss.name == "logistic" and rows.fit_intercept and not rows.data.is_sparse:
@@ -180,48 +208,24 @@ class Inspector:
         return tuple(named.tolist())
 
 
-def _gains(rows: RowObjective, direction: Floats) -> Floats:
-    """How much the direction favours each row's own outcome, over each other one."""
-    z, y = rows.margins(direction), rows.data.y
-    if rows.outputs > 1:
-        return z[y.astype(np.intp), np.arange(len(y))] - z
-    return np.where(y == 1, z, -z) if rows.loss.name == "logistic" else -z
-
-
-def _roles(rows: RowObjective) -> tuple[Array, Array]:
-    """Which gains count at all, and which of them could grow for ever."""
-    data = rows.data
-    counts = np.ones((1, data.n_rows), bool) if data.weight is None else data.weight[None] > 0
-    if rows.outputs > 1:
-        counts = counts & (np.arange(rows.outputs)[:, None] != data.y)
-        return counts, counts
-    return counts, counts & ((data.y == 0) | ((data.y == 1) & (rows.loss.name == "logistic")))
-
-
-def _sides(rows: RowObjective, at: _Iterate) -> tuple[Array, Array]:
-    """Which gains are already perfect, and which others must be held."""
-    counts, is_open = _roles(rows)
-    perfect = is_open & (np.abs(rows.row_terms(at.x)[0]) <= at.perfect)
-    return perfect, counts & ~perfect
-
-
-def _census(at: _Iterate | None, step: Floats, rows: RowObjective) -> _Census:
+def _census(at: Iterate | None, step: Floats, rows: RowObjective) -> _Census:
     moves, weight = np.abs(rows.margins(step)), rows.data.weight
     largest = (moves if weight is None else moves[:, weight > 0]).max()
     if at is None:
         return _Census(largest)
-    counts, is_open = _roles(rows)
-    least = _gains(rows, at.x)[counts].min() if is_open[counts].all() else -np.inf
-    return _Census(largest, least, int(_sides(rows, at)[0].sum()))
+    counts, is_open = roles(rows)
+    least = gains(rows, at.x)[counts].min() if is_open[counts].all() else -np.inf
+    slopes = np.abs(rows.row_terms(at.x)[0])[is_open]
+    return _Census(largest, least, int((slopes <= at.perfect).sum()), slopes.min(initial=np.inf))
 
 
-def _perfect_gains(rows: RowObjective, at: _Iterate, directions: Floats) -> Floats:
-    perfect = _sides(rows, at)[0]
-    return np.array([_gains(rows, direction)[perfect] for direction in directions]).T
+def _perfect_gains(rows: RowObjective, at: Iterate, directions: Floats) -> Floats:
+    perfect = sides(rows, at)[0]
+    return np.array([gains(rows, direction)[perfect] for direction in directions]).T
 
 
-def _held_products(whitened: Whitened, at: _Iterate, rows: RowObjective) -> Floats:
-    held, y = np.asarray(_sides(rows, at)[1], np.float64), rows.data.y
+def _held_products(whitened: Whitened, at: Iterate, rows: RowObjective) -> Floats:
+    held, y = np.asarray(sides(rows, at)[1], np.float64), rows.data.y
     return whitened.over_pairs(rows.data, lambda a, b: (y == a) * held[b] + (y == b) * held[a])
 
 

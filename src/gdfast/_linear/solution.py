@@ -9,7 +9,10 @@ from gdfast.methods import Method
 
 
 class Solution(NamedTuple):
-    """`geometry` is there when the rank is known. `note` adds to the message."""
+    """`geometry` is there when the rank is known. `note` adds to the message.
+
+    It `is_undecided` if the run could not tell whether the data are separated.
+    """
 
     run: Monitor
     method: Method
@@ -17,3 +20,4 @@ class Solution(NamedTuple):
     note: str = ""
     separation: Separation | None = None
     baseline: float = 0.0
+    is_undecided: bool = False

@@ -1,19 +1,22 @@
 """Hessians that take some NumPy: for awkward columns, and for a few of very many."""
 
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
+from gdfast._linear.blocks import row_slices
 from gdfast._linear.information import Whitened
 from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Moments
 from gdfast._objectives.hessians import DenseHessians, PythonHessians
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.tables import take_columns
-from gdfast._objectives.whitener import Cholesky, Product, Whitener
+from gdfast._objectives.whitener import DAMPING, Cholesky, Product, Whitener
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
 
-_DAMPING = 1e-13  # of the diagonal, for where the curvature of some rows has underflowed
+_QR_ROUNDING = 1e-30  # of a column's sum of squares
 _LEAST_NEWCOMERS = 50
 
 
@@ -22,15 +25,53 @@ def whitened_hessians(rows: RowObjective, whitened: Whitened) -> PythonHessians:
 
     basis, ridge = Whitener(whitened.basis, 1, 0), whitened.ridge(rows)
 
-    def source(x: Floats, gradient: Floats) -> tuple[float, Whitener]:
+    def source(x: Floats, value: float, gradient: Floats) -> tuple[float, Whitener]:
         H = ridge + rows.gather(lambda part: whitened.hessian(part.data, part.row_terms(x)[1]))
         if not len(H):
             return 1.0, Whitener(np.zeros((1, rows.size)), 1, 0)
-        H.flat[:: len(H) + 1] *= 1 + _DAMPING
+        H.flat[:: len(H) + 1] *= 1 + DAMPING
         factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
-        return float(H.diagonal().mean()), Product(factor, basis)
+        curvature = float(H.diagonal().mean())
+        if rows.l2 and factor.hides_gain(value):
+            return curvature, factor_rows(rows, whitened.basis, x, value)
+        return curvature, Product(factor, basis)
 
     return PythonHessians(rows, source)
+
+
+def factor_rows(rows: RowObjective, basis: Floats, x: Floats, value: float) -> Whitener:
+    """The Hessian's whitener within the rows of `basis`, by a QR decomposition of the data.
+
+    It resolves curvatures down to 1e-30 of the largest, where a Cholesky factor loses those below
+    1e-13. A small ridge on rows that can be fitted exactly leaves such curvatures.
+    """
+    from scipy.linalg import solve_triangular
+
+    R = rows.gather(partial(_root_of_hessian, basis, x), _stack)
+    damping = np.maximum(DAMPING * value, _QR_ROUNDING * np.square(R).sum(axis=0))
+    R = _stack(R, np.vstack([(basis * np.sqrt(rows.penalties)).T, np.diag(np.sqrt(damping))]))
+    return Whitener(np.ascontiguousarray(solve_triangular(R, basis, trans="T")), 1, 0)
+
+
+def _stack(upper: Floats, lower: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
+
+
+def _root_of_hessian(basis: Floats, x: Floats, rows: RowObjective) -> Floats:
+    """A triangle R for which R.T @ R is the unpenalised Hessian within the basis."""
+    X, curvatures = rows.data.X, rows.row_terms(x)[1]
+    centre, scale, _, _ = rows.units
+    by_output = basis.reshape(len(basis), rows.outputs, rows.width).transpose(1, 2, 0)
+    R = np.empty((0, len(basis)))
+    for part in row_slices(X, 4 * len(basis)):
+        used = curvatures[:, part].any(axis=0)
+        weights = curvatures[:, part][:, used, None]
+        z = (X[part][used] - centre) * scale @ by_output[:, 1:] + by_output[:, :1]
+        if rows.outputs == 1:
+            R = _stack(R, np.sqrt(weights[0]) * z[0])
+        for a, b in combinations(range(rows.outputs), 2):
+            R = _stack(R, np.sqrt(weights[a] * weights[b]) * (z[a] - z[b]))
+    return R
 
 
 def working_set_hessians(rows: RowObjective) -> PythonHessians:
@@ -39,7 +80,9 @@ def working_set_hessians(rows: RowObjective) -> PythonHessians:
     data, thresholds = rows.data, rows.l1 * scale * y_factor
     last: tuple[Indices, Floats, float] | None = None
 
-    def source(x: Floats, gradient: Floats) -> tuple[float, tuple[Indices, Floats, bool]]:
+    def source(
+        x: Floats, value: float, gradient: Floats
+    ) -> tuple[float, tuple[Indices, Floats, bool]]:
         nonlocal last
         is_used = np.asarray(x.reshape(rows.outputs, -1)[:, 1:].any(axis=0))
         excess = np.abs(gradient.reshape(rows.outputs, -1)[:, 1:]).max(axis=0) - thresholds
@@ -57,6 +100,33 @@ def working_set_hessians(rows: RowObjective) -> PythonHessians:
         return last[2], (last[0], last[1], len(wanting) <= room)
 
     return PythonHessians(rows, source)
+
+
+def curvature_scaling(rows: RowObjective, x: Floats) -> tuple[Floats, Floats]:
+    """Per parameter, its column's mean by the rows' curvatures, and the centred Hessian's diagonal.
+
+    A level that is being separated loses all its curvature, which fixed units cannot follow.
+    """
+    sums, squares = rows.gather(partial(_curvature_sums, x))
+    total = squares[:, :1]
+    means = sums / np.where(total > 0, total, 1)
+    variances = np.maximum(squares - sums * means, 0)
+    variances[:, :1] = total
+    return means.ravel(), variances.ravel() + rows.penalties
+
+
+def _curvature_sums(x: Floats, rows: RowObjective) -> Floats:
+    """For each output, the sums of the columns and of their squares, weighted by curvature."""
+    data, curvatures = rows.data, rows.row_terms(x)[1]
+    if rows.outputs > 1:
+        curvatures *= curvatures.sum(axis=0) - curvatures
+    found = np.zeros((2, rows.outputs, rows.width))
+    for k in np.flatnonzero(curvatures.any(axis=1)):
+        weighted = Data(data.X, data.y, curvatures[k] / curvatures[k].max(), data.n_threads)
+        columns = RowObjective(weighted, 0, rows.fit_intercept)
+        columns.use_units_of(rows)
+        found[:, k] = np.multiply(Moments(columns).columns[:2], curvatures[k].sum())
+    return found
 
 
 def _with_columns(columns: Indices, data: Data) -> Data:

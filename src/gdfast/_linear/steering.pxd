@@ -6,7 +6,7 @@ from gdfast._solvers.newton cimport Direction
 cdef class Steering(Direction):
     cdef RowObjective rows
     cdef double decrement, observed, contraction, move, staleness, target
-    cdef double unit, curvature, resolution
+    cdef double unit, curvature, resolution, residual, hidden_gain
     cdef bint textbook, is_reliable, is_stuck, may_be_flat
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil

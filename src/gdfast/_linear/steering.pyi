@@ -1,6 +1,9 @@
+from collections.abc import Callable
+
 from gdfast._objectives.hessians import Hessians
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.newton import Direction
+from gdfast._types import Floats
 
 class Steering(Direction): ...
 
@@ -8,4 +11,9 @@ class Factored(Steering):
     def __init__(self, hessians: Hessians, textbook: bool, sampling_error: float) -> None: ...
 
 class Truncated(Steering):
-    def __init__(self, rows: RowObjective, curvature: float) -> None: ...
+    def __init__(
+        self,
+        rows: RowObjective,
+        curvature: float,
+        scaling: Callable[[Floats], tuple[Floats, Floats]] | None,
+    ) -> None: ...

@@ -3,13 +3,16 @@ cimport cython
 from libc.math cimport INFINITY, fabs, log, sqrt
 
 from gdfast._kernels.table cimport LossKind
-from gdfast._objectives.base cimport Point, copy_vector, dot
+from gdfast._objectives.base cimport Point, copy_vector, dot, norm
 from gdfast._objectives.hessians cimport Hessians
 from gdfast._objectives.rows cimport RowObjective
+from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.proximal cimport ProximalStep
 from gdfast._solvers.quasi_newton cimport Corrected
 from gdfast._solvers.systems cimport ConjugateGradients
+
+from gdfast._objectives.whitener import DAMPING
 
 # A move of the predictions by m changes each row's curvature by a factor of at most exp(m).
 cdef double STALE = 0.3  # a Hessian from further away than this may not judge convergence
@@ -24,6 +27,7 @@ cdef double LEAST_SOFTNESS = 1e-8
 cdef enum:
     CORRECTIONS = 12
     MAX_CG_STEPS = 3000
+    LONG_SOLVE = 20  # steps; a preconditioner costs about five
 
 
 @cython.no_gc
@@ -33,8 +37,10 @@ cdef class Steering(Direction):
     `decrement` is its length in the Hessian's norm, and `move` about what it does to the
     predictions. `contraction` is the share of the error that it should leave, and `observed` the
     share that the step before did leave. The criterion sets the `target` decrement, and may use the
-    coefficients' `resolution`, which is 0 if unknown. Where the
-    objective `may_be_flat`, a direction of separation could be too far gone to show in the step.
+    coefficients' `resolution`, which is 0 if unknown. Where the objective `may_be_flat`, a
+    direction of separation could be too far gone to show in the step. `residual` is the length of
+    the part of the gradient that an inexact solve left over, and `hidden_gain` what a ridge may
+    still gain from that part.
     """
 
     def __init__(self, RowObjective rows not None):
@@ -186,14 +192,21 @@ cdef class Factored(Steering):
 
 @cython.final
 cdef class Truncated(Steering):
-    """Steps by conjugate gradients, solved only as finely as is useful. It forms no Hessian."""
-    cdef ConjugateGradients conjugate
+    """Steps by conjugate gradients, solved only as finely as is useful. It forms no Hessian.
 
-    def __init__(self, RowObjective rows not None, double curvature):
+    Once the solves get long, `scaling(x)` preconditions them, unless it is None. It returns the
+    columns' means and variances, with the rows weighted by their curvatures at x.
+    """
+    cdef ConjugateGradients conjugate
+    cdef object scaling
+    cdef double damping
+    cdef double* means
+    cdef double* diagonal
+
+    def __init__(self, RowObjective rows not None, double curvature, scaling):
         Steering.__init__(self, rows)
         self.conjugate, self.curvature, self.move = ConjugateGradients(rows), curvature, 1
-        self.conjugate.damping = 1e-13 * curvature  # against rounding in directions of no effect
-        self.contraction = 1
+        self.contraction, self.scaling, self.damping = 1, scaling, DAMPING
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double useful = self.contraction * self.move  # the curvature itself is that uncertain
@@ -201,14 +214,53 @@ cdef class Truncated(Steering):
         cdef double tolerance
         if self.rows.rows.loss.kind == LossKind.SQUARED:
             useful = 0
+        # Where the objective is flat, steps stay long while gains shrink, and a rough solve would
+        # miss some of what is left.
+        useful = min(useful, 100 * self.decrement / sqrt(self.curvature))
+        if self.hidden_gain > self.decrement * self.decrement:
+            enough = 0
+        self.conjugate.damping = self.damping * self.curvature
+        if self.rows.l2:
+            self.conjugate.damping = min(self.conjugate.damping, self.damping * point.value)
         tolerance = min(max(useful / 10, enough, self.rows.rows.loss.softness / 10, 1e-6), 0.1)
-        self.conjugate.solve(point, NULL, tolerance, MAX_CG_STEPS, step)
+        if self.scaling is not None and (
+                self.diagonal != NULL or self.conjugate.n_steps > LONG_SOLVE):
+            with gil:
+                self.precondition(point)
+        self.conjugate.solve(point, self.diagonal, tolerance, MAX_CG_STEPS, step)
         self.measure(point, step)
+        self.residual = self.conjugate.left_over
+        if self.rows.l2:
+            self.hidden_gain = self.find_hidden_gain(point, step)
         self.is_reliable = self.conjugate.finished
         # A residual understates the error where the curvature is low.
         self.contraction = min(10 * tolerance + self.move / 2 + self.rows.rows.loss.softness, 1)
         if self.rows.rows.loss.softness:
             self.rows.rows.loss.softness = max(self.rows.rows.loss.softness / 5, 1e-6)
+        return 0
+
+    cdef double find_hidden_gain(self, const Point* point, const double* step) noexcept nogil:
+        """A bound on what the unsolved part of the gradient is worth.
+
+        The ridge is the least curvature that any coefficient has, and it draws none further than
+        to zero.
+        """
+        cdef double slope, total = 0, length = norm(point.gradient, self.rows.size)
+        cdef Py_ssize_t j
+        for j in range(self.rows.size if length else 0):
+            if self.rows.penalty[j]:
+                slope = fabs(length * self.conjugate.residual[j] + self.conjugate.damping * step[j])
+                total += slope * min(slope / self.rows.penalty[j] / 2, fabs(point.x[j] + step[j]))
+        return total
+
+    cdef int precondition(self, const Point* point) except -1:
+        cdef Py_ssize_t size = self.rows.size
+        if self.diagonal == NULL:
+            self.means, self.diagonal = self.rows.arena.vector(size), self.rows.arena.vector(size)
+            self.conjugate.means, self.conjugate.width = self.means, self.rows.width
+        means, variances = self.scaling(to_array(point.x, size))
+        from_array(means, self.means, size)
+        from_array(1 / (variances + self.conjugate.damping), self.diagonal, size)
         return 0
 
     cdef bint recover(self, const Point* point) except -1 nogil:

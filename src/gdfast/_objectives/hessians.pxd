@@ -19,6 +19,7 @@ cdef class Hessians:
 
 cdef class DenseHessians(Hessians):
     cdef Cholesky factor
+    cdef public object factor_rows
     cdef Point spare
     cdef double* shift
 
@@ -28,4 +29,5 @@ cdef class DenseHessians(Hessians):
     cdef int sum_at(self, const Point* point) except -1 nogil
     cdef void add_block(self, Py_ssize_t a, Py_ssize_t b, const double* square,
                         double factor) noexcept nogil
+    cdef int replace_factor(self, const Point* point) except -1 nogil
     cdef bint decompose(self) except -1 nogil

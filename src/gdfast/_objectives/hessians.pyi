@@ -8,6 +8,7 @@ from gdfast._types import Floats, Indices
 class Hessians: ...
 
 class DenseHessians(Hessians):
+    factor_rows: Callable[[Floats, float], Whitener] | None
     def __init__(self, rows: RowObjective, single: bool) -> None: ...
     def seed(self, gram: Gram, factors: list[float]) -> None: ...
     def borrow(self, other: DenseHessians) -> None: ...
@@ -18,5 +19,7 @@ class PythonHessians(Hessians):
     def __init__(
         self,
         rows: RowObjective,
-        source: Callable[[Floats, Floats], tuple[float, Whitener | tuple[Indices, Floats, bool]]],
+        source: Callable[
+            [Floats, float, Floats], tuple[float, Whitener | tuple[Indices, Floats, bool]]
+        ],
     ) -> None: ...

@@ -42,7 +42,11 @@ cdef class Hessians:
 @cython.final
 @cython.no_gc
 cdef class DenseHessians(Hessians):
-    """From the kernels, in the same pass as the gradient."""
+    """From the kernels, in the same pass as the gradient.
+
+    Where rounding in H would hide a ridge, `factor_rows(x, value)` supplies the whitener. If that
+    is None, such a Hessian is not exact.
+    """
 
     def __init__(self, RowObjective rows not None, bint single):
         cdef Py_ssize_t size = rows.size
@@ -102,8 +106,23 @@ cdef class DenseHessians(Hessians):
             self.sum_at(point)
             self.complete()
             if self.decompose() or not self.distrust():
-                self.is_exact = self.is_ready = True
-                return 0
+                break
+        self.is_exact = self.is_ready = True
+        if self.factor is not None and self.rows.l2:
+            self.replace_factor(point)
+        return 0
+
+    cdef int replace_factor(self, const Point* point) except -1 nogil:
+        if not self.factor.hides_gain(point.value):
+            if self.whitener is not self.factor:
+                with gil:
+                    self.whitener = self.factor
+        elif self.factor_rows is None:
+            self.is_exact = False
+        else:
+            with gil:
+                self.whitener = self.factor_rows(to_array(point.x, self.size), point.value)
+        return 0
 
     cdef int sum_at(self, const Point* point) except -1 nogil:
         """H from the rows. It takes a pass unless the last one brought their products."""
@@ -191,8 +210,8 @@ cdef class DenseHessians(Hessians):
 
 @cython.final
 cdef class PythonHessians(Hessians):
-    """From `source(x, gradient)`, which returns the curvature, and either a whitener or the
-    indices of some parameters, their Hessian, and whether no other parameter wants to move."""
+    """From `source(x, value, gradient)`, which returns the curvature, and either a whitener or
+    the indices of some parameters, their Hessian, and whether no other parameter wants to move."""
     cdef object source
     cdef Arena arena
 
@@ -201,7 +220,7 @@ cdef class PythonHessians(Hessians):
 
     cdef int refresh(self, const Point* point) except -1 nogil:
         with gil:
-            self.take(*self.source(to_array(point.x, self.rows.size),
+            self.take(*self.source(to_array(point.x, self.rows.size), point.value,
                                    to_array(point.gradient, self.rows.size)))
         return 0
 

@@ -29,4 +29,5 @@ cdef class Cholesky(Whitener):
     cdef int factor(self, const double* H, Py_ssize_t stride, const double* shift,
                     double floor) except -1 nogil
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil
+    cpdef bint hides_gain(self, double value) noexcept nogil
     cdef void estimate_condition(self, double enough) noexcept nogil

@@ -2,6 +2,8 @@ from typing import Self
 
 from gdfast._types import Floats
 
+DAMPING: float
+
 class Whitener:
     size: int
     condition: float
@@ -15,6 +17,7 @@ class Cholesky(Whitener):
     n_skipped: int
     def __init__(self, size: int) -> None: ...
     def decompose(self, H: Floats, floor: float = 0) -> Self: ...
+    def hides_gain(self, value: float) -> bool: ...
     def find_condition(self) -> float: ...
     @property
     def skipped(self) -> list[int]: ...

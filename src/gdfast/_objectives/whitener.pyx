@@ -10,6 +10,14 @@ from gdfast._runtime.signals cimport check_signals
 
 from numpy import empty
 
+# Every Newton system gets this share of its diagonal, or of the objective if that is smaller, as
+# extra curvature. Rounding then sends no step far along a flat direction, and the gain that such
+# a direction can hide from the Newton decrement is about that share of the objective.
+DAMPING = 1e-13
+
+cdef double LOST_PIVOT = 1e-11  # of its diagonal entry; a smaller one is largely damping
+cdef double SMALL_OBJECTIVE = 1e-2  # of that entry; the damping then nears the default tol of it
+
 cdef enum:
     LINE = 8
     BAND = 32  # rows of a triangle that are handled as one rectangle
@@ -148,6 +156,15 @@ cdef class Cholesky(Whitener):
 
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil:
         return self.A[i * self.stride + i] == 0
+
+    cpdef bint hides_gain(self, double value) noexcept nogil:
+        """Whether some curvature is lost in rounding, and matters to an objective this small."""
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            if self.pivots[i] < LOST_PIVOT * self.diagonal[i] and (
+                    value < SMALL_OBJECTIVE * self.diagonal[i]):
+                return True
+        return False
 
     cdef void estimate_condition(self, double enough) noexcept nogil:
         """Find the variances, then the condition by power iteration from the worst column.

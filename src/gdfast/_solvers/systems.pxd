@@ -19,9 +19,11 @@ cdef class ConjugateGradients:
     cdef double* residual
     cdef double* heading
     cdef double* image
-    cdef double bend, damping, deadline
-    cdef Py_ssize_t n_steps
+    cdef const double* means
+    cdef double bend, damping, left_over, deadline
+    cdef Py_ssize_t n_steps, width
     cdef bint finished
 
     cdef int solve(self, const Point* point, const double* diagonal, double tolerance,
                    Py_ssize_t max_steps, double* step) except -1 nogil
+    cdef double precondition(self, const double* diagonal) noexcept nogil

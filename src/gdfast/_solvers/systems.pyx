@@ -83,12 +83,26 @@ cdef class LU:
             x[i] = (x[i] - dot(F + i * n + i + 1, x + i + 1, n - i - 1)) / F[i * n + i]
 
 
+cdef void centre_classes(double* vector, Py_ssize_t outputs, Py_ssize_t width) noexcept nogil:
+    """Take out what all classes share. It has next to no curvature, which would slow the solve."""
+    cdef Py_ssize_t c, j
+    cdef double mean
+    for j in range(width if outputs > 1 else 0):
+        mean = 0
+        for c in range(outputs):
+            mean += vector[c * width + j] / outputs
+        for c in range(outputs):
+            vector[c * width + j] -= mean
+
+
 @cython.final
 @cython.no_gc
 cdef class ConjugateGradients:
     """The Newton step from products with the Hessian alone.
 
-    It stops early at a `heading` whose curvature, `bend`, is not positive.
+    It stops early at a `heading` whose curvature, `bend`, is not positive. `left_over` is
+    the length of the last residual. For a linear model, the `means` of each output's `width`
+    columns may be given. The diagonal preconditioner is then that of the centred columns.
     """
 
     def __init__(self, Objective objective not None):
@@ -100,18 +114,14 @@ cdef class ConjugateGradients:
                    Py_ssize_t max_steps, double* step) except -1 nogil:
         """`finished` once the residual is `tolerance` of the gradient. `diagonal` may be NULL."""
         cdef Py_ssize_t j, size = self.objective.size
-        cdef double share, previous = 0, square, length = norm(point.gradient, size)
+        cdef double share = 0, first, previous, square, length = norm(point.gradient, size)
         clear_vector(step, size)
         clear_vector(self.heading, size)
-        self.bend, self.n_steps, self.finished = 1, 0, length == 0
+        self.bend, self.n_steps, self.finished, self.left_over = 1, 0, length == 0, length
         for j in range(size):  # of unit length, so that no product overflows
             self.residual[j] = -point.gradient[j] / length
+        first = square = self.precondition(diagonal)
         while not self.finished and self.n_steps < max_steps:
-            copy_vector(self.residual, self.image, size)
-            for j in range(size if diagonal != NULL else 0):
-                self.image[j] *= diagonal[j]
-            square = dot(self.residual, self.image, size)
-            share = square / previous if previous else 0
             for j in range(size):
                 self.heading[j] = self.image[j] + share * self.heading[j]
             self.objective.hessian_times(point, self.heading, self.image)
@@ -123,6 +133,29 @@ cdef class ConjugateGradients:
                 break
             add_scaled(length * (square / self.bend), self.heading, step, size)
             add_scaled(-square / self.bend, self.image, self.residual, size)
-            previous, self.finished = square, norm(self.residual, size) <= tolerance
+            previous, square = square, self.precondition(diagonal)
+            share, self.left_over = square / previous, length * norm(self.residual, size)
+            if self.means == NULL:
+                self.finished = self.left_over <= tolerance * length
+            else:  # this norm gives the columns with little curvature their due
+                self.finished = square <= tolerance * tolerance * first
             check_signals(&self.deadline)
         return 0
+
+    cdef double precondition(self, const double* diagonal) noexcept nogil:
+        """Put the preconditioned residual in `image`, and return its product with the residual."""
+        cdef Py_ssize_t c, j, first, width = self.width, size = self.objective.size
+        cdef Py_ssize_t outputs = 0 if self.means == NULL else size // width
+        cdef double* image = self.image
+        copy_vector(self.residual, image, size)
+        centre_classes(image, outputs, width)
+        for c in range(outputs):
+            first = c * width
+            add_scaled(-image[first], self.means + first + 1, image + first + 1, width - 1)
+        for j in range(size if diagonal != NULL else 0):
+            image[j] *= diagonal[j]
+        for c in range(outputs):
+            first = c * width
+            image[first] -= dot(self.means + first + 1, image + first + 1, width - 1)
+        centre_classes(image, outputs, width)
+        return dot(self.residual, image, size)

@@ -1,0 +1,102 @@
+"""The search for a direction of separation that needs only passes over the rows, and no Hessian.
+
+Such a direction v leaves every held gain at zero and no perfect gain below zero. With c for the
+unit vector along which the sum of the perfect gains grows, it can be scaled to c @ v = 1. So it
+exists exactly when this convex function has a minimum of zero:
+
+    f(v) = (sum(held gains ** 2) + sum(min(perfect gains, 0) ** 2)) / (2 n) + (1 - c @ v) ** 2 / 2
+
+Along any unit direction of separation u, the slope of f is at most -(1 - c @ v) * (c @ u). So a
+gradient far smaller than 1 - c @ v proves that there is none.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._linear.gains import Iterate, gains, gains_gradient, sides
+from gdfast._objectives.rows import RowObjective
+from gdfast._types import Floats
+
+_ROUNDING = 1e-10  # of the largest gain; a smaller loss or change in a held gain counts as none
+_LEAST_COSINE = 1e-6  # of c @ u, which is about 1 / sqrt(n) if u separates a single row
+_MAX_STEPS = 10_000  # a few hundred are usual
+
+
+class Undecided(Exception):
+    """The search ran out of steps with neither a direction nor a proof that there is none."""
+
+
+class _Violations(NamedTuple):
+    """The sum of their squares and half its gradient, the worst of them, and the largest gain."""
+
+    squares: float
+    gradient: Floats
+    worst: float
+    largest_gain: float
+
+    def merge(self, other: "_Violations") -> "_Violations":
+        return _Violations(
+            self.squares + other.squares,
+            self.gradient + other.gradient,
+            max(self.worst, other.worst),
+            max(self.largest_gain, other.largest_gain),
+        )
+
+
+def search_direction(rows: RowObjective, at: Iterate) -> "Floats | None":
+    """A direction of separation, or None if there is none. It may raise `Undecided`."""
+    from scipy.optimize import minimize
+
+    c = rows.gather(partial(_perfect_sum_gradient, at))
+    if not c.any():
+        return None
+    c /= np.linalg.norm(c)
+    n, found, is_over = rows.data.n_weighted, None, False
+
+    def value_and_gradient(v: Floats) -> tuple[float, Floats]:
+        nonlocal found, is_over
+        violations = rows.gather(partial(_violations, at, v), _Violations.merge)
+        shortfall = 1 - float(c @ v)
+        gradient = violations.gradient / n - shortfall * c
+        if violations.worst < _ROUNDING * violations.largest_gain:
+            found, is_over = v.copy(), True
+        elif np.linalg.norm(gradient) < _LEAST_COSINE * shortfall:
+            is_over = True
+        return (violations.squares / n + shortfall**2) / 2, gradient
+
+    def stop_if_over(_: Floats) -> None:
+        if is_over:
+            raise StopIteration
+
+    # The iterate has gone far along every direction of separation, so it is a good start.
+    start = at.x / (c @ at.x) if c @ at.x > 0 else c
+    options = {"ftol": 0, "gtol": 0, "maxiter": _MAX_STEPS, "maxfun": 2 * _MAX_STEPS}
+    result = minimize(
+        value_and_gradient,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        callback=stop_if_over,
+        options=options,
+    )
+    # Only a minimum above zero can stop the steps by rounding, which has another status.
+    if not is_over and result.status == 1:
+        raise Undecided
+    return found
+
+
+def _perfect_sum_gradient(at: Iterate, rows: RowObjective) -> Floats:
+    return gains_gradient(rows, sides(rows, at)[0].astype(np.float64))
+
+
+def _violations(at: Iterate, direction: Floats, rows: RowObjective) -> _Violations:
+    values, (perfect, held) = gains(rows, direction), sides(rows, at)
+    violations = np.where(held | (perfect & (values < 0)), values, 0)
+    return _Violations(
+        float(np.square(violations).sum()),
+        gains_gradient(rows, violations),
+        float(np.abs(violations).max()),
+        float(values.max(initial=0, where=perfect)),
+    )
