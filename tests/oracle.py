@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import optimize, sparse
+from scipy.sparse.linalg import splu
 
 WIDE = np.longdouble
 IS_AVAILABLE = np.finfo(WIDE).eps < 1e-18
@@ -15,6 +16,7 @@ EPSILON = 2.0**-52
 DEPENDENT = 1e-15  # of a column's norm; far above long double's rounding
 SOFTNESS = 1e-10  # linear pieces get this share of the curvature of a parabola that bounds them
 SETTLED = 1e-16  # of the objective
+SPARSE_DAMPING = 1e-14  # of the largest curvature, for dependent columns and separated rows
 MAX_STEPS = 400
 RESIDUAL = ("squared", "huber")
 
@@ -206,10 +208,15 @@ class Oracle:
         if self.outputs > 1:  # the last class can stand still wherever no penalty sees it
             moving = moving.copy()
             moving[-1] &= (self.l2[-1] > 0) | (l1[-1] > 0)
+        # A ridge alone is least when a column's classes sum to zero. That is imposed outright:
+        # a faint ridge would turn the rounding in the gradient into a huge shift of them all.
+        is_centred = (moving & (self.l2 > 0) & (l1 == 0)).all(axis=0) & (self.outputs > 1)
+        norms = np.sqrt((B * B).sum(axis=0)).reshape(x.shape).min(axis=0)
+        B = np.vstack([B, np.tile(np.diag(norms)[is_centred], self.outputs)])
         B = np.vstack([B[:, moving.ravel()], np.diag(np.sqrt(ridge[moving]))[ridge[moving] > 0]])
         step = np.zeros_like(x)
         step[moving] = newton_step(B, gradient[moving])
-        return step
+        return step - is_centred * (x + step).mean(axis=0)
 
     def _search(self, x, step, sign, l1, gone):
         """The lowest point along the step, before any penalised coefficient changes sign."""
@@ -289,3 +296,62 @@ class Oracle:
                 break
             found |= gained
         return found.reshape(len(y), -1)
+
+
+class SparseOracle(Oracle):
+    """For hundreds of sparse columns of ordinary size, with a ridge or with no penalty.
+
+    Values and gradients are still in long double. Its steps and its linear program use SciPy's
+    sparse matrices, since Gram-Schmidt on so many columns would take minutes.
+    """
+
+    @cached_property
+    def rows(self):
+        return sparse.csr_array(self.A.astype(float))
+
+    def optimum(self, x):
+        return self._descend(x, self.perfect, self.baseline)
+
+    def _step(self, x, gradient, bend, l1, moving):
+        A, classes = self.rows, range(self.outputs)
+        weight, bend = self.weight.astype(float), bend.astype(float)
+
+        def block(a, b):
+            others = np.delete(bend, a, axis=1).sum(axis=1) if a == b else -bend[:, b]
+            return A.T @ (A * weight * (bend[:, a] * (others if self.outputs > 1 else 1))[:, None])
+
+        H = sparse.block_array([[block(a, b) for b in classes] for a in classes])
+        floor = SPARSE_DAMPING * H.diagonal().max()
+        H = (H + sparse.diags_array(self.l2.ravel().astype(float) + floor + 1e-300)).tocsc()
+        kept, step = np.flatnonzero(moving), np.zeros_like(x)
+        factor = splu(H[kept][:, kept], "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        step[moving] = -factor.solve(gradient[moving].astype(float))
+        return step
+
+    @cached_property
+    def perfect(self):
+        """One program: each open gain earns its size, up to 1, and directions can be scaled up."""
+        if self.l2.any():
+            return super().perfect
+        if self.outputs > 1:
+            contrasts = (self.is_own[:, None, :] - np.eye(self.outputs)).reshape(-1, self.outputs)
+            repeated = self.rows[np.arange(len(self.y)).repeat(self.outputs)]
+            G = sparse.hstack([repeated * column[:, None] for column in contrasts.T], "csr")
+            is_open = ~self.is_own.ravel()
+        else:
+            is_one = (self.y == 1) & (self.loss == "logistic")
+            G, is_open = (self.rows * (2.0 * is_one - 1)).tocsr(), ((self.y == 0) | is_one).ravel()
+        n_open, size = is_open.sum(), G.shape[1]
+        result = optimize.linprog(
+            np.r_[np.zeros(size), -np.ones(n_open)],
+            sparse.hstack([-G[is_open], sparse.eye_array(n_open)]),
+            np.zeros(n_open),
+            sparse.hstack([G[~is_open], sparse.csr_array(((~is_open).sum(), n_open))]),
+            np.zeros((~is_open).sum()),
+            bounds=[(None, None)] * size + [(0, 1)] * n_open,
+        )
+        if not result.success:
+            raise Undecided(result.message)
+        found = np.zeros(len(is_open), bool)
+        found[is_open] = result.x[size:] > 0.5
+        return found.reshape(len(self.y), -1)

@@ -4,11 +4,12 @@ A problem starts well scaled. Its columns and its target are then multiplied by 
 is exact, so a column that depends on others still does so to the last bit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import polars as pl
+from oracle import Oracle
 from scipy import sparse
 
 import gdfast
@@ -59,6 +60,17 @@ class Problem:
     def table(self):
         return LAYOUTS[self.layout](self.X)
 
+    def oracle(self):
+        return Oracle(self.X, self.y, **self.model)
+
+    def take(self, rows):
+        """The same problem on these rows."""
+        model = {
+            name: value[rows] if isinstance(value, np.ndarray) else value
+            for name, value in self.model.items()
+        }
+        return replace(self, X=self.X[rows], y=self.y[rows], model=model)
+
     def fit(self, **changes):
         return gdfast.fit(self.table, self.y, **self.model | self.solver | changes)
 
@@ -67,7 +79,7 @@ class Problem:
         n, rng = len(self.y), np.random.default_rng(self.seed)
         rows = {name: v for name, v in self.model.items() if isinstance(v, np.ndarray)}
         chunks = [
-            {"X": LAYOUTS[self.layout](self.X[part]), "y": self.y[part]}
+            {"X": self.take(part).table, "y": self.y[part]}
             | {name: values[part] for name, values in rows.items()}
             for part in np.split(np.arange(n), np.unique(rng.integers(1, max(n, 2), 3)))
             if len(part)
@@ -97,17 +109,17 @@ def draw(seed, only=None):
     X = _columns(rng, kind, *_shape(rng, kind, loss), "float32" in layout)
     model = {"loss": loss, "fit_intercept": bool(rng.random() < 0.8)}
     if rng.random() < 0.35:
-        model["sample_weight"] = _weights(rng, len(X))
+        model["sample_weight"] = draw_weights(rng, len(X))
     if rng.random() < 0.25 and loss != "multinomial":
         model["offset"] = rng.uniform(-1, 1, len(X))
     if layout == "integers":
         X = np.round(X * 256)
-    y = _targets(rng, loss, X, model.get("offset", 0), kind)
+    y = draw_targets(rng, loss, X, model.get("offset", 0), kind)
     if kind == "sorted":
         order = np.argsort(pick(rng, [y, X[:, 0]]), kind="stable")
         X, y = X[order], y[order]
     if loss in ("logistic", "multinomial"):
-        _show_every_class(y, loss, model.get("sample_weight"))
+        show_every_class(y, loss, model.get("sample_weight"))
 
     reach = pick(rng, [0, 0, 8, 60, LARGEST_EXPONENT])
     X, x_unit = _rescale_columns(rng, X, reach, layout)
@@ -123,8 +135,8 @@ def draw(seed, only=None):
         model["offset"] *= y_unit
     if loss == "huber":
         model["loss"] = Huber(pick(rng, [0.02, 0.5, 3]) * y_unit)
-    model |= _penalties(rng, loss, x_unit, y_unit)
-    return Problem(seed, kind, layout, X, y, model, _solver(rng, model, len(X)))
+    model |= draw_penalties(rng, loss, x_unit, y_unit)
+    return Problem(seed, kind, layout, X, y, model, draw_solver(rng, model, len(X)))
 
 
 def _shape(rng, kind, loss):
@@ -165,13 +177,13 @@ def _columns(rng, kind, n, d, is_float32):
     return X.astype(np.float32).astype(float) if is_float32 else X
 
 
-def _weights(rng, n):
+def draw_weights(rng, n):
     weight = pick(rng, [rng.uniform(0.2, 3, n), rng.integers(0, 4, n), rng.lognormal(0, 2, n)])
     weight[:2] = 1
     return weight * pick(rng, [1.0, 1.0, 2.0**-40, 2.0**40])
 
 
-def _targets(rng, loss, X, offset, kind):
+def draw_targets(rng, loss, X, offset, kind):
     n, d = X.shape
     standard = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     Z = standard @ rng.standard_normal((d, rng.integers(2, 5))) * pick(rng, [0, 1, 1, 3]) / d**0.5
@@ -193,7 +205,7 @@ def _targets(rng, loss, X, offset, kind):
     return z + noise + (1e6 if kind == "shifted" and rng.random() < 0.5 else 0)
 
 
-def _show_every_class(y, loss, weight):
+def show_every_class(y, loss, weight):
     """Two classes at least have some weight, and they are numbered from zero with none left out."""
     used = np.ones(len(y), bool) if weight is None else weight > 0
     if np.ptp(y[used]) == 0:
@@ -219,7 +231,7 @@ def _rescale_columns(rng, X, reach, layout):
     return X * units, pick(rng, units)
 
 
-def _penalties(rng, loss, x_unit, y_unit):
+def draw_penalties(rng, loss, x_unit, y_unit):
     """Strengths that matter to one column. To the others they may be nothing, or everything."""
     x, y = np.log2(x_unit), np.log2(y_unit)
     curvature = y if loss == "poisson" else 0
@@ -231,7 +243,7 @@ def _penalties(rng, loss, x_unit, y_unit):
     }
 
 
-def _solver(rng, model, n):
+def draw_solver(rng, model, n):
     solver = {"method": "auto"}
     if rng.random() < 0.5:
         solver["method"] = pick(rng, PROXIMAL_METHODS + ([] if "l1" in model else SMOOTH_METHODS))
@@ -243,4 +255,6 @@ def _solver(rng, model, n):
         solver["init"] = "zeros"
     if rng.random() < 0.15 and "l1" not in model:
         solver["covariance"] = "robust"
+        if "sample_weight" in model:
+            solver["weight_type"] = "precision"
     return solver

@@ -54,17 +54,6 @@ def test_a_lasso_on_timestamps_without_an_intercept():
     assert_allclose(model.coef, exact_solution(X, y, fit_intercept=False)[1], rtol=1e-5)
 
 
-@pytest.mark.skipif(not oracle.IS_AVAILABLE, reason="needs a wider long double")
-@pytest.mark.parametrize("seed", [1350, 1782])
-def test_a_decrement_that_the_steps_disprove_is_not_believed(seed):
-    problem = draw(seed)
-    with any_outcome():
-        model = problem.fit()
-    truth = oracle.Oracle(problem.X, problem.y, **problem.model)
-    gap = model.objective - truth.optimum(truth.parameters(model.coef, model.intercept))
-    assert not model.converged or gap <= 1e-20 * truth.baseline
-
-
 def test_a_faint_penalty_on_separated_data():
     X = regression(20, 2)[0]
     model = gdfast.fit(X, X[:, 0] > 0, loss="logistic", l1=1e-280)

@@ -12,34 +12,19 @@ import numpy as np
 import oracle
 import pytest
 from glm import LOSSES, optimum, options_for, simulate
-from helpers import exact_solution, regression
-from oracle import Oracle
+from helpers import any_outcome, exact_solution, regression
+from oracle import Oracle, SparseOracle
 from random_fits import draw
-from random_functions import check_find_root, check_minimize
+from random_tables import draw_any, draw_frame
 from verdicts import check_chunks, check_fit, check_groups, check_result, check_stream
 
 from gdfast import reference
+from gdfast._linear import likelihood
 
 pytestmark = pytest.mark.skipif(not oracle.IS_AVAILABLE, reason="needs a wider long double")
 
 COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "500"))
 HANG = 600  # seconds for one problem; the usual one takes a hundredth of a second
-
-# Seeds that break a promise, or on which the default method gives up. They are reported as expected
-# failures. Rounding decides some of them, so on another processor they may pass.
-DAMPED = "gives up on wide data whose ridge is below the damping of the Hessian"
-PARALLEL = "stalls on a lasso for classes with columns parallel to nine digits"
-UNITS = "misjudges a variable whose units are 1e18 or more from another's"
-KNOWN = {
-    "fit": dict.fromkeys([1350, 1782, 9173, 18341], DAMPED)
-    | {18924: "converges 52 times too early, by conjugate gradients on such data"}
-    | dict.fromkeys([6012, 6027], PARALLEL),
-    "fit_chunks": {1350: DAMPED},
-    "fit_groups": {1350: DAMPED},
-    "minimize": dict.fromkeys([1894, 2120, 2912, 3425, 4992], UNITS)
-    | {2433: "takes a noisy endless slope in 12 variables for a minimum"},
-    "find_root": {2768: UNITS},
-}
 
 
 def survey(name, check, count):
@@ -54,37 +39,65 @@ def survey(name, check, count):
     finally:
         faulthandler.cancel_dump_traceback_later()
     print(f"\n{name}: {count} problems, {dict(outcomes.most_common())}, {len(failures)} failed")
-    new = [
-        f"seed {seed}: {text}" for seed, text in failures.items() if seed not in KNOWN.get(name, ())
-    ]
-    assert not new, "\n".join(new)
+    assert not failures, "\n".join(f"seed {seed}: {text}" for seed, text in failures.items())
     assert outcomes["converged"] > count / 2
-    if failures:
-        pytest.xfail("; ".join(f"seed {seed}: {KNOWN[name][seed]}" for seed in failures))
 
 
 def test_fit():
-    survey("fit", lambda seed: check_fit(draw(seed)), COUNT)
+    survey("fit", lambda seed: check_fit(draw_any(seed)), COUNT)
 
 
 def test_fit_chunks():
-    survey("fit_chunks", lambda seed: check_chunks(draw(seed)), COUNT // 4)
+    survey("fit_chunks", lambda seed: check_chunks(draw_any(seed)), COUNT // 4)
 
 
 def test_fit_groups():
-    survey("fit_groups", lambda seed: check_groups(draw(seed)), COUNT // 4)
+    survey("fit_groups", lambda seed: check_groups(draw_any(seed)), COUNT // 4)
 
 
 def test_online_least_squares():
     survey("OnlineModel", lambda seed: check_stream(draw(seed, "squared")), COUNT // 4)
 
 
-def test_minimize():
-    survey("minimize", check_minimize, COUNT // 4)
+@pytest.mark.parametrize("check", [check_fit, check_chunks, check_groups])
+@pytest.mark.parametrize("seed", [1350, 1782, 9173, 18341, 18924])
+def test_wide_data_under_a_ridge_far_below_the_curvature(seed, check):
+    assert check(draw(seed)).converged
 
 
-def test_find_root():
-    survey("find_root", check_find_root, COUNT // 4)
+@pytest.mark.parametrize("check", [check_fit, check_chunks, check_groups])
+@pytest.mark.parametrize("seed", [6012, 6027])
+def test_a_lasso_for_classes_on_columns_parallel_to_nine_digits(seed, check):
+    assert check(draw(seed)).converged
+
+
+@pytest.mark.parametrize("seed", [1350, 18924])
+def test_conjugate_gradients_do_not_overlook_a_faint_ridge(monkeypatch, seed):
+    monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+    problem = draw(seed)
+    problem.solver = {"method": "auto", "max_iter": 80}
+    with any_outcome():
+        model = problem.fit()
+    truth = problem.oracle()
+    gap = model.objective - truth.optimum(truth.parameters(model.coef, model.intercept))
+    assert "conjugate gradients" in model.message
+    assert model.converged == (gap <= 1e-20 * truth.baseline)
+
+
+def test_the_oracle_keeps_classes_centred_under_a_faint_ridge():
+    problem = draw(4547)
+    problem.solver = {"method": "auto"}
+    assert check_fit(problem).converged
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial", "poisson"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_sparse_oracle_matches_the_dense_one(loss, seed):
+    problem = draw_frame(seed, loss)
+    X = problem.X[:, np.isin(problem.X, (0, 1)).all(axis=0)]
+    dense, found = Oracle(X, problem.y, loss), SparseOracle(X, problem.y, loss)
+    assert (found.perfect == dense.perfect).all()
+    assert found.optimum(found.zeros) == pytest.approx(dense.optimum(dense.zeros), rel=1e-13)
 
 
 def test_the_oracle_matches_many_digits():

@@ -1,16 +1,21 @@
 """Likelihoods with no maximum are told from those that have one."""
 
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from glm import flat, optimum, simulate
 from helpers import any_outcome
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oracle import SparseOracle
+from scipy import sparse
 from scipy.optimize import linprog
 
 import gdfast
 from gdfast import reference
-from gdfast._linear import likelihood
+from gdfast._linear import likelihood, separation_search
 
 
 def separated(X, y, loss="logistic", **options):
@@ -98,8 +103,10 @@ def test_fault(faults):
     assert separated(case["X"], case["y"]).coef @ case["direction"] > 0
 
 
+@pytest.mark.parametrize("has_hessian", [True, False])
 @pytest.mark.parametrize("overlap", [1e-2, 1e-5, 1e-8])
-def test_the_least_overlap_has_an_optimum(overlap):
+def test_the_least_overlap_has_an_optimum(monkeypatch, overlap, has_hessian):
+    monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: has_hessian)
     x = np.r_[np.linspace(-5, -1, 20), overlap, -overlap, np.linspace(1, 5, 20)]
     assert gdfast.fit(x, np.arange(42) > 20, loss="logistic").converged
 
@@ -122,9 +129,12 @@ def can_separate(X, y, loss):
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from(["logistic", "poisson", "multinomial"]), st.integers(0, 2**32), st.booleans()
+    st.sampled_from(["logistic", "poisson", "multinomial"]),
+    st.integers(0, 2**32),
+    st.booleans(),
+    st.booleans(),
 )
-def test_agrees_with_linear_programming(loss, seed, is_discrete):
+def test_agrees_with_linear_programming(loss, seed, is_discrete, has_hessian):
     rng = np.random.default_rng(seed)
     X, y = simulate(loss, rng.integers(8, 50), rng.integers(1, 6), seed, rng.choice([1, 3]))
     X = 1.0 * (X > 0.7) if is_discrete else X
@@ -134,7 +144,8 @@ def test_agrees_with_linear_programming(loss, seed, is_discrete):
         else np.unique(y, return_inverse=True)[1]
     )
     if y.any():
-        with any_outcome():
+        with any_outcome(), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(likelihood, "prefers_hessian", lambda user: has_hessian)
             model = gdfast.fit(X * 10 ** rng.uniform(-3, 3, X.shape[1]), y, loss=loss)
         assert model.status == ("separated" if can_separate(X, y, loss) else "converged")
 
@@ -173,3 +184,115 @@ def test_a_group_with_one_outcome_has_an_optimum_without_an_intercept():
     y, groups = np.r_[np.ones(30), np.arange(30) % 2], np.arange(60) // 30
     fits = gdfast.fit_groups(X, y, groups, loss="logistic", l2=0.1, fit_intercept=False)
     assert fits.converged.all()
+
+
+def many_small_levels(loss, seed, is_complete=False):
+    """Too many levels for a Hessian, and a column that predicts many rows almost perfectly.
+
+    If `is_complete`, each level has every outcome on rows that are alike, so an optimum exists.
+    """
+    rng = np.random.default_rng(seed)
+    n_outcomes, n_levels = (4, 220) if loss == "multinomial" else (2, 900)
+    level = np.tile(np.arange(n_levels), n_outcomes + 2)
+    x = rng.standard_normal(len(level))
+    z = rng.choice([2, 6]) * x
+    y = np.searchsorted(np.arange(n_outcomes - 1), z + rng.logistic(size=len(z)))
+    y = rng.poisson(np.exp(np.minimum(z, 3))) if loss == "poisson" else y
+    if is_complete:
+        first = np.arange(n_outcomes * n_levels)
+        x[first], y[first] = x[level[first]] / 100, first // n_levels
+    dummies = sparse.csr_array((np.ones(len(level)), (np.arange(len(level)), level)))
+    return sparse.hstack([x[:, None], dummies[:, 1:]], "csr"), y
+
+
+@pytest.mark.parametrize(
+    ("loss", "seed"),
+    [(loss, seed) for loss in ("logistic", "poisson") for seed in range(3)]
+    + [("multinomial", seed) for seed in range(25)],
+)
+def test_levels_that_lack_an_outcome_are_separated_without_a_hessian(loss, seed):
+    model = separated(*many_small_levels(loss, seed), loss)
+    assert "conjugate gradients" in model.message
+
+
+@pytest.mark.parametrize("tol", [None, 1e-3])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+def test_one_level_among_many_decides_the_status_without_a_hessian(loss, tol):
+    X, y = many_small_levels(loss, 1, is_complete=True)
+    assert gdfast.fit(X, y, loss=loss, tol=tol).converged
+    y[X[:, [7]].toarray().ravel() > 0] = 0
+    assert "column 7 can" in separated(X, y, loss, tol=tol).message
+
+
+@pytest.mark.parametrize("loss", ["poisson", "multinomial"])
+def test_chunks_reach_the_infimum_without_a_hessian(loss):
+    X, y = many_small_levels(loss, 0)
+    with pytest.warns(gdfast.ConvergenceWarning, match="No finite optimum"):
+        model = gdfast.fit_chunks(lambda: [(X[:500], y[:500]), (X[500:], y[500:])], loss=loss)
+    assert "conjugate gradients" in model.message
+    truth = SparseOracle(X.toarray(), y, loss)
+    infimum = truth.optimum(truth.parameters(model.coef, model.intercept))
+    assert model.objective == pytest.approx(infimum, abs=1e-8)
+
+
+def test_a_search_that_cannot_tell_is_not_converged(monkeypatch):
+    monkeypatch.setattr(separation_search, "_MAX_STEPS", 1)
+    with pytest.warns(gdfast.ConvergenceWarning, match="whether an optimum exists"):
+        model = gdfast.fit(*many_small_levels("multinomial", 0), loss="multinomial")
+    assert model.status == "stalled"
+
+
+@pytest.mark.parametrize("max_iter", [3, 20])
+@pytest.mark.parametrize("method", ["gd", "sgd", "bfgs", "lbfgs", gdfast.Adam("auto")], ids=str)
+def test_a_separated_run_keeps_its_path_its_callback_and_its_limit(method, max_iter):
+    X, _ = simulate("logistic")
+    y, seen = X[:, 0] > 0, []
+    options = {"method": method, "max_iter": max_iter, "record_path": True}
+    model = separated(X, y, callback=seen.append, **options)
+    plain = gdfast.fit(X, y, loss="logistic", tol=0, **options)
+    assert model.n_iter == len(seen) == max_iter
+    assert (model.history.path == plain.history.path).all()
+    assert (flat(model) == model.history.path[-1]).all()
+    assert model.method == plain.method
+    assert "above the infimum" in model.message
+
+
+def test_a_separated_run_that_meets_its_tol_takes_a_last_step_to_the_infimum():
+    X, y = simulate("poisson")
+    X, seen = np.c_[X, (y == 0) & (np.arange(200) < 30)], []
+    options = {"method": "gd", "record_path": True}
+    model = separated(X, y, "poisson", tol=1e-3, callback=seen.append, **options)
+    plain = gdfast.fit(X, y, loss="poisson", tol=0, max_iter=model.n_iter - 1, **options)
+    assert (model.history.path[:-1] == plain.history.path).all()
+    assert len(seen) == model.n_iter
+    assert "last iteration is by Newton's method" in model.message
+    assert model.objective == pytest.approx(separated(X, y, "poisson").objective, abs=1e-8)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+@pytest.mark.parametrize(
+    "guilty",
+    [
+        {"town": "a"},
+        {"town": "c"},
+        {"town": "abc"},
+        {"size": "l"},
+        {"town": "ad", "size": "l"},
+        {"town": "a", "size": "m"},
+    ],
+    ids=str,
+)
+def test_the_message_names_the_guilty_levels_only(guilty, loss, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"year": rng.uniform(1990, 2020, 400)})
+    X["town"], X["size"] = rng.choice(list("abcde"), 400), rng.choice(list("lms"), 400)
+    y = rng.integers(2 if loss == "logistic" else 3, size=400)
+    for name, levels in guilty.items():
+        y[X[name].isin(list(levels))] = 0
+    expected = {f"{name}[{level}]" for name, levels in guilty.items() for level in levels}
+    options = {"loss": loss, "fit_intercept": fit_intercept}
+    with any_outcome():
+        parts = gdfast.fit_chunks(lambda: [(X[:150], y[:150]), (X[150:], y[150:])], **options)
+    for model in (separated(X, y, **options), separated(X, y, method="lbfgs", **options), parts):
+        assert set(re.findall(r"'(year|\w+\[\w\])'", model.message)) == expected

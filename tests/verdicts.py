@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import numpy as np
 from helpers import any_outcome
-from oracle import Oracle
 
 import gdfast
 
 DEFAULT_TOL = {gdfast.GD: 1e-9, gdfast.SGD: 1e-4, gdfast.Adam: 1e-4}
+TAMED = 1000  # typical residuals; no outlier may loosen the tolerance more than one of this size
 
 
 def check_fit(problem):
@@ -45,19 +45,17 @@ def check_stream(problem):
 
 def check_groups(problem):
     """The problem is the second group, after one that has its rows paired up otherwise."""
-    n, twice = len(problem.y), np.tile(np.arange(len(problem.y)), 2)
-    model = {
-        name: v[twice] if isinstance(v, np.ndarray) else v for name, v in problem.model.items()
-    }
-    both = replace(problem, X=np.r_[problem.X[::-1], problem.X])
+    n = len(problem.y)
+    twice = problem.take(np.r_[:n, :n])
+    table = problem.take(np.r_[np.arange(n)[::-1], :n]).table
     with any_outcome():
-        fits = gdfast.fit_groups(both.table, problem.y[twice], np.arange(2 * n) // n, **model)
-    oracle = Oracle(problem.X, problem.y, **problem.model)
+        fits = gdfast.fit_groups(table, twice.y, np.arange(2 * n) // n, **twice.model)
+    oracle = problem.oracle()
     found = SimpleNamespace(
         status=fits.status[1], converged=fits.converged[1], coef=fits.coef[1],
         intercept=fits.intercept[1], method=gdfast.Newton(), message="", stderr=None,
         objective=oracle.value(oracle.parameters(fits.coef[1], fits.intercept[1])),
-        history=[np.zeros(1)],
+        history=[np.zeros(1)], feature_names=fits.feature_names,
     )  # fmt: skip
     check_result(replace(problem, solver={"method": "auto"}), found)
     return found
@@ -66,7 +64,9 @@ def check_groups(problem):
 def check_result(problem, model, objective_error=1e-12):
     """For a `Fit` of this problem from any entry point."""
     check_finite(model)
-    oracle = Oracle(problem.X, problem.y, **problem.model)
+    if hasattr(problem, "feature_names"):
+        assert list(model.feature_names) == problem.feature_names
+    oracle = problem.oracle()
     if model.status == "separated":
         assert oracle.is_separated, "separated, but an optimum exists"
     elif model.converged:
@@ -85,7 +85,9 @@ def check_result(problem, model, objective_error=1e-12):
         allowed = tol * size + gap_rounding
         gap = value - oracle.optimum(x)
         assert gap <= allowed, f"converged with a gap of {gap / allowed:.3g} times the promise"
-    elif reaches_infimum(problem.solver["method"]):
+        if problem.kind.endswith("outliers") and isinstance(model.method, gdfast.Newton):
+            check_without_outliers(problem, model, tol)
+    elif reaches_infimum(problem.solver, model):
         gap = value - oracle.optimum(x)
         allowed = max(1e-8, 1e-12 * oracle.baseline) + value_rounding
         assert gap <= allowed, f"separated at {gap / allowed:.3g} times the promised distance"
@@ -95,9 +97,28 @@ def check_result(problem, model, objective_error=1e-12):
     assert error <= share * size + value_rounding, f"the objective is off by {error / size:.2g}"
 
 
-def reaches_infimum(method):
-    """A fixed rate keeps the iterates of its rule, however far from the infimum they end."""
-    return method != "adam" and getattr(method, "learning_rate", "auto") == "auto"
+def check_without_outliers(problem, model, tol):
+    """Outliers can make up all of Huber's loss, and so hide any error in the other rows.
+
+    Moving them nearer to their predictions changes no slope, so the fit must still be the optimum.
+    """
+    oracle = problem.oracle()
+    x = oracle.parameters(model.coef, model.intercept)
+    z = oracle.A @ x.T + oracle.offset
+    sizes = np.abs(oracle.y - z)
+    reach = TAMED * max(np.quantile(sizes, 0.75), oracle.delta)
+    oracle.y = np.clip(oracle.y, z - reach, z + reach)
+    value = oracle.value(x)
+    allowed = tol * (value + oracle.delta * reach) + oracle.rounding(model.coef, model.intercept)[0]
+    gap = value - oracle.optimum(x)
+    assert gap <= allowed, f"outliers hid a gap of {gap / allowed:.3g} times the promise"
+
+
+def reaches_infimum(solver, model):
+    """A fixed rate, or a run that max_iter ends, keeps its iterates however far off they are."""
+    method = solver["method"]
+    is_automatic = method != "adam" and getattr(method, "learning_rate", "auto") == "auto"
+    return is_automatic and ("max_iter" not in solver or model.n_iter < solver["max_iter"])
 
 
 def check_finite(model):
