@@ -12,6 +12,7 @@ import gdfast
 from gdfast import GD, Huber, Newton, reference
 from gdfast._linear.medians import median
 from gdfast._objectives.data import Data
+from gdfast._objectives.scattered import Scattered, Tally
 
 LOSS = Huber(1.5)
 SENTINELS = [1e3, -99_999, 999_999_999, -1e20, 1e150]
@@ -167,6 +168,23 @@ def test_far_targets_that_a_column_explains_are_fitted(method, sentinel):
     assert_allclose(flat(shifted), optimum + np.array([0, 0, 1e5]), atol=1e-3)
 
 
+@pytest.mark.parametrize("sentinel", [1e9, -1e40, 1e150])
+def test_a_sentinel_of_high_leverage_moves_the_optimum_as_it_must(sentinel):
+    """At that scale the loss is the absolute error, and the best line passes through two rows."""
+    x = np.r_[300.0, np.linspace(0, 1, 41) ** 2]
+    y = np.r_[sentinel, np.sin(x[1:])]
+    best = min(np.abs(y - sentinel * (x - a) / (300 - a)).mean() for a in x[1:])
+    model = gdfast.fit(x, y, loss=LOSS)
+    assert model.objective == pytest.approx(LOSS.delta * best, rel=1e-4)
+
+
+def test_a_level_of_two_rows_keeps_its_sentinel_to_itself():
+    X, y = spoiled(1e80)
+    model = gdfast.fit(np.column_stack([X, np.arange(len(y)) < 2]), y, loss=LOSS)
+    assert model.converged
+    assert_allclose(flat(model)[:3], exact(X[2:], y[2:], [4, 2, 0]), atol=1e-7)
+
+
 def test_textbook_newton_gets_over_a_sentinel():
     X, y = spoiled(1e25)
     model = gdfast.fit(X, y, loss=LOSS, method=Newton(line_search=False), init=[4, 2, 0])
@@ -233,4 +251,11 @@ def test_the_median_of_many_weighted_rows_is_exact(kind):
         kind
     ]
     data = Data(np.empty((len(y), 0)), y, counts / 7)
-    assert median(data, lambda part: part.y) == np.median(y.repeat(counts))
+    parts = [data.slice(0, 40_000), data.slice(40_000, len(y))]
+
+    def fold(work, merge):
+        return merge(*map(work, parts))
+
+    scattered = Scattered(fold, lambda part: part, fold(Tally.of, Tally.merge))
+    for rows in (data, scattered):
+        assert median(rows, lambda part: part.y) == np.median(y.repeat(counts))

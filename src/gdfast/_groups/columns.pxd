@@ -23,7 +23,6 @@ cdef class Columns:
 
     cdef bint analyse(self) except -1 nogil
     cdef bint clears_rounding(self) noexcept nogil
-    cdef double find_levels(self, Py_ssize_t most_rows) noexcept nogil
     cdef const double* rounding(self) noexcept nogil
     cdef bint confirm(self, Py_ssize_t j, double* vector) except -1 nogil
     cdef bint find_null_space(self) except -1 nogil

@@ -9,7 +9,7 @@ from gdfast._kernels.table cimport PassKind
 from gdfast._objectives.base cimport Point, add_scaled, dot, norm
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.gram cimport Gram
-from gdfast._objectives.rounding cimport EXACT, GLANCE, HALF, SINGLE, Digits, level_of, scan
+from gdfast._objectives.rounding cimport EXACT, HALF, Digits, coarsest_level, level_of, scan
 from gdfast._objectives.rows cimport RowObjective
 from gdfast._objectives.whitener cimport Cholesky
 from gdfast._runtime.memory cimport Arena
@@ -63,24 +63,19 @@ cdef class Columns:
     cdef bint clears_rounding(self) noexcept nogil:
         """As `Gram.clears`, without the GIL."""
         cdef double closeness = self.gram.closeness(self.factor, NULL)
-        return (closeness * HALF < 1 or closeness * self.find_levels(GLANCE) < 1
+        return (closeness * HALF < 1
+                or closeness * coarsest_level(&self.data.rows, self.digits, self.levels) < 1
                 or self.gram.closeness(self.factor, self.rounding()) < 1)
 
-    cdef double find_levels(self, Py_ssize_t most_rows) noexcept nogil:
-        """Set each column's level of rounding from so many rows. Returns a bound on the levels."""
-        cdef double coarsest = SINGLE
-        cdef Py_ssize_t j
-        memset(self.digits, 0, self.width * sizeof(Digits))
-        scan(&self.data.rows, most_rows, self.digits, self.levels)
-        for j in range(self.width - 1):
-            self.levels[j] = level_of(self.digits + j)
-            coarsest = max(coarsest, self.levels[j])
-        self.has_levels = most_rows >= self.data.n_rows
-        return coarsest
-
     cdef const double* rounding(self) noexcept nogil:
+        """Each column's level of rounding, found once per group."""
+        cdef Py_ssize_t j
         if not self.has_levels:
-            self.find_levels(self.data.n_rows)
+            memset(self.digits, 0, self.width * sizeof(Digits))
+            scan(&self.data.rows, self.data.n_rows, self.digits, self.levels)
+            for j in range(self.width - 1):
+                self.levels[j] = level_of(self.digits + j)
+            self.has_levels = True
         return self.levels
 
     cdef bint find_null_space(self) except -1 nogil:

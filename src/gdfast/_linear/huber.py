@@ -28,7 +28,7 @@ from gdfast._linear.solution import Solution
 from gdfast._objectives.data import Data
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
-from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 from gdfast.methods import BFGS, LBFGS, Method, Newton
 
@@ -66,7 +66,7 @@ def solve(
     if bulk is None or bulk.reaching(far * max(bulk.spread, delta)).contains(extent):
         # A callback must see one run only, so a quiet fit tries the targets in its place.
         is_watched = control.callback is not None and control.tol > 0
-        trial = _fit_quietly(user, None) if is_watched else solver(user, control)
+        trial = _fit_quietly(user) if is_watched else solver(user, control)
         if not (control.tol and _is_dominated(user, trial.run)):
             return solver(user, control) if is_watched else trial
 
@@ -76,7 +76,12 @@ def solve(
     tol = _tolerance(clipped, optimum, control.tol, isinstance(method, Newton))
     constant = delta * data.gather(partial(clipped_distance, interval))
     solution = solver(clipped, _reporting_with(constant, control._replace(tol=tol)))
-    return solution._replace(run=cast("Monitor", _RaisedRun(solution.run, constant)))
+    run = solution.run
+    if run.outcome == Outcome.CONVERGED and data.gather(
+        partial(_count_followed, run.x, interval, delta)
+    ):
+        run.outcome = Outcome.STALLED  # only the clipped targets are known to have this optimum
+    return solution._replace(run=cast("Monitor", _RaisedRun(run, constant)))
 
 
 def without_wild_targets(user: RowObjective, x: Floats) -> RowObjective:
@@ -98,8 +103,8 @@ def _has_given_rate(method: Method) -> bool:
     return not isinstance(method, (BFGS, LBFGS)) and method.learning_rate != "auto"
 
 
-def _fit_quietly(user: RowObjective, start: "Floats | None") -> Solution:
-    return likelihood.solve(user, Newton(), start, QUIET, prefers_hessian(user))
+def _fit_quietly(user: RowObjective) -> Solution:
+    return likelihood.solve(user, Newton(), None, QUIET, prefers_hessian(user))
 
 
 def _penalty(user: RowObjective, x: Floats) -> float:
@@ -118,7 +123,9 @@ def _is_dominated(user: RowObjective, run: Monitor) -> bool:
 
 
 def _share_below(x: Floats, size: float, data: Data) -> float:
-    return float(np.sum(row_shares(data), where=residual_sizes(x, data) < size))
+    is_below = residual_sizes(x, data) < size
+    weight = np.count_nonzero(is_below) if data.weight is None else data.weight[is_below].sum()
+    return float(weight / data.total_weight * data.share)
 
 
 class _Optimum(NamedTuple):
@@ -136,12 +143,15 @@ def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
     """Fit the clipped targets, and adjust the interval until the fit confirms it."""
     data, delta = user.data, user.loss.delta
     interval = bulk.reaching(_FIRST_REACH * max(bulk.spread, delta))
-    x, growth = None, _FIRST_REACH
+    growth = _FIRST_REACH
     for _ in range(_MOST_ROUNDS):
-        x = _fit_quietly(_clipped(user, interval), x).run.x
+        # The last fit is no start: in a far wider interval, its steps would be lost in rounding.
+        x = _fit_quietly(_clipped(user, interval)).run.x
         predictions = data.gather(partial(_prediction_range, x), Interval.union)
         # The fit may be following the clipped rows, as it must if they have a column of their own.
-        if data.gather(partial(_count_followed, x, interval, delta)):
+        # One that is accurate only relative to the interval cannot confirm a finer margin.
+        margin = 2 * delta + interval.width / _TOO_WIDE
+        if data.gather(partial(_count_followed, x, interval, margin)):
             interval = interval.widened(growth * interval.width)
             growth *= growth
             continue
@@ -150,7 +160,6 @@ def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
         if interval.within(extent).width <= _TOO_WIDE * needed.width:
             return optimum
         interval, growth = needed, _FIRST_REACH
-    assert x is not None
     return _Optimum(x, extent, delta)  # which leaves every target as it is
 
 
@@ -162,11 +171,10 @@ def _prediction_range(x: Floats, data: Data) -> Interval:
     return Interval.around(weighted_rows(data, data.predict(x, 1)[0][0]))
 
 
-def _count_followed(x: Floats, interval: Interval, delta: float, data: Data) -> int:
-    """The clipped rows whose predictions come near the end of the interval, or pass it."""
+def _count_followed(x: Floats, interval: Interval, margin: float, data: Data) -> int:
+    """The clipped rows whose predictions pass the end of the interval, less the margin."""
     y, z = data.y, data.predict(x, 1)[0][0]
-    # A fit that is accurate only relative to the interval cannot confirm a finer margin.
-    low, high = interval.widened(-2 * delta - interval.width / _TOO_WIDE)
+    low, high = interval.widened(-margin)
     is_followed = (y > interval.high) & (z > high) | (y < interval.low) & (z < low)
     return int(np.count_nonzero(weighted_rows(data, is_followed)))
 

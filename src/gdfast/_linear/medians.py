@@ -16,7 +16,7 @@ _TIE = 1e-10  # a cumulative weight this near to a half is a half, but for round
 
 
 class _Counts(NamedTuple):
-    """Distinct values in rising order, and each one's share of the weight."""
+    """Values in rising order, and each one's share of the weight."""
 
     values: Floats
     shares: Floats
@@ -35,16 +35,19 @@ class _Counts(NamedTuple):
         first, last = np.searchsorted(below, below[-1] * np.array([0.5 - _TIE, 0.5 + _TIE]))
         return int(first), int(last)
 
+    def median(self) -> float:
+        first, last = self.middle()
+        return float(self.values[first] / 2 + self.values[last] / 2)
+
 
 def median(data: Data, values_of: Callable[[Data], Floats]) -> float:
     """The weighted median of `values_of(part)`, which gives a value for each row of a part.
 
-    Many rows are first counted in coarse bins. That shows which values are needed exactly, so
-    the others need not be kept or sorted.
+    Many rows in parts are first counted in coarse bins. That shows which values are needed
+    exactly, so the others need not be kept or sorted.
     """
-    if data.is_in_memory and data.weight is None:
-        places = [(data.n_rows - 1) // 2, data.n_rows // 2]
-        return float(np.partition(values_of(data), places)[places].mean())
+    if data.is_in_memory:
+        return _median_of(values_of(data), data.weight)
     origin, low, high, n_left = 0.0, -np.inf, np.inf, float(data.n_rows)
     for _ in range(_MOST_NARROWINGS):
         if n_left <= _FEW_ROWS:
@@ -56,7 +59,16 @@ def median(data: Data, values_of: Callable[[Data], Floats]) -> float:
         high = origin + upper + 4 * _STEP * abs(upper)
         origin, n_left = low, data.n_rows * counts.shares[first : last + 1].sum()
     counts = data.gather(partial(_count, values_of, low, high, None), _Counts.merge)
-    return float(counts.values[list(counts.middle())].mean())
+    return counts.median()
+
+
+def _median_of(values: Floats, weight: "Floats | None") -> float:
+    if weight is None:
+        first, last = (len(values) - 1) // 2, len(values) // 2
+        ordered = np.partition(values, (first, last))
+        return float(ordered[first] / 2 + ordered[last] / 2)
+    order = np.argsort(values)
+    return _Counts(values[order], weight[order]).median()
 
 
 def _count(

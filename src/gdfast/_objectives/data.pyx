@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass, PassKind, Summary
-from gdfast._objectives.rounding cimport GLANCE, SINGLE, Digits, scan
+from gdfast._objectives.rounding cimport Digits, coarsest_level, scan
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
@@ -197,13 +197,14 @@ cdef class Data:
     def class_shares(self, Py_ssize_t classes):
         return bincount(self.y.astype(intp), self.weight, classes) / self.total_weight
 
-    def digits(self, bint is_glance=False):
-        """A row of `Digits` per column, from all rows or a few. Parts merge by their maximum."""
+    def digits(self, most_rows=None):
+        """A row of `Digits` per column, from all rows or so many. Parts merge by their maximum."""
         cdef int64_t[:, ::1] out
         cdef double[::1] row = empty(self.n_cols + 1)
+        cdef Py_ssize_t limit = self.n_rows if most_rows is None else most_rows
         out = found = zeros((self.n_cols + 1, sizeof(Digits) // sizeof(int64_t)), int64)
         with nogil:
-            scan(&self.rows, GLANCE if is_glance else self.n_rows, <Digits*>&out[0, 0], &row[0])
+            scan(&self.rows, limit, <Digits*>&out[0, 0], &row[0])
         return found[:self.n_cols]
 
     def rounding(self):
@@ -213,7 +214,9 @@ cdef class Data:
 
     def coarsest_rounding(self):
         """A bound on those levels that takes no pass."""
-        return float(levels_of(self.digits(True)).max(initial=SINGLE))
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef Digits* digits = <Digits*>arena.block(self.n_cols * sizeof(Digits) // sizeof(double))
+        return coarsest_level(&self.rows, digits, arena.block(self.n_cols))
 
     def summary(self):
         """The least and greatest target, its mean, and the mean of y * (1 - y), all by weight."""

@@ -6,7 +6,7 @@ rounding at all. So the values decide, and the type only where they could be eit
 """
 from libc.math cimport ilogb
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Matrix, Rows
@@ -24,6 +24,7 @@ cdef enum:
     EXPONENT_BITS = 11
     EXPONENT_MASK = 2047
     EXPONENT_BIAS = 1023
+    FEW_ROWS = 8  # so many float16 values all but certainly show nine bits or more
     PLAIN_PLACES = 4  # binary places: halves to sixteenths occur in exact data
 
 cdef int64_t LEADING_BIT = (<int64_t>1) << FRACTION_BITS
@@ -79,12 +80,18 @@ cdef void scan(const Rows* rows, Py_ssize_t most_rows, Digits* digits, double* r
         i += step
 
 
+cdef inline int most_bits(const Digits* digits) noexcept nogil:
+    return 1 + FRACTION_BITS - ilogb(LEADING_BIT - (digits.largest >> EXPONENT_BITS))
+
+
+cdef inline int least_exponent(const Digits* digits) noexcept nogil:
+    return EXPONENT_MASK - (digits.smallest & EXPONENT_MASK) - EXPONENT_BIAS
+
+
 cdef double level_of(const Digits* digits) noexcept nogil:
     """Rounded values fill the precision of a type. Exact ones rarely do, and lie on one grid."""
-    cdef int bits = 1 + FRACTION_BITS - ilogb(LEADING_BIT - (digits.largest >> EXPONENT_BITS))
-    cdef int top = (digits.largest & EXPONENT_MASK) - EXPONENT_BIAS
-    cdef int bottom = EXPONENT_MASK - (digits.smallest & EXPONENT_MASK) - EXPONENT_BIAS
-    cdef int places = bits - 1 - bottom
+    cdef int bits = most_bits(digits), top = (digits.largest & EXPONENT_MASK) - EXPONENT_BIAS
+    cdef int bottom = least_exponent(digits), places = bits - 1 - bottom
     cdef int precision = HALF_BITS if bits <= HALF_BITS else SINGLE_BITS
     cdef bint is_rounded, is_stored = digits.stored_bits == precision
     if not precision - 1 <= bits <= precision:  # a few values may all end in a zero bit
@@ -100,6 +107,23 @@ cdef double level_of(const Digits* digits) noexcept nogil:
     if not is_rounded:
         return EXACT
     return HALF if precision == HALF_BITS else SINGLE
+
+
+cdef double coarsest_level(const Rows* rows, Digits* digits, double* row) noexcept nogil:
+    """A bound on the levels: that of float32, unless in a few rows some column looks like float16.
+
+    The last two arguments are room to work in.
+    """
+    cdef Py_ssize_t j
+    cdef int bits
+    memset(digits, 0, rows.X.n_cols * sizeof(Digits))
+    scan(rows, FEW_ROWS, digits, row)
+    for j in range(rows.X.n_cols):
+        bits = most_bits(digits + j)
+        if digits[j].stored_bits == HALF_BITS or (
+                HALF_BITS - 2 <= bits <= HALF_BITS and least_exponent(digits + j) < bits - 1):
+            return HALF
+    return SINGLE
 
 
 def levels_of(const int64_t[:, ::1] digits):
