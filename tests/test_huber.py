@@ -180,6 +180,7 @@ def test_a_sentinel_of_high_leverage_moves_the_optimum_as_it_must(sentinel):
 
 def test_a_level_of_two_rows_keeps_its_sentinel_to_itself():
     X, y = spoiled(1e80)
+    X[1] = X[0]  # the pulls of the two rows then cancel
     model = gdfast.fit(np.column_stack([X, np.arange(len(y)) < 2]), y, loss=LOSS)
     assert model.converged
     assert_allclose(flat(model)[:3], exact(X[2:], y[2:], [4, 2, 0]), atol=1e-7)
