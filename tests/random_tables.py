@@ -114,7 +114,8 @@ def draw_large(seed, only=None):
 
 def _codes(rng, n, n_levels):
     shares = rng.dirichlet(np.full(n_levels, pick(rng, [0.5, 10])))
-    return np.unique(rng.choice(n_levels, n, p=shares), return_inverse=True)[1]
+    codes = np.unique(rng.choice(n_levels, n, p=shares), return_inverse=True)[1]
+    return codes if codes.any() else 1 * (np.arange(n) == 0)
 
 
 def _row_options(rng, loss, codes):
