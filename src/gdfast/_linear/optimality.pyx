@@ -104,6 +104,8 @@ cdef class NewtonCriterion(Criterion):
         cdef double variance = 2 * max(point.value, 0), noise = self.rounding(point), allowed
         cdef bint is_stagnant = iteration > 1 and self.steering.observed > STAGNANT, is_settled
         cdef int outcome
+        if self.rows.rows.loss.kind == LossKind.HUBER:  # no slope exceeds delta
+            variance = min(variance, self.rows.rows.loss.delta ** 2)
         # Large coefficients that cancel make the value noisy, which the line search must know.
         self.rows.absolute_noise = noise * sqrt(variance) + self.rows.relative_noise * fabs(
             self.rows.constant)
