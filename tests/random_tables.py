@@ -160,10 +160,13 @@ def _features(columns, levels, model):
 
 
 def with_outliers(rng, problem):
-    """A few targets become sentinels or wild values, up to 1e15 times the size of the others."""
+    """A few targets become sentinels or wild values, up to 1e12 times the size of the others.
+
+    A fit may have to follow them, and at 1e15 its predictions' rounding would exceed the threshold.
+    """
     y = problem.y.astype(float)
     rows = np.flatnonzero(rng.random(len(y)) < pick(rng, [0.01, 0.1]))
-    size = min((np.abs(y).max() or 1) * 10.0 ** pick(rng, [2, 6, 9, 15]), 1e150)
+    size = min((np.abs(y).max() or 1) * 10.0 ** pick(rng, [2, 6, 9, 12]), 1e150)
     y[rows] = size * pick(rng, [1, -1, rng.standard_normal(len(rows)).clip(-1, 1)])
     return replace(problem, kind=f"{problem.kind} with outliers", y=y)
 

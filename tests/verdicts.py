@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from helpers import any_outcome
+from oracle import EPSILON
 
 import gdfast
 
@@ -92,6 +93,8 @@ def check_result(problem, model, objective_error=1e-12):
         allowed = max(1e-8, 1e-12 * oracle.baseline) + value_rounding
         assert gap <= allowed, f"separated at {gap / allowed:.3g} times the promised distance"
     error = abs(model.objective - value)
+    if problem.kind.endswith("outliers"):  # centring spreads the rounding of a followed outlier
+        value_rounding += EPSILON * oracle.delta * np.abs(oracle.A @ x.T).max()
     # Newton's method only predicts the gain of its last step, which is within tol.
     share = max(tol, objective_error) if isinstance(model.method, gdfast.Newton) else 1e-12
     assert error <= share * size + value_rounding, f"the objective is off by {error / size:.2g}"
