@@ -342,6 +342,16 @@ def test_rows_that_move_must_take_their_targets_along():
         gdfast.fit(lazy[["x"]].values, table["z"].to_numpy())
 
 
+def test_only_blocks_that_are_computed_anew_pay_for_a_checksum():
+    X, y = simulate("squared", 100)
+    lazy = da.from_array(X, (50, -1)) + 1
+    with mock.patch("gdfast._api.cluster.checksum", return_value=0) as checksum:
+        gdfast.fit(lazy.persist(), y, sample_weight=pd.Series(np.ones(100)))
+        assert not checksum.called
+        gdfast.fit(lazy.persist(), da.from_array(y, 50) + 1)
+        assert checksum.called
+
+
 def test_blocks_that_belie_their_declared_size_are_refused():
     X, y = simulate("squared", 100)
     with pytest.raises(ValueError, match="blocks of other sizes"):

@@ -17,7 +17,7 @@ from gdfast._api.plan import Plan
 from gdfast._inputs import row_labels
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.checksum import checksum
-from gdfast._inputs.lazy import is_ragged, line_up
+from gdfast._inputs.lazy import is_in_memory, is_ragged, line_up
 from gdfast._inputs.pass_check import Digest, PassCheck
 from gdfast._objectives.merging import T
 
@@ -64,6 +64,7 @@ class _Blocks:
     def _line_up(self, counts: bool) -> None:
         blocks = line_up(self.X, self.vectors, counts)
         self.blocks = dask.delayed(blocks)
+        self.may_change = not is_in_memory(blocks, self.blocks.dask)
         self.references = [
             {name: TaskRef(v.key) if isinstance(v, Delayed) else v for name, v in block.items()}
             for block in blocks
@@ -83,7 +84,7 @@ class _Blocks:
     def _compute(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> _Part | None:
         """None if some block of a vector has not the size of that of X."""
         name = f"gdfast-{uuid4().hex}"
-        on_block = partial(_work_on, work, self.check, self.categorical)
+        on_block = partial(_work_on, work, self.check, self.may_change, self.categorical)
         level = [
             Task((name, 0, number), on_block, number, **block)
             for number, block in enumerate(self.references)
@@ -104,6 +105,7 @@ class _Blocks:
 def _work_on(
     work: Callable[[Any], T],
     check: PassCheck,
+    may_change: bool,
     categorical: tuple[Any, ...],
     number: int,
     **block: Any,
@@ -113,7 +115,7 @@ def _work_on(
     with check.reading(number):
         batch = Batch.read(**row_labels.by_position(block), categorical=categorical)
         found = work(batch)
-        digest = Digest(len(batch.y), checksum(batch)) if batch else Digest()
+        digest = Digest(len(batch.y), checksum(batch) if may_change else 0) if batch else Digest()
     return _Part(digest, row_labels.summarise(block) if check.is_first else {}, found)
 
 

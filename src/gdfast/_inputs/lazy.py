@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from dask.task_spec import DataNode
 
 from gdfast._inputs import arrays, forms
 
@@ -100,6 +101,16 @@ def read_vector(name: str, values: Any) -> Any:
 
 def is_scalar(values: Any) -> bool:
     return not getattr(values, "ndim", 0)
+
+
+def is_in_memory(blocks: list[dict[str, Any]], graph: Any) -> bool:
+    """Whether the graph holds the values of all the blocks, so that no pass computes them anew.
+
+    Blocks that are persisted on a cluster do not count: a lost worker's are computed again.
+    """
+    nodes = (graph[v.key] for block in blocks for v in block.values() if isinstance(v, Delayed))
+    values = (node.value if isinstance(node, DataNode) else node for node in nodes)
+    return all(type(v) is np.ndarray or hasattr(type(v), "iloc") for v in values)
 
 
 def is_ragged(block: dict[str, Any]) -> bool:
