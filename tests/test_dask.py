@@ -12,6 +12,8 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster, wait
 from glm import LOSSES, assert_optimal, flat, options_for, simulate
@@ -398,6 +400,39 @@ def test_predictions_stay_with_their_rows_after_a_shuffle(step):
         scored = lazy.assign(p=predictions)[["p", "y"]].compute()
         assert len(scored) == len(table)
         assert_allclose(scored["p"], scored["y"], atol=1e-12)
+
+
+@pytest.mark.parametrize("step", ["set_index", "merge", "shuffle"])
+def test_arrays_with_a_shuffle_each_are_refused(step):
+    table = line()
+    lazy = shuffled(dd.from_pandas(table.assign(y=2 * table["x"]), npartitions=4), step)
+    with dask.config.set(scheduler="sync"):
+        with pytest.raises(ValueError, match="X and y each come from a shuffle of their own"):
+            gdfast.fit(lazy[["x"]].values, lazy["y"].values)
+        lazy = lazy.persist()
+        assert gdfast.fit(lazy[["x"]].values, lazy["y"].values).coef == pytest.approx(2)
+
+
+def test_labels_in_memory_keep_their_order_and_their_checks():
+    table = shops()
+    X, order = dd.from_pandas(table[["x"]], npartitions=3), ["yes", "no"]
+    y = pd.Categorical(table["y"], order)
+    whole = gdfast.fit(table[["x"]], y, loss="logistic")
+    lazy = dd.from_pandas(pd.Series(y), npartitions=2)
+    for form in (y, lazy, pa.array(y), pl.Series(list(y), dtype=pl.Enum(order))):
+        model = gdfast.fit(X, form, loss="logistic")
+        assert model.classes.tolist() == order
+        assert_allclose(flat(model), flat(whole), 1e-7)
+    with pytest.raises(ValueError, match=r"In block 2: y .*missing"):
+        gdfast.fit(X, [*y[:-1], np.nan], loss="multinomial")
+
+
+def test_the_indexes_of_vectors_are_compared_with_each_other():
+    table = line().set_axis(range(1000, 1600))
+    X = as_files(table[["x"]], (300, 300))
+    assert gdfast.fit(X, table["y"], offset=table["shift"]).coef == pytest.approx(2)
+    with pytest.raises(ValueError, match="index of offset is not that of y"):
+        gdfast.fit(X, table["y"], offset=table["shift"][::-1])
 
 
 def test_frames_on_a_cluster(client):

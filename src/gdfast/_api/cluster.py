@@ -44,7 +44,7 @@ class _Part(NamedTuple):
     """What a pass found in some consecutive blocks. Only the first pass looks at the labels."""
 
     digest: Digest
-    labels: dict[str, row_labels.Labels]
+    labels: dict[str, row_labels.IndexSummary]
     found: Any
 
 

@@ -72,7 +72,7 @@ def _has_partitions_of(X: Any, offset: Any) -> bool:
 def _require_paired(X: Any, offset: Any) -> None:
     """Compare their lengths and their labels, which takes a pass or two."""
     blocks = lazy.line_up(X, {"offset": offset}, counts=True)
-    if hasattr(offset, "index"):
+    if lazy.is_partitioned(offset) or hasattr(offset, "iloc"):
         labels = dask.compute(*map(dask.delayed(row_labels.summarise), blocks))
         row_labels.require_paired(reduce(row_labels.merge, labels))
 

@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
-from gdfast._inputs import arrays, forms
+from gdfast._inputs import arrays, containers
 
 
 def known_sizes(values: Any) -> tuple[int, ...] | None:
@@ -21,7 +21,7 @@ def known_sizes(values: Any) -> tuple[int, ...] | None:
 
 def is_partitioned(values: Any) -> bool:
     """Whether it is a Dask frame or Series."""
-    return forms.is_dask(values) and hasattr(values, "divisions")
+    return containers.is_dask(values) and hasattr(values, "divisions")
 
 
 def _as_blocks(arguments: dict[str, Any]) -> dict[str, list[Any]]:
@@ -32,7 +32,7 @@ def _as_blocks(arguments: dict[str, Any]) -> dict[str, list[Any]]:
     only the columns in use. Dask's full optimiser would also join small files, and differently
     for each `read_parquet`.
     """
-    lazy = {name: values for name, values in arguments.items() if forms.is_dask(values)}
+    lazy = {name: values for name, values in arguments.items() if containers.is_dask(values)}
     first, *rest = lazy.values()
     if all(is_partitioned(v) and v.npartitions == first.npartitions for v in lazy.values()):
         options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
@@ -71,6 +71,7 @@ def line_up(X: Any, vectors: dict[str, Any], counts: bool) -> list[dict[str, Any
     vectors = {name: read_vector(name, values) for name, values in vectors.items()}
     arguments = {"X": X} | vectors
     blocks = _as_blocks(arguments)
+    _require_one_shuffle(arguments, blocks)
     n_blocks = len(blocks["X"])
     sizes = {name: known_sizes(arguments[name]) for name in blocks}
     to_cut = []
@@ -93,14 +94,45 @@ def line_up(X: Any, vectors: dict[str, Any], counts: bool) -> list[dict[str, Any
     return [{name: blocks[name][k] for name in arguments} for k in range(n_blocks)]
 
 
+def _require_one_shuffle(arguments: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
+    """Each array that is made from a shuffled frame gets its own copy of the shuffle.
+
+    The copies order their rows differently, and an array has no index to show it. With one thread
+    each repeats its order in every pass, so the checksum would not show it either.
+    """
+
+    def shuffles(name: str) -> set[str]:
+        steps = {key[0] for key in blocks[name][0].dask if isinstance(key, tuple)}
+        return {step for step in steps if str(step).startswith("diskshuffle")}
+
+    of_X = shuffles("X")
+    for name in blocks:
+        if of_X and not (is_partitioned(arguments["X"]) and is_partitioned(arguments[name])):
+            own = shuffles(name)
+            if own - of_X and of_X - own:
+                raise ValueError(
+                    f"X and {name} each come from a shuffle of their own, so their rows may be in "
+                    "different orders. Pass them as columns of one Dask frame, or call persist() "
+                    "on the frame before you make arrays of it."
+                )
+
+
 def read_vector(name: str, values: Any) -> Any:
-    if forms.is_dask(values):
+    """In a form that can be sliced. A series keeps its type, which may order its classes."""
+    if containers.is_dask(values):
         return values if getattr(values, "ndim", 0) else read_vector(name, values.compute())
-    return values if values is None or hasattr(values, "iloc") else arrays.as_array(name, values)
+    values = containers.unwrap(values)
+    if values is None or containers.is_series(values) or hasattr(values, "iloc"):
+        return values
+    if isinstance(values, np.ndarray) or containers.is_a(values, "pandas", "Categorical"):
+        return values
+    array = arrays.as_array(name, values)
+    # NumPy would turn a NaN or a number among text into text too, and so hide it from the checks.
+    return np.array(values, object) if array.dtype.kind == "U" else array
 
 
 def is_scalar(values: Any) -> bool:
-    return not getattr(values, "ndim", 0)
+    return values is None or getattr(values, "ndim", 1) == 0
 
 
 def is_in_memory(blocks: list[dict[str, Any]], graph: Any) -> bool:
@@ -115,7 +147,8 @@ def is_in_memory(blocks: list[dict[str, Any]], graph: Any) -> bool:
 
 def is_ragged(block: dict[str, Any]) -> bool:
     """Whether the arguments in a computed block have different numbers of rows."""
-    return len({values.shape[0] for values in block.values() if not is_scalar(values)}) > 1
+    vectors = (values for values in block.values() if not is_scalar(values))
+    return len({v.shape[0] if hasattr(v, "shape") else len(v) for v in vectors}) > 1
 
 
 def _cut(name: str, blocks: list[Any], old: tuple[int, ...], new: tuple[int, ...]) -> list[Any]:

@@ -5,19 +5,20 @@ true labels that belong elsewhere. So each block is summarised, and the whole is
 """
 
 import math
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 
-class Labels(NamedTuple):
+class IndexSummary(NamedTuple):
     """A summary of one argument's index over some consecutive rows.
 
     `counts_up` if each label is one more than the last, or is a new start from zero. `low` and
-    `high` bound the labels that are numbers. `differs` if they are not those of the first argument.
+    `high` bound the labels that are numbers. `differs_from` names the arguments with other labels.
     """
 
-    differs: bool
+    differs_from: frozenset[str]
     counts_up: bool = False
     first: float = 0
     last: float = 0
@@ -25,18 +26,18 @@ class Labels(NamedTuple):
     high: float = -math.inf
 
     @classmethod
-    def of(cls, index: Any, reference: Any) -> "Labels":
-        differs = not index.equals(reference)
+    def of(cls, index: Any, others: dict[str, Any]) -> "IndexSummary":
+        differs_from = frozenset(name for name, other in others.items() if not index.equals(other))
         if index.dtype.kind not in "iuf":
-            return cls(differs)
+            return cls(differs_from)
         values = index.to_numpy(float, na_value=np.nan)
         counts_up = bool(np.all((np.diff(values) == 1) | (values[1:] == 0)))
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        return cls(differs, counts_up, values[0], values[-1], low, high)
+        return cls(differs_from, counts_up, values[0], values[-1], low, high)
 
-    def merge(self, later: "Labels") -> "Labels":
-        return Labels(
-            self.differs or later.differs,
+    def merge(self, later: "IndexSummary") -> "IndexSummary":
+        return IndexSummary(
+            self.differs_from | later.differs_from,
             self.counts_up and later.counts_up and later.first in (0, self.last + 1),
             self.first,
             later.last,
@@ -49,31 +50,31 @@ class Labels(NamedTuple):
         """Whether the index only numbers the rows, of the whole or of each file."""
         return self.counts_up and self.first == 0
 
-    def contradicts(self, reference: "Labels") -> bool:
+    def contradicts(self, reference: "IndexSummary") -> bool:
         """A default index says nothing against another, or against different labels altogether."""
-        if not self.differs or (self.is_default and reference.is_default):
+        if self.is_default and reference.is_default:
             return False
         overlaps = self.low <= reference.high and reference.low <= self.high
         return overlaps or not (self.is_default or reference.is_default)
 
 
-def summarise(block: dict[str, Any]) -> dict[str, Labels]:
+def summarise(block: dict[str, Any]) -> dict[str, IndexSummary]:
     """Of the arguments in a block that have an index and some rows."""
     indexes = {name: v.index for name, v in block.items() if hasattr(v, "iloc") and len(v)}
-    reference = next(iter(indexes.values()), None)
-    return {name: Labels.of(index, reference) for name, index in indexes.items()}
+    return {name: IndexSummary.of(index, indexes) for name, index in indexes.items()}
 
 
-def merge(earlier: dict[str, Labels], later: dict[str, Labels]) -> dict[str, Labels]:
+def merge(
+    earlier: dict[str, IndexSummary], later: dict[str, IndexSummary]
+) -> dict[str, IndexSummary]:
     both = {name: labels.merge(later[name]) for name, labels in earlier.items() if name in later}
     return earlier | later | both
 
 
-def require_paired(labels: dict[str, Labels]) -> None:
+def require_paired(labels: dict[str, IndexSummary]) -> None:
     """Given the summaries of all the rows."""
-    for name in list(labels)[1:]:
-        first = next(iter(labels))
-        if labels[name].contradicts(labels[first]):
+    for first, name in combinations(labels, 2):
+        if first in labels[name].differs_from and labels[name].contradicts(labels[first]):
             raise ValueError(
                 f"The index of {name} is not that of {first}, in the same order. Take both as "
                 f"columns of one Dask frame, or pass {name}.values to pair the rows by position."
