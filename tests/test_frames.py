@@ -174,6 +174,9 @@ NUMBERS = [f"{k}.5" for k in range(N)]
         ([f"id-{k}" for k in range(N)], ValueError, "looks like an identifier.*Drop it"),
         (with_value(DATA["colour"], "Red"), ValueError, "'Red' and 'red'.*categorical="),
         (["New York", "New  York", "Ohio"] * 40, ValueError, "look alike"),
+        (["5 mg", "10 mg", "20 mg"] * 40, ValueError, "numbers stored as text, such as '10 mg'"),
+        (["Oslo", "Oslo\0", "Rome"] * 40, ValueError, "look alike"),
+        (["Oslo", "\x1b[31mOslo\x1b[0m"] * 60, ValueError, "look alike"),
         (["M", "F", "f"] * 40, ValueError, "'F' and 'f'"),
         (["Oslo", "\ufeffOslo"] * 60, ValueError, "look alike"),
         (["STRASSE", "stra\u00dfe"] * 60, ValueError, "look alike"),
@@ -203,6 +206,8 @@ def test_a_few_whole_numbers_as_text_are_codes(frame):
         [f"{k} to {k + 3} years" for k in range(0, 96, 4)],
         [f"{row}{seat}" for row in range(1, 5) for seat in "ABCDEF"],
         ["2 door", "4 door"],
+        ["36 months", "60 months"],
+        ["3G", "4G", "5G"],
         ["A", "a"],
         ["AA", "Aa", "aa"],
         ["AaBb", "AABB", "aabb"],
@@ -312,6 +317,8 @@ def test_arrow_tables_with_row_labels_or_odd_dictionaries():
     assert gdfast.fit(repeated, Y).feature_names == ("c[b]",)
     with pytest.raises(ValueError, match="'c' has a missing value at row 1"):
         gdfast.fit(pa.table({"c": pa.DictionaryArray.from_arrays(codes, ["a", None, "b"])}), Y)
+    with pytest.raises(ValueError, match="'c' has a missing value at row 1"):
+        gdfast.fit(pa.table({"c": pa.DictionaryArray.from_arrays(codes, [1, np.nan, 2])}), Y)
 
 
 def test_a_series_is_the_one_column_or_one_row():

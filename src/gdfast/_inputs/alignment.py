@@ -10,12 +10,14 @@ from gdfast._inputs.containers import index_of
 
 def require_aligned(X: Any, **row_arguments: Any) -> None:
     """Compare the index of every argument that has one with that of every other."""
-    indexes = []
-    for name, value in (("X", X), *row_arguments.items()):
+    indexes = [] if type(X) is np.ndarray or (index := index_of(X)) is None else [("X", index)]
+    for name, value in row_arguments.items():
         if value is None or type(value) is np.ndarray:
             continue
         if (index := index_of(value)) is not None:
             indexes.append((name, index))
+    if len(indexes) < 2:
+        return
     for (first, index), (second, other) in combinations(indexes, 2):
         if len(index) == len(other) and not index.equals(other):
             _compare(first, index, second, other)

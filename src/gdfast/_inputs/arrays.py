@@ -9,7 +9,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._inputs import series
-from gdfast._inputs.containers import Form, form_of, is_a
+from gdfast._inputs.containers import form_of, is_a
 from gdfast._inputs.encoding import Encoding
 from gdfast._linear.blocks import row_slices
 from gdfast._objectives.data import Data
@@ -55,17 +55,17 @@ def as_real(name: str, value: Any, dropped: "Array | None" = None) -> Array:
 
 def _to_array(name: str, value: Any, dropped: "Array | None") -> Array:
     form = form_of(value)
-    if form is Form.NARWHALS:
+    if form == "narwhals":
         return _to_array(name, value.to_native(), dropped)
-    if form is Form.SERIES:
+    if form == "series":
         return series.to_numpy(value)
-    if form is Form.FRAME and value.shape[1] == 1:
+    if form == "frame" and value.shape[1] == 1:
         from gdfast._inputs import frames
 
         return series.to_numpy(frames.only_column(value))[:, None]
-    if form is Form.SPARSE:
+    if form == "sparse":
         raise TypeError(f"{name} is a sparse matrix, which only X may be. Pass {name}.toarray().")
-    if form is Form.LAZY:
+    if form == "lazy":
         raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
     try:
         array, mask = _with_mask(value)

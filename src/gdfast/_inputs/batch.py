@@ -35,7 +35,8 @@ class Batch(NamedTuple):
         categorical: tuple[Any, ...],
     ) -> "Batch | None":
         """None if it has no rows."""
-        X = forms.open_table(X, categorical, y=y, sample_weight=sample_weight, offset=offset)
+        forms.require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
+        X = forms.open_table(X, categorical, sample_weight)
         n = X.shape[0]
         dropped = weightless.of_rows(weightless.find(sample_weight), n)
         y, declared = Labels.read("y", y, dropped)

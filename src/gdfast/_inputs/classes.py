@@ -19,12 +19,12 @@ def find_classes(
     """The classes of the rows that are not dropped, and each row's number among them."""
     if y.declared is None and (y.values.dtype.kind in "fc" or _holds_numbers(y.values)):
         _check_numbers(name, y.values, loss)
-    numbered = number_labels(name, y.values, dropped)
-    classes, codes = _dates_as_numpy(numbered.distinct), numbered.of_rows(len(y.values))
+    distinct, codes = number_labels(name, y.values, dropped)
+    classes = _dates_as_numpy(distinct)
     if dropped is not None:
         codes[dropped] = 0
     if y.declared is None:
-        labels.check_text(name, numbered.distinct, y.values, dropped)
+        labels.check_text(name, distinct, y.values, dropped)
     elif len(classes):
         places = find_labels(y.declared, classes)
         classes = _dates_as_numpy(y.declared[np.sort(places)])
@@ -65,10 +65,10 @@ def in_declared_order(classes: Array, declared: "Array | None") -> Array:
 def number_known(values: Array, classes: Array, weight: "Floats | None") -> Floats:
     """Each row's place among these classes, which may be in any order."""
     dropped = None if weight is None or weight.all() else weight == 0
-    numbered = number_labels("y", values, dropped)
-    places = np.append(find_labels(classes, numbered.distinct), 0.0)
-    numbers: Floats = places[numbered.of_rows(len(values))]
-    if places.min() < 0:
+    distinct, codes = number_labels("y", values, dropped)
+    places = [*find_labels(classes, distinct).tolist(), 0]
+    numbers: Floats = np.array(places, float)[codes]
+    if -1 in places:
         row = int(numbers.argmin())
         raise ValueError(
             f"y is {describe(values, row)} at row {row}, which is not among the classes "

@@ -5,22 +5,12 @@ own types are recognised without importing anything.
 """
 
 import sys
-from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 
-class Form(Enum):
-    FRAME = auto()
-    SERIES = auto()
-    NARWHALS = auto()
-    LAZY = auto()
-    DASK = auto()
-    SPARSE = auto()
-    OTHER = auto()
-
-
+Form = Literal["frame", "series", "narwhals", "lazy", "dask", "sparse", "other"]
 _FORMS: dict[type, Form] = {}
 
 
@@ -33,21 +23,21 @@ def form_of(value: Any) -> Form:
 
 def _classify(value: Any) -> Form:
     if isinstance(value, (np.ndarray, np.generic)) or type(value).__module__ == "builtins":
-        return Form.OTHER
+        return "other"
     if is_a(value, "scipy.sparse", "sparray") or is_a(value, "scipy.sparse", "spmatrix"):
-        return Form.SPARSE
+        return "sparse"
     if is_a(value, "dask.base", "DaskMethodsMixin"):
-        return Form.DASK
+        return "dask"
     import narwhals as nw
 
     if isinstance(value, (nw.DataFrame, nw.Series)):
-        return Form.NARWHALS
+        return "narwhals"
     if nw.dependencies.is_into_dataframe(value) or is_a(value, "pyarrow", "RecordBatch"):
-        return Form.FRAME
+        return "frame"
     if nw.dependencies.is_into_series(value) or is_a(value, "pyarrow", "Array"):
-        return Form.SERIES
+        return "series"
     is_lazy = isinstance(nw.from_native(value, pass_through=True), nw.LazyFrame)
-    return Form.LAZY if is_lazy else Form.OTHER
+    return "lazy" if is_lazy else "other"
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
@@ -57,29 +47,29 @@ def is_a(value: Any, module: str, name: str) -> bool:
 
 def unwrap(value: Any) -> Any:
     """The frame or series inside one of narwhals'. Anything else is returned as it is."""
-    return value.to_native() if form_of(value) is Form.NARWHALS else value
+    return value.to_native() if form_of(value) == "narwhals" else value
 
 
 def is_frame(value: Any) -> bool:
-    return form_of(unwrap(value)) is Form.FRAME
+    return form_of(unwrap(value)) == "frame"
 
 
 def is_series(value: Any) -> bool:
-    return form_of(unwrap(value)) is Form.SERIES
+    return form_of(unwrap(value)) == "series"
 
 
 def is_dask(value: Any) -> bool:
-    return form_of(value) is Form.DASK
+    return form_of(value) == "dask"
 
 
 def is_sparse(value: Any) -> bool:
-    return form_of(value) is Form.SPARSE
+    return form_of(value) == "sparse"
 
 
 def index_of(value: Any) -> Any:
     """The row labels of a frame or series like those of pandas, or None."""
     value = unwrap(value)
-    if form_of(value) not in (Form.FRAME, Form.SERIES):
+    if form_of(value) not in ("frame", "series"):
         return None
     is_unlabelled = type(value).__module__.startswith(("polars.", "pyarrow."))
     return None if is_unlabelled else getattr(value, "index", None)

@@ -7,7 +7,6 @@ import numpy as np
 from gdfast._inputs import arrays, weightless
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.containers import (
-    Form,
     form_of,
     index_of,
     is_a,
@@ -66,10 +65,9 @@ def _is_one_block(X: Any) -> bool:
     return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
 
-def open_table(X: Any, categorical: tuple[Any, ...], **row_arguments: Any) -> "Table | Contents":
+def open_table(X: Any, categorical: tuple[Any, ...], sample_weight: Any) -> "Table | Contents":
     """The numbers of an array or a sparse matrix, or the columns of a frame."""
-    require_aligned(X, **row_arguments)
-    dropped = weightless.find(row_arguments.get("sample_weight"))
+    dropped = weightless.find(sample_weight)
     if type(X) is not np.ndarray:
         X = _native(X)
         X = X.to_frame() if is_series(X) and getattr(X, "name", None) else X
@@ -79,11 +77,12 @@ def open_table(X: Any, categorical: tuple[Any, ...], **row_arguments: Any) -> "T
             return frames.take_apart(X, categorical, dropped)
     if categorical:
         raise TypeError("categorical names the columns of a data frame, but X is none.")
-    return weightless.clear(as_sparse(X) if is_sparse(X) else arrays.as_matrix(X, dropped), dropped)
+    table = as_sparse(X) if is_sparse(X) else arrays.as_matrix(X, dropped)
+    return table if dropped is None else weightless.clear(table, dropped)
 
 
 def _native(X: Any) -> Any:
-    if form_of(X) is Form.LAZY:
+    if form_of(X) == "lazy":
         raise TypeError("X is a lazy frame. Pass X.collect().")
     if is_a(X, "dask.dataframe", "DataFrame"):
         raise TypeError("X is a Dask frame, which only fit and predict take. Pass X.compute().")
@@ -96,14 +95,13 @@ def as_table(
     X: Any, coding: Coding, **row_arguments: Any
 ) -> tuple[Table, Encoding | None, list[Factor]]:
     """The rows of a fit; and for a frame, how its columns were encoded, and its factors."""
+    require_aligned(X, **row_arguments)
+    weight = row_arguments.get("sample_weight")
     if type(X) is not np.ndarray and not coding.categorical and (plain := plain_numbers(X)):
-        require_aligned(X, **row_arguments)
-        dropped = weightless.find(row_arguments.get("sample_weight"))
-        return weightless.clear(plain[0], dropped), Encoding.of_numbers(plain[1]), []
-    contents = open_table(X, coding.categorical, **row_arguments)
+        return weightless.clear(plain[0], weightless.find(weight)), Encoding.of_numbers(plain[1]), []
+    contents = open_table(X, coding.categorical, weight)
     if not isinstance(contents, Contents):
         return contents, None, []
-    weight = row_arguments.get("sample_weight")
     if weight is not None:
         weight = arrays.per_row("sample_weight", weight, contents.shape[0])
         arrays.check_weights(weight)

@@ -106,6 +106,7 @@ def _content(
             if is_numeric(values[:1]) and is_numeric(values):  # The first pass finds any NaN.
                 return weightless.clear_values(arrays.as_real(f"Column {name!r}", values), dropped)
         coded = _factorise(name, values)
+    coded = _mark_missing(coded)
     is_absent = coded.codes < 0
     is_refused = is_absent if dropped is None else is_absent & ~dropped
     if is_refused.any():
@@ -125,22 +126,27 @@ def _content(
 def _factorise(name: Any, values: Array) -> Coded:
     """For a column whose library has no codes for it."""
     if values.dtype.kind != "O" and values.ndim == 1:
-        distinct, codes = np.unique(values, return_inverse=True)
-        is_absent = distinct != distinct
+        return Coded(*np.unique(values, return_inverse=True))
+    try:
+        found, codes = number_objects(values.tolist())
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} holds nested values. Expand it into columns, or drop it."
+        ) from error
+    return Coded(np.fromiter(found, object, len(found)), codes)
+
+
+def _mark_missing(coded: Coded) -> Coded:
+    """Give the code -1 to NaN, None and the like, where they are among the values."""
+    values = coded.values
+    if values.dtype.kind != "O":
+        is_absent = values != values
     else:
-        try:
-            found, codes = number_objects(values.tolist())
-        except TypeError as error:
-            raise TypeError(
-                f"Column {name!r} holds nested values. Expand it into columns, or drop it."
-            ) from error
-        distinct = np.fromiter(found, object, len(found))
-        is_absent = np.array(
-            [type(value) is not str and is_missing(value) for value in found], bool
-        )
+        is_absent = np.array([type(v) is not str and is_missing(v) for v in values.tolist()], bool)
     if not is_absent.any():
-        return Coded(distinct, codes)
-    return Coded(distinct[~is_absent], np.where(is_absent, -1, np.cumsum(~is_absent) - 1)[codes])
+        return coded
+    places = np.append(np.where(is_absent, -1, np.cumsum(~is_absent) - 1), -1)
+    return coded._replace(values=values[~is_absent], codes=places[coded.codes])
 
 
 def _arrange(levels: list[Any], coded: Coded) -> tuple[list[Any], Array]:

@@ -35,14 +35,15 @@ def read_labels(groups: Any, n_rows: int, weight: "Floats | None" = None) -> Lab
 def group_rows(labels: Labels, weight: "Floats | None") -> Grouping:
     """Sorted by label. Rows of zero weight are left out, and so are groups with no others."""
     values, dropped = labels.values, weightless.find(weight)
-    distinct, codes, heads = numbered = number_labels("groups", values, dropped)
+    heads = _find_runs(values) if dropped is None else None
+    distinct, codes = number_labels("groups", values, dropped, heads)
     if labels.declared is None:
         check_text("groups", distinct, values, dropped)
     if heads is not None and len(distinct) == len(heads):  # each group is one run of rows
         starts, sizes = np.empty_like(heads), np.empty_like(heads)
         starts[codes], sizes[codes] = heads, np.diff(heads, append=len(values))
         return Grouping(distinct, starts, sizes, None)
-    codes = numbered.of_rows(len(values))
+    codes = _of_rows(codes, heads, len(values))
     sizes = np.bincount(codes).astype(np.int64, copy=False)
     starts, kept = np.cumsum(sizes) - sizes, slice(len(distinct))
     return Grouping(distinct, starts[kept], sizes[kept], sort_by_code(codes, starts))
@@ -50,11 +51,12 @@ def group_rows(labels: Labels, weight: "Floats | None") -> Grouping:
 
 def find_groups(known: Array, labels: Labels) -> Array:
     """Each label's place among the sorted labels of a fit."""
-    numbered = number_labels("groups", labels.values)
-    places = _search(known, numbered.distinct)
+    heads = _find_runs(labels.values)
+    distinct, codes = number_labels("groups", labels.values, None, heads)
+    places = _search(known, distinct)
     if places is None:
-        places = find_labels(known, numbered.distinct)
-    places = places[numbered.of_rows(len(labels.values))]
+        places = find_labels(known, distinct)
+    places = _of_rows(places[codes], heads, len(labels.values))
     if (places < 0).any():
         row = int(places.argmin())
         raise ValueError(
@@ -62,6 +64,22 @@ def find_groups(known: Array, labels: Labels) -> Array:
             "Leave out its rows, or refit."
         )
     return places
+
+
+def _find_runs(values: Array) -> "Array | None":
+    """The rows where the label changes, if that is at most every other one."""
+    if values.dtype.kind in "OT":
+        return None
+    is_head = np.ones(len(values), bool)
+    is_head[1:] = values[1:] != values[:-1]
+    if np.count_nonzero(is_head) > len(values) // 2:
+        return None
+    return np.flatnonzero(is_head).astype(np.int64, copy=False)
+
+
+def _of_rows(codes: Array, heads: "Array | None", n_rows: int) -> Array:
+    """A code for each row, from one for each run."""
+    return codes if heads is None else np.repeat(codes, np.diff(heads, append=n_rows))
 
 
 def _search(known: Array, distinct: Array) -> "Array | None":

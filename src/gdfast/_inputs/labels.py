@@ -44,61 +44,38 @@ def _declared(value: Any) -> "Array | None":
     return coded.values if coded.is_ordered else np.sort(coded.values)
 
 
-class Numbered(NamedTuple):
-    """The sorted distinct labels, and codes: one for each row, or for each run from these heads.
+def number_labels(
+    name: str, values: Array, dropped: "Array | None" = None, heads: "Array | None" = None
+) -> tuple[Array, Array]:
+    """The sorted distinct labels, and a code for each row, or for each run from these `heads`.
 
-    A dropped row has the code after the last label's.
+    Missing labels are refused, except in the `dropped` rows, whose code follows the last label's.
     """
-
-    distinct: Array
-    codes: Array
-    heads: "Array | None"
-
-    def of_rows(self, n_rows: int) -> Array:
-        if self.heads is None:
-            return self.codes
-        return np.repeat(self.codes, np.diff(self.heads, append=n_rows))
-
-
-def number_labels(name: str, values: Array, dropped: "Array | None" = None) -> Numbered:
-    """Missing labels are refused, except in the `dropped` rows."""
-    kept = values if dropped is None else values[~dropped]
-    heads = _find_runs(kept) if dropped is None else None
-    some = kept if heads is None else kept[heads]
+    some = values if dropped is None else values[~dropped]
+    some = some if heads is None else some[heads]
     if some.dtype.kind in "OUST":
         found, codes = number_objects(some.tolist())
-        is_text = set(map(type, found)) <= {str}
-        if not is_text and any(map(is_missing, found)):
+        if not set(map(type, found)) <= {str} and any(map(is_missing, found)):
             _refuse_missing(name, values, np.array(list(map(is_missing, values))), dropped)
         distinct = np.fromiter(found, object, len(found)).astype(some.dtype, copy=False)
-        order = np.argsort(distinct) if is_text else _sort_objects(name, distinct)
+        order = _sort_objects(name, found)
         distinct, codes = distinct[order], np.argsort(order)[codes]
     else:
         distinct, codes = _number_values(some)
         if distinct.dtype.kind in "fmM" and np.isnan(distinct).any():
             _refuse_missing(name, values, np.isnan(values), dropped)
     if dropped is None:
-        return Numbered(distinct, codes.astype(np.int64, copy=False), heads)
+        return distinct, codes.astype(np.int64, copy=False)
     all_codes = np.full(len(values), len(distinct), np.int64)
     all_codes[~dropped] = codes
-    return Numbered(distinct, all_codes, None)
-
-
-def _find_runs(values: Array) -> "Array | None":
-    """The rows where the label changes, if they are few."""
-    if values.dtype.kind in "OT":
-        return None
-    is_head = np.ones(len(values), bool)
-    is_head[1:] = values[1:] != values[:-1]
-    if np.count_nonzero(is_head) > len(values) // 2:
-        return None
-    return np.flatnonzero(is_head).astype(np.int64, copy=False)
+    return distinct, all_codes
 
 
 def _number_values(values: Array) -> tuple[Array, Array]:
     kind = values.dtype.kind
-    if kind == "V":
-        return np.unique(values, return_inverse=True)
+    if kind == "V" or len(values) <= _FEW_LABELS:
+        distinct = np.unique(values)
+        return distinct, distinct.searchsorted(values)
     if (values[1:] > values[:-1]).all():
         return values.copy(), np.arange(len(values))
     low, high = values.min(), values.max()
@@ -119,9 +96,9 @@ def _number_values(values: Array) -> tuple[Array, Array]:
     return distinct, np.searchsorted(distinct, values)
 
 
-def _sort_objects(name: str, distinct: Array) -> Indices:
+def _sort_objects(name: str, distinct: list[Any]) -> Indices:
     try:
-        return np.argsort(distinct)
+        return np.array(sorted(range(len(distinct)), key=distinct.__getitem__), np.intp)
     except TypeError:
         others = [label for label in distinct if not isinstance(label, str)]
         kind = "text labels" if len(others) < len(distinct) else "labels of another type"

@@ -75,7 +75,10 @@ def find_levels(known: Sequence[Any], given: Sequence[Any]) -> Indices:
     1 is to "01", or a float32 to the float64 that it was rounded from.
     """
     exact = {level: k for k, level in enumerate(known)}
-    places = np.array([exact.get(level, -1) for level in given], np.intp)
+    found = [exact.get(level, -1) for level in given]
+    places = np.array(found, np.intp)
+    if -1 not in found:
+        return places
     absent = {k: _value(given[k]) for k in np.flatnonzero(places < 0).tolist()}
     if all(value is None for value in absent.values()):
         return places

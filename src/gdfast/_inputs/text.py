@@ -22,13 +22,18 @@ _AMOUNT = r"[-+\u2212]?[$€£¥₹]?[.,]?\d(?:[\d.,']|\s\d{3})*+"
 _UNIT = r"(?!(?:st|nd|rd|th|to)\b)(?:[^\W\d]|[°%/\"])(?:[^\W\d]|[°%/.^]|[23]$| (?=[^\W\d])){0,15}+"
 _CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|[A-Z]{1,2}\$|kr\.?|Rs\.?)"
 _QUANTITY = re.compile(rf"(?:{_AMOUNT}\s*{_UNIT}\s*)++|{_CURRENCY}\s*{_AMOUNT}")
+_LEADING_DIGIT = re.compile(rf"\s*{_CURRENCY}?\W*\d")  # Every number and date has one.
+_MEASURES = re.compile(  # These never make a name of a number. A single letter can, as in "5G".
+    r"(?:[kmμ]g|mcg|lbs?|oz|[kcm]m|ft|[mcd]l|°[cf]|mph|kwh?|usd|eur|gbp)(?:/.+|²)?|m²"
+)
 _DIGITS = re.compile(r"[-+\u2212\d.,'\s]+")
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1\s?)+", re.I)
-_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+# A terminal's colour codes, control characters, soft hyphens and marks of no width.
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
 _MISSING_MARKS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _MOSTLY = 0.8  # of the rows
 _CODES = 20  # so few distinct whole numbers, each in five rows or more on average, are codes
-_SIZES = 5  # So few quantities are sizes or doses, however short the table is.
+_KINDS = 10  # So few numbers with a word, such as "2 door", are names in a table of any length.
 _UNITS = 3  # A measurement comes in a few units. With more, they are part of a name, as in "12C".
 _ROWS_TO_TELL = 10
 
@@ -47,9 +52,17 @@ def check_text(name: Any, levels: list[str], counts: Indices, place: Callable[[s
                 f"Column {name!r} has a missing value (blank text){place(level)}. Drop those "
                 f"rows, or fill them with a level such as 'unknown'. {as_categories(name)}"
             )
-    n = int(counts.sum())
+    if any(map(_LEADING_DIGIT.match, levels)):
+        _check_numbers_and_dates(name, levels, counts, place)
+    check_identifier(name, len(levels), int(counts.sum()))
+    check_spellings(f"Column {name!r}", levels, as_categories(name))
+
+
+def _check_numbers_and_dates(
+    name: Any, levels: list[str], counts: Indices, place: Callable[[str], str]
+) -> None:
     is_mark = [level.strip().lower() in _MISSING_MARKS for level in levels]
-    most = _MOSTLY * max(n - counts[is_mark].sum(), 1)
+    most = _MOSTLY * max(counts.sum() - counts[is_mark].sum(), 1)
     is_date = [_DATE.fullmatch(level) is not None for level in levels]
     if counts[is_date].sum() >= most:
         refuse_dates(name, f"dates as text, such as {levels[is_date.index(True)]!r}")
@@ -60,8 +73,6 @@ def check_text(name: Any, levels: list[str], counts: Indices, place: Callable[[s
             "Convert it to numbers, minding units, decimal commas and marks for missing values. "
             f"{as_categories(name)}"
         )
-    check_identifier(name, len(levels), n)
-    check_spellings(f"Column {name!r}", levels, as_categories(name))
 
 
 def _number_as_text(levels: list[str], counts: Indices, most: float) -> str | None:
@@ -78,13 +89,14 @@ def _number_as_text(levels: list[str], counts: Indices, most: float) -> str | No
         for k, level in enumerate(levels)
         if not is_number[k] and _QUANTITY.fullmatch(level.strip())
     ]
-    if not quantities or len(quantities) + sum(is_number) <= max(_SIZES, n_codes):
-        return None
     units: Counter[str] = Counter()
     for k in quantities:
         units[_DIGITS.sub("", levels[k]).casefold()] += counts[k]
-    n_measured = sum(count for _, count in units.most_common(_UNITS))
-    return levels[quantities[0]] if n_bare + n_measured >= most else None
+    common = dict(units.most_common(_UNITS))
+    if not common or n_bare + sum(common.values()) < most:
+        return None
+    are_few = len(quantities) + sum(is_number) <= max(_KINDS, n_codes)
+    return None if are_few and not _MEASURES.fullmatch(next(iter(common))) else levels[quantities[0]]
 
 
 def check_spellings(subject: str, levels: list[str], cure: str) -> None:
@@ -104,8 +116,8 @@ def check_spellings(subject: str, levels: list[str], cure: str) -> None:
 
 
 def _without_spaces(level: str) -> str:
-    if not level.isascii():
-        level = unicodedata.normalize("NFKC", level).translate(_INVISIBLE)
+    if not (level.isascii() and level.isprintable()):
+        level = _INVISIBLE.sub("", unicodedata.normalize("NFKC", level))
     level = "".join(level.split())
     return level[:-2] if level.endswith(".0") and level[:-2].isdigit() else level
 

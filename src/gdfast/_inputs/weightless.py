@@ -4,6 +4,7 @@ The kernels multiply each row by its weight, and zero times NaN is NaN. So what 
 those rows becomes zero, in a copy.
 """
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,8 @@ from gdfast._objectives.tables import Sparse
 from gdfast._types import Array
 
 _LARGEST = 1e100  # A larger value is as harmful as infinity, since its square may overflow.
-_PROBE = np.finfo(float).max / _LARGEST
+_PROBE = sys.float_info.max / _LARGEST  # As a coefficient, it makes any larger value overflow.
+_FEW = 1000  # Counting so few weights is faster than finding their least.
 
 
 def find(sample_weight: Any) -> "Array | None":
@@ -23,7 +25,8 @@ def find(sample_weight: Any) -> "Array | None":
     if sample_weight is None:
         return None
     weight = arrays.as_real("sample_weight", sample_weight)
-    if not weight.size or weight.min() > 0:
+    is_full = weight.min() > 0 if weight.size > _FEW else np.count_nonzero(weight) == weight.size
+    if is_full:
         return None
     return np.equal(weight, 0).reshape(-1)
 
