@@ -326,3 +326,7 @@ def test_a_series_is_the_one_column_or_one_row():
     model = gdfast.fit(X, Y)
     assert_allclose(model.predict(pd.Series(DATA["size"])), model.predict(X))
     assert_allclose(model.predict(X.iloc[3]), model.predict(X)[3:4])
+    model = gdfast.fit(pd.Series(DATA["rooms"], dtype="category"), Y)
+    means = pd.Series(Y).groupby(DATA["rooms"]).transform("mean")
+    for rooms in (pd.Series, pl.Series, pa.array):
+        assert_allclose(model.predict(rooms(DATA["rooms"])), means)

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-
 Form = Literal["frame", "series", "narwhals", "lazy", "dask", "sparse", "other"]
 _FORMS: dict[type, Form] = {}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._inputs import arrays, weightless
+from gdfast._inputs import arrays, series, weightless
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.containers import (
     form_of,
@@ -70,7 +70,7 @@ def open_table(X: Any, categorical: tuple[Any, ...], sample_weight: Any) -> "Tab
     dropped = weightless.find(sample_weight)
     if type(X) is not np.ndarray:
         X = _native(X)
-        X = X.to_frame() if is_series(X) and getattr(X, "name", None) else X
+        X = X.to_frame() if is_series(X) and _is_column(X) else X
         if is_frame(X):
             from gdfast._inputs import frames
 
@@ -79,6 +79,13 @@ def open_table(X: Any, categorical: tuple[Any, ...], sample_weight: Any) -> "Tab
         raise TypeError("categorical names the columns of a data frame, but X is none.")
     table = as_sparse(X) if is_sparse(X) else arrays.as_matrix(X, dropped)
     return table if dropped is None else weightless.clear(table, dropped)
+
+
+def _is_column(X: Any) -> bool:
+    """Whether a series has what an array lacks: a name, or a categorical type."""
+    if type(X).__module__.startswith("pyarrow"):  # It belongs to no table, and has no name.
+        return False
+    return bool(X.name) or series.factorise(X, text=False) is not None
 
 
 def _native(X: Any) -> Any:
@@ -98,7 +105,11 @@ def as_table(
     require_aligned(X, **row_arguments)
     weight = row_arguments.get("sample_weight")
     if type(X) is not np.ndarray and not coding.categorical and (plain := plain_numbers(X)):
-        return weightless.clear(plain[0], weightless.find(weight)), Encoding.of_numbers(plain[1]), []
+        return (
+            weightless.clear(plain[0], weightless.find(weight)),
+            Encoding.of_numbers(plain[1]),
+            [],
+        )
     contents = open_table(X, coding.categorical, weight)
     if not isinstance(contents, Contents):
         return contents, None, []
@@ -116,18 +127,18 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Fa
     A 1-D X is many rows for a model of one feature, and else one row.
     """
     factors: list[Factor] = []
-    if type(X) is not np.ndarray:
-        X = _native(X)
-        X = _series_as_frame(X, encoding) if encoding and is_series(X) else X
-    if type(X) is not np.ndarray and is_frame(X):
+    form = "other" if type(X) is np.ndarray else form_of(X := _native(X))
+    if form == "frame":
         table, factors = _frame_for(X, encoding)
+    elif form == "series" and encoding and (len(encoding.variables) == 1 or _has_index(X)):
+        table, factors = _series_for(X, encoding)
     elif encoding and encoding.has_factors:
         name = next(variable.name for variable in encoding.variables if variable.levels)
         raise TypeError(
             f"The model takes {name!r} as levels, and in an array their codes cannot be told from "
             "dummies. Pass a data frame like the one that it was fitted on."
         )
-    elif is_sparse(X):
+    elif form == "sparse":
         table = as_sparse(X.reshape((1, -1)) if len(X.shape) == 1 and d > 1 else X)
     else:
         table = arrays.as_real("X", X)
@@ -152,27 +163,26 @@ def _frame_for(X: Any, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
     return frames.take_apart(X, ()).as_numbers(), []
 
 
+def _series_for(X: Any, encoding: Encoding) -> tuple[Table, list[Factor]]:
+    """A series is one row of a pandas frame, or the model's only column."""
+    first, *others = encoding.variables
+    if others or (len(X) == 1 and _has_index(X) and first.name in X.index):
+        return _frame_for(X.to_frame().T, encoding)
+    from gdfast._inputs import frames
+
+    return frames.column_as(X, first).encode_any(encoding)
+
+
+def _has_index(X: Any) -> bool:
+    return index_of(X) is not None
+
+
 def as_one_row(X: Any) -> Any:
     """An X that comes with a single target is one row, even if it has one dimension."""
     X = _native(X)
     if is_frame(X):
         return X
-    index = index_of(X)
-    if index is not None and all(type(name) is str for name in index):
+    if _has_index(X) and all(type(name) is str for name in X.index):
         return X.to_frame().T
     X = X if is_sparse(X) else arrays.as_real("X", X)
     return X.reshape((1, -1)) if len(X.shape) < 2 else X
-
-
-def _series_as_frame(X: Any, encoding: Encoding) -> Any:
-    """A series is the model's only column, or one row of a pandas frame."""
-    index = index_of(X)
-    if len(encoding.variables) == 1:
-        name = encoding.variables[0].name
-        if index is None:
-            from gdfast._inputs import frames
-
-            return frames.as_frame(X, name)
-        if not (len(X) == 1 and name in index):
-            return X.to_frame(name)
-    return X if index is None else X.to_frame().T

@@ -12,7 +12,7 @@ from gdfast._groups.window import number_objects
 from gdfast._inputs import arrays, series, weightless
 from gdfast._inputs.containers import is_a, unwrap
 from gdfast._inputs.contents import Categories, Contents
-from gdfast._inputs.encoding import Encoding, as_key
+from gdfast._inputs.encoding import Encoding, Variable, as_key
 from gdfast._inputs.labels import is_numeric
 from gdfast._inputs.levels import as_levels, is_missing, sort_key, unify
 from gdfast._inputs.series import Coded
@@ -53,13 +53,10 @@ def only_column(X: Any) -> Any:
     return frame.get_column(frame.columns[0]).to_native()
 
 
-def as_frame(column: Any, name: Any) -> Any:
-    """A frame of one column of polars or PyArrow."""
-    if is_a(column, "polars", "Series"):
-        return column.to_frame(str(name))
-    import pyarrow
-
-    return pyarrow.table([column], [str(name)])
+def column_as(column: Any, variable: Variable) -> Contents:
+    """A series, whatever its name, as the only variable of a model."""
+    content = _content(column, variable.name, variable.levels is not None, None)
+    return Contents({variable.name: content}, (len(column), 1))
 
 
 def _open(X: Any) -> Any:

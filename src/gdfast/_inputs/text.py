@@ -96,7 +96,9 @@ def _number_as_text(levels: list[str], counts: Indices, most: float) -> str | No
     if not common or n_bare + sum(common.values()) < most:
         return None
     are_few = len(quantities) + sum(is_number) <= max(_KINDS, n_codes)
-    return None if are_few and not _MEASURES.fullmatch(next(iter(common))) else levels[quantities[0]]
+    return (
+        None if are_few and not _MEASURES.fullmatch(next(iter(common))) else levels[quantities[0]]
+    )
 
 
 def check_spellings(subject: str, levels: list[str], cure: str) -> None:
