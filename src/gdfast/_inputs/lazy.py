@@ -140,7 +140,8 @@ def is_in_memory(blocks: list[dict[str, Any]], graph: Any) -> bool:
 
     Blocks that are persisted on a cluster do not count: a lost worker's are computed again.
     """
-    nodes = (graph[v.key] for block in blocks for v in block.values() if isinstance(v, Delayed))
+    keys = (v.key for block in blocks for v in block.values() if isinstance(v, Delayed))
+    nodes = map(graph.get, keys)
     values = (node.value if isinstance(node, DataNode) else node for node in nodes)
     return all(type(v) is np.ndarray or hasattr(type(v), "iloc") for v in values)
 
