@@ -1,7 +1,7 @@
 """Standard errors of a well-conditioned group with one output, as `fit` defines them."""
 
 cimport cython
-from libc.math cimport NAN, pow, sqrt
+from libc.math cimport INFINITY, NAN, pow, sqrt
 from libc.string cimport memset
 
 from gdfast._groups.columns cimport Columns
@@ -14,6 +14,9 @@ from gdfast._objectives.whitener cimport Cholesky
 from gdfast._inference import sandwich
 
 cdef double WORST_CONDITION = 1e6  # it leaves nine digits
+# A row of leverage one has no residual. So unless every leverage is needed, only rows with less
+# than this share of the squared standardised residuals are examined. That allows for a loose tol.
+cdef double SMALL_RESIDUAL = 1e-4
 cdef double LEVERAGE_ROUNDING = sandwich.LEVERAGE_ROUNDING
 
 
@@ -90,15 +93,21 @@ cdef class Errors:
         cdef const Rows* rows = &self.columns.data.rows
         cdef const double* centre = self.columns.objective.centre
         cdef Py_ssize_t i, j, width = self.columns.width, n = self.columns.data.n_rows
-        cdef double weight, share, copies, rest
+        cdef double weight, share, copies, rest, bound = 0
+        cdef bint is_needed
+        for i in range(n):
+            bound += SMALL_RESIDUAL * self.slopes[i] / (self.slopes[n + i] or INFINITY)
         memset(self.unchecked, 0, width * sizeof(double))
         for i in range(n):
+            is_needed = self.power or self.slopes[i] <= bound * self.slopes[n + i]
             weight = 1 if rows.weight == NULL else rows.weight[i]
             copies = weight * self.columns.data.weight_unit if self.counts_rows else 1
             if self.counts_rows and self.model.rows.loss.kind == LossKind.LOGISTIC:
                 share = weight / self.columns.data.total_weight
                 self.slopes[i] += share * share * rows.y[i] * (1 - rows.y[i])
             self.slopes[i] /= copies
+            if not is_needed:
+                continue
             self.effect[0] = 1
             kernels.read_row(&rows.X, i, self.effect + 1)
             add_scaled(-1, centre + 1, self.effect + 1, width - 1)

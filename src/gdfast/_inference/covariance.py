@@ -135,12 +135,12 @@ class _Estimate:
         # plus what a Newton step would still take away. So few rows need their leverage computed.
         decrement = np.linalg.norm(self.root @ self.sums.gradient)
         bound = float(np.sqrt(LEVERAGE_ROUNDING * self.sums.residuals) + decrement)
-        if self._is_exact():
+        if is_exact := self._is_exact():
             bound = np.inf
         sandwich = Sandwich(self.whitened, self.x, self.root, effects, power, counts_rows, bound)
         scatter, unchecked = self.rows.gather(sandwich.sums, add_each)
         is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(effects**2, axis=0)
-        if self._is_exact() and not (counts_rows and self.rows.loss.constant):
+        if is_exact and not (counts_rows and self.rows.loss.constant):
             correction = 0
         bread = self.factor.T @ effects
         shape = self.effects.shape
@@ -161,13 +161,15 @@ class _Estimate:
         _, scale, _, y_factor = self.rows.units
 
         def in_user_units(variances: Floats) -> Floats:
-            return np.sqrt(np.maximum(variances, 0)) * np.r_[1, scale] / y_factor
+            return np.sqrt(np.maximum(variances, 0)) * np.concatenate([[1], scale]) / y_factor
 
         variances = np.einsum("kkj->kj", covariances)
-        if not np.isfinite(in_user_units(variances)).all():
+        values = in_user_units(variances)
+        if not np.isfinite(values).all():
             raise _NoErrors("they overflow at this fit")
-        contrasts = in_user_units(variances[:, None] + variances - 2 * covariances)
-        return Errors(in_user_units(variances), contrasts if len(variances) > 1 else None)
+        if len(values) == 1:
+            return Errors(values)
+        return Errors(values, in_user_units(variances[:, None] + variances - 2 * covariances))
 
 
 def _between_outputs(left: Floats, right: Floats) -> Floats:
@@ -183,13 +185,17 @@ def _sums(whitened: Whitened, x: Floats, is_expected: bool, rows: RowObjective) 
     if is_expected and rows.loss.name not in FIXED_DISPERSION:
         curvatures = shares[None]
     squares = slopes[0] ** 2
-    pearson, residuals = (
-        float(np.sum(squares[divisor > 0] / divisor[divisor > 0]))
-        for divisor in (shares, curvatures[0])
-    )
+    pearson = residuals = _sum_of_ratios(squares, shares)
+    if rows.loss.name != "squared":
+        residuals = _sum_of_ratios(squares, curvatures[0])
     gradient = 0 * x if is_expected else rows.at(x)[1] - rows.penalties * x
     information = whitened.hessian(data, curvatures)
     return _Sums(information, gradient, pearson, residuals, float(curvatures[0].sum()))
+
+
+def _sum_of_ratios(squares: Floats, divisors: Floats) -> float:
+    """Rows with a divisor of zero are left out."""
+    return float(np.sum(squares / divisors, where=divisors > 0))
 
 
 def _ridge_alone(geometry: Geometry, whitened: Whitened) -> Floats:

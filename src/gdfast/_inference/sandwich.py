@@ -74,8 +74,10 @@ class Sandwich(NamedTuple):
             images = images[:, 0] * np.sqrt(curvatures[chosen])[:, None]
             rest = 1 - np.einsum("ij,ij->i", images, images) / copies[chosen]
             is_one = rest <= LEVERAGE_ROUNDING
-            squares[chosen[~is_one]] /= rest[~is_one] ** (2 * self.power)
-            unchecked += np.sum((images[is_one] @ self.effects) ** 2, axis=0)
+            if self.power:
+                squares[chosen] /= np.where(is_one, 1, rest) ** (2 * self.power)
+            if is_one.any():
+                unchecked += np.sum((images[is_one] @ self.effects) ** 2, axis=0)
         return unchecked
 
     def _correct_classes(
@@ -105,7 +107,8 @@ class Sandwich(NamedTuple):
         table = by_output.reshape(-1, rows.width)
         coef = np.ascontiguousarray((table[:, 1:] * scale).T)
         step = max(_BLOCK_ENTRIES // len(table), _LEAST_BLOCK_ROWS)
-        for chosen in np.split(wanted, range(step, len(wanted), step)):
+        for start in range(0, len(wanted), step):
+            chosen = wanted[start : start + step]
             X = take_rows(rows.data.X, chosen)
             if isinstance(X, Sparse):
                 from scipy.sparse import csr_array
