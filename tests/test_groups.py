@@ -259,7 +259,7 @@ def test_to_frame(backend):
         ({"groups": pd.array(["a", "a", "b", None])}, "missing label at row 3"),
         ({"groups": np.array(["a", 1, "b", "b"], object)}, "holds 1 among text"),
         ({"X": [1, 2, np.nan, 4]}, "X has NaN at row 2"),
-        ({"X": [1, 2, np.nan, 4], "sample_weight": [1, 1, 0, 1]}, "X has NaN at row 2"),
+        ({"X": [1, 2, np.nan, 4], "sample_weight": [1, 0, 1, 1]}, "X has NaN at row 2"),
         ({"X": [1, 2, np.inf, 4], "y": [0, 1, 0, 0], "loss": "logistic"}, "infinity at row 2"),
         ({"y": [1, 2, 3, np.inf]}, "y has infinity at row 3"),
         ({"y": [0, 0, 1, 2], "loss": "poisson", "offset": [0, np.nan, 0, 0]}, "offset has NaN"),

@@ -207,6 +207,32 @@ def test_targets_that_are_not_finite_are_refused_beside_sentinels(bad, loss):
         gdfast.fit(X, y, loss=loss)
 
 
+@pytest.mark.parametrize("loss", [LOSS, "huber"])
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_groups_get_over_sentinels(share, loss):
+    tables = [spoiled(sentinel, share) for sentinel in (5.0, *SENTINELS)]
+    X, y = (np.concatenate(parts) for parts in zip(*tables, strict=True))
+    groups = np.repeat(np.arange(len(tables)), len(y) // len(tables))
+    fits = gdfast.fit_groups(X, y, groups, loss=loss, covariance="robust")
+    assert fits.converged.all()
+    for k, table in enumerate(tables):
+        alone = gdfast.fit(*table, loss=loss, covariance="robust")
+        found = np.r_[fits.intercept[k], fits.coef[k]]
+        assert_allclose(found, exact(*table, found, alone.loss.delta), rtol=1e-7, atol=2e-8)
+        assert_allclose(fits.stderr[k], alone.stderr, rtol=1e-6)
+
+
+@pytest.mark.parametrize("fit", [gdfast.fit, in_chunks])
+@pytest.mark.parametrize("sentinel", SENTINELS)
+def test_standard_errors_ignore_the_size_of_sentinels(sentinel, fit):
+    X, y = spoiled(sentinel, 0.1)
+    model = fit(X, y, loss=LOSS, covariance="HC0")
+    A, residuals = np.column_stack([np.ones(len(y)), X]), y - model.predict(X)
+    inverse = np.linalg.inv(A.T * (abs(residuals) <= LOSS.delta) @ A)
+    sandwich = inverse @ (A.T * residuals.clip(-LOSS.delta, LOSS.delta) ** 2 @ A) @ inverse
+    assert_allclose(model.stderr, np.sqrt(sandwich.diagonal())[1:], rtol=1e-6)
+
+
 def mostly_equal(kind):
     rng = np.random.default_rng(2)
     x, is_other = rng.normal(size=120), rng.random(120) < 0.25
@@ -221,6 +247,15 @@ def test_a_collapsed_scale_asks_for_delta(kind, fit):
     with pytest.raises(ValueError, match=r"Huber\(delta\)"):
         fit(x, y, loss="huber")
     assert fit(x, y, loss=LOSS).converged
+
+
+def test_a_group_with_a_collapsed_scale_does_not_spoil_the_others():
+    x, y = mostly_equal("zeros")
+    noisy = y + np.sin(np.arange(len(y)))
+    with pytest.warns(gdfast.ConvergenceWarning, match=r"Huber\(delta\)"):
+        fits = gdfast.fit_groups(np.r_[x, x], np.r_[y, noisy], np.arange(240) // 120, loss="huber")
+    assert list(fits.status) == ["stalled", "converged"]
+    assert_allclose(fits.coef[1], gdfast.fit(x, noisy, loss="huber").coef)
 
 
 @pytest.mark.parametrize("outlier", [40, 1e150])

@@ -23,10 +23,11 @@ FRAME = pd.DataFrame({"größe": X[:, 0], 7: pd.cut(X[:, 1], 3), "kind": ["a\n",
 FITS = {
     "plain": lambda: gdfast.fit(X, X[:, 0] ** 2),
     "frame": lambda: gdfast.fit(FRAME, X[:, 1] ** 2, loss="huber", covariance="robust"),
-    "text labels": lambda: gdfast.fit(X, np.array(["x", "é", ""])[CLASSES], loss="multinomial"),
+    "text labels": lambda: gdfast.fit(X, np.array(["x", "é", "z z"])[CLASSES], loss="multinomial"),
     "object labels": lambda: gdfast.fit(X, pd.Series(["no", "yes", "no"] * 30), loss="logistic"),
     "bytes": lambda: gdfast.fit(X, np.array([b"\xff", b"b"])[CLASSES % 2], loss="logistic"),
     "levels": lambda: gdfast.fit(FRAME, CLASSES, loss="multinomial", l2=0.1, covariance="HC3"),
+    "dates": lambda: gdfast.fit(X, CLASSES.astype("M8[D]").astype("M8[ns]"), loss="multinomial"),
     "booleans": lambda: gdfast.fit(X, CLASSES > 0, loss="logistic", covariance="classical"),
     "schedule": lambda: gdfast.fit(
         X,

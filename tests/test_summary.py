@@ -92,6 +92,17 @@ def test_levels_that_are_not_connected_are_named():
         gdfast.fit_chunks(lambda: [(X, np.arange(8.0) ** 2)])
 
 
+@pytest.mark.parametrize(
+    ("empty", "lacking"), [("b", {"shop[b]"}), ("a", {"intercept", "shop[b]", "shop[c]"})]
+)
+def test_separation_blanks_only_the_estimates_that_it_touches(empty, lacking):
+    X, y = simulate("poisson", 60, 1)
+    table = pd.DataFrame({"x": X[:, 0] + 5, "shop": list("abc") * 20})
+    with pytest.warns(gdfast.ConvergenceWarning, match="separated"):
+        model = gdfast.fit(table, y * (table["shop"] != empty), loss="poisson")
+    assert {name for name, cells in table_of(model).items() if cells == ["-"]} == lacking
+
+
 def test_an_array_with_a_column_of_zeros_keeps_its_intercept():
     X, y = simulate("squared", 20, 1)
     table = table_of(gdfast.fit(np.c_[X, 0 * y], y))

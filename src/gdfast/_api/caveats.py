@@ -5,10 +5,15 @@ import numpy as np
 from gdfast._api.model import Fit
 from gdfast._api.verdict import name_columns
 from gdfast._inference.covariance import Errors, standard_errors
-from gdfast._inference.dependence import find_undetermined_parameters, undetermined_parameters
+from gdfast._inference.dependence import (
+    find_undetermined_parameters,
+    separated_parameters,
+    undetermined_parameters,
+)
 from gdfast._inputs import arrays
 from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.geometry import Geometry
+from gdfast._linear.separation import Separation
 from gdfast._objectives.rows import RowObjective
 
 
@@ -38,6 +43,12 @@ def add_dependence(model: Fit, objective: RowObjective, geometry: Geometry | Non
             "add l2."
         )
     model.details = model.details._replace(undetermined=undetermined, caveat=caveat)
+
+
+def add_separation(model: Fit, separation: Separation) -> None:
+    """Mark the coefficients that would grow for ever."""
+    undetermined = {*model.details.undetermined, *separated_parameters(separation, model.coef)}
+    model.details = model.details._replace(undetermined=tuple(sorted(undetermined)))
 
 
 def add_errors(model: Fit, objective: RowObjective, kind: str) -> None:

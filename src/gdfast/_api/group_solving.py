@@ -10,7 +10,7 @@ from gdfast._groups.solver import GroupSolver, one_outcome_intercept
 from gdfast._groups.window import Window, cut_into_tasks
 from gdfast._inputs import arrays
 from gdfast._inputs.grouping import Grouping
-from gdfast._linear.pilot import huber_threshold
+from gdfast._linear.pilot import CollapsedScale, huber_threshold
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.rows import RowObjective
@@ -138,15 +138,19 @@ def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -
         table.parameters[group, 0], table.outcomes[group] = intercept, Outcome.SEPARATED
         table.ranks[group] = _rank(plan, data)
         return
+    has_scale = True
     if kind.name == "huber" and not kind.delta:
         squared = RowObjective(data, plan.l2, plan.fit_intercept, SQUARED, plan.l1)
-        kind = kind._replace(delta=huber_threshold(squared, allows_few=True))
+        try:
+            kind = kind._replace(delta=huber_threshold(squared, allows_few=True))
+        except CollapsedScale as collapse:  # the other groups still get their fits
+            kind, has_scale = kind._replace(delta=collapse.delta), False
     model, _ = plan.run(data, kind, None, None, False)
     table.parameters[group] = arrays.by_output(model.intercept, model.coef).ravel()
     table.ranks[group] = -1 if model.rank is None else model.rank
-    table.undetermined[group, list(model.details.undetermined)] = True
-    table.outcomes[group] = Outcome[model.status.upper()]
-    if model.stderr is not None:
+    table.undetermined[group, list(model.details.undetermined)] = model.status != "separated"
+    table.outcomes[group] = Outcome[model.status.upper()] if has_scale else Outcome.STALLED
+    if model.stderr is not None and has_scale:
         table.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()
 
 

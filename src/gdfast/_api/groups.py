@@ -28,6 +28,10 @@ _CURES = {
     "stalled": "stalled short of tol",
     "diverged": "diverged",
 }
+_NO_SCALE = (
+    "stalled, as a group does when more than half of its rows fit exactly and leave no scale for "
+    "the threshold (pass loss=gdfast.Huber(delta))"
+)
 
 
 def fit_groups(
@@ -56,7 +60,7 @@ def fit_groups(
     Parameters
     ----------
     groups : array of shape (n,)
-        Each row's label: integers or text, in any order.
+        Each row's label: numbers, text or dates, in any order.
 
     Warns
     -----
@@ -92,17 +96,14 @@ def fit_groups(
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
     if np.isscalar(groups) or groups is None:
         raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")
-    forms.require_aligned(X, groups=groups)
     rows, encoding, factors = forms.as_table(
-        X, plan.coding, y=y, sample_weight=sample_weight, offset=offset
+        X, plan.coding, y=y, sample_weight=sample_weight, offset=offset, groups=groups
     )
     data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
-    grouping = group_rows(read_labels(groups, data.n_rows), data.weight)
+    grouping = group_rows(read_labels(groups, data.n_rows, data.weight), data.weight)
     # The weights are read once for all groups, although some group's might all be whole.
     plan.weight_type = plan.weight_type_for(data, kind) or "precision"
     try:
-        if data.n_weighted < data.n_rows and not data.is_finite():  # no group reads those rows
-            raise NonFiniteStart
         table = solve_groups(plan, data, kind, grouping)
     except NonFiniteStart:
         arrays.explain_non_finite(data, y, offset, encoding)
@@ -147,7 +148,8 @@ def _level_shares(factor: Factor, grouping: Grouping, weight: "Floats | None") -
 
 def _warn(fits: GroupFits) -> None:
     parts, is_unwanted = [], not fits.converged.all()
-    for status, cure in _CURES.items() if is_unwanted else ():
+    cures = _CURES | {"stalled": _NO_SCALE} if fits.loss == "huber" else _CURES
+    for status, cure in cures.items() if is_unwanted else ():
         parts += _describe(fits, fits.status == status, cure)
     if fits.encoding and fits.undetermined.any():
         parts += _describe_dependence(fits, fits.encoding)

@@ -142,7 +142,8 @@ class Fit(Run):
         """The mean response, of shape (n,), or the probabilities of shape (n, classes).
 
         A 1-D `X` is many rows when the model has one feature, and otherwise one row. A data
-        frame's columns are matched by name. Dask input gives a lazy result.
+        frame's columns are matched by name. Dask input gives a lazy result: an array for an array,
+        and for a frame a Series with its index, or a frame with a column per class.
 
         Parameters
         ----------
@@ -203,7 +204,7 @@ class Fit(Run):
     def _lazily(self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array) -> Any:
         from gdfast._api.cluster import predict_on_workers
 
-        return predict_on_workers(predict, X, offset, one_row)
+        return predict_on_workers(predict, X, offset, one_row, self.classes)
 
 
 def read_offset(

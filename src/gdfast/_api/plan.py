@@ -8,7 +8,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._api import running
-from gdfast._api.caveats import add_dependence, add_errors
+from gdfast._api.caveats import add_dependence, add_errors, add_separation
 from gdfast._api.model import Details, Fit
 from gdfast._api.progress import Progress
 from gdfast._api.results import ConvergenceWarning, History, State, Status
@@ -147,6 +147,8 @@ class Plan:
         if encoding and model.converged and self.has_lasso_ties:
             model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
         add_dependence(model, user, solution.geometry)
+        if solution.separation and status is Status.separated:
+            add_separation(model, solution.separation)
         if self.covariance:
             add_errors(model, user, self.covariance)
         caveat = model.details.caveat

@@ -96,9 +96,10 @@ def _describe(setting: Any) -> Any:
 
 
 def _describe_labels(classes: Any) -> dict[str, Any]:
-    values, is_bytes = classes.tolist(), isinstance(classes[0], bytes)
+    is_time, is_bytes = classes.dtype.kind in "mM", isinstance(classes[0], bytes)
+    values = (classes.astype(np.int64) if is_time else classes).tolist()
     values = [value.decode("latin-1") if is_bytes else as_key(value) for value in values]
-    dtype = classes.dtype.str if classes.dtype.kind in "biufUS" else "O"
+    dtype = classes.dtype.str if classes.dtype.kind in "biufUSmM" else "O"
     return {"dtype": dtype, "bytes": is_bytes, "values": values}
 
 

@@ -80,7 +80,7 @@ def _undeclared(factor: Factor, rows: Indices, is_grouped: bool) -> Indices:
     unused = set(factor.variable.unused)
     is_declared = np.array([level in unused for level in factor.given.levels])
     is_declared = is_declared[factor.given.codes[rows]]
-    if not (is_grouped and factor.given.is_text):
+    if not is_grouped or factor.given.is_declared:
         is_declared |= factor.codes[rows] >= 0
     return rows[~is_declared]
 

@@ -196,6 +196,9 @@ cdef class GroupSolver:
         if self.criterion.inner.doubts_step or self.monitor.outcome not in (
                 Outcome.CONVERGED, Outcome.SEPARATED):
             return Outcome.RUNNING
+        if self.model.rows.loss.kind == LossKind.HUBER and (
+                self.columns.has_dominant_outliers(self.model, &self.current)):
+            return Outcome.RUNNING
         self.model.to_user(
             self.current.x, self.step if self.monitor.outcome == Outcome.CONVERGED else NULL,
             parameters)

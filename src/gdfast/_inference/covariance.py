@@ -10,6 +10,7 @@ from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich
 from gdfast._inference.weights import FIXED_DISPERSION
 from gdfast._linear.decompose import analyse
 from gdfast._linear.geometry import EPSILON, Geometry
+from gdfast._linear.huber import without_wild_targets
 from gdfast._linear.information import Whitened
 from gdfast._objectives.merging import add_each
 from gdfast._objectives.rows import RowObjective
@@ -63,6 +64,7 @@ def standard_errors(
 
     With `counts_rows`, the errors are those of the rows written out as often as their weights say.
     """
+    objective = without_wild_targets(objective, parameters)
     data = objective.data
     geometry = analyse(RowObjective(data, 0, objective.fit_intercept), allow_float32=False)
     n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted

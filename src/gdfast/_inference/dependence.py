@@ -1,10 +1,11 @@
-"""Which parameters of an unpenalised fit the data do not determine."""
+"""Which parameters of a fit the data do not determine."""
 
 import numpy as np
 
 from gdfast._linear.decompose import analyse
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.likelihood import prefers_hessian
+from gdfast._linear.separation import Separation
 from gdfast._linear.units import measure, standardised
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
@@ -43,6 +44,19 @@ def find_undetermined_parameters(objective: RowObjective) -> tuple[int, ...]:
     positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
     is_free = columns.fit_intercept and _moves_intercept(columns, null, _NAMED)
     return (0, *positions) if is_free else positions
+
+
+def separated_parameters(separation: Separation, coef: Floats) -> tuple[int, ...]:
+    """The positions of those that move along the direction of separation."""
+    direction, change = (
+        v.reshape(-1, coef.shape[-1] + 1) for v in (separation.direction, separation.change)
+    )
+    if len(direction) > 1:  # What all the classes share changes no probability.
+        direction, change = direction - direction[0], change - change[0]
+    parts = np.abs(direction).max(axis=0)
+    largest = parts.max()
+    parts[0] = np.abs(change[:, 0]).max()
+    return tuple(np.flatnonzero(parts > _NAMED * largest).tolist())
 
 
 def _moves_intercept(objective: RowObjective, direction: Floats, share: float) -> bool:

@@ -15,7 +15,7 @@ from gdfast._api.model import Fit
 from gdfast._api.online import OnlineModel
 from gdfast._api.running import warn_caller
 from gdfast._api.unseen import Policy
-from gdfast._inputs import arrays, forms
+from gdfast._inputs import arrays, containers, forms
 from gdfast._inputs.encoding import read_categorical
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
@@ -187,17 +187,21 @@ def by_position(X: Any, **row_arguments: Any) -> list[Any]:
 
     Pipelines give X a default index, so that says nothing against the labels of the others.
     """
-    index = getattr(X, "index", None)
-    is_default = np.ndim(index) == 1 and np.array_equal(index, range(len(index)))  # type: ignore[arg-type]
+    index = containers.index_of(X)
+    is_default = index is not None and np.array_equal(index, np.arange(len(index)))
     forms.require_aligned(None if is_default else X, **row_arguments)
     # scikit-learn's own conversion would drop a mask, and turn nullable labels into floats.
     return [
-        arrays.as_array(name, v) if np.ma.isMaskedArray(v) or hasattr(v, "to_numpy") else v
+        arrays.as_array(name, v) if np.ma.isMaskedArray(v) or _is_labelled(v) else v
         for name, v in row_arguments.items()
     ]
 
 
+def _is_labelled(values: Any) -> bool:
+    return containers.is_series(values) or containers.is_frame(values)
+
+
 def _has_like_columns(start: Fit, X: Any) -> bool:
-    if forms.is_frame(X):
+    if forms.is_frame(X) or containers.is_a(X, "dask.dataframe", "DataFrame"):
         return start.encoding is not None
     return start.encoding is None and bool(start.coef.shape[-1] == X.shape[1])
