@@ -67,6 +67,31 @@ def test_a_long_stream_keeps_its_dependencies():
     assert abs(model.coef[:3].sum()) < 1e-9
 
 
+@pytest.mark.parametrize("size", [1, 70, 3000])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_exact_float32_columns_keep_every_direction(dtype, size):
+    rng = np.random.default_rng(0)
+    start, length = 8e6 + rng.integers(0, 9999, 3000), 1.0 * (rng.random(3000) < 0.05)
+    X, y = np.c_[start, start + length], 3 * length + rng.standard_normal(3000)
+    model = feed(OnlineModel(), size, X.astype(dtype), y).result()
+    assert model.rank == 2
+    assert_allclose(model.coef, exact_solution(X, y)[1], 1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 70, 600])
+@pytest.mark.parametrize("form", [pd.DataFrame, lambda columns: pd.DataFrame(columns).to_numpy()])
+def test_a_float32_dependency_shows_beside_a_column_of_integers(form, size):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 600)).astype("f4")
+    count = rng.integers(0, 9, 600)
+    y = a + count + rng.standard_normal(600)
+    model = feed(OnlineModel(), size, form({"a": a, "b": b, "sum": a + b, "n": count}), y).result()
+    assert model.rank == 3
+    assert model.dependent_columns in ((0, 1, 2), ("a", "b", "sum"))
+    exact = np.c_[a, b, a.astype(float) + b, count]
+    assert_allclose(model.coef, exact_solution(exact, y)[1], atol=1e-5)
+
+
 def test_from_the_first_row_on():
     (X, y), model = regression(8, 5), OnlineModel()
     for n in range(1, 9):

@@ -13,7 +13,7 @@ from gdfast._inputs import targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
 from gdfast._linear.sweeps import is_summed
-from gdfast._objectives.data import EXACT_RANK_CUT, Data
+from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.tables import Sparse, Table
 from gdfast._solvers.control import make_rule, rate_at
@@ -89,7 +89,7 @@ class Stream:
         if isinstance(self.learner, Steps):
             self.scorer = Scorer(self.n_cols, self.learner, block)
         self.n_rows, self.weight, self.entropy, self.has_offset = 0, 0.0, 0.0, False
-        self.rank_cut, self.divergence, self.has_warned = 1.0, "", False
+        self.divergence, self.has_warned = "", False
         labels = [0, 1] if classes is None else classes.tolist()
         self.codes = {label: float(code) for code, label in enumerate(labels)}
 
@@ -113,7 +113,7 @@ class Stream:
                 return False
         except (NonFiniteStart, OverflowError):  # the long way says why
             return False
-        self.n_rows, self.weight, self.rank_cut = self.n_rows + 1, self.weight + 1, EXACT_RANK_CUT
+        self.n_rows, self.weight = self.n_rows + 1, self.weight + 1
         if self.scorer:
             self.scorer.add_row(X, y)
         return True
@@ -143,7 +143,6 @@ class Stream:
             return
         self.n_rows, self.weight = self.n_rows + data.n_rows, self.weight + data.total_weight
         self.entropy += entropy * data.total_weight
-        self.rank_cut = min(self.rank_cut, data.rank_cut)
         self.has_offset |= batch.offset is not None
         self.level_weights.add(batch.X, batch.weight)
         if self.scorer:
@@ -193,7 +192,7 @@ class Stream:
         encoding = self.level_weights.encoding()
         if isinstance(learner, Summary):
             exact = Plan(loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
-            model, _ = exact.run(learner.stand_ins(self.rank_cut), SQUARED, None, encoding, False)
+            model, _ = exact.run(learner.stand_ins(), SQUARED, None, encoding, False)
             model.details = details
             return model
         waiting, method = self.queue.waiting(), plan.method

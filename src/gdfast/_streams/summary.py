@@ -7,7 +7,9 @@ import numpy as np
 
 from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram
+from gdfast._objectives.rounding import SINGLE_LEVEL, levels_of
 from gdfast._objectives.rows import RowObjective
+from gdfast._streams.scan import note_digits
 from gdfast._streams.triangle import add_gram, add_rows
 from gdfast._types import Floats
 
@@ -15,6 +17,18 @@ _GRAM_ROWS = 4  # per column; with fewer, rotating the rows in is as quick
 _DRIFT = 1e-15  # times the root of their number: what rotations may leave of an exact dependency
 _OUTWEIGHED = 1e-3  # the root of a share of the weight
 _BEARABLE_SHIFT = 1e3  # standard deviations; adding such a mean to a row costs it 1e-13
+
+
+class StandIns(Data):
+    """Rows computed from others, whose columns carry the rounding of those others."""
+
+    levels: Floats
+
+    def rounding(self) -> Floats:
+        return self.levels
+
+    def coarsest_rounding(self) -> float:
+        return float(self.levels.max(initial=SINGLE_LEVEL))
 
 
 class Summary:
@@ -25,14 +39,17 @@ class Summary:
     def __init__(self, n_cols: int) -> None:
         self.R, self.origin = np.zeros((n_cols + 2, n_cols + 2)), np.zeros(n_cols + 1)
         self.n_rotated = 0
+        self.digits = Data(np.zeros((1, n_cols))).digits()  # They show each column's rounding.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, R=np.array(state["R"]))  # a loaded array may be a mapped file
+        # A loaded array may be a mapped file.
+        vars(self).update(state, R=np.array(state["R"]), digits=np.array(state["digits"]))
 
     def absorb(self, parts: list[Data]) -> None:
         """All of them, or after an error none."""
-        R, origin, n_rotated = self.R, self.origin, self.n_rotated
-        R = R if len(parts) == parts[0].n_rows == 1 else R.copy()
+        R, origin, n_rotated, digits = self.R, self.origin, self.n_rotated, self.digits
+        if not len(parts) == parts[0].n_rows == 1:  # A single row is refused before any change.
+            R, digits = R.copy(), digits.copy()
         for data in parts:
             if R.item(0) < _OUTWEIGHED * math.sqrt(data.total_weight):
                 R, origin = _moved(R, origin, data)
@@ -41,9 +58,10 @@ class Summary:
             else:
                 add_rows(R, origin, data)
                 n_rotated += data.n_rows
-        self.R, self.origin, self.n_rotated = R, origin, n_rotated
+            note_digits(digits, data)
+        self.R, self.origin, self.n_rotated, self.digits = R, origin, n_rotated, digits
 
-    def stand_ins(self, rank_cut: float) -> Data:
+    def stand_ins(self) -> Data:
         """A few weighted rows with the means and covariances of all, and so with their objective.
 
         Each row of the factor gives a pair on either side of the mean. Where that is far from zero,
@@ -57,8 +75,8 @@ class Summary:
         rows = mean + stretch * np.concatenate([0 * table[:1], factor, -factor])
         weight = np.full(len(rows), 0.5 / stretch**2)
         weight[0] = 1 - len(factor) / stretch**2
-        data = Data(rows[:, :-1], rows[:, -1].copy(), weight)
-        data.rank_cut = max(rank_cut, _DRIFT * math.sqrt(self.n_rotated))
+        data = StandIns(rows[:, :-1], rows[:, -1].copy(), weight)
+        data.levels = np.maximum(levels_of(self.digits), _DRIFT * math.sqrt(self.n_rotated))
         return data
 
 
