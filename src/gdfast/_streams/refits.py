@@ -2,29 +2,20 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from gdfast._linear.likelihood import QUIET
-from gdfast._linear.optimality import NewtonCriterion
 from gdfast._linear.pilot import CollapsedScale, huber_threshold
 from gdfast._linear.solve import solve
 from gdfast._linear.starts import null_model
-from gdfast._linear.steering import Factored
 from gdfast._linear.units import measure, standardised
 from gdfast._objectives.data import Data
-from gdfast._objectives.hessians import DenseHessians
 from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.rows import RowObjective
-from gdfast._solvers.line_search import LineSearch
-from gdfast._solvers.monitor import Monitor, NonFiniteStart
-from gdfast._solvers.newton import newton
+from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._streams.sample import Sample
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
 _CONTROL = QUIET._replace(tol=1e-8)  # A last, unchecked Newton step about squares the gap.
-_PRIOR_ROWS = 1e-12  # A ridge worth so many rows settles directions that no row has shown yet.
-_FURTHEST_START = 20  # A class that has not come yet starts at these log odds, not at infinity.
 _LEAST_CURVATURE = 1e-100  # The units divide the ridge by it, and one class alone has next to none.
 
 
@@ -82,31 +73,11 @@ class Refits:
 
 
 def _fit(user: RowObjective, last: Estimate | None) -> Estimate:
-    start = last.parameters if last else None
-    if user.loss.name == "huber":
-        run = solve(user, Newton(), True, start, 0, _CONTROL).run
-    else:
-        run = _maximise_likelihood(user, start)
+    run = solve(user, Newton(), True, last.parameters if last else None, 0, _CONTROL).run
     if not run.is_representable():
         raise NonFiniteStart
     n_iter = run.n_iter + (last.n_iter if last else 0)
     return Estimate(run.x, run.value, run.history()[1].item(-1), n_iter, user.loss.delta)
-
-
-def _maximise_likelihood(user: RowObjective, start: "Floats | None") -> Monitor:
-    """Unlike `solve`, it does not look for separation, which is usual before the last row."""
-    null, rows = null_model(user), _in_standard_units(user)
-    rows.add_ridge(_PRIOR_ROWS * null.curvature / user.data.n_rows)
-    steering, first = Factored(DenseHessians(rows, False), False, 0), null.parameters
-    if user.loss.name in ("logistic", "multinomial"):
-        first = np.clip(first, -_FURTHEST_START, _FURTHEST_START)
-    baseline = rows.start_value(first)
-    if start is not None and rows.start_value(start) <= baseline:
-        first = start
-    criterion = NewtonCriterion(steering, _CONTROL.tol, baseline, None, None, True)
-    run = _CONTROL.monitor(rows, criterion)
-    newton(rows, steering, LineSearch(rows), run, first, polish=True)
-    return run
 
 
 def _in_standard_units(user: RowObjective) -> RowObjective:
