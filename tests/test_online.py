@@ -92,6 +92,27 @@ def test_a_float32_dependency_shows_beside_a_column_of_integers(form, size):
     assert_allclose(model.coef, exact_solution(exact, y)[1], atol=1e-5)
 
 
+@pytest.mark.parametrize("n", [500, 90_000])
+@pytest.mark.parametrize("loss", ["squared", "logistic", gdfast.Huber(1.0)], ids=str)
+def test_dependent_columns_are_named_and_get_the_least_norm(loss, n):
+    X, y = simulate(loss, n, 3)
+    a, b, c = X.astype("f4").T
+    table = pd.DataFrame({"a": a, "b": b, "sum": a + b, "c": c})
+    model = feed(OnlineModel(loss), 5000, table, y).result()
+    assert (model.rank, model.dependent_columns) == (3, ("a", "b", "sum"))
+    assert (model.details.undetermined[-3:], model.details.n_rows) == ((1, 2, 3), n)
+    x = optimum(reference.LinearModel(X, y, loss))[0]
+    shared = (x[1] + x[2]) / 3
+    assert_allclose(model.coef, [x[1] - shared, x[2] - shared, shared, x[3]], atol=1e-3)
+
+
+def test_a_separated_stream_says_so_until_later_rows_overlap():
+    X, y = simulate("logistic")
+    model = OnlineModel("logistic").update(X, X[:, 0] > 0)
+    assert "separated" in model.result().message
+    assert "separated" not in model.update(X, y).result().message
+
+
 def test_from_the_first_row_on():
     (X, y), model = regression(8, 5), OnlineModel()
     for n in range(1, 9):

@@ -195,7 +195,7 @@ def test_an_interrupted_batch_changes_nothing(monkeypatch):
 
     X, y = ordered("logistic", "rising y", 2 * N)
     model, twin = (stream(X[:50_000], y[:50_000], "logistic") for _ in range(2))
-    fit, calls = refits._fit, []
+    fit, calls = refits.solve, []
 
     def interrupt_the_second(*arguments):
         calls.append(arguments)
@@ -203,7 +203,7 @@ def test_an_interrupted_batch_changes_nothing(monkeypatch):
             raise KeyboardInterrupt
         return fit(*arguments)
 
-    monkeypatch.setattr(refits, "_fit", interrupt_the_second)
+    monkeypatch.setattr(refits, "solve", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
         model.update(2 * X, y, np.full(len(y), 3.0))
     assert_array_equal(*(flat(each.update(X, y).result()) for each in (model, twin)))

@@ -12,6 +12,7 @@ from gdfast._api.results import History, Status
 from gdfast._inputs import targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
+from gdfast._inputs.encoding import Encoding
 from gdfast._linear.sweeps import is_summed
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss
@@ -19,7 +20,7 @@ from gdfast._objectives.tables import Sparse, Table
 from gdfast._solvers.control import make_rule, rate_at
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._streams.queue import Queue
-from gdfast._streams.refits import Refits
+from gdfast._streams.refits import TOL, Refits
 from gdfast._streams.sample import block_size
 from gdfast._streams.scan import is_moderate
 from gdfast._streams.score import Scorer
@@ -185,39 +186,73 @@ class Stream:
         return data, kind.constant
 
     def result(self) -> Fit:
-        plan, learner, loss = self.plan, self.learner, self.plan.loss
+        plan, learner, classes = self.plan, self.learner, self.classes
+        if classes is None and self.kind.name == "logistic":
+            classes = np.array([0, 1])
+        encoding = self.level_weights.encoding()
+        if isinstance(learner, Summary):
+            exact = Plan(plan.loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
+            model, _ = exact.run(learner.stand_ins(), SQUARED, None, encoding, False)
+        elif isinstance(learner, Refits):
+            model = self._fit_sample(learner, classes, encoding)
+        else:
+            model = self._last_iterate(learner, classes, encoding)
+        model.details = model.details._replace(
+            n_rows=self.n_rows, total_weight=self.weight, has_offset=self.has_offset
+        )
+        return model
+
+    def _fit_sample(
+        self, learner: Refits, classes: "Array | None", encoding: Encoding | None
+    ) -> Fit:
+        plan, start = self.plan, learner.parameters
+        data = learner.sample.rows(self.queue.waiting())
+        kind, tol = learner.loss_for(data), None if start is None else TOL
+        loss = Huber(kind.delta) if plan.loss == "huber" else plan.loss
+        if start is not None:
+            start = start.reshape(self._shape)[..., 0 if plan.fit_intercept else 1 :]
+        fitting = Plan(loss, "auto", plan.l2, plan.l1, plan.fit_intercept, init=start, tol=tol)
+        model, _ = fitting.run(data, kind, classes, encoding, self.has_offset)
+        model.n_iter += learner.n_iter
+        message = self._message(f"{model.n_iter:,} Newton steps")
+        if model.status == Status.separated:
+            message += " The sample is separated, so some coefficients have no finite optimum."
+        model.status, model.message = Status.max_iter, message
+        model.objective, model.history = self._ending(model.objective, model.history.grad_norm[-1])
+        return model
+
+    def _last_iterate(
+        self, learner: Steps, classes: "Array | None", encoding: Encoding | None
+    ) -> Fit:
+        assert self.scorer is not None
+        plan, n_steps, n_waiting = self.plan, learner.n_steps, self.queue.count
+        waiting = f", and {n_waiting} rows wait for their batch" if n_waiting else ""
+        message = self.divergence or self._message(f"{n_steps:,} steps{waiting}")
+        status = Status.diverged if self.divergence else Status.max_iter
+        value, history = self._ending(*self.scorer.score())
+        coef, intercept = split_parameters(
+            learner.parameters, self._shape, bool(plan.l1 or plan.l2)
+        )
         details = Details(
             self.n_rows, self.weight, plan.fit_intercept, self.has_offset, plan.l2, plan.l1
         )
-        encoding = self.level_weights.encoding()
-        if isinstance(learner, Summary):
-            exact = Plan(loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
-            model, _ = exact.run(learner.stand_ins(), SQUARED, None, encoding, False)
-            model.details = details
-            return model
-        waiting, method = self.queue.waiting(), plan.method
-        if isinstance(learner, Refits):
-            x, value, grad_norm, n_iter, delta = learner.estimate(waiting)
-            loss, method = Huber(delta) if loss == "huber" else loss, Newton()
-            how = "Newton steps"
-        else:
-            assert self.scorer is not None
-            x, value, grad_norm, n_iter, _ = self.scorer.estimate()
-            how = "steps" + (f", and {waiting.n_rows} rows wait for their batch" if waiting else "")
-        shape = (self.kind.outputs, -1) if self.kind.outputs > 1 else (-1,)
-        coef, intercept = split_parameters(x.copy(), shape, bool(plan.l1 or plan.l2))
-        value = max(value + self.entropy / (self.weight or 1), 0)
-        message = self.divergence or (
-            f"One pass over {self.n_rows:,} rows: {n_iter:,} {how}. Convergence cannot be tested "
-            "without the rows, and the objective is estimated from a sample of them."
+        facts = plan.loss, coef, intercept, value, None, None, classes, details, encoding
+        return Fit(status, message, n_steps, plan.method, history, *facts)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self.kind.outputs, -1) if self.kind.outputs > 1 else (-1,)
+
+    def _message(self, steps: str) -> str:
+        return (
+            f"One pass over {self.n_rows:,} rows: {steps}. Convergence cannot be tested without "
+            "the rows, and the objective is estimated from a sample of them."
         )
-        status = Status.diverged if self.divergence else Status.max_iter
-        history = History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
-        classes = self.classes
-        if classes is None and self.kind.name == "logistic":
-            classes = np.array([0, 1])
-        facts = loss, coef, intercept, value, None, None, classes, details, encoding
-        return Fit(status, message, n_iter, method, history, *facts)
+
+    def _ending(self, value: float, grad_norm: float) -> tuple[float, History]:
+        """The objective with the loss's constant, and a history of that one entry."""
+        value = max(value + self.entropy / (self.weight or 1), 0)
+        return value, History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
 
 
 def _make_learner(plan: Plan, kind: Loss, n_cols: int, block: int) -> Summary | Refits | Steps:

@@ -1,7 +1,5 @@
 """Losses other than least squares on a stream: Newton's method on a sample of the rows."""
 
-from typing import NamedTuple
-
 from gdfast._linear.likelihood import QUIET
 from gdfast._linear.pilot import CollapsedScale, huber_threshold
 from gdfast._linear.solve import solve
@@ -15,20 +13,12 @@ from gdfast._streams.sample import Sample
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
-_CONTROL = QUIET._replace(tol=1e-8)  # A last, unchecked Newton step about squares the gap.
+TOL = 1e-8  # The error of sampling is larger, so a finer fit to a sample would gain nothing.
 _LEAST_CURVATURE = 1e-100  # The units divide the ridge by it, and one class alone has next to none.
 
 
-class Estimate(NamedTuple):
-    parameters: Floats
-    objective: float
-    grad_norm: float
-    n_iter: int
-    delta: float = 0.0  # The threshold of a Huber loss.
-
-
 class Refits:
-    """Fits its sample each time that it is full, and when it is asked for an estimate."""
+    """Keeps the sample, and fits it each time that it is full, to see which rows matter."""
 
     takes_any_number = True
 
@@ -38,46 +28,38 @@ class Refits:
         self.loss, self.l2, self.l1, self.fit_intercept = loss, l2, l1, fit_intercept
         self.capacity = capacity
         self.sample = Sample(loss.outputs * (n_cols + 1))
-        self.last: Estimate | None = None
+        self.parameters: Floats | None = None  # Those of the last fit, where the next one starts.
+        self.n_iter = 0
 
     def absorb(self, parts: list[Data]) -> None:
         """All of them, or after an error none."""
-        last = self.last
+        parameters, n_iter = self.parameters, self.n_iter
 
         def fit(data: Data) -> tuple[RowObjective, Floats]:
-            nonlocal last
+            nonlocal parameters, n_iter
             try:
-                loss = self._loss_for(data)
+                loss = self.loss_for(data)
             except CollapsedScale as collapsed:  # Later rows may still give the residuals a scale.
                 loss = self.loss._replace(delta=collapsed.delta)
             user = self._objective(data, loss)
-            last = _fit(user, last)
-            return _in_standard_units(user), last.parameters
+            run = solve(user, Newton(), True, parameters, 0, QUIET._replace(tol=TOL)).run
+            if not run.is_representable():
+                raise NonFiniteStart
+            parameters, n_iter = run.x, n_iter + run.n_iter
+            return _in_standard_units(user), run.x
 
         self.sample = self.sample.extended(parts, fit)
-        self.last = last
+        self.parameters, self.n_iter = parameters, n_iter
 
-    def estimate(self, waiting: Data | None) -> Estimate:
-        data = self.sample.rows(waiting)
-        return _fit(self._objective(data, self._loss_for(data)), self.last)
-
-    def _objective(self, data: Data, loss: Loss) -> RowObjective:
-        return RowObjective(data, self.l2, self.fit_intercept, loss, self.l1)
-
-    def _loss_for(self, data: Data) -> Loss:
+    def loss_for(self, data: Data) -> Loss:
         """A bare Huber loss takes its threshold afresh for each fit."""
         if self.loss.name != "huber" or self.loss.delta:
             return self.loss
         delta = huber_threshold(self._objective(data, SQUARED), allows_few=True)
         return self.loss._replace(delta=delta)
 
-
-def _fit(user: RowObjective, last: Estimate | None) -> Estimate:
-    run = solve(user, Newton(), True, last.parameters if last else None, 0, _CONTROL).run
-    if not run.is_representable():
-        raise NonFiniteStart
-    n_iter = run.n_iter + (last.n_iter if last else 0)
-    return Estimate(run.x, run.value, run.history()[1].item(-1), n_iter, user.loss.delta)
+    def _objective(self, data: Data, loss: Loss) -> RowObjective:
+        return RowObjective(data, self.l2, self.fit_intercept, loss, self.l1)
 
 
 def _in_standard_units(user: RowObjective) -> RowObjective:

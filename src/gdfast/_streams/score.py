@@ -6,7 +6,6 @@ import numpy as np
 
 from gdfast._objectives.data import Data
 from gdfast._streams.queue import Queue
-from gdfast._streams.refits import Estimate
 from gdfast._streams.sample import Sample
 from gdfast._streams.steps import Steps
 from gdfast._types import Floats
@@ -32,10 +31,11 @@ class Scorer:
             parts, lambda data: (steps.objective(data), steps.parameters)
         )
 
-    def estimate(self) -> Estimate:
-        x, n_steps, waiting = self.steps.parameters, self.steps.n_steps, self.queue.waiting()
+    def score(self) -> tuple[float, float]:
+        """The objective, and the norm of its gradient."""
+        x, waiting = self.steps.parameters, self.queue.waiting()
         if not (waiting or self.sample.n_rows):  # The very first steps diverged.
-            return Estimate(x, math.nan, math.nan, n_steps)
+            return math.nan, math.nan
         value, gradient, _ = self.steps.objective(self.sample.rows(waiting)).at(x)
         with np.errstate(all="ignore"):
-            return Estimate(x, value, float(np.linalg.norm(gradient)), n_steps)
+            return value, float(np.linalg.norm(gradient))
