@@ -5,10 +5,13 @@ from libc.stdint cimport int64_t
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Matrix
 from gdfast._objectives.data cimport Data
-from gdfast._objectives.rounding cimport GLANCE, Digits, scan
+from gdfast._objectives.rounding cimport Digits, scan
 from gdfast._runtime.memory cimport Arena
 
 from numpy import empty, full
+
+cdef enum:
+    GLANCE = 64  # So many rows usually show that a column needs float64.
 
 cdef double LARGEST_SQUARE = 1e304  # Sums of a few thousand such squares are still finite.
 # This is the largest number that has as many bits as float32 does, and no more.
