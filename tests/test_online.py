@@ -380,6 +380,24 @@ def test_classes():
             OnlineModel(loss).update(X, target)
 
 
+def test_a_categorical_type_keeps_its_order_of_classes():
+    X, y = simulate("logistic")
+    text = np.where(y, "b", "a")
+    labels, expected = pd.Categorical(text, ["b", "a"]), gdfast.fit(X, 1 - y, loss="logistic")
+    for classes, target in ((["a", "b"], labels), (labels, text)):
+        model = OnlineModel("logistic", classes=classes).update(X, target).result()
+        assert model.classes.tolist() == ["b", "a"]
+        assert_allclose(model.coef, expected.coef, 1e-9)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_row_of_zero_weight_may_hold_nan(kind):
+    (X, y), weight = simulate("poisson"), np.arange(200) != 7
+    expected = MODELS[kind]().update(X[weight], y[weight]).result()
+    X[7], y[7] = np.nan, np.nan
+    assert_allclose(flat(MODELS[kind]().update(X, y, weight).result()), flat(expected), 1e-9)
+
+
 def test_frames():
     X, y = regression(90, 1)
     table = pd.DataFrame({"x": X[:, 0], "kind": np.repeat(["c", "a", "b"], 30)})

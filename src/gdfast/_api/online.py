@@ -1,5 +1,6 @@
 """`OnlineModel`: a linear model that learns from a stream."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -108,9 +109,9 @@ class OnlineModel:
             raise TypeError(
                 "X is a Dask collection. Pass it to gdfast.fit, or pass its blocks here."
             )
-        y = y if hasattr(y, "shape") else arrays.as_array("y", y)
-        if np.size(y) == 1:
-            X, y = _as_one_row(X), np.reshape(y, 1) if np.ndim(y) == 0 else y
+        shape = np.shape(y) if not isinstance(y, (list, tuple)) else arrays.as_array("y", y).shape
+        if math.prod(shape) == 1:
+            X, y = forms.as_one_row(X), y if shape else np.reshape(y, 1)
         batch = Batch.read(X, y, sample_weight, offset, categorical=self._plan.categorical)
         if batch is None:
             return
@@ -151,23 +152,12 @@ class OnlineModel:
             self._stream.use_ridge(l2)
 
 
-def _as_one_row(X: Any) -> Any:
-    if forms.is_frame(X):
-        return X
-    if hasattr(X, "to_frame") and hasattr(X, "index") and all(type(k) is str for k in X.index):
-        return X.to_frame().T  # one row of a pandas frame
-    X = X if hasattr(X, "tocsr") else arrays.as_real("X", X)
-    return X.reshape((1, -1)) if len(X.shape) < 2 else X
-
-
 def _read_classes(loss: str, classes: Any) -> "Array | None":
     if classes is None:
         return np.array([0, 1]) if loss == "multinomial" else None
     if loss not in ("logistic", "multinomial"):
         raise ValueError(f"loss={loss!r} has no classes. Leave them out.")
-    labels = arrays.as_array("classes", list(classes) if isinstance(classes, set) else classes)
-    targets.check_labels(labels.ravel(), loss)
-    labels = np.unique(labels)
+    labels = targets.read_classes(classes, loss)
     if len(labels) < 2 or (loss == "logistic" and len(labels) > 2):
         wanted = "two labels" if loss == "logistic" else "at least two labels"
         raise ValueError(f"loss={loss!r} needs {wanted} as classes, not {labels.tolist()!r:.200}.")

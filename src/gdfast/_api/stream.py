@@ -11,6 +11,7 @@ from gdfast._api.plan import Plan, split_parameters
 from gdfast._api.results import History, Status
 from gdfast._inputs import targets
 from gdfast._inputs.batch import Batch
+from gdfast._inputs.classes import in_declared_order
 from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
 from gdfast._inputs.encoding import Encoding
 from gdfast._linear.sweeps import is_summed
@@ -72,6 +73,8 @@ def _refuse_idle_settings(method: Newton | SGD, loss: str) -> None:
 
 class Stream:
     def __init__(self, plan: Plan, classes: "Array | None", first: Batch) -> None:
+        if classes is not None:
+            classes = in_declared_order(classes, first.declared)
         self.plan, self.classes, self.encoding = plan, classes, None
         self.n_cols = first.X.shape[1]
         if isinstance(first.X, Contents):
@@ -122,7 +125,7 @@ class Stream:
     def add_batch(self, batch: Batch) -> None:
         X = self._table(batch)
         names = self.encoding.feature_names if self.encoding else None
-        if self.divergence or (batch.weight is not None and not batch.weight.all()):
+        if self.divergence:
             batch.require_finite(X, names, None)
         if self.divergence or not batch.has_weight:
             return
