@@ -413,6 +413,19 @@ def test_arrays_with_a_shuffle_each_are_refused(step):
         assert gdfast.fit(lazy[["x"]].values, lazy["y"].values).coef == pytest.approx(2)
 
 
+def test_a_target_in_memory_is_not_paired_with_a_shuffle():
+    table = line()
+    lazy = shuffled(dd.from_pandas(table.assign(y=2 * table["x"]), npartitions=4), "merge")
+    with dask.config.set(scheduler="sync"):
+        with pytest.raises(ValueError, match="X comes from a shuffle"):
+            gdfast.fit(lazy[["x"]], lazy["y"].compute().to_numpy())
+        with pytest.raises(ValueError, match="X comes from a shuffle"):
+            gdfast.sklearn.GDClassifier().fit(lazy[["x"]], lazy["y"] > 0)
+        assert gdfast.sklearn.GDRegressor().fit(lazy[["x"]], lazy["y"]).coef_ == pytest.approx(2)
+        lazy = lazy.persist()
+        assert gdfast.fit(lazy[["x"]], lazy["y"].compute().to_numpy()).coef == pytest.approx(2)
+
+
 def test_labels_in_memory_keep_their_order_and_their_checks():
     table = shops()
     X, order = dd.from_pandas(table[["x"]], npartitions=3), ["yes", "no"]
@@ -466,6 +479,8 @@ def test_predictions_on_a_frame_have_its_index(method, target):
         assert computed.index.equals(table.index)
         assert np.all(computed.dtypes == result.dtypes)
         assert np.asarray(computed) == pytest.approx(expected)
+        if expected.ndim == 2:
+            assert list(result.columns) == list(computed.columns) == ["a", "b", "c"]
 
 
 def test_unknown_categories_and_empty_partitions():

@@ -16,7 +16,7 @@ Predict = Callable[..., Array]
 
 
 def predict_on_workers(
-    predict: Predict, X: Any, offset: Any, one_row: Array, classes: "Array | None" = None
+    predict: Predict, X: Any, offset: Any, one_row: Array, classes: "Array | None"
 ) -> Any:
     """`predict` on each block. `one_row` has the type and shape of the result for one row."""
     offset = lazy.read_vector("offset", offset)

@@ -145,7 +145,10 @@ class Plan:
         details = Details(data.n_weighted, weight, fit_intercept, has_offset, l2, l1, weight_type)
         model = _build(solution, status, message, history, loss, classes, details, encoding, shape)
         if encoding and model.converged and self.has_lasso_ties:
+            before = np.abs(model.coef).sum()
             model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
+            # A run that stopped at a loose tol may not have had the least penalty for its fit.
+            model.objective -= l1 * float(before - np.abs(model.coef).sum())
         add_dependence(model, user, solution.geometry)
         if solution.separation and status is Status.separated:
             add_separation(model, solution.separation)

@@ -98,7 +98,8 @@ def _require_one_shuffle(arguments: dict[str, Any], blocks: dict[str, list[Any]]
     """Each array that is made from a shuffled frame gets its own copy of the shuffle.
 
     The copies order their rows differently, and an array has no index to show it. With one thread
-    each repeats its order in every pass, so the checksum would not show it either.
+    each repeats its order in every pass, so the checksum would not show it either. Nor can values in
+    memory be in the order of a shuffle that has yet to run.
     """
 
     def shuffles(name: str) -> set[str]:
@@ -106,8 +107,16 @@ def _require_one_shuffle(arguments: dict[str, Any], blocks: dict[str, list[Any]]
         return {step for step in steps if str(step).startswith("diskshuffle")}
 
     of_X = shuffles("X")
-    for name in blocks:
-        if of_X and not (is_partitioned(arguments["X"]) and is_partitioned(arguments[name])):
+    for name, values in arguments.items() if of_X else ():
+        if is_scalar(values):
+            continue
+        if name not in blocks:
+            raise ValueError(
+                f"X comes from a shuffle, whose order of the rows is not fixed, but {name} is in "
+                "memory. Pass them as columns of one Dask frame to gdfast.fit, or call persist() "
+                f"on the frame before you take X and {name} from it."
+            )
+        if not (is_partitioned(arguments["X"]) and is_partitioned(arguments[name])):
             own = shuffles(name)
             if own - of_X and of_X - own:
                 raise ValueError(

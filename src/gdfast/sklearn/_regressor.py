@@ -6,6 +6,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from gdfast import _checks
+from gdfast._inputs.containers import is_dask
 from gdfast._types import Floats
 from gdfast.methods import Huber, Method
 from gdfast.sklearn._base import UNSEEN, Estimator, by_position
@@ -52,7 +53,8 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        y, sample_weight, offset = self._paired(X, y, sample_weight, offset)
+        if not (is_dask(X) and is_dask(y)):  # `fit` pairs those block by block.
+            y, sample_weight, offset = self._paired(X, y, sample_weight, offset)
         self._fit(X, y, loss=self._loss(), l2=self.l2, sample_weight=sample_weight, offset=offset)
         return self
 
