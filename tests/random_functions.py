@@ -1,12 +1,14 @@
 """Problems for `minimize` and `find_root` whose answers are known by construction.
 
 Each is a simple shape in u = mixing @ (x / units - centre), with its answer, if any, at u = 0.
+The `check_hard` functions draw from `hard_functions.py` instead.
 """
 
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from hard_functions import MINIMISATIONS, SYSTEMS
 from random_fits import pick
 from scipy.special import expit
 
@@ -130,6 +132,7 @@ def check_minimize(seed):
         **given,
     )
     about = f"{s}, {[*given]}, {method}: {result.message}"
+    assert s.name in KINKS or "gradient is wrong" not in result.message, about
     if not result.converged:
         assert s.name not in BOWLS or method != "auto", f"gave up on {about}"
         return result
@@ -158,4 +161,60 @@ def check_find_root(seed):
     assert result.converged == (s.name in CROSSINGS), about
     if result.converged:
         assert s.distance(result) <= TOL, f"{s.distance(result):.1e} away on {about}"
+    return result
+
+
+def check_hard_minimize(seed):
+    rng = np.random.default_rng(seed)
+    kind = pick(rng, MINIMISATIONS)
+    case = kind(rng)
+    reach = pick(rng, [0, 0, 10, 30]) if case.grad is None else 0
+    units = 2.0 ** rng.integers(-reach, reach + 1, len(case.start))
+    height = 2.0 ** pick(rng, [0, rng.integers(-40, 41)])
+    floor = pick(rng, [0, 0, 1, 50, -50, 1e4, 1e7])
+    has_gradient = case.grad is not None or rng.random() < 0.5
+    method = pick(rng, ["auto", "auto", "auto", "bfgs", "newton"])
+    result = quietly(
+        gdfast.minimize,
+        lambda x: height * (case.fun(x / units) + floor),
+        case.start * units,
+        grad=(lambda x: height * case.gradient(x / units) / units) if has_gradient else None,
+        method=method,
+        max_iter=1000,
+    )
+    about = (
+        f"{kind.__name__} in {len(units)} variables, units 2^{reach}, floor {floor}, "
+        f"gradient {has_gradient}, {method}: {result.message}"
+    )
+    if case.least is None:
+        assert not result.converged, f"converged with no minimum on {about}"
+    elif result.converged:
+        gap = case.fun(result.x / units) - case.least
+        noise = 1600 * EPSILON * (abs(floor) + case.least)
+        assert gap <= noise + 1e-13, f"converged with a gap of {gap:.1e} on {about}"
+    else:  # differences across a hinge or up a wall may stall, and say so
+        assert method != "auto" or not has_gradient, f"gave up on {about}"
+    assert "gradient is wrong" not in result.message, about
+    return result
+
+
+def check_hard_find_root(seed):
+    rng = np.random.default_rng(seed)
+    kind = pick(rng, SYSTEMS)
+    equations, start, root = kind(rng)
+    reach = pick(rng, [0, 0, 20])
+    units, sizes = 2.0 ** rng.integers(-reach, reach + 1, (2, len(start)))
+    result = quietly(
+        gdfast.find_root,
+        lambda x: sizes * equations(x / units),
+        start * units,
+        max_iter=60 if root is None else None,
+    )
+    about = f"{kind.__name__}, units 2^{reach}, at {result.x / units}: {result.message}"
+    if root is None:
+        assert not result.converged, f"converged with no root on {about}"
+    else:
+        assert result.converged, f"gave up on {about}"
+        error = np.abs(np.sort(np.abs(result.x / units)) / np.sort(root) - 1).max()
+        assert error <= TOL, f"converged with an error of {error:.1e} on {about}"
     return result

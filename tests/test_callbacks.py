@@ -7,10 +7,11 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import python
+from helpers import any_outcome, python
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import LowLevelCallable, optimize
+from scipy import LowLevelCallable, optimize, sparse
 from scipy.optimize import rosen, rosen_der, rosen_hess
+from scipy.sparse.linalg import aslinearoperator
 
 import gdfast
 from gdfast import check_gradient, gradient_descent, minimize, scipy_method
@@ -197,6 +198,65 @@ def test_a_wrong_signature_is_refused(compiled):
         minimize(PROTOTYPE(), START)
 
 
+@pytest.mark.parametrize("size", [4, 8])
+def test_long_stands_for_int_only_where_they_have_one_size(monkeypatch, size):
+    prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_long, DOUBLES, DOUBLES, ctypes.c_void_p)
+    fun = LowLevelCallable(prototype(lambda n, x, out, data: (x[0] - 2) ** 2))
+    monkeypatch.setattr(ctypes, "c_long", ctypes.c_int32 if size == 4 else ctypes.c_int64)
+    if size == 4:
+        assert minimize(fun, 0.0).x == pytest.approx(2)
+    else:
+        with pytest.raises(TypeError, match="must have the signature"):
+            minimize(fun, 0.0)
+
+
+def test_an_exception_in_a_numba_function_is_raised():
+    numba, hook = pytest.importorskip("numba"), sys.unraisablehook
+
+    @numba.cfunc("float64(intc, CPointer(float64), CPointer(float64), voidptr)")
+    def fun(n, x, out, data):
+        if x[0] < 5:
+            raise ValueError("too small")
+        return x[0] ** 2
+
+    with pytest.raises(ValueError, match="too small"):
+        minimize(fun, 10.0)
+    assert sys.unraisablehook is hook
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda bad: minimize(bad, 1.0),
+        lambda bad: minimize(np.square, 1.0, grad=bad),
+        lambda bad: minimize(np.square, 1.0, hess=LowLevelCallable(bad)),
+        lambda bad: minimize(lambda x: minimize(bad, x).fun, 1.0),
+        lambda bad: gdfast.find_root(bad, 1.0),
+        lambda bad: check_gradient(np.square, bad, 1.0),
+        lambda bad: gradient_descent(5, 0, 1.0, np.square, bad),
+    ],
+)
+def test_an_exception_in_a_ctypes_function_is_raised(call):
+    with pytest.raises(ZeroDivisionError):
+        call(PROTOTYPE(lambda n, x, out, data: 1 / 0))
+
+
+def test_an_unrelated_unraisable_error_reaches_its_own_hook(monkeypatch):
+    class Broken:
+        def __del__(self):
+            raise KeyError
+
+    @PROTOTYPE
+    def fun(n, x, out, data):
+        Broken()
+        return (x[0] - 1) ** 2
+
+    seen = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: seen.append(report.exc_type))
+    result = minimize(fun, 3.0)
+    assert seen == [KeyError] * result.n_eval
+
+
 def test_check_gradient():
     x = np.array([[1e-6, 2.0], [3e5, 0.0]])
     scale = np.array([[1e-6, 1], [1e5, 1]])
@@ -246,6 +306,55 @@ def test_scipy_method_stops_and_refuses():
         optimize.minimize(rosen, START, method=scipy_method, constraints={"type": "eq", "fun": sum})
     with pytest.warns(optimize.OptimizeWarning, match="gtol"):
         optimize.minimize(rosen, START, method=scipy_method, options={"gtol": 1})
+
+
+def test_scipy_method_fails_on_a_start_outside_the_domain():
+    def fun(x):
+        return 2 * x[0] - np.log(x[0]) if x[0] > 0 else np.inf
+
+    result = optimize.minimize(fun, [-1.0], method=scipy_method)
+    assert (result.success, result.fun, result.x, result.nit) == (False, np.inf, -1, 0)
+    options = {"method": scipy_method}
+    best = optimize.basinhopping(fun, [1.0], 15, stepsize=3, rng=1, minimizer_kwargs=options)
+    assert best.minimization_failures
+    assert best.x == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, aslinearoperator])
+def test_scipy_method_takes_any_hessian_and_counts_gradients(form):
+    calls = []
+    result = optimize.minimize(
+        rosen,
+        START,
+        jac=lambda x: calls.append(x) or rosen_der(x),
+        hess=lambda x: form(rosen_hess(x)),
+        method=scipy_method,
+    )
+    assert (result.success, result.njev) == (True, len(calls))
+    assert_allclose(result.hess_inv, np.linalg.inv(rosen_hess(np.ones(2))), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "max_iter"), [(3, 1), (3, 500), (300, 500)])
+def test_scipy_method_gives_the_inverse_hessian_at_x(size, max_iter):
+    weights = np.linspace(1, 5, size)
+    with any_outcome():
+        result = optimize.minimize(
+            lambda x: (weights @ np.cosh(x - 1), weights * np.sinh(x - 1)),
+            np.zeros(size),
+            jac=True,
+            method=scipy_method,
+            options={"maxiter": max_iter},
+        )
+    assert_allclose(result.hess_inv @ weights, 1 / np.cosh(result.x - 1), rtol=1e-5)
+
+
+def test_scipy_method_leaves_a_callbacks_annotations_alone():
+    """From Python 3.14 an annotation may name something that is imported only for type checks."""
+    seen, annotation = [], "Missing" if sys.version_info >= (3, 14) else "'Missing'"
+    scope = {"seen": seen}
+    exec(f"def watch(intermediate_result: {annotation}): seen.append(intermediate_result)", scope)
+    result = optimize.minimize(rosen, START, method=scipy_method, callback=scope["watch"])
+    assert seen[-1].fun == result.fun
 
 
 def test_classroom_threshold_and_shapes():

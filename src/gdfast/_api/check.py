@@ -57,7 +57,7 @@ def check_gradient(
     function = functions.as_function(fun, grad, None, args, shape)
     if not function.has_gradient:
         raise TypeError("grad must be a function, or True if fun returns the gradient too.")
-    with functions.quiet_trials():
+    with functions.quiet_trials(), functions.trapped(function):
         value, given, _ = function.at(point)
         if not np.isfinite(value):
             raise ValueError(f"The objective is not finite at x: it is {value}.")
@@ -65,9 +65,17 @@ def check_gradient(
 
 
 def compare_gradients(
-    function: Function, x: Floats, given: Floats, shape: tuple[int, ...], thorough: bool
+    function: Function,
+    x: Floats,
+    given: Floats,
+    shape: tuple[int, ...],
+    thorough: bool,
+    resolution: float = 0.0,
 ) -> GradientCheck:
-    """Unless `thorough`, a long gradient is checked only in a sample of its components."""
+    """Unless `thorough`, a long gradient is checked only in a sample of its components.
+
+    `resolution` is a change of the value that may be lost, even where no noise can be measured.
+    """
     chosen = np.arange(len(x))
     if not thorough and len(x) > _QUICK_COMPONENTS:
         third = _QUICK_COMPONENTS // 3
@@ -76,6 +84,8 @@ def compare_gradients(
         chosen = np.unique(np.r_[ends, spread, np.argsort(np.abs(given))[-third:]])
     estimated, errors = given.copy(), np.zeros(len(x))
     estimated[chosen], errors[chosen] = function.differences(x, chosen.tolist())
+    errors += function.gradient_noise(x, given)  # near a minimum, a right gradient is all rounding
+    errors += resolution / np.maximum(np.abs(x), 1)
     with np.errstate(all="ignore"):
         excess = np.abs(given - estimated) / (_MARGIN * errors + _RELATIVE * np.abs(estimated))
     excess = np.where(np.isfinite(given), np.nan_to_num(excess, nan=0.0), np.inf)

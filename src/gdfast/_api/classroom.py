@@ -50,7 +50,7 @@ def gradient_descent(
     limit = _checks.count("max_iterations", max_iterations)
     run = Monitor(function, None, limit, threshold, True, None, None)
     stepper = Stepper(UpdateRule(len(start), _checks.real("alpha", alpha)))
-    with functions.quiet_trials():
+    with functions.quiet_trials(), functions.trapped(function):
         try:
             descend(function, stepper, Pace(_checks.real("gamma", gamma)), run, start)
         except NonFiniteStart:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from gdfast._api import running
 from gdfast._api.results import History, State
 from gdfast._inputs import arrays
-from gdfast._objectives.callbacks import Callback, CompiledCallback, PythonCallback
+from gdfast._objectives.callbacks import Callback, CompiledCallback, ErrorTrap, PythonCallback
 from gdfast._objectives.function import Function
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
@@ -63,9 +63,42 @@ def quiet_trials() -> AbstractContextManager[Any]:
     return np.errstate(**quiet)
 
 
+def trapped(function: Function) -> AbstractContextManager[None]:
+    return trap_errors(function.fun, function.grad, function.hess)
+
+
+def trap_errors(*callbacks: Callback | None) -> AbstractContextManager[None]:
+    """A context in which compiled functions raise their exceptions, as Python functions do."""
+    for callback in callbacks:
+        if callback is not None and callback.is_compiled:
+            return ErrorTrap(*callbacks)
+    return nullcontext()
+
+
+def describe_randomness(spread: float, n_iter: int) -> str:
+    return (
+        f"Stalled after {running.iterations(n_iter)}: fun is random. Calls at the same point "
+        f"differ by {running.short(spread)}, so no answer can be confirmed. Draw its random "
+        "numbers or batches once, outside fun."
+    )
+
+
+def _as_dense(result: Any) -> Any:
+    """The entries of a sparse matrix or a `LinearOperator`. Anything else stays as it is."""
+    if isinstance(result, np.ndarray | np.generic | list | tuple | int):
+        return result
+    from scipy.sparse import issparse
+    from scipy.sparse.linalg import LinearOperator
+
+    if isinstance(result, LinearOperator):
+        return np.column_stack([result.matvec(axis) for axis in np.eye(result.shape[1])])
+    return result.toarray() if issparse(result) else result
+
+
 def _convert(name: str, result: Any, count: int) -> Floats:
+    dense = _as_dense(result)
     try:
-        values = arrays.as_real(name, result.toarray() if hasattr(result, "toarray") else result)
+        values = arrays.as_real(name, dense)
     except TypeError:
         raise TypeError(f"{name} must return real numbers, not {result!r:.60}") from None
     if values.size != count:
@@ -82,6 +115,16 @@ def _prototype() -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, doubles, doubles, ctypes.c_void_p)
 
 
+def _is_our_signature(signature: str) -> bool:
+    """Where `int` and `long` have one size, as on Windows, ctypes calls both of them `long`."""
+    import ctypes
+
+    plain = signature.replace("const ", "").replace(" const", "")
+    if ctypes.sizeof(ctypes.c_long) == ctypes.sizeof(ctypes.c_int):
+        plain = plain.replace("(long,", "(int,")
+    return plain == SIGNATURE
+
+
 def _pointer(name: str, function: Any) -> object:
     """The address or the capsule of a compiled function, and None for any other."""
     kind = type(function).__name__
@@ -89,7 +132,7 @@ def _pointer(name: str, function: Any) -> object:
         return function.address
     if kind == "LowLevelCallable":
         found = function.signature
-        if found.replace("const ", "").replace(" const", "") == SIGNATURE:
+        if _is_our_signature(found):
             return tuple.__getitem__(function, 0)
     else:
         import ctypes

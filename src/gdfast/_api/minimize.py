@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gdfast._api import functions, running
 from gdfast._api.check import compare_gradients
@@ -15,6 +15,7 @@ from gdfast._inputs import arrays
 from gdfast._nonlinear.criteria import Finding
 from gdfast._nonlinear.solve import DENSE_UP_TO, Ending, solve
 from gdfast._objectives.function import Function
+from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Floats
 from gdfast.methods import BFGS, GD, LBFGS, Adam, Method, Newton
@@ -32,6 +33,10 @@ _METHODS: dict[str, Method] = {
 }
 _NEWTON_UP_TO = 2000  # variables; beyond it one factorisation outlasts a whole run of L-BFGS
 _BLOWN_UP = 1e6  # times the size of the first value: no working run rises so far
+# Threads may add a sum in another order at each call. Values may differ for that reason by these
+# shares of the value in double precision, of the value or the gain in single precision, and of the
+# gain where the value is a sum of squared rounding errors.
+_DOUBLE_JITTER, _SINGLE_JITTER, _SQUARED_JITTER = 1e-13, 1e-6, 1e-20
 
 
 def minimize(
@@ -54,7 +59,8 @@ def minimize(
     ----------
     fun
         `fun(x, *args)` returns a number. Outside its domain it may return NaN or infinity, which
-        shortens the step. It gets a fresh `x` each time, in the shape of `x0`.
+        shortens the step. It gets a fresh `x` each time, in the shape of `x0`. The same `x` must
+        give the same value.
     x0 : scalar or array of any shape
     grad
         `grad(x, *args)` returns `x.size` numbers. True means that `fun` returns the value and the
@@ -68,8 +74,8 @@ def minimize(
         per variable, at most 30, and of 10 beyond 200 variables.
     tol
         The run has converged when the Newton step is within `tol` (default 1e-8) of each variable's
-        scale, or rounding allows no better, and no negative curvature is known. 0 turns the test
-        off.
+        scale, or rounding allows no better; no negative curvature is found; and the function's
+        values rule out an endless valley or slope. 0 turns the test off.
     max_iter
         The default is 100,000 for `GD` and `Adam`, and 10,000 for the others.
     min_decrease, record_path, callback
@@ -92,35 +98,75 @@ def minimize(
     >>> result.converged, result.x.round(6)
     (True, array([1., 1.]))
     """
+    task = prepare(
+        fun, x0, grad, hess, args, method, tol, max_iter, min_decrease, record_path, callback
+    )
+    try:
+        return run(task)[0]
+    except NonFiniteStart:
+        raise non_finite_start(task.function, task.start) from None
+
+
+class Task(NamedTuple):
+    """The arguments of `minimize`, checked."""
+
+    function: Function
+    start: Floats
+    shape: tuple[int, ...]
+    method: GD | Adam | Newton | BFGS | LBFGS
+    control: Control
+
+
+def prepare(
+    fun: Callable[..., Any],
+    x0: "ArrayLike",
+    grad: Callable[..., Any] | bool | None,
+    hess: Callable[..., Any] | None,
+    args: tuple[Any, ...],
+    method: str | GD | Adam | Newton | BFGS | LBFGS = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    min_decrease: float | None = None,
+    record_path: bool = False,
+    callback: Callable[[State], object] | None = None,
+) -> Task:
     start, shape = functions.as_point("x0", x0)
-    size = len(start)
     asked: Any = running.choose_method(method, _METHODS)
     if isinstance(method, str) and method == "auto":
-        asked = _automatic(size, hess is not None)
+        asked = _automatic(len(start), hess is not None)
     if isinstance(asked, Adam) and asked.batch_size is not None:
         raise ValueError("batch_size needs rows of data. Leave it as None for minimize.")
     function = functions.as_function(fun, grad, hess, args, shape)
     if max_iter is None:
         max_iter = 100_000 if isinstance(asked, (GD, Adam)) else 10_000
     control = functions.make_control(tol, max_iter, min_decrease, record_path, callback, shape)
-    with functions.quiet_trials() if function.holds_gil else nullcontext():
-        try:
-            ending = solve(function, asked, start, hess is not None, control)
-        except NonFiniteStart:
-            raise non_finite_start(function, start) from None
-        run = ending.monitor
-        history, status = functions.history_of(run, shape), running.STATUSES[run.outcome]
-        message = _describe_success(ending) if status == "converged" else None
-        if status == "max_iter" and _is_blowing_up(history.loss, asked):
+    return Task(function, start, shape, asked, control)
+
+
+def run(task: Task) -> tuple[Result, Ending]:
+    """It raises `NonFiniteStart`, and its warning names the caller's caller."""
+    function, start, shape, method, control = task
+    quiet = functions.quiet_trials() if function.holds_gil else nullcontext()
+    with quiet, functions.trapped(function):
+        ending = solve(function, method, start, function.hess is not None, control)
+        monitor = ending.monitor
+        history, status = functions.history_of(monitor, shape), running.STATUSES[monitor.outcome]
+        if status == "max_iter" and _is_blowing_up(history.loss, method):
             status = Status.diverged
-        message = message or running.describe_request(status, run, control)
+        message = running.describe_request(status, monitor, control)
         if message is None:
-            message = _describe_failure(status, ending, history, function, shape)
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    x, gradient = functions.shaped(run.x, shape), functions.shaped(run.gradient, shape)
-    return Result(
-        status, message, run.n_iter, ending.method, history, x, run.value, gradient, function.n_eval
-    )
+            if status != "diverged" and (spread := _randomness(function, ending, history)):
+                status = Status.stalled
+                message = functions.describe_randomness(spread, monitor.n_iter)
+            elif status == "converged":
+                message = _describe_success(ending)
+            else:
+                message = _describe_failure(status, ending, history, function, shape)
+            if status != "converged":
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    x, gradient = functions.shaped(monitor.x, shape), functions.shaped(monitor.gradient, shape)
+    head = (status, message, monitor.n_iter, ending.method, history)
+    return Result(*head, x, monitor.value, gradient, function.n_eval), ending
 
 
 @lru_cache
@@ -133,7 +179,8 @@ def _automatic(size: int, has_hessian: bool) -> Method:
 
 def non_finite_start(function: Function, start: Floats) -> ValueError:
     arrays.require_finite("x0", start)
-    value, gradient, _ = function.at(start)
+    with functions.quiet_trials():
+        value, gradient, _ = function.at(start)
     if not math.isfinite(value):
         return ValueError(f"The objective is not finite at x0: it is {value}. Start where it is.")
     return ValueError(f"The gradient is not finite at x0: it is {gradient}. Start where it is.")
@@ -145,12 +192,24 @@ def _is_blowing_up(loss: Floats, method: Method) -> bool:
     return bool(loss[-1] - loss[0] > _BLOWN_UP * max(abs(loss[0]), abs(loss[1] - loss[0])))
 
 
+def _randomness(function: Function, ending: Ending, history: History) -> float:
+    """How much repeated calls at the last point differ, or 0 if rounding can explain that."""
+    value = ending.monitor.value
+    gain = abs(history.loss.item(0) - value)
+    # A function that draws from a few batches may repeat itself, but not lead to a short step.
+    repeats = 1 if ending.criterion.finding == Finding.SHORT_STEP else 8
+    spread = function.fun.spread_at(ending.monitor.x, history.loss[-1:], repeats)
+    jitter = _DOUBLE_JITTER * abs(value) + _SINGLE_JITTER * min(abs(value), gain)
+    return spread if spread > jitter + _SQUARED_JITTER * gain else 0.0
+
+
 def _describe_success(ending: Ending) -> str:
     size, tol = ending.monitor.measures
-    reason = f"tol is {tol:g}" if size <= tol else "rounding allows no better"
+    opening = f"Converged after {iterations(ending.monitor.n_iter)}"
+    if size > tol:
+        return f"{opening}: rounding hides any further gain, and no point around is lower."
     return (
-        f"Converged after {iterations(ending.monitor.n_iter)}: the last Newton step was "
-        f"{size:.1e} of a variable's scale, and {reason}."
+        f"{opening}: the last Newton step was {size:.1e} of a variable's scale, and tol is {tol:g}."
     )
 
 
@@ -174,8 +233,11 @@ def _describe_failure(
             f"{opening} {after} at a kink, where derivatives cannot tell whether it is a minimum. "
             "Rewrite the objective in variables that make it smooth."
         )
-    if function.has_gradient and (status is Status.stalled or function.size <= DENSE_UP_TO):
-        check = compare_gradients(function, run.x, run.gradient, shape, thorough=False)
+    # On a plateau the values are all rounding, and cannot judge the gradient.
+    can_check = function.has_gradient and finding != Finding.PLATEAU
+    if can_check and (status is Status.stalled or function.size <= DENSE_UP_TO):
+        resolution = _DOUBLE_JITTER * max(history.loss[0] - run.value, 0)
+        check = compare_gradients(function, run.x, run.gradient, shape, False, resolution)
         if not check.ok:
             return f"{opening} {after}, because the gradient is wrong. {check.message}"
     if finding == Finding.BENDS_DOWN:
@@ -186,6 +248,8 @@ def _describe_failure(
         return f"{opening} {after}: {step}, and tol is {tol:g}. Raise max_iter{cure}."
     causes = {
         Finding.PLATEAU: "the objective is flat to rounding, with no minimum near. Start elsewhere",
+        Finding.VALLEY: "the objective is nearly flat here, yet lower further on, along a valley "
+        "that may have no end. Start elsewhere",
         Finding.SINGULAR: "the Hessian is singular. Use Newton() with its line search",
         Finding.LOWER_NEIGHBOUR: "a point nearby is lower than the derivatives allow. Check them",
     }

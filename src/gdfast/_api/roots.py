@@ -14,6 +14,7 @@ from gdfast._inputs import arrays
 from gdfast._nonlinear.bracket import solve_in_bracket
 from gdfast._nonlinear.damped import DampedNewton
 from gdfast._nonlinear.equations import Equations, Obstacle, Verdict
+from gdfast._objectives.callbacks import Callback
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.monitor import Monitor
 from gdfast._types import Floats
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 _METHOD = Newton()
 _MATRICES = 6  # the Jacobian, its factors, and those of the normal equations
+_BEYOND_CHANCE = 1e-14  # of the first residual: no random function comes this near to zero
+_JITTER = 1e-9  # of the first residual: threads that add in another order differ by less
+_REPEATS = 8  # a function that draws from a few batches may repeat itself
 _OBSTACLES = {
     Obstacle.LOCAL_MINIMUM: "no step makes it smaller, so there is no root here. Start elsewhere",
     Obstacle.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
@@ -61,7 +65,8 @@ def find_root(
     tol
         The run has converged when the step is within `tol` (default 1e-8) of each variable's scale
         and the residual is rounding, or when a sign change pins the root to `tol ** 2` of its size.
-        A pole or a jump is never taken for a root. 0 turns the test off.
+        A tiny unknown is solved to its own relative accuracy, if the equations allow that. A pole
+        or a jump is never taken for a root. 0 turns the test off.
     max_iter
         The default is 500.
     record_path, callback
@@ -88,40 +93,49 @@ def find_root(
         require_memory(
             _MATRICES * n * n, f"The Jacobian of {n:,} equations", "Solve fewer at once."
         )
-    system = Equations(
-        functions.wrap("fun", fun, args, shape, False, n),
-        None if jac is None else functions.wrap("jac", jac, args, shape, False, n * n),
-    )
+    values = functions.wrap("fun", fun, args, shape, False, n)
+    slopes = None if jac is None else functions.wrap("jac", jac, args, shape, False, n * n)
+    system = Equations(values, slopes)
     control = functions.make_control(
         tol, 500 if max_iter is None else max_iter, None, record_path, callback, shape
     )
     verdict = Verdict(control.tol)
     run = control.monitor(system, verdict)
-    with functions.quiet_trials():
+    with functions.quiet_trials(), functions.trap_errors(values, slopes):
         if ends:
             solve_in_bracket(system, verdict, run, *_enter(system, ends, start))
         elif np.isfinite(residuals := system.start_at(start)).all():
             DampedNewton(system, verdict, run).run()
         else:
             raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
-    status = running.STATUSES[run.outcome]
-    message = running.describe_request(status, run, control)
-    if message is None:
-        message = _describe(status, run, verdict, n == 1 and not ends)
-        if status is not Status.converged:
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        status, history = running.STATUSES[run.outcome], functions.history_of(run, shape)
+        message = running.describe_request(status, run, control)
+        if message is None:
+            message = _describe(status, run, verdict, n == 1 and not ends)
+            if spread := _randomness(values, system, run, history.loss.item(0)):
+                status, message = Status.stalled, functions.describe_randomness(spread, run.n_iter)
+            if status is not Status.converged:
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
     residuals, jacobian, n_eval = system.state
     return Result(
         status,
         message,
         run.n_iter,
         _METHOD,
-        functions.history_of(run, shape),
+        history,
         functions.shaped(run.x, shape),
         functions.shaped(residuals, shape),
         functions.shaped(jacobian, (n, n) if shape else ()),
         n_eval,
     )
+
+
+def _randomness(fun: Callback, system: Equations, run: Monitor, first_norm: float) -> float:
+    """How much repeated calls at the last point differ, or 0 if rounding can explain that."""
+    if run.value <= _BEYOND_CHANCE * first_norm:
+        return 0.0
+    spread = fun.spread_at(run.x, system.state[0], _REPEATS)
+    return spread if spread > _JITTER * first_norm else 0.0
 
 
 def _as_bracket(bracket: Any) -> list[float]:

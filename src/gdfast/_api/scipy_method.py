@@ -1,16 +1,27 @@
 """`scipy_method`: gdfast as a custom method of `scipy.optimize.minimize`."""
 
 import inspect
+import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from gdfast._api.minimize import minimize
-from gdfast._api.results import State, Status
+import numpy as np
+
+from gdfast._api import functions
+from gdfast._api.minimize import Task, prepare, run
+from gdfast._api.results import Result, State, Status
+from gdfast._nonlinear.solve import Ending
+from gdfast._objectives.function import Function
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Floats
 
 # SciPy's own codes for its quasi-Newton methods. Any other ending is its "precision loss", 2.
 _CODES = {Status.converged: 0, Status.max_iter: 1, Status.diverged: 3, Status.stopped: 99}
 _OPTIONS = ("method", "tol", "max_iter", "min_decrease", "record_path")
+_NOT_FINITE = 3  # SciPy's code for a NaN
+_DIFFERENCE = 1e-5  # of the size of x, or of 1: the step of a central difference of gradients
 
 
 def scipy_method(
@@ -29,13 +40,18 @@ def scipy_method(
     """Run `minimize` from `scipy.optimize.minimize(..., method=gdfast.scipy_method)`.
 
     `options` takes `maxiter` and `disp`, and `minimize`'s `method`, `tol`, `max_iter`,
-    `min_decrease` and `record_path`. The `OptimizeResult` also has `history`.
+    `min_decrease` and `record_path`. `hess` may return an array, a sparse matrix or a
+    `LinearOperator`. A start with no finite value gives `success=False`.
+
+    The `OptimizeResult` also has `history`. Its `hess_inv` is the inverse of the Hessian at `x`: an
+    array wherever the run forms Hessians, as it does up to 200 variables, and otherwise a
+    `LinearOperator` that calls your function when it is applied.
 
     >>> from scipy import optimize
     >>> optimize.minimize(optimize.rosen, [-1.2, 1], method=scipy_method).x.round(6)
     array([1., 1.])
     """
-    from scipy.optimize import OptimizeResult, OptimizeWarning
+    from scipy.optimize import OptimizeWarning
 
     if bounds is not None or constraints:
         raise ValueError(
@@ -49,8 +65,26 @@ def scipy_method(
     if unused:
         warnings.warn(f"gdfast does not use {', '.join(unused)}.", OptimizeWarning, stacklevel=3)
 
+    settings = {name: options[name] for name in _OPTIONS if name in options}
+    given = hess if callable(hess) else None  # the rest are ways to estimate one
+    task = prepare(fun, x0, jac, given, args, callback=callback and _adapt(callback), **settings)
+    try:
+        result = _as_scipy_result(task, *run(task))
+    except NonFiniteStart:
+        result = _failed_start(task)
+    result.update(nfev=task.function.n_eval, njev=task.function.n_gradients)
+    if display:
+        print(result.message)
+    return result
+
+
+def _adapt(callback: Callable[..., Any]) -> Callable[[State], bool]:
+    """One of SciPy's two kinds of callback, as one of ours."""
+    from scipy.optimize import OptimizeResult
+
+    wants_result = _parameters(callback) == {"intermediate_result"}
+
     def report(state: State) -> bool:
-        assert callback is not None
         try:
             if wants_result:
                 callback(intermediate_result=OptimizeResult(x=state.x, fun=state.loss))
@@ -60,33 +94,80 @@ def scipy_method(
             return True
         return False
 
-    wants_result = callback is not None and _parameters(callback) == {"intermediate_result"}
-    result = minimize(
-        fun,
-        x0,
-        grad=jac,
-        hess=hess if callable(hess) else None,  # the rest are ways to estimate one
-        args=args,
-        callback=callback and report,
-        **{name: options[name] for name in _OPTIONS if name in options},
-    )
-    if display:
-        print(result.message)
+    return report
+
+
+def _as_scipy_result(task: Task, result: Result, ending: Ending) -> Any:
+    from scipy.optimize import OptimizeResult
+    from scipy.sparse.linalg import LinearOperator
+
+    x, shape = ending.monitor.x, (len(task.start),) * 2
+    if ending.examiner.is_dense:
+        with functions.quiet_trials(), functions.trapped(task.function):
+            hess_inv = _invert(ending.examiner.hessian_at(x, result.converged).reshape(shape))
+    else:
+        solve = partial(_solve_hessian, task.function, x)
+        hess_inv = LinearOperator(shape, solve, solve, dtype=float)
     return OptimizeResult(
         x=result.x,
         fun=result.fun,
         jac=result.grad,
+        hess_inv=hess_inv,
         success=result.converged,
         status=_CODES.get(result.status, 2),
         message=result.message,
         nit=result.n_iter,
-        nfev=result.n_eval,
         history=result.history,
     )
 
 
-def _parameters(function: Callable[..., Any]) -> set[str]:
+def _failed_start(task: Task) -> Any:
+    """Global methods such as basin hopping try starts outside the domain, and carry on."""
+    from scipy.optimize import OptimizeResult
+
+    with functions.quiet_trials():
+        value = task.function.at(task.start)[0]
+    return OptimizeResult(
+        x=functions.shaped(task.start, task.shape),
+        fun=value,
+        jac=np.full(task.shape, np.nan),
+        success=False,
+        status=_NOT_FINITE,
+        message=f"The objective or its gradient is not finite at x0, where the value is {value}.",
+        nit=0,
+    )
+
+
+def _invert(hessian: Floats) -> Floats:
+    """The inverse, whatever the units of the variables, or NaN if there is none."""
+    sizes = np.sqrt(np.abs(np.diag(hessian)))
+    units = np.outer(*[np.where(sizes > 0, sizes, 1)] * 2)
     try:
-        return set(inspect.signature(function).parameters)
+        return np.linalg.inv(hessian / units) / units
+    except np.linalg.LinAlgError:
+        return np.full_like(hessian, np.nan)
+
+
+def _solve_hessian(function: Function, x: Floats, right: Floats) -> Floats:
+    """inverse(H) @ right, by MINRES on central differences of the gradient."""
+    from scipy.sparse.linalg import LinearOperator, minres
+
+    def times(v: Floats) -> Floats:
+        h = _DIFFERENCE * max(np.abs(x).max(), 1) / (np.abs(v).max() or 1)
+        return (function.at(x + h * v)[1] - function.at(x - h * v)[1]) / (2 * h)
+
+    with functions.trapped(function):
+        hessian = LinearOperator((len(x), len(x)), times, dtype=float)
+        return minres(hessian, np.ravel(right), rtol=1e-10)[0]
+
+
+def _parameters(function: Callable[..., Any]) -> set[str]:
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):  # by default it evaluates annotations, which may be undefined
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    try:
+        return set(inspect.signature(function, **options).parameters)
     except ValueError:  # some builtins have no signature
         return set()

@@ -10,10 +10,11 @@ class Finding(IntEnum):
     SHORT_STEP = 1
     ROUNDING = 2
     PLATEAU = 3
-    BENDS_DOWN = 4
-    LOWER_NEIGHBOUR = 5
-    SINGULAR = 6
-    KINK = 7
+    VALLEY = 4
+    BENDS_DOWN = 5
+    LOWER_NEIGHBOUR = 6
+    SINGULAR = 7
+    KINK = 8
 
 class StepCriterion(Criterion):
     finding: Finding

@@ -6,6 +6,7 @@ its matrix has not learned a direction, so it only says when to look.
 cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
 
+from gdfast._nonlinear.confirmation cimport Confirmation, Shape
 from gdfast._nonlinear.examiner cimport Examiner
 from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, copy_vector, norm
 from gdfast._objectives.function cimport Function
@@ -14,32 +15,28 @@ from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.quasi_newton cimport QuasiNewton
 from gdfast._solvers.systems cimport LU
 
-# When rounding hides any further gain, a step up to this size still pins the minimum down.
-# A longer one means a plateau.
-cdef double ROUNDING_STEP = 1e-3
 cdef double NEAR_STATIONARY = 1e-3  # a repaired step this short gets help from negative curvature
 cdef double LONGEST_STEP = 1e3  # in scales; the line search may still extend it
 cdef double QUIET_GAIN = 1e-10  # cancellation in a function often makes this much noise
-cdef double TAIL = 1e-8  # of the whole gain: no bowl is this level so far from its bottom
+cdef double UNRESOLVED = 1e-13  # of the stiffness: a curvature below the error of any Hessian
+cdef double FAR_OUT = 1e6  # times the size of the start
 cdef double BOTTOM = -1e300
 
 cdef enum:
-    LONG_RUN = 64  # iterations
     QUIET_STEPS = 3  # in a row that gain only rounding, before the Hessian is consulted
 
 cpdef enum Finding:  # why a run ended as it did, for its message
-    NOTHING, SHORT_STEP, ROUNDING, PLATEAU, BENDS_DOWN, LOWER_NEIGHBOUR, SINGULAR, KINK
+    NOTHING, SHORT_STEP, ROUNDING, PLATEAU, VALLEY, BENDS_DOWN, LOWER_NEIGHBOUR, SINGULAR, KINK
 
 
 cdef class StepCriterion(Criterion):
     """The Newton step is within `tol` of each variable's scale, or rounding allows no better."""
     cdef Function function
     cdef Examiner examiner
-    cdef double tol, first_value, last_nonzero, noise_factor
-    cdef double home_value  # the last value before x grew to a thousand times its first size
-    cdef double reach_lately, reach_long_ago  # the largest |x| as of the last two powers of two
+    cdef Confirmation confirmation
+    cdef double tol, first_value, noise_factor
     cdef double* origin
-    cdef Py_ssize_t n_visits
+    cdef bint has_started
     cdef bint is_finishing
     cdef int verdict
     cdef readonly Finding finding
@@ -47,21 +44,16 @@ cdef class StepCriterion(Criterion):
     def __init__(self, Examiner examiner not None, double tol):
         self.examiner, self.function, self.tol = examiner, examiner.function, tol
         self.allowed, self.measured = tol, INFINITY
+        self.confirmation = Confirmation(examiner)
         self.origin = self.function.arena.vector(self.function.size)
         # A gradient by differences has noise of its own, which adds to the predicted gain.
         self.noise_factor = 1 if self.function.has_gradient else 100
 
     cdef void visit(self, const Point* point) noexcept nogil:
-        if not self.n_visits:
-            self.first_value = point.value
+        if not self.has_started:
+            self.has_started, self.first_value = True, point.value
             copy_vector(point.x, self.origin, self.function.size)
         self.function.scales.visit(point.x)
-        if self.growth() < 1e3:
-            self.home_value = point.value
-        self.n_visits += 1
-        self.last_nonzero = point.value or self.last_nonzero
-        if self.n_visits & (self.n_visits - 1) == 0:
-            self.reach_long_ago, self.reach_lately = self.reach_lately, self.function.scales.largest
         self.verdict, self.finding = Outcome.RUNNING, NOTHING
         if self.function.scales.ran_away() or point.value < BOTTOM:
             self.verdict = Outcome.DIVERGED
@@ -80,74 +72,39 @@ cdef class StepCriterion(Criterion):
             self.finding = SHORT_STEP
         elif is_stuck and (self.measured <= self.tol
                            or decrease <= self.noise_factor * self.function.noise(point.value)):
-            # A line of minima looks just like a valley that falls ever more slowly, but for this.
-            if self.n_visits < LONG_RUN or self.function.scales.largest <= 2 * self.reach_long_ago:
-                self.measured = self.examiner.certain_size(point)
-            self.finding = PLATEAU
-            if self.measured <= ROUNDING_STEP and not self.leads_outwards(point):
-                self.finding = ROUNDING
-        if self.measured == 0 and self.is_on_plateau(point):
-            self.finding, is_stuck = PLATEAU, True
-        if self.has_slid_off(point):
-            self.finding, self.verdict = NOTHING, Outcome.DIVERGED
-            return 0
+            self.finding = ROUNDING
+        if self.tol and (self.finding == SHORT_STEP or self.finding == ROUNDING):
+            self.finding = <Finding>self.confirm(point)
         if self.finding == SHORT_STEP or self.finding == ROUNDING:
+            self.verdict = Outcome.CONVERGED
+        elif is_stuck or self.finding != NOTHING and self.finding != BENDS_DOWN:
             self.verdict = Outcome.STALLED
-            if self.examiner.has_lower_neighbour(point):
-                self.finding = LOWER_NEIGHBOUR
-            elif self.is_on_tail(point):
-                self.finding = PLATEAU
-            elif self.examiner.has_kink(point):
-                self.finding = KINK
-            else:
-                self.verdict = Outcome.CONVERGED
-        elif is_stuck:
-            self.verdict = Outcome.STALLED
+        if self.has_run_off(point):
+            self.finding, self.verdict = NOTHING, Outcome.DIVERGED
         return 0
 
-    cdef bint is_on_plateau(self, const Point* point) except -1 nogil:
-        """Whether the function is level here only because its terms have underflowed."""
-        if not self.examiner.is_level(point, self.origin, 0.01):
-            return False
-        if point.value == 0:  # a loss such as a squared hinge meets its floor from well above it
-            return 0 < self.last_nonzero < 1e-6 * self.first_value
-        return point.value < self.first_value or not (
-            self.examiner.is_level(point, self.origin, 1)
-            and self.examiner.is_level(point, self.origin, 10)
-            and self.examiner.is_level(point, self.origin, 1000))
+    cdef int confirm(self, const Point* point) except -1 nogil:
+        """The derivatives see a minimum. This is the finding once the values have been asked."""
+        cdef int shape
+        if self.examiner.finds_hidden_bend(point):
+            return BENDS_DOWN
+        if self.examiner.has_lower_neighbour(point):
+            return LOWER_NEIGHBOUR
+        if self.examiner.has_kink(point):
+            return KINK
+        shape = self.confirmation.run(point, self.origin, self.first_value - point.value)
+        return VALLEY if shape == Shape.FALLS else PLATEAU if shape == Shape.FADES else self.finding
 
-    cdef bint is_on_tail(self, const Point* point) except -1 nogil:
-        """Whether the run followed an endless slope until its fall was lost in rounding.
+    cdef bint has_run_off(self, const Point* point) noexcept nogil:
+        """Whether the run has gone so far out that rounding there outweighs all that it gained.
 
-        Differences reach back up that slope, and mistake it for the wall of a bowl.
+        No test can be trusted in such a place. A run that is still above zero may yet return.
         """
-        cdef double gained = self.first_value - point.value
-        if not fabs(self.examiner.rise) < TAIL * TAIL * gained + self.function.noise(point.value):
+        if self.function.scales.largest < FAR_OUT * max(self.function.scales.first_largest, 1):
             return False
-        if point.value == 0 and not 0 < self.last_nonzero < 1e-6 * self.first_value:
+        if self.verdict != Outcome.CONVERGED and point.value >= min(self.first_value, 0):
             return False
-        return TAIL * gained > self.function.noise(point.value) and (
-            self.examiner.is_flat_along(point, self.origin, TAIL * gained))
-
-    cdef bint leads_outwards(self, const Point* point) except -1 nogil:
-        """Whether the run has gone far along a valley that is no higher twice as far out."""
-        if self.growth() < 1e6:
-            return False
-        copy_vector(point.x, self.examiner.work, self.function.size)
-        add_scaled(1, point.x, self.examiner.work, self.function.size)
-        return self.function.value_at(self.examiner.work) <= (
-            point.value + self.function.noise(point.value))
-
-    cdef bint has_slid_off(self, const Point* point) except -1 nogil:
-        """Whether the run went down an endless trough, until rounding made its walls look flat."""
-        if self.growth() < 1e6 or point.value >= min(self.first_value, 0):
-            # Fixed steps can also climb out to where rounding hides the way back.
-            return (self.finding == ROUNDING and self.growth() >= 1e6
-                    and point.value > self.first_value)
-        return self.home_value - point.value < 1e-13 * self.examiner.stiffness(point)
-
-    cdef double growth(self) noexcept nogil:
-        return self.function.scales.largest / max(self.function.scales.first_largest, 1)
+        return self.first_value - point.value < UNRESOLVED * self.examiner.stiffness()
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
@@ -252,7 +209,11 @@ cdef class Guide(Direction):
             is_stuck = self.examiner.size > 0.9 * self.quiet_size and not self.examiner.bends_down
             self.quiet_size = self.examiner.size
             is_stuck = is_stuck and self.examiner.decrease <= self.function.noise(point.value)
+        if is_stuck or self.stage == EXAMINE_AGAIN:  # the last chance to leave a saddle
+            is_stuck &= not self.examiner.finds_hidden_bend(point)
         self.criterion.conclude(point, is_stuck)
+        if self.criterion.finding == NOTHING and self.examiner.size <= self.criterion.tol:
+            self.examiner.measure_noise(point)  # the gains of steps this short may be noise
         # The Hessian is paid for, and one more evaluation often doubles the correct digits.
         self.criterion.is_finishing = (
             self.criterion.finding == SHORT_STEP
@@ -293,7 +254,10 @@ cdef class Guide(Direction):
             return True
         if self.stage == EXAMINE_AGAIN and (
                 self.examiner.decrease > self.function.noise(point.value)):
-            self.stage = DOWNHILL  # the Hessian may be wrong
+            # A visible gain was promised and did not come, so the gradient or the Hessian errs.
+            if self.function.has_gradient or self.function.is_fourth_order:
+                self.stage = DOWNHILL
+            self.function.is_fourth_order = True
             return True
         self.stage = EXHAUSTED
         if self.function.hess is None:
@@ -335,7 +299,7 @@ cdef class Textbook(Direction):
             is_singular = True
             clear_vector(step, n)
         size = self.criterion.function.scales.size_of(step)
-        is_stuck = is_singular or (0.9 * self.previous_size < size <= ROUNDING_STEP
+        is_stuck = is_singular or (0.9 * self.previous_size < size <= NEAR_STATIONARY
                                    and not self.criterion.examiner.bends_down)
         if is_stuck:
             self.criterion.examiner.measure_noise(point)

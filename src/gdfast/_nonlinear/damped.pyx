@@ -6,6 +6,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 from gdfast._nonlinear.bracket cimport close_in
 from gdfast._nonlinear.equations cimport Equations, Obstacle, Verdict
+from gdfast._nonlinear.growth cimport Growth
 from gdfast._objectives.base cimport add_scaled, all_finite, clear_vector, norm
 from gdfast._objectives.function cimport central_step
 from gdfast._objectives.whitener cimport Cholesky
@@ -15,7 +16,14 @@ from gdfast._solvers.systems cimport LU
 cdef double ROUNDING_ULPS = 4  # moving each variable by this many units explains the residual
 cdef double NOISE_MARGIN = 4  # standard deviations
 cdef double PROGRESS = 1 - 1e-6  # a residual that keeps more than this share has not moved
+cdef double AT_ONCE = 1e-11  # of the scales: well beyond rounding, whatever the direction
+cdef double OWN_ULPS = 100  # of an equation's own terms: a residual above this can be refined
+cdef double REFINED = 0.99  # a step that keeps more than this share of such a residual has failed
+cdef double SHRINKING = 0.05  # a step takes 1 / m of the way to a root of multiplicity m
 cdef double LEAST_DAMPING = 1e-4  # a Newton step that must be cut further points the wrong way
+
+cdef enum:
+    REFINING_HALVINGS = 10  # enough for a logarithm, whose step overshoots up to 700 times
 
 
 @cython.final
@@ -23,6 +31,7 @@ cdef class DampedNewton:
     cdef Equations system
     cdef Verdict verdict
     cdef Monitor monitor
+    cdef Growth growth
     cdef LU lu
     cdef Cholesky factor
     cdef double* step
@@ -30,6 +39,8 @@ cdef class DampedNewton:
     cdef double* residuals
     cdef double* work
     cdef double* levels
+    cdef double* own_levels
+    cdef double* noise
     cdef double* normal
     cdef double across, across_value  # for one equation, the last point seen with the other sign
 
@@ -40,31 +51,33 @@ cdef class DampedNewton:
         self.lu, self.across = LU(n), NAN
         self.step, self.trial = system.arena.vector(n), system.arena.vector(n)
         self.residuals, self.work = system.arena.vector(n), system.arena.vector(n)
-        self.levels = system.arena.block(n)
+        self.levels, self.own_levels = system.arena.block(n), system.arena.block(n)
+        self.noise, self.growth = system.arena.block(n), Growth(system)
 
     def run(self):
         cdef Equations system = self.system
-        cdef double length = 0, share = central_step()
+        cdef double refined, length = 0, share = central_step()
         while True:
             system.linearise(share)
             self.find_step()
+            refined = 0
             if system.scales.ran_away():
                 self.verdict.outcome = Outcome.DIVERGED
             elif self.verdict.measured <= self.verdict.allowed and self.is_within(self.levels):
-                self.confirm()
+                refined = self.refine_or_confirm()
             self.monitor.observe(&system.point, NULL, length)
             if self.monitor.outcome != Outcome.RUNNING:
                 break
-            length = self.advance() if self.verdict.outcome == Outcome.RUNNING else 0
+            length = 0
+            if self.verdict.outcome == Outcome.RUNNING:
+                length = refined or self.advance() or self.give_up()
+            if self.monitor.outcome != Outcome.RUNNING:
+                break
             if length:
                 # Near a multiple root, differences must be shorter than the way that is left.
                 add_scaled(-1, self.trial, system.point.x, system.size)
                 share = min(system.scales.size_of(system.point.x) / 10, central_step())
                 system.move_to(self.trial, self.residuals)
-            elif self.verdict.outcome == Outcome.RUNNING:
-                self.give_up()
-                if self.monitor.outcome != Outcome.RUNNING:
-                    break
         self.monitor.settle(&system.point, NULL)
 
     cdef int find_step(self) except -1:
@@ -93,25 +106,103 @@ cdef class DampedNewton:
                 return False
         return True
 
+    cdef double refine_or_confirm(self) except -1:
+        """The residuals are rounding on the variables' scales, but a tiny unknown may be far off.
+
+        It returns the length of a step to `trial` that mends that, or 0 after giving its verdict.
+        """
+        cdef Equations system = self.system
+        cdef double length = 0
+        self.set_own_levels(NULL)
+        if not self.is_within(self.own_levels):
+            length = self.refine()
+            if not length and system.jac is None:
+                system.linearise_on_own_sizes()
+                length = self.refine()
+        if not length:
+            self.confirm()
+        return length
+
+    cdef void set_own_levels(self, const double* step) noexcept:
+        """The rounding of each equation's terms at their present size, or after a `step`."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i, j, n = system.size
+        cdef double terms
+        for i in range(n):
+            terms = 0
+            for j in range(n):
+                terms += fabs(system.J[i * n + j]) * (
+                    fabs(system.point.x[j]) + (0 if step == NULL else fabs(step[j])))
+            self.own_levels[i] = OWN_ULPS * DBL_EPSILON * terms + self.noise[i]
+
+    cdef double refine(self) except -1:
+        """A Newton step, judged with each equation in units of its own rounding."""
+        cdef Equations system = self.system
+        cdef double before, length = 1
+        cdef int _
+        if not self.lu.factor(system.J):
+            return 0
+        self.lu.solve(system.residuals, self.step)
+        self.set_own_levels(self.step)
+        if self.tries_zero():
+            return 1
+        before = self.weighted_norm(system.residuals, self.own_levels)
+        for _ in range(REFINING_HALVINGS):
+            if isfinite(self.attempt(length)) and self.weighted_norm(
+                    self.residuals, self.own_levels) < REFINED * before:
+                return length
+            length /= 2
+        return 0
+
+    cdef bint tries_zero(self) except -1:
+        """Whether the tiny unknowns that still shrink are zero, which no step would reach."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t j, n = system.size
+        cdef double x
+        cdef bint has_changed = False
+        for j in range(n):
+            x = self.trial[j] = system.point.x[j]
+            if 0 < fabs(x) <= self.verdict.allowed * system.scales.of[j] and (
+                    self.step[j] / x < -SHRINKING):
+                self.trial[j], has_changed = 0, True
+        if not has_changed:
+            return False
+        system.residual_at(self.trial, self.residuals)
+        for j in range(n):
+            if not fabs(self.residuals[j]) <= self.own_levels[j] * (
+                    fabs(system.residuals[j]) <= self.own_levels[j]):
+                return False
+        return True
+
     cdef int confirm(self) except -1:
-        """Residuals grow away from a root. Near a pole they shrink, and underflow stays zero."""
+        """Give the verdict on residuals that the Jacobian and the noise call rounding.
+
+        Residuals grow away from a root. Near a pole they shrink, and underflow stays zero. One that
+        is not noise must grow at once, or a wrong Jacobian has overstated its rounding.
+        """
         cdef Equations system = self.system
         cdef Py_ssize_t i, n = system.size, grown = 0
-        cdef double share
+        cdef double share, residual
+        cdef bint is_overstated = False
+        if self.growth.hides_residuals(self.levels, self.lu):
+            self.verdict.outcome = Outcome.DIVERGED
+            return 0
         clear_vector(self.work, n)
-        for share in (1e-6, -1e-6, 1e-2, -1e-2):
+        for share in (AT_ONCE, -AT_ONCE, 1e-6, -1e-6, 1e-2, -1e-2):
             system.scales.nudge(system.point.x, share, self.trial)
             system.fun.values_at(self.trial, self.residuals)
             for i in range(n):
-                if not self.work[i] and 2 * fabs(system.residuals[i]) < fabs(
-                        self.residuals[i]) < INFINITY:
+                residual = fabs(system.residuals[i])
+                if not self.work[i] and 2 * residual < fabs(self.residuals[i]) < INFINITY:
                     self.work[i] = 1
                     grown += 1
+                    is_overstated |= fabs(share) > AT_ONCE and residual > 2 * self.noise[i]
             if grown == n:
-                self.verdict.outcome = Outcome.CONVERGED
-                return 0
+                break
         self.verdict.outcome = Outcome.STALLED
-        self.verdict.obstacle = Obstacle.LEVEL
+        if grown == n and not is_overstated:
+            self.verdict.outcome = Outcome.CONVERGED
+        self.verdict.obstacle = Obstacle.LOCAL_MINIMUM if is_overstated else Obstacle.LEVEL
         for i in range(n):
             if not self.work[i] and system.residuals[i]:
                 self.verdict.obstacle = Obstacle.POLE_OR_JUMP
@@ -172,7 +263,7 @@ cdef class DampedNewton:
         """Levenberg-Marquardt steps, ever more cautious, for a Jacobian that is near singular."""
         cdef Equations system = self.system
         cdef Py_ssize_t i, j, n = system.size
-        cdef double caution = 1e-12, before = self.weighted_norm(system.residuals)
+        cdef double caution = 1e-12, before = self.weighted_norm(system.residuals, self.levels)
         cdef double* gradient = self.work
         cdef double* row = system.shifted
         if self.factor is None:
@@ -190,16 +281,17 @@ cdef class DampedNewton:
                 self.normal[n * n + j] = caution * self.normal[j * n + j]
             self.factor.factor(self.normal, n, self.normal + n * n, 0)
             self.factor.newton_step(gradient, self.step)
-            if isfinite(self.attempt(1)) and self.weighted_norm(self.residuals) < PROGRESS * before:
+            if isfinite(self.attempt(1)) and self.weighted_norm(
+                    self.residuals, self.levels) < PROGRESS * before:
                 return 1 / (1 + caution)
             caution *= 10
         return 0
 
-    cdef double weighted_norm(self, const double* residuals) noexcept:
-        """With each equation in units of its own rounding."""
+    cdef double weighted_norm(self, const double* residuals, const double* levels) noexcept:
+        """With each equation in units of its level of rounding."""
         cdef Py_ssize_t i
         for i in range(self.system.size):
-            self.system.shifted[i] = residuals[i] / (self.levels[i] or INFINITY)
+            self.system.shifted[i] = residuals[i] / (levels[i] or INFINITY)
         return norm(self.system.shifted, self.system.size)
 
     cdef double look_around(self) except -1:
@@ -212,17 +304,24 @@ cdef class DampedNewton:
                 return fabs(length)
         return 0
 
-    cdef int give_up(self) except -1:
-        """No step helps. There may still be a sign change, or a residual that is all noise."""
+    cdef double give_up(self) except -1:
+        """No step helps. There may still be a sign change, or a residual that is all noise.
+
+        It returns the length of a step to `trial` if a tiny unknown can be refined, or else 0.
+        """
         cdef Equations system = self.system
         cdef Py_ssize_t i
+        cdef double length = 0
         if not isnan(self.across) and (self.across_value < 0) != (system.residuals[0] < 0):
             return close_in(system, self.verdict, self.monitor, self.across, self.across_value)
-        system.scales.estimate_noise(system.fun, system.point.x, system.size, self.work)
+        system.scales.estimate_noise(system.fun, system.point.x, system.size, self.noise)
         for i in range(system.size):
-            self.levels[i] += NOISE_MARGIN * self.work[i]
+            self.noise[i] *= NOISE_MARGIN
+            self.levels[i] += self.noise[i]
         if self.is_within(self.levels):
-            self.confirm()
+            length = self.refine_or_confirm()
         else:
             self.verdict.outcome, self.verdict.obstacle = Outcome.STALLED, Obstacle.LOCAL_MINIMUM
-        return self.monitor.reconsider(&system.point, NULL)
+        memset(self.noise, 0, system.size * sizeof(double))  # it belongs to this point
+        self.monitor.reconsider(&system.point, NULL)
+        return length

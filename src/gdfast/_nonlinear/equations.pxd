@@ -27,6 +27,7 @@ cdef class Equations(Objective):
     cdef double residual_at(self, const double* x, double* residuals) except? -1 nogil
     cdef void move_to(self, const double* x, const double* residuals) noexcept nogil
     cdef int linearise(self, double share) except -1 nogil
+    cdef int linearise_on_own_sizes(self) except -1 nogil
     cdef int differentiate(self, Py_ssize_t j, double h) except -1 nogil
     cdef bint has_own_scale(self, Py_ssize_t j, double h) except -1 nogil
     cdef void find_gradient(self) noexcept nogil

@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._objectives.base cimport Objective, Point, all_finite, clear_vector, new_point, norm
 from gdfast._objectives.callbacks cimport Callback
+from gdfast._objectives.function cimport central_step
 from gdfast._objectives.scales cimport Scales
 from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._runtime.signals cimport check_signals
@@ -86,6 +87,16 @@ cdef class Equations(Objective):
         self.find_gradient()
         return 0
 
+    cdef int linearise_on_own_sizes(self) except -1 nogil:
+        """Redo the differences of the variables that are now far smaller than their scales."""
+        cdef Py_ssize_t j
+        memcpy(self.shifted, self.point.x, self.size * sizeof(double))
+        for j in range(self.size):
+            if 0 < 100 * fabs(self.point.x[j]) < self.scales.of[j]:
+                self.differentiate(j, central_step() * fabs(self.point.x[j]))
+                check_signals(&self.deadline)
+        return 0
+
     cdef int differentiate(self, Py_ssize_t j, double h) except -1 nogil:
         """Central where it can be, and with a longer step if this one changed nothing."""
         cdef Py_ssize_t i, n = self.size
@@ -102,6 +113,10 @@ cdef class Equations(Objective):
                 down = x
                 memcpy(self.behind, self.residuals, n * sizeof(double))
             self.shifted[j] = x
+            if (up == x or down == x) and h > fabs(x) > 0 and self.scales.reached[j] >= 0:
+                self.scales.narrow(j, x)  # the step crossed zero, where the domain seems to end
+                h = central_step() * fabs(x)
+                continue
             for i in range(n):
                 self.J[i * n + j] = (self.ahead[i] - self.behind[i]) / (up - down or 1)
                 has_changed |= not self.ahead[i] == self.behind[i] == self.residuals[i]

@@ -4,11 +4,11 @@ from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.string cimport memcpy
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.base cimport (
-    Point, add_scaled, all_finite, clear_vector, copy_vector, dot, norm,
-)
+from gdfast._nonlinear.curvature cimport CurvatureSearch
+from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, copy_vector, dot
 from gdfast._objectives.function cimport Function
 from gdfast._objectives.whitener cimport Cholesky
+from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._solvers.systems cimport ConjugateGradients
 
 cdef double SINGULAR = 1e-15  # a pivot this small beside its diagonal entry is rounding
@@ -18,7 +18,7 @@ cdef double NEIGHBOUR = 1e-5  # of the variables' scales
 cdef double FINEST_NEIGHBOUR = 1e-12
 cdef double NOISE_MARGIN = 8  # standard deviations, for the difference of two noisy values
 cdef double SAME_HESSIAN = 1e-5  # of each variable: about the step of its differences
-cdef double UNKNOWN_SCALE = 1e-3
+cdef double LARGEST_SHIFT = 1e20  # times the metric; no finite Hessian needs more
 cdef double CG_TOLERANCE = 1e-2
 
 cdef enum:
@@ -45,21 +45,27 @@ cdef class Examiner:
             self.metric, self.shift = function.arena.block(n), function.arena.block(n)
         else:
             self.conjugate = ConjugateGradients(function)
+            self.curvature, self.diagonal = CurvatureSearch(function), function.arena.vector(n)
 
     cdef int examine(self, const Point* point, const double* diagonal,
                      double* step) except -1 nogil:
         """`diagonal` guesses that of the inverse Hessian, or is NULL."""
-        cdef Py_ssize_t n = self.function.size
-        cdef double undamped = 0
+        cdef Py_ssize_t j, n = self.function.size
+        cdef double undamped = 0, weight = 0
         self.bends_down = False
         if not self.function.has_gradient:
             self.measure_noise(point)
         if self.factor is None:
             self.conjugate.solve(point, diagonal, CG_TOLERANCE, MAX_CG_STEPS, step)
-            self.bends_down = self.conjugate.bend < 0
+            self.has_searched = self.bends_down = self.conjugate.bend < 0
+            self.escape_bend = self.conjugate.bend
             self.is_usable = self.conjugate.n_steps != 1 or self.conjugate.bend > 0 or (
                 self.bends_down)
             copy_vector(self.conjugate.heading, self.escape, n)
+            for j in range(n):
+                self.diagonal[j] = 1 if diagonal == NULL else diagonal[j]
+                weight += self.escape[j] / self.diagonal[j] * self.escape[j]
+            self.rescale_diagonal(self.escape_bend / weight)
         else:
             if not self.is_hessian_current(point):
                 self.function.hessian(point, self.H)
@@ -103,14 +109,14 @@ cdef class Examiner:
             self.last_shift = 0
             return 0
         self.choose_metric(point)
-        while share < 1e20:
+        while share < LARGEST_SHIFT:
             self.factor_shifted(share)
             if self.factor.n_skipped:
                 share *= 10
                 continue
             if is_final:
                 break
-            lowest = self.find_escape()
+            self.escape_bend = lowest = self.find_escape()
             self.bends_down = lowest < -BEYOND_DOUBT * self.function.hessian_error
             # Twice the lowest eigenvalue turns its sign and keeps its size.
             share, is_final = max(-2 * lowest, 10 * least), True
@@ -123,19 +129,60 @@ cdef class Examiner:
             self.shift[j] = share * self.metric[j]
         return self.factor.factor(self.H, n, self.shift, SINGULAR)
 
-    cdef double certain_size(self, const Point* point) except -1 nogil:
-        """The size of the step without the directions whose curvature is within the error.
-
-        Along a line of minima, the step is one rounding error over another.
-        """
-        if self.factor is None or not self.is_usable:
-            return self.size
+    cdef int factor_without(self, const Point* point, const double* is_held, Py_ssize_t n_held,
+                            double least) except -1 nogil:
+        """Factor the Hessian of the variables that are not held, shifted by `least` or more."""
+        cdef Py_ssize_t j, n = self.function.size
+        cdef double share = max(self.last_shift, least)
         self.choose_metric(point)
-        self.factor_shifted(max(self.last_shift, BEYOND_DOUBT * self.function.hessian_error))
-        self.factor.newton_step(point.gradient, self.work)
-        # Variables that have never left zero have no scale yet.
-        return min(self.function.scales.size_of(self.work), self.size,
-                   norm(self.work, self.function.size) / UNKNOWN_SCALE)
+        while share < LARGEST_SHIFT:
+            for j in range(n):  # the factor skips a variable whose diagonal entry is not positive
+                self.shift[j] = -fabs(self.H[j * n + j]) if is_held[j] else share * self.metric[j]
+            self.factor.factor(self.H, n, self.shift, SINGULAR)
+            if self.factor.n_skipped == n_held:
+                break
+            share = max(10 * share, self.function.hessian_error)
+        return 0
+
+    cdef void precondition(self, const double* gradient, double* step) noexcept nogil:
+        """The Newton step by the last factor, or without one by the guessed diagonal."""
+        cdef Py_ssize_t j
+        if self.factor is not None:
+            self.factor.newton_step(gradient, step)
+            return
+        for j in range(self.function.size):
+            step[j] = -self.diagonal[j] * gradient[j]
+
+    cdef bint finds_hidden_bend(self, const Point* point) except -1 nogil:
+        """Without a Hessian, a look sees only the directions that the gradient has a part in.
+
+        This searches the others, once per look, and leaves that of least curvature in `escape`.
+        """
+        if self.factor is not None or self.has_searched:
+            return False
+        self.bends_down = self.curvature.finds_negative(point, self.diagonal, self.escape)
+        self.escape_bend, self.has_searched = self.curvature.bend, True
+        self.rescale_diagonal(self.curvature.typical)
+        return self.bends_down
+
+    cdef void rescale_diagonal(self, double excess) noexcept nogil:
+        """The guess may have the right proportions but any size, until a product measures that."""
+        cdef Py_ssize_t j
+        if 0 < excess < INFINITY:
+            for j in range(self.function.size):
+                self.diagonal[j] /= excess
+
+    cdef double stiffness(self) noexcept nogil:
+        """The sum of the Hessian's diagonal, with each variable in units of its scale."""
+        cdef Py_ssize_t j, n = self.function.size
+        cdef const double* scale = self.function.scales.of
+        cdef double total = 0
+        for j in range(n):
+            if self.factor is None:
+                total += scale[j] / self.diagonal[j] * scale[j]
+            elif not self.function.is_lopsided[j]:
+                total += scale[j] * fabs(self.H[j * n + j]) * scale[j]
+        return total
 
     cdef void choose_metric(self, const Point* point) noexcept nogil:
         """The size of each diagonal entry, raised where its row could not be definite with it."""
@@ -180,6 +227,8 @@ cdef class Examiner:
         if self.factor is not None and self.decrease > 100 * self.function.noise(point.value):
             length = max(self.size, NEIGHBOUR)  # a longer one would spoil a step that still gains
         length /= self.function.scales.size_of(self.escape)
+        # A variable that has never left zero has no scale, and the fall must show above rounding.
+        length = max(length, sqrt(-200 * self.function.noise(point.value) / self.escape_bend))
         add_scaled(
             copysign(length, -dot(point.gradient, self.escape, n)), self.escape, step, n)
 
@@ -233,39 +282,6 @@ cdef class Examiner:
         self.look_both_ways(point, NEIGHBOUR)
         return self.rise > 1000 * self.function.noise(point.value)
 
-    cdef bint is_flat_along(self, const Point* point, const double* origin,
-                            double slack) except -1 nogil:
-        """Whether the function is level from just before the point to far beyond, on its way."""
-        cdef Py_ssize_t j
-        cdef double[3] shares = [0.37, 1, -0.01]
-        cdef double share
-        for share in shares[:3]:
-            for j in range(self.function.size):
-                self.work[j] = point.x[j] + share * (point.x[j] - origin[j])
-            if not fabs(self.function.value_at(self.work) - point.value) <= slack:
-                return False
-        return True
-
-    cdef bint is_level(self, const Point* point, const double* origin,
-                       double reach) except -1 nogil:
-        """Whether the function is constant around here, as where its terms have underflowed."""
-        cdef Py_ssize_t j, side
-        cdef double size
-        for side in range(2):
-            for j in range(self.function.size):
-                size = max(fabs(point.x[j]), fabs(origin[j]), 1)
-                self.work[j] = point.x[j] + (2 * side - 1) * reach * size / (1 + j % 7 / 10.0)
-            if self.function.value_at(self.work) != point.value:
-                return False
-        return True
-
-    cdef double stiffness(self, const Point* point) except? -1 nogil:
-        """How much the quadratic model rises when every variable moves by about its scale."""
-        clear_vector(self.work, self.function.size)
-        self.function.scales.nudge(self.work, 1, self.escape)
-        self.function.hessian_times(point, self.escape, self.work)
-        return fabs(dot(self.escape, self.work, self.function.size))
-
     cdef int measure_noise(self, const Point* point) except -1 nogil:
         cdef double noise = self.function.estimate_noise(point.x)
         self.function.absolute_noise = NOISE_MARGIN * noise
@@ -277,6 +293,20 @@ cdef class Examiner:
             if all_finite(self.work, self.function.size):
                 memcpy(point.gradient, self.work, self.function.size * sizeof(double))
         return 0
+
+    def hessian_at(self, x, bint is_current):
+        """The dense Hessian at x, as a flat array. The last look's serves if it `is_current`."""
+        cdef Py_ssize_t n = self.function.size
+        cdef Point point = Point(self.escape, self.work, 0)
+        if not is_current:
+            from_array(x, point.x, n)
+            self.function.evaluate(&point)
+            self.function.hessian(&point, self.H)
+        return to_array(self.H, n * n)
+
+    @property
+    def is_dense(self):
+        return self.factor is not None
 
     def is_maximum(self):
         """Whether the last Hessian is negative definite."""

@@ -9,6 +9,7 @@ cdef class Callback:
     cdef bint gives_value
     cdef Arena arena
     cdef double* unused
+    cdef object error  # what a compiled function raised, once it has been caught
 
     cdef int call(self, const double* x, double* value, double* out) except -1 nogil
     cdef int values_at(self, const double* x, double* values) except -1 nogil

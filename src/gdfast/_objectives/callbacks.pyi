@@ -3,7 +3,9 @@ from typing import Any
 
 from gdfast._types import Floats
 
-class Callback: ...
+class Callback:
+    is_compiled: bool
+    def spread_at(self, x: Floats, values: Floats, repeats: int) -> float: ...
 
 class PythonCallback(Callback):
     def __init__(
@@ -22,3 +24,8 @@ class CompiledCallback(Callback):
     def __init__(
         self, owner: object, pointer: object, size: int, gives_value: bool, n_out: int
     ) -> None: ...
+
+class ErrorTrap:
+    def __init__(self, *callbacks: Callback | None) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *details: object) -> None: ...

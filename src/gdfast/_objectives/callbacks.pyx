@@ -6,9 +6,13 @@ from cpython.buffer cimport (
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_REFCNT
+from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from gdfast._runtime.memory cimport Arena
+
+import sys
+from threading import get_ident
 
 import numpy as np
 
@@ -35,6 +39,17 @@ cdef class Callback:
         """`value` is NULL for a function that gives none."""
         with gil:
             raise NotImplementedError
+
+    def spread_at(self, const double[::1] x, const double[::1] values, int repeats):
+        """How far further calls at x stray from the `values` that an earlier one gave."""
+        cdef Py_ssize_t _, i
+        cdef double spread = 0
+        cdef double* again = self.arena.block(len(values))
+        for _ in range(repeats):
+            self.values_at(&x[0], again)
+            for i in range(len(values)):
+                spread = max(spread, fabs(again[i] - values[i]))
+        return spread
 
 
 @cython.final
@@ -120,6 +135,56 @@ cdef class CompiledCallback(Callback):
         self.n_calls += 1
         result = self.function(<int>self.size, self.argument, out if self.n_out else self.unused,
                                self.data)
+        if self.error is not None:
+            with gil:
+                raise self.error
         if value != NULL:
             value[0] = result
         return 0
+
+
+cdef dict traps = {}  # by thread, the innermost trap that is open
+cdef object outer_hook = None
+
+
+@cython.final
+cdef class ErrorTrap:
+    """A context in which an exception in one of these compiled functions is raised by its call.
+
+    Numba, ctypes and Cython cannot raise through a C signature. They pass the exception to
+    `sys.unraisablehook` and return an arbitrary number. While any trap is open that hook is
+    `catch`, which passes on whatever is not ours.
+    """
+    cdef tuple callbacks
+    cdef ErrorTrap outer
+
+    def __init__(self, *callbacks):
+        self.callbacks = callbacks
+
+    def __enter__(self):
+        global outer_hook
+        thread = get_ident()
+        if sys.unraisablehook is not catch:
+            outer_hook, sys.unraisablehook = sys.unraisablehook, catch
+        self.outer = traps.get(thread)
+        traps[thread] = self
+
+    def __exit__(self, *details):
+        if self.outer is None:
+            del traps[get_ident()]
+        else:
+            traps[get_ident()] = self.outer
+        if not traps and sys.unraisablehook is catch:
+            sys.unraisablehook = outer_hook
+
+
+def catch(report):
+    cdef ErrorTrap trap = traps.get(get_ident())
+    cdef Callback callback
+    # Numba and Cython name the place by a string, where a finaliser's error names an object.
+    is_from_c = isinstance(report.object, str) or "ctypes callback" in (report.err_msg or "")
+    if trap is None or not is_from_c:
+        return outer_hook(report)
+    for callback in trap.callbacks:
+        if callback is not None:
+            callback.error = report.exc_value

@@ -2,7 +2,7 @@
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, cbrt, fabs, isfinite, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gdfast._objectives.base cimport Objective, Point, add_scaled, all_finite
 from gdfast._objectives.callbacks cimport Callback
@@ -12,6 +12,9 @@ from gdfast._runtime.signals cimport check_signals
 
 cdef double SHORTEST_STEP = 1e-10  # of a variable, so that the step itself is accurate
 cdef double LOPSIDED = 3e-4  # its square is about the truncation error of a central difference
+cdef double ONE_SIDED = 0.5  # one half of such a difference is three times the other
+cdef double CLEAN = 0.01  # a difference whose two halves agree this well is not rounding
+cdef double LONGER = 30  # about epsilon ** (1/5 - 1/3), less a margin: the step of fourth order
 cdef double WORST_PRECISION = 1e-3
 
 cdef enum:
@@ -36,6 +39,7 @@ cdef class Function(Objective):
         self.shifted, self.inner = self.arena.block(size), self.arena.block(size)
         self.ahead, self.behind = self.arena.block(size), self.arena.block(size)
         self.steps, self.kept_steps = self.arena.block(size), self.arena.block(size)
+        self.is_lopsided = self.arena.block(size)
         self.hessian_error = 1e-13 if hess is not None else 1e-9 if self.has_gradient else 1e-6
 
     cdef double value_at(self, const double* x) except? -1 nogil:
@@ -45,13 +49,17 @@ cdef class Function(Objective):
 
     cdef int gradient_at(self, const double* x, double* gradient) except -1 nogil:
         cdef double value
+        cdef bint is_fourth_order = self.is_fourth_order
+        self.n_gradients += 1
         if self.grad is not None:
             return self.grad.call(x, NULL, gradient)
         if self.is_combined:
             return self.fun.call(x, &value, gradient)
         # Differences of these gradients must not see a change of their own steps.
         memcpy(self.kept_steps, self.steps, self.size * sizeof(double))
+        self.is_fourth_order = False  # their truncation errors cancel in any case
         self.differentiate(x, self.value_at(x), gradient)
+        self.is_fourth_order = is_fourth_order
         memcpy(self.steps, self.kept_steps, self.size * sizeof(double))
         return 0
 
@@ -66,13 +74,12 @@ cdef class Function(Objective):
             point.value = NAN
             return False
         self.fun.call(point.x, &point.value, point.gradient)
-        if self.is_combined:
-            return True
-        if not (isfinite(point.value) and point.value <= ceiling):
+        if not (self.is_combined or isfinite(point.value) and point.value <= ceiling):
             return False
+        self.n_gradients += 1
         if self.grad is not None:
             self.grad.call(point.x, NULL, point.gradient)
-        else:
+        elif not self.is_combined:
             self.differentiate(point.x, point.value, point.gradient)
         return True
 
@@ -128,9 +135,31 @@ cdef class Function(Objective):
                 better = h * cbrt(noise / bend * min(sqrt(level / bend), reach / h))
             self.steps[j] = better = min(max(better, shortest, 1e-3 * h), longest)
             if h / 8 <= better <= 8 * h:
+                if self.is_fourth_order:
+                    return self.extrapolate(x, j, h, slope, noise / h)
                 break
             h = better
         return slope
+
+    cdef double extrapolate(self, const double* x, Py_ssize_t j, double h, double slope,
+                            double error) except? -1 nogil:
+        """Improve a central difference with step h, by Richardson's rule on longer steps."""
+        cdef double near = self.secant(x, j, LONGER * h), far = self.secant(x, j, 2 * LONGER * h)
+        cdef double better = near + (near - far) / 3
+        # The two must agree within the first one's rounding and truncation, or h was long enough.
+        if fabs(better - slope) <= 8 * error + fabs(near - far) / LONGER:
+            return better
+        return slope
+
+    cdef double secant(self, const double* x, Py_ssize_t j, double h) except? -1 nogil:
+        """The slope between the points h to either side. `inner` must hold x."""
+        cdef double change
+        self.inner[j] = x[j] + h
+        change = self.value_at(self.inner)
+        self.inner[j] = x[j] - h
+        change -= self.value_at(self.inner)
+        self.inner[j] = x[j]
+        return change / ((x[j] + h) - (x[j] - h))
 
     cdef int hessian(self, const Point* point, double* H) except -1 nogil:
         """A symmetric matrix with rows of `size` entries."""
@@ -155,27 +184,19 @@ cdef class Function(Objective):
     cdef int check_scale(self, const Point* point, Py_ssize_t j) except -1 nogil:
         """A tiny variable borrows its scale from the others, which is wrong if it has tiny units.
 
-        Then a step that suits its own size shows a clean curvature, which a longer one misses.
+        Then a step that suits its own size shows a clean curvature.
         """
-        cdef double x = point.x[j], own = max(fabs(x), self.scales.reached[j]), h, change
-        cdef double[2] bends
-        cdef int k
-        if not 0 < 100 * own < self.scales.of[j]:
+        cdef double x = point.x[j], own = self.scales.own_size(j, x), h = central_step() * own
+        if not 0 < 2 * own < self.scales.of[j]:
             return 0
-        for k in range(2):
-            h = central_step() * (self.scales.of[j] if k else own)
-            self.shifted[j] = x + h
-            self.gradient_at(self.shifted, self.ahead)
-            self.shifted[j] = x - h
-            self.gradient_at(self.shifted, self.behind)
-            self.shifted[j] = x
-            change = self.ahead[j] - self.behind[j]
-            if not k and not fabs(
-                    self.ahead[j] - 2 * point.gradient[j] + self.behind[j]) < 0.01 * fabs(change):
-                return 0
-            bends[k] = change / h
-        if not 0.4 < bends[1] / bends[0] < 2.5:
-            self.scales.narrow(j, own)
+        self.shifted[j] = x + h
+        self.gradient_at(self.shifted, self.ahead)
+        self.shifted[j] = x - h
+        self.gradient_at(self.shifted, self.behind)
+        self.shifted[j] = x
+        if fabs(self.ahead[j] - 2 * point.gradient[j] + self.behind[j]) < CLEAN * fabs(
+                self.ahead[j] - self.behind[j]):
+            self.scales.stop_borrowing(j, x)
         return 0
 
     cdef int hessian_row(self, const Point* point, Py_ssize_t j, double* row) except -1 nogil:
@@ -196,6 +217,7 @@ cdef class Function(Objective):
                 row[k] = (self.ahead[k] - self.behind[k]) / (2 * h)
             change = fabs(self.ahead[j] - self.behind[j])
             lopsided = fabs(self.ahead[j] - 2 * point.gradient[j] + self.behind[j])
+            self.is_lopsided[j] = lopsided > ONE_SIDED * change
             length = min(sqrt(fabs(point.value / row[j])), 1)  # over which the value would double
             if not attempt and central_step() * length > 30 * h:
                 h = central_step() * length
@@ -231,7 +253,7 @@ cdef class Function(Objective):
     def differences(self, x, list components):
         """Some derivatives by differences, even with a gradient at hand, and their errors."""
         cdef double* at = self.shifted
-        cdef double value, h, wide, noise
+        cdef double value, wide, noise
         cdef Py_ssize_t j, k
         from_array(x, at, self.size)
         self.scales.visit(at)
@@ -241,12 +263,21 @@ cdef class Function(Objective):
         memcpy(self.inner, at, self.size * sizeof(double))
         for k, j in enumerate(components):
             self.behind[k] = self.partial(at, value, j)
-            h = 4 * self.steps[j]
-            self.inner[j] = at[j] + h
-            wide = self.value_at(self.inner)
-            self.inner[j] = at[j] - h
-            wide = (wide - self.value_at(self.inner)) / ((at[j] + h) - (at[j] - h))
-            self.inner[j] = at[j]
+            wide = self.secant(at, j, 4 * self.steps[j])
             self.ahead[k] = fabs(wide - self.behind[k]) + 8 * noise / self.steps[j]
             check_signals(&self.deadline)
         return to_array(self.behind, len(components)), to_array(self.ahead, len(components))
+
+    def gradient_noise(self, x, const double[::1] gradient):
+        """How much each entry of the gradient at x changes with the last digits of x."""
+        cdef Py_ssize_t j
+        cdef int side
+        from_array(x, self.inner, self.size)
+        memset(self.behind, 0, self.size * sizeof(double))
+        for side in range(2):
+            self.scales.nudge(self.inner, SHORTEST_STEP * (2 * side - 1), self.shifted)
+            self.gradient_at(self.shifted, self.ahead)
+            for j in range(self.size):
+                if isfinite(self.ahead[j]):
+                    self.behind[j] = max(self.behind[j], fabs(self.ahead[j] - gradient[j]))
+        return to_array(self.behind, self.size)

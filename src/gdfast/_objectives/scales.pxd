@@ -7,11 +7,14 @@ cdef class Scales:
     cdef Py_ssize_t size
     cdef double* of
     cdef double* reached
+    cdef double* has_own_units
     cdef double* nearby
     cdef double* table
     cdef double largest, first_largest
 
     cdef void visit(self, const double* x) noexcept nogil
+    cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil
+    cdef void stop_borrowing(self, Py_ssize_t j, double x) noexcept nogil
     cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil
     cdef double size_of(self, const double* step) noexcept nogil
     cdef void nudge(self, const double* x, double share, double* out) noexcept nogil

@@ -21,6 +21,7 @@ cdef class Scales:
     def __init__(self, Py_ssize_t size, Py_ssize_t n_values):
         self.arena, self.size, self.first_largest = Arena.__new__(Arena), size, -1
         self.of, self.reached = self.arena.block(size), self.arena.block(size)
+        self.has_own_units = self.arena.block(size)
         self.nearby, self.table = self.arena.block(size), self.arena.block(STENCIL * n_values)
 
     cdef void visit(self, const double* x) noexcept nogil:
@@ -37,7 +38,15 @@ cdef class Scales:
                 self.of[j] = fabs(x[j]) or least
             else:
                 self.reached[j] = max(self.reached[j], min(fabs(x[j]), 1))
-                self.of[j] = max(fabs(x[j]), self.reached[j], least)
+                self.of[j] = max(self.own_size(j, x[j]), 0 if self.has_own_units[j] else least)
+
+    cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil:
+        """The scale that variable j would have, at the value x, if it were alone."""
+        return max(fabs(x), self.reached[j])
+
+    cdef void stop_borrowing(self, Py_ssize_t j, double x) noexcept nogil:
+        """The function responds to variable j on its own scale, so the others do not count."""
+        self.has_own_units[j], self.of[j] = 1, self.own_size(j, x)
 
     cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil:
         """The domain ends close by, most likely at zero, so only the variable's own size counts."""

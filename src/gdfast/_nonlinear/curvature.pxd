@@ -1,0 +1,15 @@
+from gdfast._objectives.base cimport Objective, Point
+from gdfast._objectives.function cimport Function
+from gdfast._solvers.systems cimport ConjugateGradients
+
+
+cdef class CurvatureSearch:
+    cdef Function function
+    cdef ConjugateGradients conjugate
+    cdef Objective scaled
+    cdef double* root
+    cdef double* random
+    cdef double bend, typical
+
+    cdef bint finds_negative(self, const Point* point, const double* diagonal,
+                             double* direction) except -1 nogil

@@ -1,0 +1,46 @@
+"""Seeded random functions for `minimize` and `find_root`, whose answers are known by construction.
+
+Each survey draws a quarter of GDFAST_TEST_PROBLEMS. With `-s`, it prints its counts by outcome.
+"""
+
+import os
+from collections import Counter
+
+import pytest
+from random_functions import (
+    check_find_root,
+    check_hard_find_root,
+    check_hard_minimize,
+    check_minimize,
+)
+
+COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "500")) // 4
+
+
+@pytest.mark.parametrize(
+    "check", [check_minimize, check_hard_minimize, check_find_root, check_hard_find_root]
+)
+def test_survey(check):
+    outcomes, failures = Counter(), []
+    for seed in range(COUNT):
+        try:
+            outcomes[str(check(seed).status)] += 1
+        except Exception as error:
+            failures.append(f"seed {seed}: {type(error).__name__}: {error}")
+    print(f"\n{check.__name__}: {COUNT} problems, {dict(outcomes)}, {len(failures)} failed")
+    assert not failures, "\n".join(failures)
+    assert outcomes["converged"] > COUNT / 3
+
+
+@pytest.mark.parametrize("seed", [2120, 2912, 3425, 4992])
+def test_a_bowl_is_solved_when_its_units_lie_far_apart(seed):
+    assert check_minimize(seed).converged
+
+
+@pytest.mark.parametrize("seed", [1067, 1894, 2433])
+def test_a_slope_in_odd_units_or_with_coarse_rounding_is_no_minimum(seed):
+    assert not check_minimize(seed).converged
+
+
+def test_a_root_is_accurate_when_its_units_lie_far_apart():
+    assert check_find_root(2768).converged
