@@ -98,8 +98,8 @@ def _require_one_shuffle(arguments: dict[str, Any], blocks: dict[str, list[Any]]
     """Each array that is made from a shuffled frame gets its own copy of the shuffle.
 
     The copies order their rows differently, and an array has no index to show it. With one thread
-    each repeats its order in every pass, so the checksum would not show it either. Nor can values in
-    memory be in the order of a shuffle that has yet to run.
+    each repeats its order in every pass, so the checksum would not show it either. Nor can values
+    in memory be in the order of a shuffle that has yet to run.
     """
 
     def shuffles(name: str) -> set[str]:
