@@ -59,7 +59,7 @@ def draw_any(seed):
     if share < 0.75:
         problem = with_outliers(rng, pick(rng, [draw, draw_frame])(seed, "huber"))
     else:
-        problem = draw_frame(seed) if share < 0.99 else draw_large(seed)
+        problem = draw_frame(seed) if share < 0.995 else draw_large(seed)
     return in_odd_order(rng, problem) if rng.random() < 0.3 else problem
 
 

@@ -84,6 +84,10 @@ def test_conjugate_gradients_do_not_overlook_a_faint_ridge(monkeypatch, seed):
     assert model.converged == (gap <= 1e-20 * truth.baseline)
 
 
+def test_a_huber_fit_that_follows_outliers_ends_at_their_rounding():
+    assert check_fit(draw_any(1335)).converged
+
+
 def test_the_oracle_keeps_classes_centred_under_a_faint_ridge():
     problem = draw(4547)
     problem.solver = {"method": "auto"}
