@@ -296,3 +296,20 @@ def test_the_message_names_the_guilty_levels_only(guilty, loss, fit_intercept):
         parts = gdfast.fit_chunks(lambda: [(X[:150], y[:150]), (X[150:], y[150:])], **options)
     for model in (separated(X, y, **options), separated(X, y, method="lbfgs", **options), parts):
         assert set(re.findall(r"'(year|\w+\[\w\])'", model.message)) == expected
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "multinomial"])
+def test_raw_powers_of_a_year_hide_nothing_without_a_hessian(loss):
+    """They span what the powers of the centred year do, which are well conditioned."""
+    X, y = many_small_levels(loss, 0, is_complete=True)
+    year = np.resize(np.random.default_rng(0).integers(1990, 2021, X.shape[1]), len(y)) * 1.0
+    year[-X.shape[1] * 2 :] = np.random.default_rng(1).integers(1990, 2021, X.shape[1] * 2)
+    raw, centred = (
+        sparse.hstack([X, np.vander(t, 5)[:, :-1]], "csr") for t in (year, (year - 2005) / 15)
+    )
+    model, expected = gdfast.fit(raw, y, loss=loss), gdfast.fit(centred, y, loss=loss)
+    assert "conjugate gradients" in model.message
+    assert model.objective == pytest.approx(expected.objective, rel=1e-9)
+    if loss != "squared":
+        y[X[:, [7]].toarray().ravel() > 0] = 0
+        assert "column 7 can" in separated(raw, y, loss).message

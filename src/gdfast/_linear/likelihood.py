@@ -9,10 +9,10 @@ from gdfast._linear.decompose import analyse, is_float32_worthwhile
 from gdfast._linear.geometry import Geometry, from_gram
 from gdfast._linear.information import Whitened
 from gdfast._linear.optimality import NewtonCriterion, has_stray_units
+from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
 from gdfast._linear.separation import Inspector
 from gdfast._linear.solution import Solution
 from gdfast._linear.sources import (
-    curvature_scaling,
     factor_rows,
     whitened_hessians,
     working_set_hessians,
@@ -92,8 +92,9 @@ def solve(
         if warm:
             (first, baseline), error = warm, 1.5 * math.sqrt(rows.size / sample.n_weighted)
 
-    steering = Factored(hessians, is_textbook, error) if hessians else _truncated(rows, null)
-    inspector = None if user.loss.is_residual else Inspector(rows, geometry, _separate)
+    block = None if hessians else dense_block(rows, null.curvature)
+    steering = Factored(hessians, is_textbook, error) if hessians else _truncated(rows, null, block)
+    inspector = None if user.loss.is_residual else Inspector(rows, geometry, block, _separate)
     moments = geometry.moments if geometry else None
     criterion = NewtonCriterion(steering, control.tol, baseline, moments, inspector, False)
     run = control.monitor(rows, criterion)
@@ -103,13 +104,13 @@ def solve(
     return Solution(run, method, geometry, note, separation, criterion.user_baseline, is_undecided)
 
 
-def _truncated(rows: RowObjective, null: NullModel) -> Truncated:
+def _truncated(rows: RowObjective, null: NullModel, block: Block | None) -> Truncated:
     """Steps without a Hessian. Their preconditioner follows the curvature of a likelihood."""
     # On wide dense data most directions have only the ridge, which any scaling would make uneven.
     is_mostly_ridge = rows.l2 and not rows.data.is_sparse and rows.data.n_weighted < rows.width
     if rows.loss.is_residual or is_mostly_ridge:
-        return Truncated(rows, null.curvature, None)
-    return Truncated(rows, null.curvature, partial(curvature_scaling, rows))
+        return Truncated(rows, null.curvature, None, block)
+    return Truncated(rows, null.curvature, partial(curvature_scaling, rows, block), block)
 
 
 def _survey(

@@ -16,6 +16,7 @@ from gdfast._linear.decompose import analyse
 from gdfast._linear.gains import Iterate, gains, roles, sides
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.information import Whitened
+from gdfast._linear.preconditioners import Block
 from gdfast._linear.separation_search import Undecided, search_direction
 from gdfast._objectives.data import Data
 from gdfast._objectives.merging import greatest
@@ -64,17 +65,18 @@ class Inspector:
     """Looks at the rows for `NewtonCriterion`, and keeps the `separation` that it finds.
 
     With a `geometry` it finds the null space outright. `separate(A)` is then a direction v for
-    which A.X @ v is at least zero and not all zero, or None. Without one it runs a search, which
-    may leave it `is_undecided`.
+    which A.X @ v is at least zero and not all zero, or None. Without one it runs a search, helped
+    by any dense `block`, which may leave it `is_undecided`.
     """
 
     def __init__(
         self,
         rows: RowObjective,
         geometry: Geometry | None,
+        block: Block | None,
         separate: "Callable[[Data], Floats | None]",
     ) -> None:
-        self.rows, self.geometry, self.separate = rows, geometry, separate
+        self.rows, self.geometry, self.block, self.separate = rows, geometry, block, separate
         self.separation: Separation | None = None
         self.n_cleared, self.is_undecided = -1, False
 
@@ -122,7 +124,7 @@ class Inspector:
             return None
         self.n_cleared = census.n_perfect
         if self.geometry is None:
-            return search_direction(self.rows, at)
+            return search_direction(self.rows, at, self.block)
         null = self._null_space(self.geometry, at)
         if not len(null):
             return None

@@ -16,10 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._linear.gains import Iterate, gains, gains_gradient, sides
+from gdfast._linear.preconditioners import Block
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
 _ROUNDING = 1e-10  # of the largest gain; a smaller loss or change in a held gain counts as none
+_LEFT_OVER = 1e-7  # of the largest entry; the block's whitener would magnify such a remnant
 _LEAST_COSINE = 1e-6  # of c @ u, which is about 1 / sqrt(n) if u separates a single row
 _MAX_STEPS = 10_000  # a few hundred are usual
 
@@ -45,11 +47,15 @@ class _Violations(NamedTuple):
         )
 
 
-def search_direction(rows: RowObjective, at: Iterate) -> "Floats | None":
-    """A direction of separation, or None if there is none. It may raise `Undecided`."""
+def search_direction(rows: RowObjective, at: Iterate, block: Block | None) -> "Floats | None":
+    """A direction of separation, or None if there is none. It may raise `Undecided`.
+
+    The search runs in coordinates in which the columns of the `block` are uncorrelated.
+    """
     from scipy.optimize import minimize
 
-    c = rows.gather(partial(_perfect_sum_gradient, at))
+    stretch = partial(_stretched, rows.outputs, block)
+    c = stretch(1, rows.gather(partial(_perfect_sum_gradient, at)))
     if not c.any():
         return None
     c /= np.linalg.norm(c)
@@ -57,11 +63,11 @@ def search_direction(rows: RowObjective, at: Iterate) -> "Floats | None":
 
     def value_and_gradient(v: Floats) -> tuple[float, Floats]:
         nonlocal found, is_over
-        violations = rows.gather(partial(_violations, at, v), _Violations.merge)
+        violations = rows.gather(partial(_violations, at, stretch(1, v)), _Violations.merge)
         shortfall = 1 - float(c @ v)
-        gradient = violations.gradient / n - shortfall * c
+        gradient = stretch(1, violations.gradient) / n - shortfall * c
         if violations.worst < _ROUNDING * violations.largest_gain:
-            found, is_over = v.copy(), True
+            found, is_over = stretch(1, v * (np.abs(v) > _LEFT_OVER * np.abs(v).max())), True
         elif np.linalg.norm(gradient) < _LEAST_COSINE * shortfall:
             is_over = True
         return (violations.squares / n + shortfall**2) / 2, gradient
@@ -71,7 +77,8 @@ def search_direction(rows: RowObjective, at: Iterate) -> "Floats | None":
             raise StopIteration
 
     # The iterate has gone far along every direction of separation, so it is a good start.
-    start = at.x / (c @ at.x) if c @ at.x > 0 else c
+    start = stretch(-1, at.x)
+    start = start / (c @ start) if c @ start > 0 else c
     options = {"ftol": 0, "gtol": 0, "maxiter": _MAX_STEPS, "maxfun": 2 * _MAX_STEPS}
     result = minimize(
         value_and_gradient,
@@ -85,6 +92,15 @@ def search_direction(rows: RowObjective, at: Iterate) -> "Floats | None":
     if not is_over and result.status == 1:
         raise Undecided
     return found
+
+
+def _stretched(outputs: int, block: Block | None, power: int, vector: Floats) -> Floats:
+    """A copy with the block's entries multiplied by a power of its symmetric whitener."""
+    table = vector.reshape(outputs, -1).copy()
+    if block is not None:
+        coordinates = table[:, block.places] @ block.axes.T * block.lengths**power
+        table[:, block.places] = coordinates @ block.axes
+    return table.ravel()
 
 
 def _perfect_sum_gradient(at: Iterate, rows: RowObjective) -> Floats:

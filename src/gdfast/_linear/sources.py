@@ -8,7 +8,6 @@ import numpy as np
 from gdfast._linear.blocks import row_slices
 from gdfast._linear.information import Whitened
 from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Moments
 from gdfast._objectives.hessians import DenseHessians, PythonHessians
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.tables import take_columns
@@ -93,7 +92,7 @@ def working_set_hessians(rows: RowObjective) -> PythonHessians:
         index = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
         if last is None or rows.loss.name != "squared" or not np.isin(index, last[0]).all():
             require_memory(5 * len(index) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
-            part = rows.like(data.derive(partial(_with_columns, columns)))
+            part = rows.like(data.derive(partial(with_columns, columns)))
             part.use_units(centre[columns], 1 / scale[columns], y_centre, 1 / y_factor)
             part.softness = rows.softness
             last = index, *DenseHessians(part, False).matrix_at(x[index])
@@ -102,34 +101,7 @@ def working_set_hessians(rows: RowObjective) -> PythonHessians:
     return PythonHessians(rows, source)
 
 
-def curvature_scaling(rows: RowObjective, x: Floats) -> tuple[Floats, Floats]:
-    """Per parameter, its column's mean by the rows' curvatures, and the centred Hessian's diagonal.
-
-    A level that is being separated loses all its curvature, which fixed units cannot follow.
-    """
-    sums, squares = rows.gather(partial(_curvature_sums, x))
-    total = squares[:, :1]
-    means = sums / np.where(total > 0, total, 1)
-    variances = np.maximum(squares - sums * means, 0)
-    variances[:, :1] = total
-    return means.ravel(), variances.ravel() + rows.penalties
-
-
-def _curvature_sums(x: Floats, rows: RowObjective) -> Floats:
-    """For each output, the sums of the columns and of their squares, weighted by curvature."""
-    data, curvatures = rows.data, rows.row_terms(x)[1]
-    if rows.outputs > 1:
-        curvatures *= curvatures.sum(axis=0) - curvatures
-    found = np.zeros((2, rows.outputs, rows.width))
-    for k in np.flatnonzero(curvatures.any(axis=1)):
-        weighted = Data(data.X, data.y, curvatures[k] / curvatures[k].max(), data.n_threads)
-        columns = RowObjective(weighted, 0, rows.fit_intercept)
-        columns.use_units_of(rows)
-        found[:, k] = np.multiply(Moments(columns).columns[:2], curvatures[k].sum())
-    return found
-
-
-def _with_columns(columns: Indices, data: Data) -> Data:
+def with_columns(columns: Indices, data: Data) -> Data:
     narrow = Data(take_columns(data.X, columns), data.y, data.weight, data.n_threads, data.offset)
     narrow.weight_unit = data.weight_unit
     return narrow

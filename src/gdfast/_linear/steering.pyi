@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from gdfast._linear.preconditioners import Block
 from gdfast._objectives.hessians import Hessians
 from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.newton import Direction
@@ -16,4 +17,5 @@ class Truncated(Steering):
         rows: RowObjective,
         curvature: float,
         scaling: Callable[[Floats], tuple[Floats, Floats]] | None,
+        block: Block | None,
     ) -> None: ...

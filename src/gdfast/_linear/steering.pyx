@@ -195,7 +195,8 @@ cdef class Truncated(Steering):
     """Steps by conjugate gradients, solved only as finely as is useful. It forms no Hessian.
 
     Once the solves get long, `scaling(x)` preconditions them, unless it is None. It returns the
-    columns' means and variances, with the rows weighted by their curvatures at x.
+    columns' means and variances, with the rows weighted by their curvatures at x. A dense
+    `block`, if there is one, preconditions its own columns from the start.
     """
     cdef ConjugateGradients conjugate
     cdef object scaling
@@ -203,10 +204,13 @@ cdef class Truncated(Steering):
     cdef double* means
     cdef double* diagonal
 
-    def __init__(self, RowObjective rows not None, double curvature, scaling):
+    def __init__(self, RowObjective rows not None, double curvature, scaling, block):
         Steering.__init__(self, rows)
         self.conjugate, self.curvature, self.move = ConjugateGradients(rows), curvature, 1
         self.contraction, self.scaling, self.damping = 1, scaling, DAMPING
+        self.conjugate.width = rows.width
+        if block is not None:
+            self.conjugate.use_block(block.places, block.whitener())
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double useful = self.contraction * self.move  # the curvature itself is that uncertain
@@ -257,7 +261,7 @@ cdef class Truncated(Steering):
         cdef Py_ssize_t size = self.rows.size
         if self.diagonal == NULL:
             self.means, self.diagonal = self.rows.arena.vector(size), self.rows.arena.vector(size)
-            self.conjugate.means, self.conjugate.width = self.means, self.rows.width
+            self.conjugate.means = self.means
         means, variances = self.scaling(to_array(point.x, size))
         from_array(means, self.means, size)
         from_array(1 / (variances + self.conjugate.damping), self.diagonal, size)

@@ -1,4 +1,5 @@
 from gdfast._objectives.base cimport Objective, Point
+from gdfast._objectives.whitener cimport Whitener
 from gdfast._runtime.memory cimport Arena
 
 
@@ -20,10 +21,17 @@ cdef class ConjugateGradients:
     cdef double* heading
     cdef double* image
     cdef const double* means
+    cdef Whitener block
+    cdef Py_ssize_t* places
+    cdef double* block_residual
+    cdef double* block_step
     cdef double bend, damping, left_over, deadline
     cdef Py_ssize_t n_steps, width
     cdef bint finished
 
     cdef int solve(self, const Point* point, const double* diagonal, double tolerance,
                    Py_ssize_t max_steps, double* step) except -1 nogil
+    cdef int use_block(self, places, Whitener block) except -1
+    cdef void damp(self) noexcept nogil
     cdef double precondition(self, const double* diagonal) noexcept nogil
+    cdef void whiten_block(self, double* image) noexcept nogil

@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from gdfast._objectives.base cimport (
     Objective, Point, add_scaled, all_finite, clear_vector, copy_vector, dot, norm,
 )
+from gdfast._objectives.whitener cimport Whitener
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 
@@ -102,13 +103,23 @@ cdef class ConjugateGradients:
 
     It stops early at a `heading` whose curvature, `bend`, is not positive. `left_over` is
     the length of the last residual. For a linear model, the `means` of each output's `width`
-    columns may be given. The diagonal preconditioner is then that of the centred columns.
+    columns may be given. The diagonal preconditioner is then that of the centred columns. A
+    few nearly dependent columns may also have a whitener of their own, as a `block`.
     """
 
     def __init__(self, Objective objective not None):
         self.objective, self.residual = objective, objective.arena.vector(objective.size)
         self.heading = objective.arena.vector(objective.size)
         self.image = objective.arena.vector(objective.size)
+
+    cdef int use_block(self, places, Whitener block) except -1:
+        cdef Arena arena = self.objective.arena
+        cdef Py_ssize_t k
+        self.block, self.places = block, <Py_ssize_t*>arena.block(block.size)
+        self.block_residual, self.block_step = arena.vector(block.size), arena.vector(block.size)
+        for k in range(block.size):
+            self.places[k] = places[k]
+        return 0
 
     cdef int solve(self, const Point* point, const double* diagonal, double tolerance,
                    Py_ssize_t max_steps, double* step) except -1 nogil:
@@ -126,7 +137,7 @@ cdef class ConjugateGradients:
                 self.heading[j] = self.image[j] + share * self.heading[j]
             self.objective.hessian_times(point, self.heading, self.image)
             if self.damping:
-                add_scaled(self.damping, self.heading, self.image, size)
+                self.damp()
             self.bend = dot(self.heading, self.image, size)
             self.n_steps += 1
             if not self.bend > 0:
@@ -135,27 +146,48 @@ cdef class ConjugateGradients:
             add_scaled(-square / self.bend, self.image, self.residual, size)
             previous, square = square, self.precondition(diagonal)
             share, self.left_over = square / previous, length * norm(self.residual, size)
-            if self.means == NULL:
+            if self.means == NULL and self.block is None:
                 self.finished = self.left_over <= tolerance * length
             else:  # this norm gives the columns with little curvature their due
                 self.finished = square <= tolerance * tolerance * first
             check_signals(&self.deadline)
         return 0
 
+    cdef void damp(self) noexcept nogil:
+        """Add the damping to `image`, but not in the block, whose true curvatures are smaller."""
+        cdef Py_ssize_t c, j, k
+        add_scaled(self.damping, self.heading, self.image, self.objective.size)
+        for c in range(0 if self.block is None else self.objective.size // self.width):
+            for k in range(self.block.size):
+                j = c * self.width + self.places[k]
+                self.image[j] -= self.damping * self.heading[j]
+
     cdef double precondition(self, const double* diagonal) noexcept nogil:
         """Put the preconditioned residual in `image`, and return its product with the residual."""
         cdef Py_ssize_t c, j, first, width = self.width, size = self.objective.size
-        cdef Py_ssize_t outputs = 0 if self.means == NULL else size // width
+        cdef Py_ssize_t outputs = 0 if self.means == NULL and self.block is None else size // width
         cdef double* image = self.image
         copy_vector(self.residual, image, size)
         centre_classes(image, outputs, width)
         for c in range(outputs):
             first = c * width
-            add_scaled(-image[first], self.means + first + 1, image + first + 1, width - 1)
+            if self.means != NULL:
+                add_scaled(-image[first], self.means + first + 1, image + first + 1, width - 1)
+            if self.block is not None:
+                self.whiten_block(image + first)
         for j in range(size if diagonal != NULL else 0):
             image[j] *= diagonal[j]
-        for c in range(outputs):
+        for c in range(0 if self.means == NULL else outputs):
             first = c * width
             image[first] -= dot(self.means + first + 1, image + first + 1, width - 1)
         centre_classes(image, outputs, width)
         return dot(self.residual, image, size)
+
+    cdef void whiten_block(self, double* image) noexcept nogil:
+        """Multiply one output's entries in the block by the inverse of the columns' products."""
+        cdef Py_ssize_t k
+        for k in range(self.block.size):
+            self.block_residual[k] = -image[self.places[k]]
+        self.block.newton_step(self.block_residual, self.block_step)
+        for k in range(self.block.size):
+            image[self.places[k]] = self.block_step[k]

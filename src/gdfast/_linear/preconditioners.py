@@ -1,0 +1,103 @@
+"""What conjugate gradients are told about the Hessian of a linear model, without forming it."""
+
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._linear.decompose import analyse
+from gdfast._linear.geometry import Geometry
+from gdfast._linear.sources import with_columns
+from gdfast._objectives.data import Data
+from gdfast._objectives.gram import Moments
+from gdfast._objectives.merging import join
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import Sparse
+from gdfast._objectives.whitener import Whitener
+from gdfast._types import Floats, Indices
+
+_SAMPLE_ROWS = 1000  # columns that are well conditioned in so many rows are so in all
+_MOST_DENSE = 200  # columns; analysing more would cost as much as the fit
+_ILL_CONDITIONED = 1e6  # up to this, conjugate gradients need only a few more steps
+
+
+class Block(NamedTuple):
+    """Some columns' `places` among an output's parameters, and their principal `axes` as rows.
+
+    A step of its `length` along an axis changes the predictions by 1, in root mean square.
+    """
+
+    places: Indices
+    axes: Floats
+    lengths: Floats
+
+    def whitener(self) -> Whitener:
+        return Whitener(np.ascontiguousarray(self.lengths[:, None] * self.axes), 1, 0)
+
+
+def dense_block(rows: RowObjective, curvature: float) -> Block | None:
+    """The mostly filled columns of sparse rows, if they are nearly dependent.
+
+    The powers of a year are such columns. Their differences have too little curvature to show in a
+    residual, so conjugate gradients would take the fit for converged without them.
+    """
+    sample = rows.data.gather(_sample, lambda a, b: join([a, b])) if rows.data.is_sparse else None
+    if sample is None or not isinstance(sample.X, Sparse):
+        return None
+    columns = np.flatnonzero(2 * np.bincount(sample.X.columns) > sample.n_rows)
+    if not 2 <= len(columns) <= _MOST_DENSE:
+        return None
+
+    def geometry_of(data: Data) -> Geometry:
+        narrow = data.derive(partial(with_columns, columns))
+        assert narrow is not None
+        return analyse(RowObjective(narrow, rows.l2 / curvature, rows.fit_intercept), False)
+
+    glance = geometry_of(sample)
+    if glance.whitener.condition < _ILL_CONDITIONED and not glance.dependent_columns:
+        return None
+    geometry = geometry_of(rows.data)
+    if geometry.whitener.condition < _ILL_CONDITIONED:
+        return None
+    # The objective's columns are centred already, so the intercept's part is not needed.
+    units = geometry.moments.objective.units[1] / rows.units[1][columns]
+    W = geometry.whitener.matrix[:, 1:] * units
+    _, lengths, axes = np.linalg.svd(W[W.any(axis=1)], full_matrices=False)
+    return Block(1 + columns, axes, lengths)
+
+
+def _sample(data: Data) -> Data:
+    used = np.arange(data.n_rows) if data.weight is None else np.flatnonzero(data.weight)
+    return data.take(used[:: ceil(len(used) / max(_SAMPLE_ROWS * data.share, 1))])
+
+
+def curvature_scaling(rows: RowObjective, block: Block | None, x: Floats) -> tuple[Floats, Floats]:
+    """Per parameter, its column's mean by the rows' curvatures, and the centred Hessian's diagonal.
+
+    A level that is being separated loses all its curvature, which fixed units cannot follow.
+    The columns of a dense `block` get one common scale, which keeps their whitener intact.
+    """
+    sums, squares = rows.gather(partial(_curvature_sums, x))
+    total = squares[:, :1]
+    means = sums / np.where(total > 0, total, 1)
+    variances = np.maximum(squares - sums * means, 0)
+    variances[:, :1] = total
+    variances += rows.penalties.reshape(variances.shape)
+    if block is not None:
+        variances[:, block.places] = variances[:, block.places].min(axis=1, keepdims=True)
+    return means.ravel(), variances.ravel()
+
+
+def _curvature_sums(x: Floats, rows: RowObjective) -> Floats:
+    """For each output, the sums of the columns and of their squares, weighted by curvature."""
+    data, curvatures = rows.data, rows.row_terms(x)[1]
+    if rows.outputs > 1:
+        curvatures *= curvatures.sum(axis=0) - curvatures
+    found = np.zeros((2, rows.outputs, rows.width))
+    for k in np.flatnonzero(curvatures.any(axis=1)):
+        weighted = Data(data.X, data.y, curvatures[k] / curvatures[k].max(), data.n_threads)
+        columns = RowObjective(weighted, 0, rows.fit_intercept)
+        columns.use_units_of(rows)
+        found[:, k] = np.multiply(Moments(columns).columns[:2], curvatures[k].sum())
+    return found
