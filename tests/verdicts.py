@@ -5,7 +5,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-from helpers import any_outcome
 from oracle import EPSILON
 
 import gdfast
@@ -27,7 +26,7 @@ def check_fit(problem):
 
 def check_chunks(problem):
     chunks, settings = problem.chunks()
-    with any_outcome():
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         model = gdfast.fit_chunks(lambda: chunks, **settings)
     check_result(replace(problem, solver={"method": "auto"}), model)
     return model
@@ -49,7 +48,7 @@ def check_groups(problem):
     n = len(problem.y)
     twice = problem.take(np.r_[:n, :n])
     table = problem.take(np.r_[np.arange(n)[::-1], :n]).table
-    with any_outcome():
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         fits = gdfast.fit_groups(table, twice.y, np.arange(2 * n) // n, **twice.model)
     oracle = problem.oracle()
     found = SimpleNamespace(
