@@ -105,6 +105,24 @@ def test_levels_that_come_one_after_another(loss, layout):
     assert_allclose(flat(model), optimum(reference.LinearModel(X, y, loss))[0], atol=0.05)
 
 
+def test_columns_in_extreme_units_sorted_by_target():
+    X, y = ordered("logistic", "rising y")
+    model = stream(X * [1e140, 1e-140, 1], y, "logistic").result()
+    model.coef = model.coef * [1e140, 1e-140, 1]
+    assert_near_the_optimum(model, X, y, 3e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", SGD(0.05)], ids=["auto", "SGD"])
+def test_proportions_whose_entropy_is_far_above_their_loss(method):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((N, 2))
+    y = 1 / (1 + np.exp(X @ [1, -1] + 0.02 * rng.standard_normal(N)))
+    model = stream(X, y, "logistic", method).result()
+    value = reference.LinearModel(X, y, "logistic").loss_and_gradient(flat(model))[0]
+    assert model.objective == pytest.approx(value, rel=0.05)
+    assert value < 1e-4
+
+
 def test_a_separation_that_late_rows_undo():
     X, y = simulate("logistic", N)
     y[:-500] = X[:-500, 0] > 0

@@ -92,7 +92,7 @@ class Stream:
         self.scorer = None
         if isinstance(self.learner, Steps):
             self.scorer = Scorer(self.n_cols, self.learner, block)
-        self.n_rows, self.weight, self.entropy, self.has_offset = 0, 0.0, 0.0, False
+        self.n_rows, self.weight, self.has_offset = 0, 0.0, False
         self.divergence, self.has_warned = "", False
         labels = [0, 1] if classes is None else classes.tolist()
         self.codes = {label: float(code) for code, label in enumerate(labels)}
@@ -129,7 +129,7 @@ class Stream:
             batch.require_finite(X, names, None)
         if self.divergence or not batch.has_weight:
             return
-        data, entropy = self._rows(batch, X)
+        data = self._rows(batch, X)
         # The summary takes each row at once and checks it. Other rows may be used much later.
         if not (isinstance(self.learner, Summary) or is_moderate(data)):
             batch.require_finite(X, names, None)
@@ -146,7 +146,6 @@ class Stream:
             )
             return
         self.n_rows, self.weight = self.n_rows + data.n_rows, self.weight + data.total_weight
-        self.entropy += entropy * data.total_weight
         self.has_offset |= batch.offset is not None
         self.level_weights.add(batch.X, batch.weight)
         if self.scorer:
@@ -167,13 +166,13 @@ class Stream:
             raise ValueError(f"X has {X.shape[1]} columns, but earlier rows have {self.n_cols}.")
         return X
 
-    def _rows(self, batch: Batch, X: Table) -> tuple[Data, float]:
-        """Those with some weight, which is in the user's units; and the loss's constant."""
+    def _rows(self, batch: Batch, X: Table) -> Data:
+        """Those with some weight, which is in the user's units."""
         if self.kind.name == "logistic" and self.classes is None:
             is_plain = targets.is_numeric(batch.y) and not np.any((batch.y < 0) | (batch.y > 1))
             if not is_plain:
                 raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")
-        data, kind, _ = batch.prepare(self.plan.loss, X, self.classes, None)
+        data, _, _ = batch.prepare(self.plan.loss, X, self.classes, None)
         if data.offset is not None and np.abs(data.offset).max() > _LARGEST_OFFSET:
             row = int(np.abs(data.offset).argmax())
             raise ValueError(
@@ -186,7 +185,7 @@ class Stream:
             raise ValueError("The sum of sample_weight overflows float64. Rescale it.")
         if data.n_weighted < data.n_rows:
             data = data.take(np.flatnonzero(data.weight))  # type: ignore[arg-type]
-        return data, kind.constant
+        return data
 
     def result(self) -> Fit:
         plan, learner, classes = self.plan, self.learner, self.classes
@@ -210,7 +209,8 @@ class Stream:
     ) -> Fit:
         plan, start = self.plan, learner.parameters
         data = learner.sample.rows(self.queue.waiting())
-        kind, tol = learner.loss_for(data), None if start is None else TOL
+        kind = learner.loss_for(data)._replace(constant=self._constant(data))
+        tol = None if start is None else TOL
         loss = Huber(kind.delta) if plan.loss == "huber" else plan.loss
         if start is not None:
             start = start.reshape(self._shape)[..., 0 if plan.fit_intercept else 1 :]
@@ -221,7 +221,7 @@ class Stream:
         if model.status == Status.separated:
             message += " The sample is separated, so some coefficients have no finite optimum."
         model.status, model.message = Status.max_iter, message
-        model.objective, model.history = self._ending(model.objective, model.history.grad_norm[-1])
+        model.history = _last_entry(model.objective, model.history.grad_norm[-1])
         return model
 
     def _last_iterate(
@@ -232,7 +232,10 @@ class Stream:
         waiting = f", and {n_waiting} rows wait for their batch" if n_waiting else ""
         message = self.divergence or self._message(f"{n_steps:,} steps{waiting}")
         status = Status.diverged if self.divergence else Status.max_iter
-        value, history = self._ending(*self.scorer.score())
+        value = grad_norm = np.nan  # If the very first steps diverged, no row has been taken.
+        if data := self.scorer.rows():
+            value, grad_norm = self.scorer.score(data)
+            value = max(value + self._constant(data), 0)
         coef, intercept = split_parameters(
             learner.parameters, self._shape, bool(plan.l1 or plan.l2)
         )
@@ -240,7 +243,7 @@ class Stream:
             self.n_rows, self.weight, plan.fit_intercept, self.has_offset, plan.l2, plan.l1
         )
         facts = plan.loss, coef, intercept, value, None, None, classes, details, encoding
-        return Fit(status, message, n_steps, plan.method, history, *facts)
+        return Fit(status, message, n_steps, plan.method, _last_entry(value, grad_norm), *facts)
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -252,10 +255,16 @@ class Stream:
             "the rows, and the objective is estimated from a sample of them."
         )
 
-    def _ending(self, value: float, grad_norm: float) -> tuple[float, History]:
-        """The objective with the loss's constant, and a history of that one entry."""
-        value = max(value + self.entropy / (self.weight or 1), 0)
-        return value, History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
+    def _constant(self, sample: Data) -> float:
+        """The entropy of proportions. It may nearly cancel the loss, so both use the same rows."""
+        if self.kind.name != "logistic":
+            return 0.0
+        rows = sample.X, sample.y, sample.weight, None, None
+        return targets.prepare("logistic", *rows, is_whole=False)[1].constant
+
+
+def _last_entry(value: float, grad_norm: float) -> History:
+    return History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
 
 
 def _make_learner(plan: Plan, kind: Loss, n_cols: int, block: int) -> Summary | Refits | Steps:

@@ -28,7 +28,8 @@ class Columns:
 
     def total(self, values: Floats) -> Floats:
         """values @ A, which is a gradient of least squares at zero."""
-        return -self.n_rows * self._objective(values).at(np.zeros(self.width))[1]
+        size = np.abs(values).max() or 1.0  # Tiny slopes times a tiny column would underflow.
+        return -self.n_rows * size * self._objective(values / size).at(np.zeros(self.width))[1]
 
     def factor_gram(self, weight: Floats) -> Cholesky:
         """Of A' diag(weight) A, with a faint ridge for the directions that no row shows."""

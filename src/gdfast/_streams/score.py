@@ -1,7 +1,5 @@
 """The objective of a textbook rule's latest iterate, on all the rows of its stream."""
 
-import math
-
 import numpy as np
 
 from gdfast._objectives.data import Data
@@ -31,11 +29,13 @@ class Scorer:
             parts, lambda data: (steps.objective(data), steps.parameters)
         )
 
-    def score(self) -> tuple[float, float]:
-        """The objective, and the norm of its gradient."""
-        x, waiting = self.steps.parameters, self.queue.waiting()
-        if not (waiting or self.sample.n_rows):  # The very first steps diverged.
-            return math.nan, math.nan
-        value, gradient, _ = self.steps.objective(self.sample.rows(waiting)).at(x)
+    def rows(self) -> Data | None:
+        """Weighted rows that stand for all so far, if there were any."""
+        waiting = self.queue.waiting()
+        return self.sample.rows(waiting) if waiting or self.sample.n_rows else None
+
+    def score(self, data: Data) -> tuple[float, float]:
+        """The objective on these rows, and the norm of its gradient."""
+        value, gradient, _ = self.steps.objective(data).at(self.steps.parameters)
         with np.errstate(all="ignore"):
             return value, float(np.linalg.norm(gradient))
