@@ -186,6 +186,16 @@ def test_a_level_of_two_rows_keeps_its_sentinel_to_itself():
     assert_allclose(flat(model)[:3], exact(X[2:], y[2:], [4, 2, 0]), atol=1e-7)
 
 
+def test_fits_that_must_follow_sentinels_converge_as_far_as_rounding_allows():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([rng.normal(size=(60, 3)), np.arange(60) < 5])
+        y = np.where((np.arange(60) < 4) | (rng.random(60) < 0.1), 6e12, rng.normal(size=60))
+        model = gdfast.fit(X, y, loss=Huber(0.05))
+        assert model.converged
+        assert model.coef[3] == pytest.approx(6e12, rel=1e-9)
+
+
 def test_textbook_newton_gets_over_a_sentinel():
     X, y = spoiled(1e25)
     model = gdfast.fit(X, y, loss=LOSS, method=Newton(line_search=False), init=[4, 2, 0])

@@ -76,12 +76,16 @@ def solve(
     tol = _tolerance(clipped, optimum, control.tol, isinstance(method, Newton))
     constant = delta * data.gather(partial(clipped_distance, interval))
     solution = solver(clipped, _reporting_with(constant, control._replace(tol=tol)))
-    run = solution.run
+    run = _RaisedRun(solution.run, constant)
+    (gap, allowed), asked = run.measures, control.tol * solution.run.value
+    if run.outcome == Outcome.STALLED and allowed < gap <= asked:
+        # Rounding stopped the run short of the finer tolerance, but within the user's.
+        run.outcome, run.measures = Outcome.CONVERGED, (gap, asked)
     if run.outcome == Outcome.CONVERGED and data.gather(
         partial(_count_followed, run.x, interval, delta)
     ):
         run.outcome = Outcome.STALLED  # only the clipped targets are known to have this optimum
-    return solution._replace(run=cast("Monitor", _RaisedRun(run, constant)))
+    return solution._replace(run=cast("Monitor", run))
 
 
 def without_wild_targets(user: RowObjective, x: Floats) -> RowObjective:
@@ -237,6 +241,7 @@ class _RaisedRun:
 
     def __init__(self, run: Monitor, constant: float) -> None:
         self.run, self.constant, self.value = run, constant, run.value + constant
+        self.outcome, self.measures = run.outcome, run.measures
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.run, name)
