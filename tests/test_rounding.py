@@ -23,7 +23,16 @@ def as_group(X, y, is_sorted):
     return gdfast.fit_groups(X[rows], y[rows], groups)
 
 
+def in_a_stream(X, y, size):
+    model = gdfast.OnlineModel()
+    for start in range(0, len(y), size):
+        model.update(X[start : start + size], y[start : start + size])
+    return model.result()
+
+
 ROUTES = {
+    "stream": lambda X, y: in_a_stream(X, y, 70),
+    "stream of widened rows": lambda X, y: in_a_stream(X.astype(float), y, 1),
     "array": gdfast.fit,
     "widened": lambda X, y, **options: gdfast.fit(X.astype(float), y, **options),
     "columns": lambda X, y, **options: gdfast.fit(np.asfortranarray(X), y, **options),
