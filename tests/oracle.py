@@ -197,6 +197,10 @@ class Oracle:
             x, value = moved, lower
         raise Undecided(f"no optimum after {MAX_STEPS} steps")
 
+    @cached_property
+    def is_independent(self):
+        return np.isin(np.arange(self.A.shape[1]), orthogonalise(self.A)[2])
+
     def _step(self, x, gradient, bend, l1, moving):
         root = np.sqrt(self.weight * bend)
         if self.outputs == 1:
@@ -204,6 +208,8 @@ class Oracle:
         else:
             factors = root[:, :, None] * (np.eye(self.outputs) - bend[:, None, :])
             B = (factors[..., None] * self.A[:, None, None, :]).reshape(-1, x.size)
+        if not (self.l2.any() or self.l1.any()):  # uneven weights could disguise a dependency
+            moving = moving & self.is_independent
         ridge = self.l2 + SOFTNESS * l1 / np.where(x, np.abs(x), np.inf)
         if self.outputs > 1:  # the last class can stand still wherever no penalty sees it
             moving = moving.copy()

@@ -88,6 +88,10 @@ def test_a_huber_fit_that_follows_outliers_ends_at_their_rounding():
     assert check_fit(draw_any(1335)).converged
 
 
+def test_the_oracle_leaves_dependent_levels_alone():
+    assert check_fit(draw_any(10045)).converged
+
+
 def test_the_oracle_keeps_classes_centred_under_a_faint_ridge():
     problem = draw(4547)
     problem.solver = {"method": "auto"}
