@@ -68,7 +68,7 @@ cdef class Window:
         weight = None if source.weight is None else ones(capacity)
         offset = None if source.offset is None else zeros(capacity)
         self.data = Data(zeros((capacity, source.n_cols)), zeros(capacity), weight, 1, offset)
-        self.data.rank_cut, self.data.weight_unit = source.rank_cut, source.weight_unit
+        self.data.weight_unit = source.weight_unit
         if self.is_in_place:
             self.data.rows.X = source.rows.X
 

@@ -12,7 +12,7 @@ from gdfast._inputs.contents import Categories, Contents, is_compressed
 from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.levels import as_levels, common_order, sort_key, unify
 from gdfast._inputs.text import as_categories, check_identifier, check_text
-from gdfast._objectives.data import EXACT_RANK_CUT, Data
+from gdfast._objectives.data import Data
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.merging import Extent, mean_of
 from gdfast._objectives.scattered import Tally
@@ -193,6 +193,5 @@ def _with_dummies(tally: Tally, encoding: Encoding, numeric: list[Any]) -> Tally
     return tally._replace(
         entries=tally.n_rows * (n_variables if is_sparse else d),
         is_sparse=is_sparse,
-        rank_cut=tally.rank_cut if d == len(numeric) else EXACT_RANK_CUT,
         extent=Extent(weight, np.r_[centre, 0][index], np.r_[reach, 1][index]),
     )

@@ -4,7 +4,6 @@ from typing import TypeVar
 from gdfast._objectives.tables import Table
 from gdfast._types import Array, Floats
 
-EXACT_RANK_CUT: float
 _T = TypeVar("_T")
 
 class Data:
@@ -17,7 +16,6 @@ class Data:
     n_threads: int
     total_weight: float
     share: float
-    rank_cut: float
     is_in_memory: bool
     is_sparse: bool
     has_offset: bool

@@ -18,8 +18,6 @@ from gdfast._objectives.compressed import full_columns
 from gdfast._objectives.rounding import levels_of
 from gdfast._objectives.tables import Sparse, slice_rows, take_rows
 
-EXACT_RANK_CUT = 1e-13
-
 cdef object FLOAT64 = numpy_dtype("f8")
 
 cdef dict ELEMENTS = {
@@ -68,8 +66,7 @@ cdef class Data:
     """A `Table` of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
     `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
-    `weight_unit`. Rows that are one part of a fit have their `share` of its weight. `rank_cut` is
-    the rounding of the type of X, or of the rows that a float64 X was computed from.
+    `weight_unit`. Rows that are one part of a fit have their `share` of its weight.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
@@ -80,7 +77,6 @@ cdef class Data:
         else:
             self.describe_parts(X)
         self.n_cols, self.weight_unit, self.share = self.rows.X.n_cols, 1, 1
-        self.rank_cut = 1e-7 if self.rows.X.element == Element.FLOAT32 else EXACT_RANK_CUT
         self.X, self.y, self.weight, self.offset = X, y, weight, offset
         self.rows.loss, self.is_in_memory = Loss(LossKind.SQUARED, 1, 0, 0), True
         self.n_threads, self.reducer = n_threads, Reducer(n_threads)
@@ -209,8 +205,7 @@ cdef class Data:
 
     def rounding(self):
         """Each column's level of rounding, relative to its norm. It takes a pass."""
-        levels = levels_of(self.digits())
-        return levels if self.rows.X.element == Element.FLOAT32 else levels.clip(self.rank_cut)
+        return levels_of(self.digits())
 
     def coarsest_rounding(self):
         """A bound on those levels that takes no pass."""

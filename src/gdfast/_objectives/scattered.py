@@ -28,7 +28,6 @@ class Tally(NamedTuple):
     entries: float
     is_sparse: bool
     has_offset: bool
-    rank_cut: float
     summary: tuple[float, float, float, float]
     extent: Extent
     coarsest_rounding: float
@@ -42,7 +41,6 @@ class Tally(NamedTuple):
             data.entries_per_row * data.n_rows,
             data.is_sparse,
             data.has_offset,
-            data.rank_cut,
             data.summary(),
             Extent(data.total_weight * data.weight_unit, centre, reach),
             data.coarsest_rounding(),
@@ -60,7 +58,6 @@ class Tally(NamedTuple):
             self.entries + other.entries,
             self.is_sparse and other.is_sparse,
             self.has_offset or other.has_offset,
-            min(self.rank_cut, other.rank_cut),
             (min(low, other_low), max(high, other_high), mean, fractional),
             self.extent.merge(other.extent),
             max(self.coarsest_rounding, other.coarsest_rounding),
@@ -83,7 +80,7 @@ class Scattered(Data):
     ) -> None:
         self.fold, self.read, self.tally = fold, read, tally
         self.sample, self.class_weights = sample, class_weights
-        self.n_rows, self.n_weighted, _, self.is_sparse, self.has_offset, self.rank_cut = tally[:6]
+        self.n_rows, self.n_weighted, _, self.is_sparse, self.has_offset = tally[:5]
         self.n_cols, self.total_weight = len(tally.extent.centre) - 1, tally.extent.weight
         self.weight_unit = self.share = 1
         self._rounding: Floats | None = None
