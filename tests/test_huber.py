@@ -186,6 +186,18 @@ def test_a_level_of_two_rows_keeps_its_sentinel_to_itself():
     assert_allclose(flat(model)[:3], exact(X[2:], y[2:], [4, 2, 0]), atol=1e-7)
 
 
+@pytest.mark.parametrize("fit", [gdfast.fit, in_chunks])
+@pytest.mark.parametrize("loss", [LOSS, "huber"])
+@pytest.mark.parametrize("sentinel", [*SENTINELS, 1e13, 9.97e36])
+def test_a_level_of_one_row_keeps_its_sentinel_to_itself(sentinel, loss, fit):
+    X, y = spoiled(sentinel)
+    model = fit(np.column_stack([X, np.arange(len(y)) == 0]), y, loss=loss)
+    assert model.converged
+    assert 1 < model.loss.delta < 2
+    assert_allclose(flat(model)[:3], exact(X[1:], y[1:], [4, 2, 0], model.loss.delta), atol=1e-7)
+    assert model.predict(np.r_[X[0], 1]) == pytest.approx(sentinel, rel=1e-9)
+
+
 def test_fits_that_must_follow_sentinels_converge_as_far_as_rounding_allows():
     for seed in range(12):
         rng = np.random.default_rng(seed)

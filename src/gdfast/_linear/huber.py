@@ -45,6 +45,7 @@ _FURTHEST_START = 1e4  # times that range; making room for more would cost accur
 _TOO_WIDE = 1e4  # a fit to an interval this many times wider than needed is repeated
 _COUNTED = 3  # typical residuals; the tolerance treats any larger residual as this large
 _ROUNDING = 1e-15  # of the largest prediction
+_WIDE = 1e6  # deltas; the rounding of predictions that far apart reaches the promised accuracy
 _MOST_ROUNDS = 20  # ten widenings span all of float64, and each narrowing gains four digits
 
 Solver = Callable[[RowObjective, Control], Solution]
@@ -54,6 +55,44 @@ def solve(
     user: RowObjective, solver: Solver, method: Method, start: "Floats | None", control: Control
 ) -> Solution:
     """Run `solver`, which applies this method from this start, on targets that it can handle."""
+    solution = _solve_clipped(user, solver, method, start, control)
+    if solution.run.outcome != Outcome.CONVERGED or _has_given_rate(method) or user.l1 or user.l2:
+        return solution
+    if target_range(user.data).width <= _WIDE * user.loss.delta:
+        return solution
+    return solution._replace(run=_refined(user, solution.run))
+
+
+def _refined(user: RowObjective, run: Monitor) -> Monitor:
+    """Correct a fit with huge predictions by fits to its residuals.
+
+    A fit must follow a wild target that has a column to itself, such as the only row of a level.
+    Centring spreads the rounding of that coefficient over all the others, but in the user's units
+    it touches no other row's residual. A penalty does not let a coefficient grow that far.
+    """
+    data, refined = user.data, _RaisedRun(run, 0.0)
+    change = run.x
+    for _ in range(_MOST_ROUNDS):
+        moves = data.gather(partial(_prediction_range, change), Interval.union)
+        if max(map(abs, moves)) <= _WIDE * user.loss.delta:
+            break
+        rest = user.like(data.derive(partial(_with_residuals, refined.x)))
+        correction = _solve_clipped(rest, _newton, Newton(), None, QUIET).run
+        change, refined.value = correction.x, correction.value
+        refined.x = refined.x + change
+    return cast("Monitor", refined)
+
+
+def _with_residuals(x: Floats, data: Data) -> Data:
+    """A residual that is only the rounding of its own row's target counts as zero."""
+    residuals = data.y - data.predict(x, 1)[0][0]
+    residuals[np.abs(residuals) <= _ROUNDING * np.abs(data.y)] = 0
+    return data.with_targets(residuals)
+
+
+def _solve_clipped(
+    user: RowObjective, solver: Solver, method: Method, start: "Floats | None", control: Control
+) -> Solution:
     data, delta = user.data, user.loss.delta
     has_given_rate = _has_given_rate(method)
     if has_given_rate and not control.tol:  # only gradients matter, and those are exact
@@ -66,7 +105,7 @@ def solve(
     if bulk is None or bulk.reaching(far * max(bulk.spread, delta)).contains(extent):
         # A callback must see one run only, so a quiet fit tries the targets in its place.
         is_watched = control.callback is not None and control.tol > 0
-        trial = _fit_quietly(user) if is_watched else solver(user, control)
+        trial = _newton(user) if is_watched else solver(user, control)
         if not (control.tol and _is_dominated(user, trial.run)):
             return solver(user, control) if is_watched else trial
 
@@ -107,8 +146,8 @@ def _has_given_rate(method: Method) -> bool:
     return not isinstance(method, (BFGS, LBFGS)) and method.learning_rate != "auto"
 
 
-def _fit_quietly(user: RowObjective) -> Solution:
-    return likelihood.solve(user, Newton(), None, QUIET, prefers_hessian(user))
+def _newton(user: RowObjective, control: Control = QUIET) -> Solution:
+    return likelihood.solve(user, Newton(), None, control, prefers_hessian(user))
 
 
 def _penalty(user: RowObjective, x: Floats) -> float:
@@ -150,7 +189,7 @@ def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
     growth = _FIRST_REACH
     for _ in range(_MOST_ROUNDS):
         # The last fit is no start: in a far wider interval, its steps would be lost in rounding.
-        x = _fit_quietly(_clipped(user, interval)).run.x
+        x = _newton(_clipped(user, interval)).run.x
         predictions = data.gather(partial(_prediction_range, x), Interval.union)
         # The fit may be following the clipped rows, as it must if they have a column of their own.
         # One that is accurate only relative to the interval cannot confirm a finer margin.
@@ -241,7 +280,7 @@ class _RaisedRun:
 
     def __init__(self, run: Monitor, constant: float) -> None:
         self.run, self.constant, self.value = run, constant, run.value + constant
-        self.outcome, self.measures = run.outcome, run.measures
+        self.x, self.outcome, self.measures = run.x, run.outcome, run.measures
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.run, name)

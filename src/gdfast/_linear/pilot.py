@@ -56,9 +56,11 @@ def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
     x = solve(squared, Newton(), True, None, 0, _CONTROL).run.x
     size, largest = _median_residual(data, x), max(map(abs, target_range(data)))
     rounding = _ROUNDING * (largest + abs(x[0]))
-    if size <= rounding and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
-        return largest or 1.0
     bulk = Bulk.of(data)
+    # The rounding of one wild target can exceed the noise of all the others.
+    is_small = size <= min(rounding, _UNRESOLVED * bulk.spread or np.inf)
+    if is_small and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
+        return largest or 1.0
     if rounding < size <= _PULLED * bulk.spread and (
         _median_residual(data, _fit(squared, _EFFICIENT * size, x).x) >= _UNPULLED * size
     ):
