@@ -21,7 +21,6 @@ from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 
 __all__ = [
-    "check_labels",
     "is_numeric",
     "loss_name",
     "number_known",
@@ -148,7 +147,3 @@ def read_classes(classes: Any, loss: str) -> Array:
     is_set = isinstance(classes, (set, frozenset))
     values, declared = Labels.read("classes", list(classes) if is_set else classes)
     return find_classes("classes", Labels(values.ravel(), declared), loss)[0]
-
-
-def check_labels(labels: Array, name: str) -> None:
-    read_classes(labels, name)

@@ -85,19 +85,6 @@ cdef class DenseHessians(Hessians):
             self.refresh(&self.spare)
         return to_array(self.H, self.size * self.size).reshape(self.size, -1), self.curvature
 
-    def expansion_at(self, x):
-        """The value, the gradient and the Hessian, all without the penalties."""
-        from_array(x, self.spare.x, self.size)
-        self.rows.has_hessian = False
-        with nogil:
-            self.sum_at(&self.spare)
-        pull = self.rows.penalties * x
-        value = self.spare.value - pull @ x / 2
-        if self.rows.shrinkage != NULL:
-            value -= to_array(self.rows.shrinkage, self.size) @ abs(x)
-        return (value, to_array(self.spare.gradient, self.size) - pull,
-                to_array(self.H, self.size * self.size).reshape(self.size, -1))
-
     cdef void request(self) noexcept nogil:
         self.rows.wants_hessian = True
 
@@ -140,7 +127,7 @@ cdef class DenseHessians(Hessians):
                        Py_ssize_t step) noexcept nogil:
         """H from the squares of a pass, or from one square times each of the factors."""
         cdef Py_ssize_t a, b, k = 0, n = self.size
-        cdef Py_ssize_t outputs = self.rows.outputs, width = self.rows.width
+        cdef Py_ssize_t outputs = self.rows.outputs
         cdef double factor
         memset(self.H, 0, n * n * sizeof(double))
         self.curvature = 0
@@ -154,10 +141,6 @@ cdef class DenseHessians(Hessians):
                     self.add_block(a, b, squares + k * step, -factor)
                     self.add_block(b, a, squares + k * step, -factor)
                 k += 1
-        if self.rows.past.H != NULL:
-            add_scaled(1, self.rows.past.H, self.H, n * n)
-            for a in range(outputs):
-                self.curvature += self.rows.past.H[a * width * (n + 1)] / min(outputs, 2)
 
     cdef void complete(self) noexcept nogil:
         """Add to H what the rows do not supply."""

@@ -3,13 +3,6 @@ from gdfast._objectives.base cimport Objective, Point
 from gdfast._objectives.data cimport Data
 
 
-# Rows that are gone, as the quadratic value + gradient @ x + x @ H @ x / 2. H is NULL for none.
-cdef struct Memory:
-    double value
-    double* gradient
-    double* H
-
-
 cdef class RowObjective(Objective):
     cdef readonly Data data
     cdef readonly object loss
@@ -27,13 +20,11 @@ cdef class RowObjective(Objective):
     cdef double* sums
     cdef double per_weight, constant
     cdef Point known
-    cdef Memory past
 
     cdef void read(self, Data data) noexcept nogil
     cdef void set_penalties(self) noexcept nogil
     cdef Py_ssize_t result_size(self, PassKind kind) noexcept nogil
     cdef int run_on_parts(self, PassKind kind, double* result) except -1
-    cdef double recall(self, Point* point) noexcept nogil
     cdef void set_units(self, double y_centre, double y_spread) noexcept nogil
     cdef int run(self, PassKind kind, double* result, double* per_row) except -1 nogil
     cdef void unscale(self, const double* x, double* coef) noexcept nogil

@@ -8,7 +8,7 @@ from libc.string cimport memcmp
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Loss, LossKind, Pass, PassKind, Rows, Scaling
-from gdfast._objectives.base cimport Objective, Point, copy_vector, dot, is_finite, new_point
+from gdfast._objectives.base cimport Objective, Point, copy_vector, is_finite, new_point
 from gdfast._objectives.data cimport Data
 from gdfast._runtime.memory cimport from_array, to_array
 
@@ -110,12 +110,6 @@ cdef class RowObjective(Objective):
         if self.data.is_in_memory:
             return work(self)
         return self.data.gather(partial(work_on_part, self.blueprint(), work), merge)
-
-    def remember(self, double value, gradient, H):
-        """Add the quadratic that stands for earlier rows, expanded about zero in these units."""
-        self.past = Memory(value, self.arena.vector(self.size), self.arena.block(H.size))
-        from_array(gradient, self.past.gradient, self.size)
-        from_array(H.ravel(), self.past.H, self.size * self.size)
 
     @property
     def units(self):
@@ -304,19 +298,7 @@ cdef class RowObjective(Objective):
         self.run(PassKind.HESSIAN if self.has_hessian else kind, self.sums, NULL)
         point.value = self.sums[0] * self.per_weight + self.constant
         point.value += self.rescale(point.x, point.gradient)
-        if self.past.H != NULL:
-            point.value += self.recall(point)
         return 0
-
-    cdef double recall(self, Point* point) noexcept nogil:
-        """Add the past's gradient, and return its value."""
-        cdef double pull, value = self.past.value
-        cdef Py_ssize_t j
-        for j in range(self.size):
-            pull = dot(self.past.H + j * self.size, point.x, self.size)
-            point.gradient[j] += self.past.gradient[j] + pull
-            value += (self.past.gradient[j] + pull / 2) * point.x[j]
-        return value
 
     def start_value(self, user):
         """The value at the user's parameters, which a run from there need not compute again."""
