@@ -305,3 +305,10 @@ def test_dates_name_the_same_groups_in_any_form(form):
         assert_allclose(fits.predict([1.0], day), [3])
     with pytest.raises(ValueError, match="'2024-02-01T00:00:01' at row 0, which the fit did not"):
         fits.predict([1.0], np.datetime64("2024-02-01T00:00:01", "ns"))
+
+
+def test_groups_are_aligned_with_y_beside_an_array_and_may_be_masked_without_weight():
+    with pytest.raises(ValueError, match="index of groups is not that of y"):
+        gdfast.fit_groups(X, pd.Series(y), pd.Series(TEXT)[::-1])
+    fits = gdfast.fit_groups(X, y, MISSING["masked"], sample_weight=np.arange(80) != 7)
+    assert fits.n_rows.sum() == 79
