@@ -74,6 +74,22 @@ def test_renaming_a_level_changes_no_prediction(loss, penalty):
     assert_allclose(two.predict(rows.replace(renamed), unseen="mean"), one, atol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("columns", [["town"], ["town", "roof"], ["town", "roof", "copy"]], ids=len)
+def test_the_rank_of_whole_factors(columns, fit_intercept, loss):
+    table = X.assign(copy=X["roof"])[["size", *columns]]
+    dummies, options = (
+        pd.get_dummies(table, dtype=float),
+        {"l2": 0.1, "fit_intercept": fit_intercept},
+    )
+    model = gdfast.fit(table, TARGETS[loss], loss=loss, **options)
+    plain = gdfast.fit(dummies.to_numpy(), TARGETS[loss], loss=loss, **options)
+    assert model.rank == np.linalg.matrix_rank(dummies - fit_intercept * dummies.mean())
+    assert model.dependent_columns == tuple(model.feature_names[j] for j in plain.dependent_columns)
+    assert_allclose(model.coef, plain.coef, atol=1e-9)
+
+
 def test_the_default_classifier_does_not_mind_names():
     one, two = (GDClassifier().fit(T, Y > 0).predict_proba(T) for T in (X, X.replace({"a": "z"})))
     assert_allclose(one, two, atol=1e-8)

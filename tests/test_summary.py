@@ -103,6 +103,13 @@ def test_separation_blanks_only_the_estimates_that_it_touches(empty, lacking):
     assert {name for name, cells in table_of(model).items() if cells == ["-"]} == lacking
 
 
+def test_a_rounded_sum_of_columns_keeps_the_intercept():
+    X, y = simulate("squared", 100, 2)
+    X = X.astype("f4")
+    table = table_of(gdfast.fit(np.c_[X, X.sum(axis=1)], y))
+    assert [cells == ["-"] for cells in table.values()] == [False, True, True, True]
+
+
 def test_an_array_with_a_column_of_zeros_keeps_its_intercept():
     X, y = simulate("squared", 20, 1)
     table = table_of(gdfast.fit(np.c_[X, 0 * y], y))

@@ -63,7 +63,7 @@ def _moves_intercept(objective: RowObjective, direction: Floats, share: float) -
     """Whether the intercept in the user's units changes along a direction in the objective's."""
     centre, scale, _, _ = objective.units
     terms = direction[1:] * centre * scale
-    return bool(abs(direction[0] - terms.sum()) > share * (1 + np.abs(terms).sum()))
+    return bool(abs(direction[0] - terms.sum()) > _NAMED + share * np.abs(terms).sum())
 
 
 def _random_null_vector(columns: RowObjective) -> "Floats | None":

@@ -207,7 +207,7 @@ def _table(values: list[Array], encoding: Encoding, n: int) -> Table:
             columns.append(column)
         else:
             columns += [column == k for k in range(variable.drops_first, len(variable.levels))]
-    return Columns(columns, (n, d))
+    return Columns(columns, (n, d), encoding.whole_factors)
 
 
 def _compressed(values: list[Array], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
@@ -229,4 +229,4 @@ def _compressed(values: list[Array], encoding: Encoding, shape: tuple[int, int])
                 entries[rows, k] = codes >= 0
                 columns[rows, k] += codes.clip(0)
     starts = np.arange(shape[0] + 1, dtype=np.int64) * len(parts)
-    return Sparse(entries.ravel(), columns.ravel(), starts, shape)
+    return Sparse(entries.ravel(), columns.ravel(), starts, shape, encoding.whole_factors)

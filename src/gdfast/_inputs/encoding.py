@@ -64,6 +64,12 @@ class Encoding(NamedTuple):
     def has_factors(self) -> bool:
         return any(map(attrgetter("levels"), self.variables))
 
+    @property
+    def whole_factors(self) -> tuple[range, ...]:
+        """The columns of each factor that keeps all its levels."""
+        whole = (span for v, span in self.spans() if v.levels and not v.drops_first)
+        return tuple(range(span.start, span.stop) for span in whole)
+
     def spans(self) -> Iterator[tuple[Variable, slice]]:
         """Each variable with its columns of X."""
         start = 0

@@ -11,6 +11,7 @@ from gdfast._objectives.data import Data
 from gdfast._objectives.gram import Gram, Moments
 from gdfast._objectives.rounding import SINGLE_LEVEL
 from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import whole_factors
 from gdfast._objectives.whitener import Cholesky, Whitener
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
@@ -42,10 +43,10 @@ def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
     is_wide = n - objective.fit_intercept < d
     if not is_wide:
         objective.use_sample_units()
-        geometry = None
+        geometry, factors = None, whole_factors(objective.data.X)
         if allow_float32 and objective.data.is_in_memory and is_float32_worthwhile(objective.data):
-            geometry = from_gram(objective, True)
-        geometry = geometry or from_gram(objective, False)
+            geometry = from_gram(objective, True, factors)
+        geometry = geometry or from_gram(objective, False, factors)
         if geometry:
             return geometry
     with np.errstate(all="ignore"):

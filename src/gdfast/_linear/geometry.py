@@ -6,6 +6,7 @@ cannot settle goes to the QR and singular value decompositions of `decompose.py`
 
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -42,12 +43,19 @@ class Geometry(NamedTuple):
         return self.whitener.condition < 1e3
 
 
-def from_gram(objective: RowObjective, single: bool) -> Geometry | None:
+def from_gram(
+    objective: RowObjective, single: bool, factors: tuple[range, ...] = ()
+) -> Geometry | None:
+    """`factors` are the columns of any full sets of dummies."""
     gram = Gram(objective, single)
     factor = gram.factor(False)
     if factor is None or not gram.clears(factor):
         return None
     rank = objective.size - factor.n_skipped - objective.fit_intercept
+    if objective.l2 and factors and rank == greatest_rank(objective, factors):
+        # The dummies account for every lost direction, so the rows need not confirm them.
+        is_full = rank == objective.size - 1
+        return with_ridge(gram, rank, () if is_full else tuple(chain(*factors)))
     dependence = None
     if rank < objective.size - 1:
         dependence = _confirm_dependence(gram, factor)
@@ -63,6 +71,11 @@ def from_gram(objective: RowObjective, single: bool) -> Geometry | None:
         W = dependence.project(factor.matrix)
         whitener = Whitener(W, factor.condition, factor.contraction)
     return Geometry(gram, whitener, rank, columns, dependence.project, lambda: factor)
+
+
+def greatest_rank(objective: RowObjective, factors: tuple[range, ...]) -> int:
+    """Each full set of dummies repeats the constant, which the intercept or the first set holds."""
+    return objective.width - 1 - max(len(factors) - (not objective.fit_intercept), 0)
 
 
 def with_ridge(gram: Gram, rank: int, dependent_columns: tuple[int, ...]) -> Geometry | None:

@@ -1,6 +1,7 @@
 """The forms that X takes besides an array: separate columns, and compressed rows.
 
-Indexing either by rows gives a dense array, for work that goes a small block at a time.
+Indexing either by rows gives a dense array, for work that goes a small block at a time. Their
+`whole_factors` are the stretches of columns that hold a full set of dummies, and so sum to one.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ class Columns:
 
     columns: list[Array]
     shape: tuple[int, int]
+    whole_factors: tuple[range, ...] = ()
 
     def __getitem__(self, rows: "slice | Indices") -> Array:
         is_single = all(column.dtype == np.float32 for column in self.columns)
@@ -31,6 +33,7 @@ class Sparse:
     columns: Array
     starts: Array
     shape: tuple[int, int]
+    whole_factors: tuple[range, ...] = ()
 
     def __getitem__(self, rows: "slice | Indices") -> Floats:
         part = self.take(
@@ -50,6 +53,10 @@ class Sparse:
 
 
 Table: TypeAlias = "Array | Columns | Sparse"
+
+
+def whole_factors(X: "Table | None") -> tuple[range, ...]:
+    return X.whole_factors if isinstance(X, (Columns, Sparse)) else ()
 
 
 def take_rows(X: Table, rows: Indices) -> Table:
