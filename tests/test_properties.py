@@ -84,10 +84,6 @@ def test_conjugate_gradients_do_not_overlook_a_faint_ridge(monkeypatch, seed):
     assert model.converged == (gap <= 1e-20 * truth.baseline)
 
 
-def test_a_huber_fit_that_follows_outliers_ends_at_their_rounding():
-    assert check_fit(draw_any(1335)).converged
-
-
 def test_the_oracle_leaves_dependent_levels_alone():
     assert check_fit(draw_any(10045)).converged
 

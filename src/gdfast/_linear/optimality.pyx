@@ -118,9 +118,6 @@ cdef class NewtonCriterion(Criterion):
         allowed = max(
             self.tol * max(point.value - gap, BASELINE_SHARE * self.trust * self.baseline),
             DBL_EPSILON * (point.value + fabs(self.rows.constant)), noise * noise)
-        if self.steering.is_stuck and self.rows.rows.loss.kind == LossKind.HUBER:
-            # Rounding moves rows across the threshold, so slopes resolve no more than values do.
-            allowed = max(allowed, self.rows.noise(point.value))
         gap = min(gap + self.steering.hidden_gain, max(gap, point.value))
         self.measured, self.allowed = self.rows.value_to_user(gap), self.rows.value_to_user(allowed)
         if self.rough:
