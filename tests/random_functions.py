@@ -140,7 +140,9 @@ def check_minimize(seed):
     gap, distance = value(s.u(result.x)).sum(), s.distance(result)
     # Newton's step is the distance only up to the error of the Hessian, hence the factor of two.
     # Rounding hides what lies within the noise that gdfast assumes of a function.
-    noise = (16 if given else 1600) * EPSILON * abs(s.floor)
+    # Two of the shapes are a difference of terms the size of u, and carry those terms' rounding.
+    cancelled = np.abs(s.u(result.x)).sum() if s.name in ("exponential", "barrier") else 0
+    noise = (16 if given else 1600) * EPSILON * (abs(s.floor) + cancelled)
     assert distance <= 2 * TOL or gap <= noise, f"{distance:.1e} away, gap {gap:.1e}, on {about}"
     return result
 

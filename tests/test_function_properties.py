@@ -37,10 +37,20 @@ def test_a_bowl_is_solved_when_its_units_lie_far_apart(seed):
     assert check_minimize(seed).converged
 
 
-@pytest.mark.parametrize("seed", [1067, 1894, 2433])
+@pytest.mark.parametrize("seed", [1067, 1894, 2433, 2698])
 def test_a_slope_in_odd_units_or_with_coarse_rounding_is_no_minimum(seed):
     assert not check_minimize(seed).converged
 
 
 def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
+
+
+@pytest.mark.parametrize("seed", [154, 316, 582, 1061, 2577, 3337, 4136])
+def test_a_tail_that_only_some_profiles_show_is_no_minimum(seed):
+    assert not check_hard_minimize(seed).converged
+
+
+@pytest.mark.parametrize("seed", [360, 438, 2514])
+def test_a_large_saddle_is_left_whichever_variable_bends_and_whatever_is_added(seed):
+    assert check_hard_minimize(seed).converged

@@ -52,7 +52,7 @@ cdef class Confirmation:
         """The worst `Shape` at the examiner's point, which lies `gained` below the `origin`."""
         cdef Py_ssize_t _, count = min(self.function.size, MAX_VARIABLES)
         cdef int shape, worst = NARROW
-        cdef bint is_plateau
+        cdef bint is_plateau, is_curved = False
         cdef Sample first = Sample(NARROW_WITHIN, 0)
         self.point, self.origin, self.gained = point, origin, fabs(gained)
         self.knows_noise = False
@@ -61,6 +61,7 @@ cdef class Confirmation:
         for _ in range(1 if self.examiner.factor is None else count):
             shape = self.test_next_variable()
             worst = max(worst, shape)
+            is_curved |= self.profile.has_turned and shape != NARROW
             if shape == NARROW or shape > LEVEL:
                 break
         # Far out on a plateau, it may take several variables at once to reach the slope again.
@@ -69,6 +70,10 @@ cdef class Confirmation:
             self.profile.damp(DAMPING)
             self.set_out(1, &first)
             worst = max(worst, self.walk(1, first, 1, 1))
+        # A curved floor may fold back in one variable, and that profile then rises as at a minimum.
+        if is_curved and worst <= LEVEL and self.examiner.factor is not None:
+            self.profile.begin_with_another()
+            worst = max(worst, self.test_next_variable())
         return worst
 
     cdef void set_margin(self) noexcept nogil:

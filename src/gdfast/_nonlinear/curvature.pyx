@@ -5,7 +5,7 @@ negative curvature without meeting that curvature. If they meet
 none, y leans towards the directions of least curvature, as in inverse iteration.
 """
 cimport cython
-from libc.math cimport fabs, sqrt
+from libc.math cimport copysign, fabs, sqrt
 from libc.stdint cimport uint64_t
 
 from gdfast._objectives.base cimport Objective, Point, dot, norm
@@ -13,8 +13,8 @@ from gdfast._objectives.function cimport Function
 from gdfast._solvers.systems cimport ConjugateGradients
 
 # A direction holds about 1 / sqrt(n) of a random vector, and less than this share of that only
-# once in a hundred times.
-cdef double RARELY_LESS = 0.01
+# once in a thousand times.
+cdef double RARELY_LESS = 1e-3
 cdef double PRODUCT_ERROR = 1e-6  # of a typical curvature; a product is a forward difference
 
 cdef enum:
@@ -61,6 +61,7 @@ cdef class CurvatureSearch:
         for j in range(n):  # Knuth's 64-bit congruential generator, mapped to (-1, 1)
             state = state * 6364136223846793005ULL + 1442695040888963407ULL
             self.random[j] = (state >> 11) * 2.0 ** -52 - 1
+            self.random[j] += copysign(1, self.random[j])  # so that no single variable is left out
 
     cdef bint finds_negative(self, const Point* point, const double* diagonal,
                              double* direction) except -1 nogil:

@@ -29,6 +29,7 @@ cdef class Examiner:
                             double least) except -1 nogil
     cdef void precondition(self, const double* gradient, double* step) noexcept nogil
     cdef bint finds_hidden_bend(self, const Point* point) except -1 nogil
+    cdef double excess_along_escape(self) noexcept nogil
     cdef void rescale_diagonal(self, double excess) noexcept nogil
     cdef double stiffness(self) noexcept nogil
     cdef void choose_metric(self, const Point* point) noexcept nogil

@@ -51,7 +51,7 @@ cdef class Examiner:
                      double* step) except -1 nogil:
         """`diagonal` guesses that of the inverse Hessian, or is NULL."""
         cdef Py_ssize_t j, n = self.function.size
-        cdef double undamped = 0, weight = 0
+        cdef double undamped = 0
         self.bends_down = False
         if not self.function.has_gradient:
             self.measure_noise(point)
@@ -64,8 +64,7 @@ cdef class Examiner:
             copy_vector(self.conjugate.heading, self.escape, n)
             for j in range(n):
                 self.diagonal[j] = 1 if diagonal == NULL else diagonal[j]
-                weight += self.escape[j] / self.diagonal[j] * self.escape[j]
-            self.rescale_diagonal(self.escape_bend / weight)
+            self.rescale_diagonal(self.excess_along_escape())
         else:
             if not self.is_hessian_current(point):
                 self.function.hessian(point, self.H)
@@ -164,6 +163,14 @@ cdef class Examiner:
         self.escape_bend, self.has_searched = self.curvature.bend, True
         self.rescale_diagonal(self.curvature.typical)
         return self.bends_down
+
+    cdef double excess_along_escape(self) noexcept nogil:
+        """The curvature along `escape`, over that which the guessed diagonal gives it."""
+        cdef Py_ssize_t j
+        cdef double guessed = 0
+        for j in range(self.function.size):
+            guessed += self.escape[j] / self.diagonal[j] * self.escape[j]
+        return self.escape_bend / guessed
 
     cdef void rescale_diagonal(self, double excess) noexcept nogil:
         """The guess may have the right proportions but any size, until a product measures that."""

@@ -17,11 +17,12 @@ cdef class Profile:
     cdef double* kept_heading
     cdef double* step
     cdef double* is_held
-    cdef Py_ssize_t n_held
+    cdef Py_ssize_t n_held, first_held, passed_over
     cdef bint has_turned  # the heading has left the tangent
     cdef double deadline
 
     cdef void begin(self, const Point* centre) noexcept nogil
+    cdef int begin_with_another(self) except -1 nogil
     cdef Py_ssize_t hold_next(self, double* curvature) except -1 nogil
     cdef int damp(self, double share) except -1 nogil
     cdef Py_ssize_t least_determined(self) noexcept nogil

@@ -11,7 +11,9 @@ from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.quasi_newton cimport Corrected, Limited
 
 cdef double SETTLED = 0.02  # a height is known well enough once a step would gain this share of it
-cdef double LEADING = 0.1  # of the largest entry of a tangent
+cdef double ROUGHLY = 0.2  # that share for a near point, which is only compared with its twin
+cdef double NEARLY_FLAT = 1e-3  # of the curvature that the Hessian's diagonal would give
+cdef double LEADING = 0.1  # of the largest entry of a direction
 
 cdef enum:
     MAX_STEPS = 25  # for one height; a start on the tangent usually needs none
@@ -34,8 +36,14 @@ cdef class Profile:
         self.step, self.is_held = self.function.arena.vector(n), self.function.arena.vector(n)
 
     cdef void begin(self, const Point* centre) noexcept nogil:
-        self.centre, self.n_held = centre, 0
+        self.centre, self.n_held, self.passed_over = centre, 0, -1
         clear_vector(self.is_held, self.function.size)
+
+    cdef int begin_with_another(self) except -1 nogil:
+        """Free every variable, and pass over the one that was held first."""
+        self.begin(self.centre)
+        self.passed_over = self.first_held
+        return self.damp(0)
 
     cdef Py_ssize_t hold_next(self, double* curvature) except -1 nogil:
         """Hold the least determined free variable too, and aim the tangent at a unit move of it.
@@ -51,6 +59,9 @@ cdef class Profile:
             copy_vector(self.examiner.escape, self.tangent, n)
             pivot = self.tangent[j]
             curvature[0] = self.examiner.escape_bend / pivot / pivot
+            if self.examiner.excess_along_escape() > NEARLY_FLAT:  # then the axis will do
+                clear_vector(self.tangent, n)
+                curvature[0] = 1 / self.examiner.diagonal[j]
         else:  # column j of the inverse Hessian
             clear_vector(self.step, n)
             self.step[j] = -1
@@ -63,6 +74,7 @@ cdef class Profile:
             clear_vector(self.tangent, n)
             curvature[0] = 0
         self.tangent[j] = self.is_held[j] = 1
+        self.first_held = self.first_held if self.n_held else j
         self.n_held += 1
         self.damp(0)
         return j
@@ -87,23 +99,23 @@ cdef class Profile:
             else:
                 spread = INFINITY
             spread /= self.function.scales.of[j]
-            if not self.is_held[j] and not spread <= widest:
+            if not self.is_held[j] and j != self.passed_over and not spread <= widest:
                 best, widest = j, spread
         return best
 
     cdef bint aim_at(self, const double* target) noexcept nogil:
         """Make a distance of 1 take every held variable to the target. False if nothing is new.
 
-        Without a Hessian, the variables that lead the tangent go there, and the others stay put.
+        Without a Hessian, the variables that lead the flattest direction go, and the rest stay.
         """
         cdef Py_ssize_t j, n = self.function.size
         cdef const double* scale = self.function.scales.of
-        cdef double least = LEADING * self.function.scales.size_of(self.tangent)
+        cdef double least = LEADING * self.function.scales.size_of(self.examiner.escape)
         cdef bint goes, moves = False
         for j in range(n):
             goes = self.is_held[j] != 0
             if self.examiner.factor is None:
-                goes = fabs(self.tangent[j]) >= least * scale[j]
+                goes = fabs(self.examiner.escape[j]) >= least * scale[j]
                 self.is_held[j], self.n_held = 1, n
             self.tangent[j] = goes * (target[j] - self.centre.x[j])
             moves |= self.tangent[j] != 0
@@ -165,6 +177,7 @@ cdef class Profile:
         It returns whether that ended within the allowed steps.
         """
         cdef Py_ssize_t count, n = self.function.size
+        cdef double share = ROUGHLY if is_near else SETTLED
         cdef double height, promised, gained = 0 if is_near else INFINITY
         self.drop_held(self.probe.gradient)
         self.examiner.precondition(self.probe.gradient, self.step)
@@ -172,7 +185,7 @@ cdef class Profile:
             self.drop_held(self.step)
             height = self.probe.value - self.centre.value
             promised = -dot(self.probe.gradient, self.step, n) / 2
-            if height <= margin or not max(promised, gained) > SETTLED * height:
+            if height <= margin or not max(promised, gained) > share * height:
                 return True
             if not count:
                 with gil:

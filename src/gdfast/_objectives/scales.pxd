@@ -23,3 +23,4 @@ cdef class Scales:
                             double* noise) except -1 nogil
     cdef bint sample(self, Callback fun, const double* x, double spacing,
                      Py_ssize_t count) except -1 nogil
+    cdef double first_step(self, Callback fun, const double* x, double spacing) except -1 nogil

@@ -8,9 +8,11 @@ from gdfast._runtime.memory cimport Arena
 # A variable that has only ever been tiny is still measured against this share of the largest.
 cdef double LEAST_SHARE = 1e-4
 cdef double RUNAWAY = 1e60  # times the start: there is no optimum to be found out there
+cdef double SINGLE_PRECISION = 1e-7  # of a value: more noise than this needs a second look
 
 cdef enum:
     STENCIL = 9
+    BISECTIONS = 16
 
 
 @cython.final
@@ -92,6 +94,8 @@ cdef class Scales:
             noise[i] = roughness(self.table + i, count)
             if not isfinite(noise[i]):
                 noise[i] = INFINITY
+        if count == 1 and not has_fallen and noise[0] > SINGLE_PRECISION * fabs(self.table[0]):
+            noise[0] = min(noise[0], self.first_step(fun, x, spacing))
         # The fine structure of a smooth function is rough too, but unlike noise it fades up close.
         while has_fallen and spacing > 1e-12:
             has_fallen, spacing = False, spacing / 1000
@@ -120,6 +124,26 @@ cdef class Scales:
             for i in range(count if k else 0):
                 repeats += row[i] == row[i - count]
         return repeats < STENCIL // 2 * count
+
+    cdef double first_step(self, Callback fun, const double* x, double spacing) except -1 nogil:
+        """The height of the first change from the value at x along the table, by bisection.
+
+        It is a whole step if the function is coarsely rounded, and tiny if a level stretch ends.
+        """
+        cdef Py_ssize_t _, k = 0
+        cdef double low, high, level, value, step
+        fun.values_at(x, &level)
+        while k < STENCIL - 1 and self.table[k] == level:
+            k += 1
+        low, high, step = k * spacing, (k + 1) * spacing, fabs(self.table[k] - level)
+        for _ in range(BISECTIONS):
+            self.nudge(x, (low + high) / 2, self.nearby)
+            fun.values_at(self.nearby, &value)
+            if value == level:
+                low = (low + high) / 2
+            else:
+                high, step = (low + high) / 2, fabs(value - level)
+        return step if isfinite(step) else INFINITY
 
 
 cdef double roughness(const double* values, Py_ssize_t stride) noexcept nogil:
