@@ -69,7 +69,7 @@ cdef class Confirmation:
         if is_plateau and self.profile.aim_at(origin):
             self.profile.damp(DAMPING)
             self.set_out(1, &first)
-            worst = max(worst, self.walk(1, first, 1, 1))
+            worst = max(worst, self.walk(1, first, 1, FAR))
         # A curved floor may fold back in one variable, and that profile then rises as at a minimum.
         if is_curved and worst <= LEVEL and self.examiner.factor is not None:
             self.profile.begin_with_another()
