@@ -37,7 +37,7 @@ def test_a_bowl_is_solved_when_its_units_lie_far_apart(seed):
     assert check_minimize(seed).converged
 
 
-@pytest.mark.parametrize("seed", [1067, 1894, 2433, 2698])
+@pytest.mark.parametrize("seed", [1067, 1894, 2433, 2698, 2748])
 def test_a_slope_in_odd_units_or_with_coarse_rounding_is_no_minimum(seed):
     assert not check_minimize(seed).converged
 

@@ -69,7 +69,8 @@ cdef class Confirmation:
         if is_plateau and self.profile.aim_at(origin):
             self.profile.damp(DAMPING)
             self.set_out(1, &first)
-            worst = max(worst, self.walk(1, first, 1, FAR))
+            # Variables that were each level, and rise only slightly by the start, are on a tail.
+            worst = max(worst, self.walk(1, first, 1, 1 if worst == LEVEL else FAR))
         # A curved floor may fold back in one variable, and that profile then rises as at a minimum.
         if is_curved and worst <= LEVEL and self.examiner.factor is not None:
             self.profile.begin_with_another()
