@@ -193,6 +193,12 @@ def test_bad_columns(frame, values, error, message):
         gdfast.fit(frame(DATA | {"odd": values}), Y)
 
 
+@pytest.mark.parametrize("band", ["3+", ">2", ">= 3", "3-5", "3 or more"])
+def test_a_rare_band_among_codes_is_a_level(frame, band):
+    children = [*"012" * 38, *[band] * 6]
+    assert f"children[{band}]" in gdfast.fit(frame({"children": children}), Y).feature_names
+
+
 def test_a_few_whole_numbers_as_text_are_codes(frame):
     assert gdfast.fit(frame({"zone": list("123") * 40}), Y).feature_names == ("zone[2]", "zone[3]")
 

@@ -108,6 +108,16 @@ def test_errors_of_tallies_and_of_single_rows(loss, covariance):
     assert np.isnan(fits.stderr[:6, 2]).all() == (covariance != "classical")
 
 
+@pytest.mark.parametrize("l2", [0, 0.1])
+def test_separation_leaves_open_only_what_it_touches(l2):
+    X, y = simulate("logistic", 150, 1)
+    shop, rare = np.arange(150) // 50, np.isin(np.arange(150), [0, 1, 2, 50, 51])
+    y[:3], y[50:52], y[100:] = 1, [0, 1], 0
+    fits = quietly(np.c_[X, rare], y, shop, loss="logistic", l2=l2)
+    expected = [[0, 0, not l2], [0, 0, 0], [1, not l2, not l2]]
+    assert_array_equal(fits.undetermined, expected)
+
+
 def test_a_table_shows_no_number_that_a_group_leaves_open():
     X, y = simulate("squared", 60, 2)
     table, shop = pd.DataFrame(X, columns=["price", "size"]), np.arange(60) % 3

@@ -122,6 +122,18 @@ def test_a_coefficient_that_rests_on_one_row_has_no_robust_error(method, kind, n
         assert_allclose(errors(model)[0, :-1], sm.OLS(y[:-1], A).fit(cov_type=kind).bse, 1e-8)
 
 
+def test_a_level_outside_hubers_threshold_spoils_only_itself():
+    X, y = simulate("squared", 62, 1)
+    table = pd.DataFrame({"x": X[:, 0], "site": ["a", "b"] * 30 + ["c"] * 2})
+    table.loc[61, "x"], y[60:] = table.loc[60, "x"], [-20, 20]
+    options = {"loss": gdfast.Huber(1), "covariance": "HC0"}
+    with pytest.warns(UserWarning, match=r"column 'site\[c\]' are NaN.*within delta"):
+        model = gdfast.fit(table, y, **options)
+    without = gdfast.fit(table[:60], y[:60], **options)
+    assert_allclose(errors(model)[0], [*errors(without)[0], np.nan], 1e-7)
+    assert model.details.undetermined == (3,)
+
+
 def test_a_reference_level_of_one_row_leaves_only_the_slope_an_error():
     X, y = simulate("poisson", 61, 1)
     table = pd.DataFrame({"x": X[:, 0], "site": ["a"] + ["b", "c"] * 30})

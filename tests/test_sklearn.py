@@ -232,3 +232,18 @@ def test_a_level_that_a_fold_lacks_spoils_no_score(dtype):
         search.fit(X.astype({"make": dtype}), y)
     assert search.best_params_ == {"l2": 0}
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+
+
+@pytest.mark.parametrize("stray", ["", "N/A", "Yes", None, np.nan])
+def test_the_classifier_checks_text_labels_as_fit_does(stray):
+    X, y = simulate("logistic")
+    text = np.array(["no", "yes"], object)[y.astype(int)]
+    clean, text[7] = GDClassifier().fit(np.delete(X, 7, 0), np.delete(text, 7)), stray
+    with pytest.raises(ValueError, match=r"missing|look alike"):
+        GDClassifier().fit(X, text)
+    if isinstance(stray, str):
+        declared = pd.Categorical(text, ["yes", "no", stray])
+        assert GDClassifier().fit(X, declared).classes_.tolist() == sorted([stray, "no", "yes"])
+    else:
+        model = GDClassifier().fit(X, text, sample_weight=np.arange(200) != 7)
+        assert_allclose(model.predict_proba(X), clean.predict_proba(X), atol=1e-8)

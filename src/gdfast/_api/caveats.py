@@ -69,7 +69,7 @@ def add_errors(model: Fit, objective: RowObjective, kind: str) -> None:
     model.details = details._replace(
         covariance=kind,
         degrees_of_freedom=errors.degrees_of_freedom,
-        undetermined=errors.undetermined or details.undetermined,
+        undetermined=tuple(sorted({*details.undetermined, *errors.undetermined, *errors.flat})),
         caveat=_describe(errors, details.caveat, model.encoding),
     )
 
@@ -83,6 +83,12 @@ def _describe(errors: Errors, dependence: str, encoding: Encoding | None) -> str
             f"The standard errors of {name_parameters(errors.undetermined, encoding)} are NaN: the "
             "columns are dependent, so the data do not determine their coefficients. Drop some of "
             "them."
+        )
+    if errors.flat:
+        sentences.append(
+            f"The standard errors of {name_parameters(errors.flat, encoding)} are NaN: none of "
+            "their rows has a residual within delta, so a range of values fits equally well. Merge "
+            "such levels, or raise delta."
         )
     if errors.unchecked:
         sentences.append(

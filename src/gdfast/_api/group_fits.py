@@ -40,7 +40,8 @@ class GroupFits:
         Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
     undetermined : ndarray of shape (G, 1 + d)
         Whether a group's data leave the intercept, and each coefficient, open. That is so for
-        dependent columns and for levels that the group lacks, unless there is a penalty.
+        dependent or separating columns, and for levels that the group lacks, unless there is a
+        penalty.
     loss, classes, feature_names
         As in `Fit`. All groups share them.
     """

@@ -61,6 +61,8 @@ def solve_groups(plan: Plan, data: Data, kind: Loss, grouping: Grouping) -> Tabl
         _solve_by_classes(plan, data, kind, grouping, table)
     else:
         _solve(plan, data, kind._replace(constant=0.0), grouping, table)
+    if plan.l1 or plan.l2:  # Only the intercept can then run off.
+        table.undetermined[:, 1:] = False
     return table
 
 
@@ -84,7 +86,7 @@ def _solve_by_classes(plan: Plan, data: Data, kind: Loss, grouping: Grouping, ta
         places = np.nonzero(is_present[chosen])
         parameters[chosen[places[0]], places[1]] = own.parameters.reshape(-1, width)
         table.ranks[chosen], table.outcomes[chosen] = own.ranks, own.outcomes
-        table.undetermined[chosen] = own.undetermined
+        table.undetermined[chosen] = own.undetermined | (count < kind.outputs)
         if count == 1:
             table.outcomes[chosen] = Outcome.SEPARATED
         elif count < kind.outputs:
@@ -136,7 +138,7 @@ def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -
     intercept = one_outcome_intercept(RowObjective(data, 0, plan.fit_intercept, kind))
     if intercept:
         table.parameters[group, 0], table.outcomes[group] = intercept, Outcome.SEPARATED
-        table.ranks[group] = _rank(plan, data)
+        table.ranks[group], table.undetermined[group] = _rank(plan, data), True
         return
     has_scale = True
     if kind.name == "huber" and not kind.delta:
@@ -148,7 +150,7 @@ def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -
     model, _ = plan.run(data, kind, None, None, False)
     table.parameters[group] = arrays.by_output(model.intercept, model.coef).ravel()
     table.ranks[group] = -1 if model.rank is None else model.rank
-    table.undetermined[group, list(model.details.undetermined)] = model.status != "separated"
+    table.undetermined[group, list(model.details.undetermined)] = True
     table.outcomes[group] = Outcome[model.status.upper()] if has_scale else Outcome.STALLED
     if model.stderr is not None and has_scale:
         table.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()

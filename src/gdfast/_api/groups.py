@@ -151,7 +151,7 @@ def _warn(fits: GroupFits) -> None:
     cures = _CURES | {"stalled": _NO_SCALE} if fits.loss == "huber" else _CURES
     for status, cure in cures.items() if is_unwanted else ():
         parts += _describe(fits, fits.status == status, cure)
-    if fits.encoding and fits.undetermined.any():
+    if fits.encoding and fits.undetermined[fits.converged].any():
         parts += _describe_dependence(fits, fits.encoding)
     if fits.stderr is not None:
         is_lacking = np.isnan(fits.stderr).reshape(len(fits), -1).any(axis=1) & fits.converged
@@ -169,7 +169,8 @@ def _describe_dependence(fits: GroupFits, encoding: Encoding) -> list[str]:
     """A level that a group lacks costs it a rank, but a fit to that group would have no column."""
     assert fits.rank is not None
     n_absent = sum((shares == 0).sum(axis=1) for shares in fits.level_shares)
-    is_dependent = fits.undetermined.any(axis=1) & (fits.rank + n_absent < fits.coef.shape[-1])
+    is_dependent = fits.undetermined.any(axis=1) & fits.converged
+    is_dependent &= fits.rank + n_absent < fits.coef.shape[-1]
     positions = np.flatnonzero(fits.undetermined[is_dependent].any(axis=0))
     columns = name_parameters(tuple(positions.tolist()), encoding)
     cause = f"have dependent columns, so the data do not determine the coefficients of {columns}"

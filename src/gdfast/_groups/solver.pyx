@@ -131,7 +131,9 @@ cdef class GroupSolver:
                         not self.errors.find(&parameters[g, 0], &errors[g, 0])):
                     outcome = Outcome.RUNNING
                 ranks[g], outcomes[g] = self.columns.rank, outcome
-                if outcome != Outcome.RUNNING and self.columns.n_null and not (
+                if outcome == Outcome.SEPARATED:  # which is complete, if it is seen here
+                    undetermined[g, :] = True
+                elif outcome != Outcome.RUNNING and self.columns.n_null and not (
                         self.model.l2 or self.model.l1):
                     for j in range(self.columns.width):
                         undetermined[g, j] = not self.columns.is_determined(j)

@@ -18,6 +18,7 @@ from gdfast._objectives.whitener import Cholesky
 from gdfast._types import Floats
 
 _SINGULAR = 1e-13  # of a diagonal entry, in coordinates where the columns are orthonormal
+_FLAT = 1e-10  # A smaller share of a curvature, or of a variance, is rounding.
 _EXACT_FIT = 2 * EPSILON  # Residuals below this share of a prediction's terms are its rounding.
 
 
@@ -25,8 +26,9 @@ class Errors(NamedTuple):
     """`values` has a row per output, with the intercept first, and NaN where no error exists.
 
     For classes, `contrasts[k, l]` has the errors of class k less class l. `undetermined` parameters
-    belong to dependent columns, and `unchecked` ones rest on a row of leverage one; both count the
-    intercept as 0. `problem` says why there are no errors at all.
+    belong to dependent columns, `unchecked` ones rest on a row of leverage one, and `flat` ones can
+    move at no cost to Huber's loss; all count the intercept as 0.
+    `problem` says why there are no errors at all.
     """
 
     values: Floats
@@ -34,6 +36,7 @@ class Errors(NamedTuple):
     degrees_of_freedom: float = 0
     undetermined: tuple[int, ...] = ()
     unchecked: tuple[int, ...] = ()
+    flat: tuple[int, ...] = ()
     problem: str = ""
 
     @classmethod
@@ -85,8 +88,8 @@ def standard_errors(
         errors = Errors.lacking(objective, str(reason))
     for table in (errors.values, errors.contrasts):
         if table is not None:
-            table[..., [*undetermined, *errors.unchecked]] = np.nan
-    unchecked = tuple(sorted(set(errors.unchecked).difference(undetermined)))
+            table[..., [*undetermined, *errors.unchecked, *errors.flat]] = np.nan
+    unchecked = tuple(sorted(set(errors.unchecked).difference(undetermined, errors.flat)))
     return errors._replace(
         degrees_of_freedom=max(spare, 0), undetermined=undetermined, unchecked=unchecked
     )
@@ -110,15 +113,32 @@ class _Estimate:
         )
         H = self.sums.information + self.whitened.ridge(rows)
         factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
+        self.factor, flat = factor.matrix, H[:0]
         if factor.n_skipped:
-            raise _NoErrors("the objective is flat in some direction at the fit")
-        self.factor = factor.matrix
+            if rows.loss.name != "huber":
+                raise _NoErrors("the objective is flat in some direction at the fit")
+            # A level with no residual within delta can move freely, but leaves the others alone.
+            curvatures, axes = np.linalg.eigh(H)
+            is_flat = curvatures <= _FLAT * curvatures[-1]
+            if is_flat.all():
+                raise _NoErrors("no residual lies within delta")
+            self.factor, flat = (axes / np.sqrt(np.abs(curvatures))).T[~is_flat], axes.T[is_flat]
         # These are the coordinates in which the Hessian is the identity, as rows of parameters.
         self.root = self.factor @ basis
         # This is the change of the user's parameters along each of them, but for their scales.
-        centre, scale, _, _ = rows.units
-        self.effects = self.root.reshape(len(H), rows.outputs, rows.width).copy()
-        self.effects[:, :, 0] -= self.effects[:, :, 1:] @ (centre * scale)
+        self.effects = self._in_user_terms(self.root)
+        self.flat: tuple[int, ...] = ()
+        if len(flat):
+            free, every = (
+                np.sum(self._in_user_terms(v) ** 2, (0, 1)) for v in (flat @ basis, basis)
+            )
+            self.flat = tuple(np.flatnonzero(free > _FLAT * every).tolist())
+
+    def _in_user_terms(self, directions: Floats) -> Floats:
+        centre, scale, _, _ = self.rows.units
+        effects = directions.reshape(len(directions), self.rows.outputs, self.rows.width).copy()
+        effects[:, :, 0] -= effects[:, :, 1:] @ (centre * scale)
+        return effects
 
     def classical(self, loss: float, spare: float) -> Errors:
         rows = self.rows
@@ -145,10 +165,12 @@ class _Estimate:
         if is_exact and not (counts_rows and self.rows.loss.constant):
             correction = 0
         bread = self.factor.T @ effects
-        shape = self.effects.shape
+        shape = len(bread), *self.effects.shape[1:]
         covariances = _between_outputs(bread.reshape(shape), (scatter @ bread).reshape(shape))
         errors = self._errors(correction * covariances)
-        return errors._replace(unchecked=tuple(np.flatnonzero(is_unchecked).tolist()))
+        return errors._replace(
+            unchecked=tuple(np.flatnonzero(is_unchecked).tolist()), flat=self.flat
+        )
 
     def _is_exact(self) -> bool:
         """Whether the residuals are only the rounding of the predictions."""

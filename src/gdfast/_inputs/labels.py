@@ -26,10 +26,10 @@ class Labels(NamedTuple):
             return cls(value)
         if isinstance(value, Labels):
             return value
-        return cls(arrays.as_array(name, value, dropped), _declared(value))
+        return cls(arrays.as_array(name, value, dropped), declared_labels(value))
 
 
-def _declared(value: Any) -> "Array | None":
+def declared_labels(value: Any) -> "Array | None":
     if containers.is_frame(value) and value.shape[1] == 1:
         from gdfast._inputs import frames
 

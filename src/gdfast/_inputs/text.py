@@ -26,6 +26,8 @@ _LEADING_DIGIT = re.compile(rf"\s*{_CURRENCY}?\W*\d")  # Every number and date h
 _MEASURES = re.compile(  # These never make a name of a number. A single letter can, as in "5G".
     r"(?:[kmμ]g|mcg|lbs?|oz|[kcm]m|ft|[mcd]l|°[cf]|mph|kwh?|usd|eur|gbp)(?:/.+|²)?|m²"
 )
+# A whole number, or a band of them such as "3+", "<5", "4-6" or "7 or more".
+_CODE = re.compile(r"(?:[<>≤≥]=? ?)?\d+(?: ?\+| ?[-\u2013] ?\d+| or \w+)?")
 _DIGITS = re.compile(r"[-+\u2212\d.,'\s]+")
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1\s?)+", re.I)
 # A terminal's colour codes, control characters, soft hyphens and marks of no width.
@@ -80,7 +82,7 @@ def _number_as_text(levels: list[str], counts: Indices, most: float) -> str | No
     is_number = [_NUMBER.fullmatch(level) is not None for level in levels]
     n_codes, n_bare = min(_CODES, counts.sum() / 5), counts[is_number].sum()
     if n_bare >= most:
-        if len(levels) <= n_codes and all(is_number) and all(map(str.isalnum, levels)):
+        if len(levels) <= n_codes and all(map(_CODE.fullmatch, levels)):
             return None
         odd = [k for k, level in enumerate(levels) if not _is_plain_number(level)]
         return levels[min(odd or [0], key=lambda k: (is_number[k], levels[k]))]

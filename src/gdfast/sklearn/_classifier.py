@@ -12,7 +12,9 @@ from gdfast import _checks
 from gdfast._api.model import Fit, mean_response
 from gdfast._api.results import Status
 from gdfast._api.running import warn_caller
-from gdfast._inputs import arrays, targets
+from gdfast._inputs import arrays, labels, targets, weightless
+from gdfast._inputs.classes import find_classes
+from gdfast._inputs.levels import is_missing
 from gdfast._types import Array, Floats
 from gdfast.methods import Method
 from gdfast.sklearn._base import UNSEEN, Estimator
@@ -58,8 +60,12 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.seed, self.n_threads = seed, n_threads
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        declared = None if type(y) is np.ndarray else labels.declared_labels(y)
         y, sample_weight = self._paired(X, y, sample_weight)
-        classes, codes = _number_classes(y)
+        if labels.is_numeric(y) or y.dtype.kind not in "OUST":
+            classes, codes = _number_classes(y)
+        else:
+            classes, codes = _number_text(y, declared, sample_weight)
         if len(classes) == 1:
             targets.refuse_one_class(classes.tolist()[0])
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
@@ -198,6 +204,18 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 def _loss_for(classes: Array) -> str:
     return "multinomial" if len(classes) > 2 else "logistic"
+
+
+def _number_text(y: Array, declared: "Array | None", sample_weight: Any) -> tuple[Array, Array]:
+    """With the checks of `fit`. A class stays one without weight, but a missing label does not."""
+    dropped = weightless.of_rows(weightless.find(sample_weight), len(y))
+    if dropped is not None and y.dtype.kind == "O":
+        missing = [row for row in np.flatnonzero(dropped).tolist() if is_missing(y[row])]
+        y = y.copy()
+        y[missing] = y[dropped.argmin()]
+    text = labels.Labels(y, None if declared is None else np.sort(declared))
+    classes, codes = find_classes("y", text, "multinomial")
+    return classes.astype(y.dtype), codes.astype(np.intp)
 
 
 def _number_classes(y: Array) -> tuple[Array, Array]:
