@@ -18,6 +18,7 @@ from random_fits import draw
 from random_tables import draw_any, draw_frame
 from verdicts import check_chunks, check_fit, check_groups, check_result, check_stream
 
+import gdfast
 from gdfast import reference
 from gdfast._linear import likelihood
 
@@ -82,6 +83,30 @@ def test_conjugate_gradients_do_not_overlook_a_faint_ridge(monkeypatch, seed):
     gap = model.objective - truth.optimum(truth.parameters(model.coef, model.intercept))
     assert "conjugate gradients" in model.message
     assert model.converged == (gap <= 1e-20 * truth.baseline)
+
+
+@pytest.mark.parametrize("digits", [5, 7, 9])
+@pytest.mark.parametrize("loss", ["squared", "poisson", "multinomial"])
+def test_conjugate_gradients_do_not_overlook_nearly_parallel_columns(monkeypatch, loss, digits):
+    X, y = simulate(loss, 400, 12)
+    best = Oracle(X, y, loss)
+    X = X.copy()
+    X[:, 1], X[:, 5] = (
+        X[:, 0] + X[:, 1] * 10.0**-digits,
+        X[:, 4] - X[:, 3] + X[:, 5] * 10.0**-digits,
+    )
+    monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+    model = gdfast.fit(X, y, loss=loss)
+    assert "conjugate gradients" in model.message
+    # These columns span what the first ones did, up to their own rounding.
+    assert model.objective == pytest.approx(best.optimum(best.zeros), rel=10.0 ** (digits - 15))
+
+
+@pytest.mark.parametrize(
+    ("check", "seed"), [(check_fit, 16604), (check_groups, 1419), (check_chunks, 1911)]
+)
+def test_huber_fits_that_follow_their_outliers(check, seed):
+    assert check(draw_any(seed)).converged
 
 
 def test_the_oracle_leaves_dependent_levels_alone():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gdfast._linear.decompose import analyse
+from gdfast._linear.flat import random_flat_vector
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.likelihood import prefers_hessian
 from gdfast._linear.separation import Separation
@@ -11,12 +12,8 @@ from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
 _ROUNDING = 1e-9  # A smaller share of the terms of a sum is what cancellation leaves.
-# A standard normal vector has a part shorter than this in a null space once in 10,000 times.
-_VANISHED = 1e-4
-_SOLVED = 1e-13  # The share of the first gradient at which conjugate gradients meet rounding.
 _FLAT = 1e-14  # Along standardised columns, conjugate gradients cannot resolve less curvature.
 _NAMED = 1e-5  # The least part in a null vector for which a column counts, beside the largest.
-_MAX_STEPS = 10_000
 
 
 def undetermined_parameters(geometry: Geometry) -> tuple[int, ...]:
@@ -37,8 +34,8 @@ def find_undetermined_parameters(objective: RowObjective) -> tuple[int, ...]:
     if prefers_hessian(columns):
         return undetermined_parameters(analyse(columns, allow_float32=True))
     columns = standardised(columns, measure(columns), 1.0)
-    null = _random_null_vector(columns)
-    if null is None:
+    null = random_flat_vector(columns)
+    if null is None or 2 * columns.probe(null)[0] > _FLAT * (null @ null):
         return ()
     null[np.abs(null) <= _NAMED * np.abs(null).max()] = 0
     positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
@@ -64,28 +61,3 @@ def _moves_intercept(objective: RowObjective, direction: Floats, share: float) -
     centre, scale, _, _ = objective.units
     terms = direction[1:] * centre * scale
     return bool(abs(direction[0] - terms.sum()) > _NAMED + share * np.abs(terms).sum())
-
-
-def _random_null_vector(columns: RowObjective) -> "Floats | None":
-    """Parameters that change no prediction, or None if there are none but zero.
-
-    Conjugate gradients minimise the mean square of the predictions from a random start. They never
-    move within the null space, so they end at the start's part in it. That part involves every
-    column of every dependency.
-    """
-    x = np.random.default_rng(0).standard_normal(columns.size)
-    x[0] *= columns.fit_intercept
-    gradient = columns.probe(x)[1]
-    direction, square = -gradient, gradient @ gradient
-    enough = _SOLVED**2 * square
-    for _ in range(_MAX_STEPS):
-        if np.linalg.norm(x) < _VANISHED:
-            return None
-        if square <= enough:
-            break
-        half_curvature, image = columns.probe(direction)
-        length = square / (2 * half_curvature)
-        x, gradient = x + length * direction, gradient + length * image
-        previous, square = square, gradient @ gradient
-        direction = square / previous * direction - gradient
-    return x if 2 * columns.probe(x)[0] <= _FLAT * (x @ x) else None

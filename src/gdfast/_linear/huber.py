@@ -56,7 +56,8 @@ def solve(
 ) -> Solution:
     """Run `solver`, which applies this method from this start, on targets that it can handle."""
     solution = _solve_clipped(user, solver, method, start, control)
-    if solution.run.outcome != Outcome.CONVERGED or _has_given_rate(method) or user.l1 or user.l2:
+    is_finished = solution.run.outcome in (Outcome.CONVERGED, Outcome.STALLED)
+    if not is_finished or _has_given_rate(method) or user.l1 or user.l2:
         return solution
     if target_range(user.data).width <= _WIDE * user.loss.delta:
         return solution
@@ -74,12 +75,15 @@ def _refined(user: RowObjective, run: Monitor) -> Monitor:
     change = run.x
     for _ in range(_MOST_ROUNDS):
         moves = data.gather(partial(_prediction_range, change), Interval.union)
-        if max(map(abs, moves)) <= _WIDE * user.loss.delta:
+        is_small = max(map(abs, moves)) <= _WIDE * user.loss.delta
+        if is_small and (refined.outcome == Outcome.CONVERGED or not change.any()):
             break
         rest = user.like(data.derive(partial(_with_residuals, refined.x)))
         correction = _solve_clipped(rest, _newton, Newton(), None, QUIET).run
         change, refined.value = correction.x, correction.value
         refined.x = refined.x + change
+        if correction.outcome == Outcome.CONVERGED:
+            refined.outcome, refined.measures = correction.outcome, correction.measures
     return cast("Monitor", refined)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gdfast._linear.decompose import analyse, is_float32_worthwhile
-from gdfast._linear.geometry import Geometry, from_gram
+from gdfast._linear.geometry import Geometry, from_gram, greatest_rank
 from gdfast._linear.information import Whitened
 from gdfast._linear.optimality import NewtonCriterion, has_stray_units
 from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
@@ -25,6 +25,7 @@ from gdfast._objectives.gram import Gram
 from gdfast._objectives.hessians import DenseHessians, Hessians
 from gdfast._objectives.losses import Loss
 from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.tables import whole_factors
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import Control
 from gdfast._solvers.line_search import LineSearch
@@ -123,12 +124,12 @@ def _survey(
         if sample and not (moments.columns[1][1:].all() and moments.baseline):
             moments = measure(user)  # what is constant in the sample has no unit there
         return standardised(user, moments, null.curvature), None
-    geometry = None
+    geometry, factors = None, whole_factors(user.data.X) if user.l2 else ()
     if sample:  # columns that are independent in some rows are independent in all
         columns = RowObjective(sample, ridge, user.fit_intercept)
         columns.use_sample_units()
-        geometry = from_gram(columns, is_float32_worthwhile(sample))
-    if geometry is None or geometry.dependent_columns:
+        geometry = from_gram(columns, is_float32_worthwhile(sample) and not factors, factors)
+    if geometry is None or geometry.rank < greatest_rank(user, factors):
         geometry = analyse(RowObjective(user.data, ridge, user.fit_intercept), allow_float32=True)
     if has_stray_units(geometry.moments):
         columns = RowObjective(user.data, ridge, user.fit_intercept)

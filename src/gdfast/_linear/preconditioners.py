@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._linear.decompose import analyse
+from gdfast._linear.flat import random_flat_vector
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.sources import with_columns
 from gdfast._objectives.data import Data
@@ -20,6 +21,8 @@ from gdfast._types import Floats, Indices
 _SAMPLE_ROWS = 1000  # columns that are well conditioned in so many rows are so in all
 _MOST_DENSE = 200  # columns; analysing more would cost as much as the fit
 _ILL_CONDITIONED = 1e6  # up to this, conjugate gradients need only a few more steps
+_RESOLVED = 1e-9  # Conjugate gradients see any direction with this share of the usual curvature.
+_TAKES_PART = 1e-9  # A column with a smaller share of a flat direction does not spoil its flatness.
 
 
 class Block(NamedTuple):
@@ -37,25 +40,28 @@ class Block(NamedTuple):
 
 
 def dense_block(rows: RowObjective, curvature: float) -> Block | None:
-    """The mostly filled columns of sparse rows, if they are nearly dependent.
+    """The dense columns that are nearly dependent, if there are any.
 
     The powers of a year are such columns. Their differences have too little curvature to show in a
     residual, so conjugate gradients would take the fit for converged without them.
     """
-    sample = rows.data.gather(_sample, lambda a, b: join([a, b])) if rows.data.is_sparse else None
-    if sample is None or not isinstance(sample.X, Sparse):
-        return None
-    columns = np.flatnonzero(2 * np.bincount(sample.X.columns) > sample.n_rows)
-    if not 2 <= len(columns) <= _MOST_DENSE:
-        return None
 
     def geometry_of(data: Data) -> Geometry:
         narrow = data.derive(partial(with_columns, columns))
         assert narrow is not None
         return analyse(RowObjective(narrow, rows.l2 / curvature, rows.fit_intercept), False)
 
-    glance = geometry_of(sample)
-    if glance.whitener.condition < _ILL_CONDITIONED and not glance.dependent_columns:
+    if rows.data.is_sparse:
+        sample = rows.data.gather(_sample, lambda a, b: join([a, b]))
+        if not isinstance(sample.X, Sparse):
+            return None
+        columns = np.flatnonzero(2 * np.bincount(sample.X.columns) > sample.n_rows)
+        if not 2 <= len(columns) <= _MOST_DENSE:
+            return None
+        glance = geometry_of(sample)
+        if glance.whitener.condition < _ILL_CONDITIONED and not glance.dependent_columns:
+            return None
+    elif len(columns := _flat_columns(rows, curvature)) < 2:
         return None
     geometry = geometry_of(rows.data)
     if geometry.whitener.condition < _ILL_CONDITIONED:
@@ -65,6 +71,17 @@ def dense_block(rows: RowObjective, curvature: float) -> Block | None:
     W = geometry.whitener.matrix[:, 1:] * units
     _, lengths, axes = np.linalg.svd(W[W.any(axis=1)], full_matrices=False)
     return Block(1 + columns, axes, lengths)
+
+
+def _flat_columns(rows: RowObjective, curvature: float) -> Indices:
+    """Those of tall, dense rows that take part in a direction with next to no curvature."""
+    has_ridge = rows.penalties[1 : rows.width].min(initial=np.inf) > _RESOLVED * curvature
+    if not has_ridge and rows.data.n_weighted > rows.width:
+        columns = RowObjective(rows.data, 0, rows.fit_intercept)
+        columns.use_units_of(rows)
+        if (flat := random_flat_vector(columns)) is not None:
+            return np.flatnonzero(np.abs(flat[1:]) > _TAKES_PART * np.abs(flat).max())
+    return np.empty(0, np.intp)
 
 
 def _sample(data: Data) -> Data:

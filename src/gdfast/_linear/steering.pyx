@@ -125,6 +125,9 @@ cdef class Factored(Steering):
         if self.proximal is None and self.is_reliable and self.rows.outputs == 1:
             self.resolution = self.find_resolution(point)
         error += self.rows.rows.loss.softness
+        if self.rows.rows.loss.kind == LossKind.HUBER:
+            # However short the step, a row may cross the threshold and take its curvature along.
+            error += self.rows.size / (self.rows.data.n_weighted * max(self.curvature, 1e-300))
         if self.age:
             self.contraction = max(MARGIN * self.observed, min(self.staleness, 1) / 10, error)
         else:
