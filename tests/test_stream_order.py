@@ -238,13 +238,13 @@ def test_memory_does_not_grow(method):
 
 
 def test_rows_are_drawn_with_the_probabilities_that_weight_them():
-    rng, repeats = np.random.default_rng(0), 20_000
+    repeats = 20_000
     sizes = np.array([1, 50, 2, 0, 3, 1, 9, 1, 2.0])
     expected = np.array([0.2, 1, 0.4, 0, 0.6, 0.2, 1, 0.2, 0.4])
     assert find_threshold(sizes, 4) == 5
     counts = np.zeros(8)
-    for uniform in rng.random((repeats, 9)):  # Without the last row, the number drawn varies.
-        chosen, probabilities = draw(sizes[:8], 5, uniform)
+    for seed in range(repeats):  # Without the last row, the number drawn varies.
+        chosen, probabilities, _ = draw(sizes[:8], 5, 8, seed)
         assert len(chosen) in (3, 4)
         assert (probabilities == expected[chosen]).all()
         counts[chosen] += 1

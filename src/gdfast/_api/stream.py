@@ -208,7 +208,8 @@ class Stream:
         self, learner: Refits, classes: "Array | None", encoding: Encoding | None
     ) -> Fit:
         plan, start = self.plan, learner.parameters
-        data = learner.sample.rows(self.queue.waiting())
+        data = self.queue.after(learner.sample.rows() if learner.sample.n_rows else None)
+        assert data is not None
         kind = learner.loss_for(data)._replace(constant=self._constant(data))
         tol = None if start is None else TOL
         loss = Huber(kind.delta) if plan.loss == "huber" else plan.loss

@@ -4,12 +4,11 @@ import numpy as np
 
 from gdfast._objectives.data import Data
 from gdfast._objectives.hessians import DenseHessians
-from gdfast._objectives.losses import SQUARED, Loss
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky
+from gdfast._streams.scan import N_PROBES
 from gdfast._types import Floats
 
-_PROBES = 8  # So many random directions give a leverage to within a half, which is near enough.
 _RIDGE = 1e-12  # This share of a Gram matrix's diagonal is well above its rounding.
 _MOST_CHANGE = 0.5  # One step of calibration changes no weight by a larger share.
 
@@ -17,14 +16,13 @@ _MOST_CHANGE = 0.5  # One step of calibration changes no weight by a larger shar
 class Columns:
     """The matrix A = [1, X] of some rows, with X centred and scaled as in an objective."""
 
-    def __init__(self, rows: RowObjective) -> None:
-        self.X, self.n_rows, self.width = rows.data.X, rows.data.n_rows, rows.width
-        self.centre, self.scale, _, _ = rows.units
+    def __init__(self, data: Data, units: tuple[Floats, Floats]) -> None:
+        self.X, self.n_rows, self.width = data.X, data.n_rows, data.n_cols + 1
+        self.centre, self.scale = units
 
-    def times(self, vectors: Floats) -> Floats:
-        """A @ v for each row v of `vectors`."""
-        loss = Loss("multinomial", len(vectors))  # It is there only to ask for several outputs.
-        return self._objective(np.zeros(self.n_rows), None, loss).margins(vectors.ravel())
+    def times(self, vector: Floats) -> Floats:
+        """A @ vector."""
+        return self._objective(np.zeros(self.n_rows)).margins(vector)[0]
 
     def total(self, values: Floats) -> Floats:
         """values @ A, which is a gradient of least squares at zero."""
@@ -38,20 +36,22 @@ class Columns:
         gram += np.diag(_RIDGE * np.maximum(gram.diagonal(), 1))
         return Cholesky(self.width).decompose(gram * rows.data.total_weight)
 
-    def _objective(
-        self, y: Floats, weight: "Floats | None" = None, loss: Loss = SQUARED
-    ) -> RowObjective:
-        rows = RowObjective(Data(self.X, y, weight), 0, True, loss)
+    def _objective(self, y: Floats, weight: "Floats | None" = None) -> RowObjective:
+        rows = RowObjective(Data(self.X, y, weight), 0, True)
         rows.use_units(self.centre, 1 / self.scale, 0, 1)
         return rows
 
 
 def leverage_probes(columns: Columns, weight: Floats) -> Floats:
-    """A matrix P such that the squared length of P @ a is in proportion to row a's leverage."""
+    """A matrix P such that the squared length of [1, x] @ P is in proportion to x's leverage."""
     whitener = columns.factor_gram(weight).matrix
-    if len(whitener) <= _PROBES:
-        return whitener
-    return np.random.default_rng(0).standard_normal((_PROBES, len(whitener))) @ whitener
+    mixture = np.eye(len(whitener), N_PROBES)
+    if len(whitener) > N_PROBES:
+        mixture = np.random.default_rng(0).standard_normal(mixture.shape)
+    probes = whitener.T @ mixture
+    probes[1:] *= columns.scale[:, None]
+    probes[0] -= columns.centre @ probes[1:]
+    return probes
 
 
 def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
@@ -68,6 +68,6 @@ def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
             continue
         terms = plane / size * factor
         multipliers = columns.factor_gram(terms * terms).solve(total / size - columns.total(terms))
-        change = terms * columns.times(multipliers[None])[0]
+        change = terms * columns.times(multipliers)
         factor *= 1 + np.clip(np.nan_to_num(change), -_MOST_CHANGE, _MOST_CHANGE)
     return factor

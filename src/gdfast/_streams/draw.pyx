@@ -1,6 +1,7 @@
 """Draw rows with probabilities in proportion to their sizes."""
 
 from libc.float cimport DBL_MAX
+from libc.stdint cimport uint64_t
 
 from numpy import empty, intp
 
@@ -26,39 +27,44 @@ def find_threshold(const double[::1] size, Py_ssize_t count):
     return threshold
 
 
-def draw(const double[::1] size, double threshold, const double[::1] uniform):
-    """The rising indices of the rows drawn, and their probabilities min(size / threshold, 1).
+cdef inline double next_uniform(uint64_t* state) noexcept nogil:
+    """SplitMix64, of Steele, Lea and Flood (2014)."""
+    state[0] += 0x9E3779B97F4A7C15ULL
+    cdef uint64_t bits = (state[0] ^ state[0] >> 30) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
+    return ((bits ^ bits >> 31) >> 11) * 2.0**-53
 
-    This is the ordered pivotal method of Deville and Tillé. Each row in turn is paired with the one
-    that is still undecided, and one of the two is drawn or dropped for good. So every stretch of
-    rows gets its due number, and there is no period for a season to fall in step with.
 
-    `uniform` has one more random number than there are rows.
+def draw(const double[::1] size, double threshold, Py_ssize_t count, uint64_t seed):
+    """The rising indices of the rows drawn, their probabilities, and how many rows were offered.
+
+    This is Deville's systematic sampling. The probabilities min(size / threshold, 1) are laid end
+    to end, and each unit of their length gets one random point. So every stretch of rows gets its
+    due number, and there is no period for a season to fall in step with.
+
+    It stops where the probabilities add up to `count`, with that many rows or one more.
     """
-    cdef Py_ssize_t i, n_drawn = 0, undecided = 0, n = size.shape[0]
-    cdef double own, both, held = 0
-    cdef bint takes_over
-    cdef unsigned char[::1] is_drawn = empty(n, "u1")
-    indices, probabilities = empty(n, intp), empty(n)
+    cdef Py_ssize_t i = 0, n_drawn = 0, n_due = 0, n = size.shape[0]
+    cdef double own, before, filled = 0, point = next_uniform(&seed)
+    cdef bint is_drawn
+    indices, probabilities = empty(min(n, count) + 2, intp), empty(min(n, count) + 2)
     cdef Py_ssize_t[::1] index = indices
     cdef double[::1] probability = probabilities
     with nogil:
-        for i in range(n):
+        while i < n and n_due < count:
             own = size[i] / threshold
-            is_drawn[i] = own >= 1
-            if is_drawn[i]:
-                continue
-            both = held + own
-            if both < 1:  # One of the two is dropped.
-                takes_over, held = uniform[i] * both < own, both
-            else:  # One of the two is drawn.
-                takes_over, held = uniform[i] * (2 - both) < 1 - own, both - 1
-                is_drawn[undecided], is_drawn[i] = takes_over, 1 - takes_over
-            undecided += takes_over * (i - undecided)
-        is_drawn[undecided] |= uniform[n] < held
-        for i in range(n):
-            index[n_drawn] = i
-            n_drawn += is_drawn[i]
-        for i in range(n_drawn):
-            probability[i] = min(size[index[i]] / threshold, 1)
-    return indices[:n_drawn], probabilities[:n_drawn]
+            if own < 1:
+                before, filled = filled, filled + own
+                is_drawn = (before <= point) & (point < filled)
+                if filled >= 1:  # This row reaches into the next unit, and can be drawn only once.
+                    filled, n_due = filled - 1, n_due + 1
+                    if not is_drawn and next_uniform(&seed) * before < filled:
+                        is_drawn, point = True, -1
+                    else:
+                        point = filled + next_uniform(&seed) * (1 - filled)
+            else:
+                own, is_drawn, n_due = 1, True, n_due + 1
+            index[n_drawn], probability[n_drawn] = i, own
+            n_drawn += is_drawn
+            i += 1
+    return indices[:n_drawn], probabilities[:n_drawn], i

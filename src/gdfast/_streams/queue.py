@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from gdfast._objectives.data import Data
+from gdfast._objectives.merging import join
 from gdfast._streams.one_row import put_row
 from gdfast._streams.store import DenseStore, PieceStore, Store
 
@@ -62,5 +63,9 @@ class Queue:
             self.store.write(data.slice(n - tail, n), 0)
         self.count = tail
 
-    def waiting(self) -> Data | None:
-        return self.store.first(self.count) if self.count else None
+    def after(self, earlier: Data | None) -> Data | None:
+        """These rows and then the ones that wait, if there are any."""
+        if not self.count:
+            return earlier
+        waiting = self.store.first(self.count)
+        return join([earlier, waiting]) if earlier else waiting

@@ -1,5 +1,7 @@
 """Losses other than least squares on a stream: Newton's method on a sample of the rows."""
 
+import math
+
 from gdfast._linear.likelihood import QUIET
 from gdfast._linear.pilot import CollapsedScale, huber_threshold
 from gdfast._linear.solve import solve
@@ -15,6 +17,8 @@ from gdfast.methods import Newton
 
 TOL = 1e-8  # The error of sampling is larger, so a finer fit to a sample would gain nothing.
 _LEAST_CURVATURE = 1e-100  # The units divide the ridge by it, and one class alone has next to none.
+# Under these a small optimum means that few rows bear the loss. Under others it means little noise.
+_DISCRETE_LOSSES = "logistic", "multinomial", "poisson"
 
 
 class Refits:
@@ -35,7 +39,7 @@ class Refits:
         """All of them, or after an error none."""
         parameters, n_iter = self.parameters, self.n_iter
 
-        def fit(data: Data) -> tuple[RowObjective, Floats]:
+        def fit(data: Data) -> tuple[RowObjective, Floats, float]:
             nonlocal parameters, n_iter
             try:
                 loss = self.loss_for(data)
@@ -46,7 +50,8 @@ class Refits:
             if not run.is_representable():
                 raise NonFiniteStart
             parameters, n_iter = run.x, n_iter + run.n_iter
-            return _in_standard_units(user), run.x
+            optimum = run.value if loss.name in _DISCRETE_LOSSES else math.inf
+            return _in_standard_units(user), run.x, optimum
 
         self.sample = self.sample.extended(parts, fit)
         self.parameters, self.n_iter = parameters, n_iter

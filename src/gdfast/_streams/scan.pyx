@@ -1,59 +1,141 @@
 """Quick looks at rows in any layout, where NumPy's calls or copies would cost the most."""
 
+from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport Element, Layout, Matrix
+from gdfast._kernels.table cimport Element, Layout, Matrix, Rows
 from gdfast._objectives.data cimport Data
 from gdfast._objectives.rounding cimport Digits, scan
 from gdfast._runtime.memory cimport Arena
 
-from numpy import empty, full
+from numpy import ascontiguousarray, empty, full, int64
 
 cdef enum:
     GLANCE = 64  # So many rows usually show that a column needs float64.
+    PROBES = 8  # So many random directions give a leverage to within a half, which is near enough.
 
+N_PROBES = PROBES
+
+cdef struct Row:  # The stored entries of one row, as float64.
+    const double* values
+    const int64_t* columns  # NULL for a dense row
+    Py_ssize_t length
+    double* source  # the values of all sparse rows, or room for a dense one
+    const int64_t* all_columns
+
+cdef double LARGEST_SIZE = 1e100  # It replaces overflow and NaN. Ordinary sizes add up to about 6.
 cdef double LARGEST_SQUARE = 1e304  # Sums of a few thousand such squares are still finite.
 # This is the largest number that has as many bits as float32 does, and no more.
 cdef int64_t LAST_SINGLE_KEY = Data(full((1, 1), 2.0**1023 * (2 - 2.0**-23))).digits()[0, 0]
 
 
-def squared_lengths(Data data not None):
-    """Of each row of X."""
-    cdef const Matrix* X = &data.rows.X
-    cdef Py_ssize_t i, j, length = X.n_cols
-    cdef bint is_in_place = X.layout == Layout.ROW_MAJOR and X.element == Element.FLOAT64
-    cdef const double[::1] values = data.X.values.astype(float) if data.is_sparse else None
-    cdef Arena arena = Arena.__new__(Arena)
-    cdef double* copy = arena.block(0 if data.is_sparse else X.n_cols + 1)
-    cdef const double* row = copy
-    cdef double total
-    result = empty(X.n_rows)
-    cdef double[::1] out = result
-    with nogil:
-        for i in range(X.n_rows):
-            if data.is_sparse:
-                length = X.starts[i + 1] - X.starts[i]
-                row = &values[X.starts[i]] if length else NULL
-            elif is_in_place:
-                row = <const double*>(X.data + i * X.row_stride)
-            else:
-                kernels.read_row(X, i, copy)
-            total = 0
-            for j in range(length):
-                total += row[j] * row[j]
-            out[i] = total
-    return result
-
-
 def is_moderate(Data data not None):
     """Whether X and y are finite, and so far from overflow that a later fit will not meet it."""
-    cdef const double[::1] lengths = squared_lengths(data)
+    cdef const Matrix* X = &data.rows.X
     cdef const double* y = data.rows.y
-    cdef Py_ssize_t i, n_moderate = 0
-    for i in range(data.n_rows):
-        n_moderate += lengths[i] + y[i] * y[i] <= LARGEST_SQUARE
-    return n_moderate == data.n_rows
+    cdef const double* values = <const double*>X.data
+    cdef Py_ssize_t i, n_moderate = 0, n = X.n_rows
+    cdef Row row
+    if is_in_place(X) and X.row_stride == 8 * X.n_cols:  # The sum bounds each row, and is quicker.
+        if kernels.dot(values, values, n * X.n_cols) + kernels.dot(y, y, n) <= LARGEST_SQUARE:
+            return True
+    _owner = open_rows(data, &row)
+    with nogil:
+        for i in range(n):
+            move_to(X, i, &row)
+            n_moderate += squared_length(&row) + y[i] * y[i] <= LARGEST_SQUARE
+    return n_moderate == n
+
+
+def row_sizes(Data data not None, const double[:, ::1] terms, judge):
+    """The sizes that `judge`, an `Importance`, defines, and the weighted sums of its three traits.
+
+    `terms` has the predictions under a loss of residuals, and otherwise the weighted slopes.
+    """
+    cdef const Rows* rows = &data.rows
+    cdef const double[:, ::1] probes = judge.probes
+    cdef const double[::1] rarities = judge.rarities
+    cdef double usual = judge.usual_target, delta = judge.delta, unit = 1 / judge.weight
+    cdef double share, rarity, misfit, leverage, size
+    cdef double per_rarity, per_misfit, per_leverage, rarities_sum = 0, misfits = 0, leverages = 0
+    cdef Py_ssize_t i, k
+    cdef Row row
+    _owner = open_rows(data, &row)
+    per_rarity, per_misfit, per_leverage = judge.inverse_means
+    sizes = empty(data.n_rows)
+    cdef double[::1] out = sizes
+    with nogil:
+        for i in range(rows.X.n_rows):
+            share = unit if rows.weight == NULL else unit * rows.weight[i]
+            rarity = fabs(rows.y[i] - usual) if rarities is None else rarities[<int>rows.y[i]]
+            if delta:  # The slope times the residual is about the loss.
+                misfit = fabs(rows.y[i] - terms[0, i])
+                misfit *= share * min(misfit, delta)
+            else:
+                misfit = fabs(terms[0, i])
+                for k in range(1, terms.shape[0]):
+                    misfit += fabs(terms[k, i])
+            move_to(&rows.X, i, &row)
+            leverage = squared_length(&row) if probes is None else probe(&row, &probes[0, 0])
+            size = share + share * rarity * per_rarity + misfit * per_misfit
+            size *= 1 + leverage * per_leverage
+            out[i] = size if size < LARGEST_SIZE else LARGEST_SIZE
+            rarities_sum += share * rarity
+            misfits += misfit
+            leverages += share * leverage
+    return sizes, (rarities_sum, misfits, leverages)
+
+
+cdef inline bint is_in_place(const Matrix* X) noexcept nogil:
+    return X.layout == Layout.ROW_MAJOR and X.element == Element.FLOAT64
+
+
+cdef object open_rows(Data data, Row* row):
+    """Prepare `row` for `move_to`. The caller keeps the result alive."""
+    cdef const double[::1] values
+    cdef const int64_t[::1] columns
+    cdef double[::1] copy
+    row[0] = Row(NULL, NULL, data.n_cols, NULL, NULL)
+    if data.is_sparse:
+        values = ascontiguousarray(data.X.values, float)
+        columns = ascontiguousarray(data.X.columns, int64)
+        row.source, row.all_columns = <double*>&values[0], &columns[0]
+        return values, columns
+    copy = empty(data.n_cols + 1)
+    row.values = row.source = &copy[0]
+    return copy
+
+
+cdef inline void move_to(const Matrix* X, Py_ssize_t i, Row* row) noexcept nogil:
+    if is_in_place(X):
+        row.values = <const double*>(X.data + i * X.row_stride)
+    elif X.layout == Layout.SPARSE:
+        row.values, row.columns = row.source + X.starts[i], row.all_columns + X.starts[i]
+        row.length = X.starts[i + 1] - X.starts[i]
+    else:
+        kernels.read_row(X, i, row.source)
+
+
+cdef inline double squared_length(const Row* row) noexcept nogil:
+    return kernels.dot(row.values, row.values, row.length)
+
+
+cdef inline double probe(const Row* row, const double* probes) noexcept nogil:
+    """The squared length of [1, row] @ probes."""
+    cdef double[PROBES] image
+    cdef double total = 0
+    cdef const double* line
+    cdef Py_ssize_t j, k
+    for k in range(PROBES):
+        image[k] = probes[k]
+    for j in range(row.length):
+        line = probes + PROBES * (1 + (j if row.columns == NULL else row.columns[j]))
+        for k in range(PROBES):
+            image[k] += row.values[j] * line[k]
+    for k in range(PROBES):
+        total += image[k] * image[k]
+    return total
 
 
 def note_digits(int64_t[:, ::1] found, Data data not None):

@@ -26,13 +26,12 @@ class Scorer:
     def absorb(self, parts: list[Data]) -> None:
         steps = self.steps
         self.sample = self.sample.extended(
-            parts, lambda data: (steps.objective(data), steps.parameters)
+            parts, lambda data: (steps.objective(data), steps.parameters, np.inf)
         )
 
     def rows(self) -> Data | None:
         """Weighted rows that stand for all so far, if there were any."""
-        waiting = self.queue.waiting()
-        return self.sample.rows(waiting) if waiting or self.sample.n_rows else None
+        return self.queue.after(self.sample.rows() if self.sample.n_rows else None)
 
     def score(self, data: Data) -> tuple[float, float]:
         """The objective on these rows, and the norm of its gradient."""
