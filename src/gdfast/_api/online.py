@@ -65,6 +65,7 @@ class OnlineModel:
         self._classes = _read_classes(targets.loss_name(loss), classes)
         self._stream: Stream | None = None
         self._model: Fit | None = None
+        self._predictor: Fit | None = None
 
     def __repr__(self) -> str:
         method = "'auto'" if self._plan.is_automatic else self._plan.method
@@ -72,7 +73,7 @@ class OnlineModel:
         return f"OnlineModel(loss={self._plan.loss!r}, method={method}) after {n_rows:,} rows"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_model": None}
+        return vars(self) | {"_model": None, "_predictor": None}
 
     def update(
         self,
@@ -93,9 +94,9 @@ class OnlineModel:
             iterate, with the status `diverged`.
         """
         stream, is_plain = self._stream, sample_weight is None and offset is None
-        if not (stream and is_plain and stream.add_row(X, y)):
+        if not (stream and is_plain and stream.add_plain(X, y)):
             self._add_batch(X, y, sample_weight, offset)
-        self._model, stream = None, self._stream
+        self._model, self._predictor, stream = None, None, self._stream
         if stream and stream.divergence and not stream.has_warned:
             stream.has_warned = True
             warnings.warn(stream.divergence, ConvergenceWarning, stacklevel=2)
@@ -128,18 +129,22 @@ class OnlineModel:
         Only least squares by `"auto"` can know that it has `converged`. Otherwise the status is
         `max_iter`: the one pass is over, and `objective` is estimated from a sample of the rows.
         """
+        return self._fit(is_for_predictions=False)
+
+    def _fit(self, is_for_predictions: bool) -> Fit:
         if self._stream is None:
             raise ValueError("The model has seen no rows with any weight. Call update first.")
         try:
-            return self._stream.result()
+            return self._stream.result(is_for_predictions)
         except NonFiniteStart:
             arrays.refuse_overflow()
 
     def predict(
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
     ) -> Floats:
-        """`result().predict`, with the result kept until the next update."""
-        return (self._model or self._current()).predict(X, offset=offset, unseen=unseen)
+        """`result().predict`, without the work that predictions do not need."""
+        self._predictor = self._predictor or self._fit(is_for_predictions=True)
+        return self._predictor.predict(X, offset=offset, unseen=unseen)
 
     def _current(self) -> Fit:
         self._model = self._model or self.result()

@@ -1,5 +1,6 @@
 """What an `OnlineModel` holds once it knows its columns: a learner, its queue and its counts."""
 
+import math
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from gdfast._solvers.control import make_rule, rate_at
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._streams.queue import Queue
 from gdfast._streams.refits import TOL, Refits
-from gdfast._streams.sample import block_size
+from gdfast._streams.sample import Sample, block_size
 from gdfast._streams.scan import is_moderate
 from gdfast._streams.score import Scorer
 from gdfast._streams.steps import Steps
@@ -33,6 +34,7 @@ from gdfast.schedules import ReduceOnPlateau
 
 _MOST_PARAMETERS = 4096  # a square matrix of this size takes 134 MB
 _LARGEST_OFFSET = 300
+_LEAST_TARGETS = {"logistic": 0.0, "poisson": 0.0, "gamma": math.ulp(0)}
 _SCALARS = {float, int, bool, str, np.float64, np.int64, np.int32, np.bool_, np.str_}
 
 
@@ -94,33 +96,66 @@ class Stream:
             self.scorer = Scorer(self.n_cols, self.learner, block)
         self.n_rows, self.weight, self.has_offset = 0, 0.0, False
         self.divergence, self.has_warned = "", False
-        labels = [0, 1] if classes is None else classes.tolist()
-        self.codes = {label: float(code) for code, label in enumerate(labels)}
+        self.calibrated: tuple[Sample, Data] | None = None  # It serves until the sample changes.
+        self.least_target, self.codes = _LEAST_TARGETS.get(name, -np.inf), {}
+        if name in ("logistic", "multinomial"):
+            labels = [0, 1] if classes is None else classes.tolist()
+            self.codes = {label: float(code) for code, label in enumerate(labels)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"calibrated": None}
 
     def use_ridge(self, l2: float) -> None:
         if not isinstance(self.learner, Summary):
             self.learner.l2 = l2
 
-    def add_row(self, X: Any, y: Any) -> bool:
-        """The short way for one row of float64. False, with nothing changed, for anything else."""
-        if type(y) is np.ndarray and y.size == 1 and y.ndim < 3:
-            y = y.item()
-        if type(y) not in _SCALARS or self.divergence or self.level_weights.tables:
-            return False
-        name = self.kind.name
-        if name in ("logistic", "multinomial"):
-            y = self.codes.get(y)
-        elif isinstance(y, str) or (y <= 0 and (name == "gamma" or (y and name == "poisson"))):
+    def add_plain(self, X: Any, y: Any) -> bool:
+        """The short way for arrays of float64. False, with nothing changed, for anything else."""
+        if self.divergence or self.level_weights.tables:
             return False
         try:
-            if y is None or not self.queue.add_row(X, y):
-                return False
-        except (NonFiniteStart, OverflowError):  # the long way says why
+            if type(y) is not np.ndarray:
+                return self._add_row(X, y)
+            if y.size == 1 and y.ndim < 3:
+                return self._add_row(X, y.item())
+            return self._add_rows(X, y)
+        except (NonFiniteStart, OverflowError):  # The long way says why.
+            return False
+
+    def _add_row(self, X: Any, y: Any) -> bool:
+        if type(y) not in _SCALARS:
+            return False
+        if self.codes:
+            y = self.codes.get(y)
+        elif isinstance(y, str) or y < self.least_target:
+            return False
+        if y is None or not self.queue.add_row(X, y):
             return False
         self.n_rows, self.weight = self.n_rows + 1, self.weight + 1
-        if self.scorer:
-            self.scorer.add_row(X, y)
+        if self.scorer and not self.scorer.queue.add_row(X, y):
+            self.scorer.queue.add(Data(X.reshape(1, -1), np.array([y], float)))
         return True
+
+    def _add_rows(self, X: Any, y: Array) -> bool:
+        is_plain = type(X) is np.ndarray and X.dtype == y.dtype == float and self.classes is None
+        if not (is_plain and y.size and X.shape == (*y.shape, self.n_cols)):
+            return False
+        data = Data(X, y if y.flags.c_contiguous and y.flags.aligned else y.copy())
+        if not self.kind.is_residual:
+            low, high, _, _ = data.summary()
+            if low < self.least_target or (self.codes and high > 1):
+                return False
+        self._add(data)
+        return True
+
+    def _add(self, data: Data) -> None:
+        # The summary takes each row at once and checks it. Other rows may be used much later.
+        if not (isinstance(self.learner, Summary) or is_moderate(data)):
+            raise NonFiniteStart
+        self.queue.add(data)
+        self.n_rows, self.weight = self.n_rows + data.n_rows, self.weight + data.total_weight
+        if self.scorer:
+            self.scorer.queue.add(data)
 
     def add_batch(self, batch: Batch) -> None:
         X = self._table(batch)
@@ -130,26 +165,19 @@ class Stream:
         if self.divergence or not batch.has_weight:
             return
         data = self._rows(batch, X)
-        # The summary takes each row at once and checks it. Other rows may be used much later.
-        if not (isinstance(self.learner, Summary) or is_moderate(data)):
-            batch.require_finite(X, names, None)
-            raise NonFiniteStart
         try:
-            self.queue.add(data)
+            self._add(data)
         except NonFiniteStart:
             batch.require_finite(X, names, None)
-            if not isinstance(self.learner, Steps):
+            if not (isinstance(self.learner, Steps) and is_moderate(data)):
                 raise
             self.divergence = (
                 f"Diverged: the steps overflowed after {self.n_rows:,} rows, and the model stays "
                 "as it was there. Start again with a lower learning rate, or with method='auto'."
             )
             return
-        self.n_rows, self.weight = self.n_rows + data.n_rows, self.weight + data.total_weight
         self.has_offset |= batch.offset is not None
         self.level_weights.add(batch.X, batch.weight)
-        if self.scorer:
-            self.scorer.queue.add(data)
 
     def _table(self, batch: Batch) -> Table:
         if self.level_weights.tables and not isinstance(batch.X, Contents):
@@ -169,7 +197,7 @@ class Stream:
     def _rows(self, batch: Batch, X: Table) -> Data:
         """Those with some weight, which is in the user's units."""
         if self.kind.name == "logistic" and self.classes is None:
-            is_plain = targets.is_numeric(batch.y) and not np.any((batch.y < 0) | (batch.y > 1))
+            is_plain = targets.is_numeric(batch.y) and not ((batch.y < 0) | (batch.y > 1)).any()
             if not is_plain:
                 raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")
         data, _, _ = batch.prepare(self.plan.loss, X, self.classes, None)
@@ -187,7 +215,8 @@ class Stream:
             data = data.take(np.flatnonzero(data.weight))  # type: ignore[arg-type]
         return data
 
-    def result(self) -> Fit:
+    def result(self, is_for_predictions: bool = False) -> Fit:
+        """A model that is only to predict may lack its objective."""
         plan, learner, classes = self.plan, self.learner, self.classes
         if classes is None and self.kind.name == "logistic":
             classes = np.array([0, 1])
@@ -198,7 +227,7 @@ class Stream:
         elif isinstance(learner, Refits):
             model = self._fit_sample(learner, classes, encoding)
         else:
-            model = self._last_iterate(learner, classes, encoding)
+            model = self._last_iterate(learner, classes, encoding, not is_for_predictions)
         model.details = model.details._replace(
             n_rows=self.n_rows, total_weight=self.weight, has_offset=self.has_offset
         )
@@ -207,9 +236,7 @@ class Stream:
     def _fit_sample(
         self, learner: Refits, classes: "Array | None", encoding: Encoding | None
     ) -> Fit:
-        plan, start = self.plan, learner.parameters
-        data = self.queue.after(learner.sample.rows() if learner.sample.n_rows else None)
-        assert data is not None
+        plan, start, data = self.plan, learner.parameters, self._sampled_rows(learner.sample)
         kind = learner.loss_for(data)._replace(constant=self._constant(data))
         tol = None if start is None else TOL
         loss = Huber(kind.delta) if plan.loss == "huber" else plan.loss
@@ -225,8 +252,15 @@ class Stream:
         model.history = _last_entry(model.objective, model.history.grad_norm[-1])
         return model
 
+    def _sampled_rows(self, sample: Sample) -> Data:
+        if sample.n_rows and not (self.calibrated and self.calibrated[0] is sample):
+            self.calibrated = sample, sample.rows()
+        data = self.queue.after(self.calibrated and self.calibrated[1])
+        assert data is not None
+        return data
+
     def _last_iterate(
-        self, learner: Steps, classes: "Array | None", encoding: Encoding | None
+        self, learner: Steps, classes: "Array | None", encoding: Encoding | None, is_scored: bool
     ) -> Fit:
         assert self.scorer is not None
         plan, n_steps, n_waiting = self.plan, learner.n_steps, self.queue.count
@@ -234,7 +268,7 @@ class Stream:
         message = self.divergence or self._message(f"{n_steps:,} steps{waiting}")
         status = Status.diverged if self.divergence else Status.max_iter
         value = grad_norm = np.nan  # If the very first steps diverged, no row has been taken.
-        if data := self.scorer.rows():
+        if is_scored and (data := self.scorer.rows()):
             value, grad_norm = self.scorer.score(data)
             value = max(value + self._constant(data), 0)
         coef, intercept = split_parameters(

@@ -1,6 +1,7 @@
 """Draw rows with probabilities in proportion to their sizes."""
 
 from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
 from numpy import empty, intp
@@ -44,27 +45,31 @@ def draw(const double[::1] size, double threshold, Py_ssize_t count, uint64_t se
 
     It stops where the probabilities add up to `count`, with that many rows or one more.
     """
-    cdef Py_ssize_t i = 0, n_drawn = 0, n_due = 0, n = size.shape[0]
-    cdef double own, before, filled = 0, point = next_uniform(&seed)
+    cdef Py_ssize_t i = -1, n_drawn = 0, n_due = 0, n = size.shape[0]
+    cdef double before, filled = 0, point = threshold * next_uniform(&seed)
     cdef bint is_drawn
-    indices, probabilities = empty(min(n, count) + 2, intp), empty(min(n, count) + 2)
+    indices, probabilities = empty(min(n, count + 1), intp), empty(min(n, count + 1))
     cdef Py_ssize_t[::1] index = indices
     cdef double[::1] probability = probabilities
     with nogil:
-        while i < n and n_due < count:
-            own = size[i] / threshold
-            if own < 1:
-                before, filled = filled, filled + own
-                is_drawn = (before <= point) & (point < filled)
-                if filled >= 1:  # This row reaches into the next unit, and can be drawn only once.
-                    filled, n_due = filled - 1, n_due + 1
-                    if not is_drawn and next_uniform(&seed) * before < filled:
-                        is_drawn, point = True, -1
-                    else:
-                        point = filled + next_uniform(&seed) * (1 - filled)
+        for i in range(n):
+            if filled + size[i] < min(point, threshold):  # Most rows end here.
+                filled += size[i]
+                continue
+            if size[i] >= threshold:
+                is_drawn, n_due = True, n_due + 1
             else:
-                own, is_drawn, n_due = 1, True, n_due + 1
-            index[n_drawn], probability[n_drawn] = i, own
-            n_drawn += is_drawn
-            i += 1
-    return indices[:n_drawn], probabilities[:n_drawn], i
+                before, filled = filled, filled + size[i]
+                is_drawn, point = point <= threshold, INFINITY
+                if filled >= threshold:  # The row reaches into the next unit.
+                    filled, n_due = filled - threshold, n_due + 1
+                    if not is_drawn and next_uniform(&seed) * before < filled:
+                        is_drawn = True
+                    else:
+                        point = filled + next_uniform(&seed) * (threshold - filled)
+            if is_drawn:
+                index[n_drawn], probability[n_drawn] = i, min(size[i] / threshold, 1)
+                n_drawn += 1
+            if n_due == count:
+                break
+    return indices[:n_drawn], probabilities[:n_drawn], i + 1

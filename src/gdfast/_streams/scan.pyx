@@ -11,6 +11,8 @@ from gdfast._runtime.memory cimport Arena
 
 from numpy import ascontiguousarray, empty, full, int64
 
+include "../_kernels/vectors.pxi"
+
 cdef enum:
     GLANCE = 64  # So many rows usually show that a column needs float64.
     PROBES = 8  # So many random directions give a leverage to within a half, which is near enough.
@@ -100,7 +102,8 @@ cdef object open_rows(Data data, Row* row):
     if data.is_sparse:
         values = ascontiguousarray(data.X.values, float)
         columns = ascontiguousarray(data.X.columns, int64)
-        row.source, row.all_columns = <double*>&values[0], &columns[0]
+        if values.shape[0]:
+            row.source, row.all_columns = <double*>&values[0], &columns[0]
         return values, columns
     copy = empty(data.n_cols + 1)
     row.values = row.source = &copy[0]
@@ -118,30 +121,36 @@ cdef inline void move_to(const Matrix* X, Py_ssize_t i, Row* row) noexcept nogil
 
 
 cdef inline double squared_length(const Row* row) noexcept nogil:
-    return kernels.dot(row.values, row.values, row.length)
+    cdef vec entries, total = splat(0)
+    cdef Py_ssize_t j = 0
+    while j < row.length:
+        entries = load_up_to(row.values + j, row.length - j)
+        total += entries * entries
+        j += LANES
+    return sum_lanes(total)
 
 
 cdef inline double probe(const Row* row, const double* probes) noexcept nogil:
     """The squared length of [1, row] @ probes."""
-    cdef double[PROBES] image
-    cdef double total = 0
+    cdef vec[PROBES] image
+    cdef vec total = splat(0)
     cdef const double* line
     cdef Py_ssize_t j, k
-    for k in range(PROBES):
-        image[k] = probes[k]
+    for k in range(PROBES // LANES):
+        image[k] = load(probes + k * LANES)
     for j in range(row.length):
         line = probes + PROBES * (1 + (j if row.columns == NULL else row.columns[j]))
-        for k in range(PROBES):
-            image[k] += row.values[j] * line[k]
-    for k in range(PROBES):
+        for k in range(PROBES // LANES):
+            image[k] += row.values[j] * load(line + k * LANES)
+    for k in range(PROBES // LANES):
         total += image[k] * image[k]
-    return total
+    return sum_lanes(total)
 
 
 def note_digits(int64_t[:, ::1] found, Data data not None):
-    """Add these rows to what `Data.digits` found in earlier ones."""
-    if not data.n_cols or are_all_double(found):
-        return
+    """Add these rows to what `Data.digits` found before. False if later rows cannot change that."""
+    if not data.n_cols:
+        return False
     cdef Arena arena = Arena.__new__(Arena)
     cdef double* row = arena.block(data.n_cols + 1)
     cdef Digits* digits = <Digits*>&found[0, 0]
@@ -149,6 +158,7 @@ def note_digits(int64_t[:, ::1] found, Data data not None):
         scan(&data.rows, GLANCE, digits, row)
         if data.n_rows > GLANCE and not are_all_double(found):
             scan(&data.rows, data.n_rows, digits, row)
+    return not are_all_double(found)
 
 
 cdef bint are_all_double(const int64_t[:, ::1] found) noexcept nogil:

@@ -6,7 +6,6 @@ from gdfast._objectives.data import Data
 from gdfast._streams.queue import Queue
 from gdfast._streams.sample import Sample
 from gdfast._streams.steps import Steps
-from gdfast._types import Floats
 
 
 class Scorer:
@@ -17,11 +16,6 @@ class Scorer:
     def __init__(self, n_cols: int, steps: Steps, capacity: int) -> None:
         self.steps, self.capacity, self.sample = steps, capacity, Sample(0)
         self.queue = Queue(self, n_cols)
-
-    def add_row(self, X: Floats, y: float) -> None:
-        """One finite row of float64."""
-        if not self.queue.add_row(X, y):
-            self.queue.add(Data(X.reshape(1, -1), np.array([y], float)))
 
     def absorb(self, parts: list[Data]) -> None:
         steps = self.steps

@@ -40,6 +40,7 @@ class Summary:
         self.R, self.origin = np.zeros((n_cols + 2, n_cols + 2)), np.zeros(n_cols + 1)
         self.n_rotated = 0
         self.digits = Data(np.zeros((1, n_cols))).digits()  # They show each column's rounding.
+        self.reads_digits = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A loaded array may be a mapped file.
@@ -48,6 +49,7 @@ class Summary:
     def absorb(self, parts: list[Data]) -> None:
         """All of them, or after an error none."""
         R, origin, n_rotated, digits = self.R, self.origin, self.n_rotated, self.digits
+        reads_digits = self.reads_digits
         if not len(parts) == parts[0].n_rows == 1:  # A single row is refused before any change.
             R, digits = R.copy(), digits.copy()
         for data in parts:
@@ -58,8 +60,9 @@ class Summary:
             else:
                 add_rows(R, origin, data)
                 n_rotated += data.n_rows
-            note_digits(digits, data)
+            reads_digits = reads_digits and note_digits(digits, data)
         self.R, self.origin, self.n_rotated, self.digits = R, origin, n_rotated, digits
+        self.reads_digits = reads_digits
 
     def stand_ins(self) -> Data:
         """A few weighted rows with the means and covariances of all, and so with their objective.
