@@ -324,6 +324,20 @@ def test_a_rejected_batch_changes_nothing(kind, place):
     assert_array_equal(*(flat(m.update(X, y).result()) for m in (model, twin)))
 
 
+@pytest.mark.parametrize(
+    ("loss", "target", "message"),
+    [("poisson", -1, "y >= 0"), ("gamma", 0, "y > 0"), ("logistic", 2, "classes=")],
+)
+def test_a_later_batch_is_checked_like_the_first(loss, target, message):
+    X, y = simulate(loss)
+    model, y = OnlineModel(loss).update(X, y), y.astype(float)
+    y[3] = target
+    for rows in (slice(None), 3):
+        with pytest.raises(ValueError, match=message):
+            model.update(X[rows], y[rows])
+    assert model.result().details.n_rows == len(y)
+
+
 def test_a_rejected_first_batch_fixes_nothing():
     model = OnlineModel()
     with pytest.raises(ValueError, match="NaN"):

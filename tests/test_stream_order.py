@@ -86,6 +86,30 @@ def test_a_small_optimum_with_one_class_after_the_other(strength, shift, directi
     assert_near_the_optimum(stream(X, y, "logistic").result(), X, y)
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "strength", "shift"),
+    [(300_000, 3, 320, 0), (600_000, 3, 100, 0), (300_000, 10, 10, -33), (200_000, 20, 100, 0)],
+)
+def test_classes_with_next_to_no_overlap_one_after_the_other(n, d, strength, shift):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((n, d))
+    y = targets("logistic", strength * X.sum(axis=1) / np.sqrt(d) + shift, rng)
+    X, y = sorted_by(y, X, y)
+    assert_near_the_optimum(stream(X, y, "logistic").result(), X, y, 3e-3)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+def test_a_small_optimum_enlarges_the_sample_only_up_to_its_budget(loss, monkeypatch):
+    budget = 1 << 22
+    monkeypatch.setattr("gdfast._streams.sample._BUDGET_BYTES", budget)
+    X, y = ordered(loss, "rising y", 2 * N)
+    model = OnlineModel(loss, classes=[0, 1, 2] if loss == "multinomial" else None).update(X, 0 * y)
+    assert budget < len(pickle.dumps(model)) < 1.1 * budget  # The rest are rows that wait.
+    model = stream(X, y, loss)
+    assert len(pickle.dumps(model)) < budget / 2
+    assert_near_the_optimum(model.result(), X, y)
+
+
 def test_a_hundred_columns_sorted_by_target():
     X, y = simulate("logistic", N, 100, strength=5)
     X, y = sorted_by(y, X, y)
@@ -208,6 +232,39 @@ def test_a_sampled_stream_continues_with_the_same_bits(method, layout):
         assert other.objective == first.objective
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"l2": 0.1}, {"l1": 0.01}, {"fit_intercept": False}], ids=str
+)
+@pytest.mark.parametrize("loss", LOSSES, ids=str)
+def test_predictions_between_single_rows_are_those_of_the_result(loss, options):
+    X, y = ordered(loss, "random")
+    X = X * [1, 1e3, 1e-3] + [100, 0, 0]
+    model, twin = (stream(X, y, loss, **options) for _ in range(2))
+    for i, weight in enumerate([None] * 6 + [3.0, 1e4, None]):
+        assert_allclose(model.predict(X[:50]), twin.result().predict(X[:50]), 1e-6, 1e-6)
+        for each in (model, twin):
+            each.update(X[i], y[i], weight and [weight])
+    assert_array_equal(flat(model.result()), flat(twin.result()))
+
+
+@pytest.mark.parametrize("method", ["auto", SGD(0.01)], ids=["auto", "SGD"])
+def test_a_prediction_after_one_more_row_does_not_read_the_sample(method, monkeypatch):
+    X, y = ordered("logistic", "random")
+    model = stream(X, y, "logistic", method)
+    before = model.predict(X[0])
+    monkeypatch.delattr("gdfast._streams.queue.Queue.after")
+    assert model.update(X[0], 1).predict(X[0]) > before
+
+
+def test_a_prediction_follows_a_row_that_alone_shows_a_column():
+    X, y = ordered("gamma", "random")
+    X[:, 2] = 0
+    model, row = stream(X, y, "gamma"), np.array([0.0, 0, 1])
+    for target, mean in ((50, 50), (10, 30), (30, 30)):
+        model.predict(row)
+        assert model.update(row, target).predict(row) == pytest.approx(mean, rel=1e-3)
+
+
 def test_an_interrupted_batch_changes_nothing(monkeypatch):
     from gdfast._streams import refits
 
@@ -249,3 +306,6 @@ def test_rows_are_drawn_with_the_probabilities_that_weight_them():
         assert (probabilities == expected[chosen]).all()
         counts[chosen] += 1
     assert_allclose(counts / repeats, expected[:8], atol=0.015)
+    chosen, _, n_offered = draw(sizes, 5, 2, 0)  # The probabilities pass 2 at the fifth row.
+    assert n_offered == 5
+    assert len(chosen) in (2, 3)

@@ -1,16 +1,17 @@
 """What an `OnlineModel` holds once it knows its columns: a learner, its queue and its counts."""
 
+import copy
 import math
 from dataclasses import fields
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast._api.model import Details, Fit
 from gdfast._api.plan import Plan, split_parameters
 from gdfast._api.results import History, Status
-from gdfast._inputs import targets
+from gdfast._inputs import arrays, targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.classes import in_declared_order
 from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
@@ -18,9 +19,11 @@ from gdfast._inputs.encoding import Encoding
 from gdfast._linear.sweeps import is_summed
 from gdfast._objectives.data import Data
 from gdfast._objectives.losses import SQUARED, Loss
+from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.tables import Sparse, Table
 from gdfast._solvers.control import make_rule, rate_at
 from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._streams.expansion import Expansion
 from gdfast._streams.queue import Queue
 from gdfast._streams.refits import TOL, Refits
 from gdfast._streams.sample import Sample, block_size
@@ -73,6 +76,15 @@ def _refuse_idle_settings(method: Newton | SGD, loss: str) -> None:
         )
 
 
+class _Anchor(NamedTuple):
+    """The last fit that was made for predictions, and the rows that it had."""
+
+    model: Fit
+    expansion: Expansion
+    sample: Sample
+    n_waiting: int
+
+
 class Stream:
     def __init__(self, plan: Plan, classes: "Array | None", first: Batch) -> None:
         if classes is not None:
@@ -97,17 +109,18 @@ class Stream:
         self.n_rows, self.weight, self.has_offset = 0, 0.0, False
         self.divergence, self.has_warned = "", False
         self.calibrated: tuple[Sample, Data] | None = None  # It serves until the sample changes.
+        self.anchor: _Anchor | None = None
         self.least_target, self.codes = _LEAST_TARGETS.get(name, -np.inf), {}
         if name in ("logistic", "multinomial"):
             labels = [0, 1] if classes is None else classes.tolist()
             self.codes = {label: float(code) for code, label in enumerate(labels)}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"calibrated": None}
+        return vars(self) | {"calibrated": None, "anchor": None}
 
     def use_ridge(self, l2: float) -> None:
         if not isinstance(self.learner, Summary):
-            self.learner.l2 = l2
+            self.learner.l2, self.anchor = l2, None
 
     def add_plain(self, X: Any, y: Any) -> bool:
         """The short way for arrays of float64. False, with nothing changed, for anything else."""
@@ -225,7 +238,8 @@ class Stream:
             exact = Plan(plan.loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
             model, _ = exact.run(learner.stand_ins(), SQUARED, None, encoding, False)
         elif isinstance(learner, Refits):
-            model = self._fit_sample(learner, classes, encoding)
+            near = self._near_anchor(learner.sample, encoding) if is_for_predictions else None
+            model = near or self._fit_sample(learner, classes, encoding, is_for_predictions)
         else:
             model = self._last_iterate(learner, classes, encoding, not is_for_predictions)
         model.details = model.details._replace(
@@ -234,7 +248,7 @@ class Stream:
         return model
 
     def _fit_sample(
-        self, learner: Refits, classes: "Array | None", encoding: Encoding | None
+        self, learner: Refits, classes: "Array | None", encoding: Encoding | None, anchors: bool
     ) -> Fit:
         plan, start, data = self.plan, learner.parameters, self._sampled_rows(learner.sample)
         kind = learner.loss_for(data)._replace(constant=self._constant(data))
@@ -244,12 +258,31 @@ class Stream:
             start = start.reshape(self._shape)[..., 0 if plan.fit_intercept else 1 :]
         fitting = Plan(loss, "auto", plan.l2, plan.l1, plan.fit_intercept, init=start, tol=tol)
         model, _ = fitting.run(data, kind, classes, encoding, self.has_offset)
+        # The rows of a short stream move its fit too far, and those of any move Huber's threshold.
+        if anchors and start is not None and plan.loss != "huber" and not plan.l1:
+            user = RowObjective(data, plan.l2, plan.fit_intercept, kind)
+            expansion = Expansion(user, arrays.by_output(model.intercept, model.coef).ravel())
+            anchor = _Anchor(model, expansion, learner.sample, self.queue.count)
+            self.anchor = anchor if model.converged and not model.dependent_columns else None
         model.n_iter += learner.n_iter
         message = self._message(f"{model.n_iter:,} Newton steps")
         if model.status == Status.separated:
             message += " The sample is separated, so some coefficients have no finite optimum."
         model.status, model.message = Status.max_iter, message
         model.history = _last_entry(model.objective, model.history.grad_norm[-1])
+        return model
+
+    def _near_anchor(self, sample: Sample, encoding: Encoding | None) -> Fit | None:
+        """The anchor's model with the rows that have come since, if they change it little."""
+        anchor, count = self.anchor, self.queue.count
+        if not (anchor and anchor.sample is sample and count > anchor.n_waiting):
+            return None
+        more = self.queue.store.first(count).slice(anchor.n_waiting, count)
+        if (x := anchor.expansion.optimum_with(more)) is None:
+            return None
+        model = copy.copy(anchor.model)
+        model.coef, model.intercept = split_parameters(x, self._shape, bool(self.plan.l2))
+        model.encoding = encoding
         return model
 
     def _sampled_rows(self, sample: Sample) -> Data:

@@ -51,7 +51,7 @@ class Refits:
                 raise NonFiniteStart
             parameters, n_iter = run.x, n_iter + run.n_iter
             optimum = run.value if loss.name in _DISCRETE_LOSSES else math.inf
-            return _in_standard_units(user), run.x, optimum
+            return in_standard_units(user), run.x, optimum
 
         self.sample = self.sample.extended(parts, fit)
         self.parameters, self.n_iter = parameters, n_iter
@@ -67,7 +67,7 @@ class Refits:
         return RowObjective(data, self.l2, self.fit_intercept, loss, self.l1)
 
 
-def _in_standard_units(user: RowObjective) -> RowObjective:
+def in_standard_units(user: RowObjective) -> RowObjective:
     """Of the columns only, since the mean and the spread of y may be those of a few outliers."""
     curvature = max(null_model(user).curvature, _LEAST_CURVATURE)
     rows = standardised(user, measure(user), curvature)

@@ -1,0 +1,38 @@
+"""A fit with a few more rows, at a cost that does not depend on the rows already fitted."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gdfast._objectives.data import Data
+from gdfast._objectives.hessians import DenseHessians
+from gdfast._objectives.rows import RowObjective
+from gdfast._objectives.whitener import Cholesky
+from gdfast._streams.refits import in_standard_units
+from gdfast._types import Floats
+
+_SHORT_STEP = 1e-3  # in linear predictions. Newton's step errs by less than the square of that.
+
+
+class Expansion:
+    """The second-order expansion of a smooth objective at its only optimum, `parameters`."""
+
+    def __init__(self, user: RowObjective, parameters: Floats) -> None:
+        self.user, self.parameters = user, parameters
+
+    @cached_property
+    def _fitted(self) -> tuple[RowObjective, Floats, Floats]:
+        rows = in_standard_units(self.user)
+        x = rows.coordinates_of(self.parameters)
+        return rows, x, DenseHessians(rows, False).matrix_at(x)[0]
+
+    def optimum_with(self, more: Data) -> "Floats | None":
+        """By one Newton step, or None if these rows move it too far for that."""
+        fitted, x, hessian = self._fitted
+        rows, share = fitted.blueprint()(more), more.total_weight / fitted.data.total_weight
+        with np.errstate(all="ignore"):
+            hessian = hessian + share * DenseHessians(rows, False).matrix_at(x)[0]
+            step = Cholesky(len(x)).decompose(hessian).solve(-share * rows.at(x)[1])
+        if not (np.isfinite(hessian).all() and np.abs(rows.margins(step)).max() <= _SHORT_STEP):
+            return None
+        return self.parameters + rows.user_of(step)
