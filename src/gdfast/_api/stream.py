@@ -229,7 +229,7 @@ class Stream:
         return data
 
     def result(self, is_for_predictions: bool = False) -> Fit:
-        """A model that is only to predict may lack its objective."""
+        """Of a model that is for predictions, nothing else need be up to date."""
         plan, learner, classes = self.plan, self.learner, self.classes
         if classes is None and self.kind.name == "logistic":
             classes = np.array([0, 1])

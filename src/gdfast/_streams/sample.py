@@ -2,8 +2,9 @@
 
 Rows are kept with a probability that grows with their `Importance`, and weighted by its inverse.
 So the sample's objective estimates that of all the rows without bias, at any parameters. When the
-sample has doubled, its owner fits it, and it is halved by the importance under that fit. The rows
-that come next are drawn by the same rule, so unusual ones soon fill it and cause a new fit.
+sample has doubled, its owner fits it, and it is cut by the importance under that fit, to a size
+that depends on the fit's optimum. The rows that come next are drawn by the same rule, so unusual
+ones soon fill it and cause a new fit.
 
 A sample that is to be fitted is also calibrated: its weights are adjusted until its gradient at the
 last fit is that of all the rows. Its error then comes only from how far the fit moves afterwards.
@@ -23,9 +24,10 @@ from gdfast._streams.scan import row_sizes
 from gdfast._streams.store import DenseStore, PieceStore, Store
 from gdfast._types import Floats
 
-# These sizes are those of a sample that has just been halved.
+# These sizes are those of a sample that has just been cut.
 _FIRST_ROWS = 1 << 14  # Streams of up to twice this are kept whole.
-_LEAST_ROWS = 1 << 13  # They give a mean loss to within about 1.5%.
+_LEAST_ROWS = 1 << 13  # They give a mean loss with a standard error of up to 1.3%.
+_LEAST_SKEWED_ROWS = 1 << 14  # The same under Poisson and gamma losses, which slopes tell less of.
 _ROWS_PER_PARAMETER = 500  # Fitting m sampled rows costs about p / m of the objective.
 # A small optimum L of a likelihood comes from a share of about L of the rows, and later rows may
 # change which. Then the objective is off by about 1 / sqrt(m L), and the gap is 0.15 p / (m L).
@@ -50,7 +52,7 @@ def block_size(n_cols: int, is_sparse: bool) -> int:
     return _BLOCK_ROWS if is_sparse else min(_BLOCK_ROWS, 1 + _BLOCK_ENTRIES // (n_cols + 1))
 
 
-def _halved_size(like: Data, n_parameters: int, least: int, optimum: float = np.inf) -> int:
+def _cut_size(like: Data, n_parameters: int, least: int, optimum: float = np.inf) -> int:
     entries = int(like.entries_per_row) + 1
     usual = max(least, _ROWS_PER_PARAMETER * n_parameters)
     needed = max(_NEEDED_ROWS, _NEEDED_ROWS_PER_PARAMETER * n_parameters)
@@ -71,9 +73,9 @@ class Sample(NamedTuple):
     n_parameters: int  # It will be fitted with so many, or only evaluated if this is 0.
     store: Store | None = None
     n_kept: int = 0  # The rows in the store.
-    half: int = 0  # Halving leaves so many.
+    half: int = 0  # It is full at twice this.
     n_rows: int = 0  # The rows that it stands for.
-    importance: Importance | None = None  # None as long as every row has been kept.
+    importance: Importance | None = None  # None while every new row is kept.
     threshold: float = 0.0  # A row of this size is sure to be kept.
     missing: "Floats | float" = 0.0  # What the gradient lacks at the fit of `importance`.
 
@@ -81,7 +83,7 @@ class Sample(NamedTuple):
         """With these rows too. It calls `fit` each time that it has doubled."""
         sample = self
         if not self.store:
-            sample = self._emptied(parts[0], _halved_size(parts[0], self.n_parameters, _FIRST_ROWS))
+            sample = self._emptied(parts[0], _cut_size(parts[0], self.n_parameters, _FIRST_ROWS))
         for data in parts:
             end = sample.n_rows + data.n_rows
             while sample.n_rows < end:
@@ -112,7 +114,8 @@ class Sample(NamedTuple):
     def _resized(self, fitted: RowObjective, parameters: Floats, optimum: float) -> "Sample":
         """Cut to the size that this fit calls for. If that is more, the room doubles instead."""
         data = fitted.data
-        half = min(_halved_size(data, self.n_parameters, _LEAST_ROWS, optimum), data.n_rows)
+        least = _LEAST_SKEWED_ROWS if fitted.loss.name in ("poisson", "gamma") else _LEAST_ROWS
+        half = min(_cut_size(data, self.n_parameters, least, optimum), data.n_rows)
         empty = self._emptied(data, half)
         if half == data.n_rows:
             return empty._with(data)

@@ -38,9 +38,12 @@ def is_moderate(Data data not None):
     cdef const double* y = data.rows.y
     cdef const double* values = <const double*>X.data
     cdef Py_ssize_t i, n_moderate = 0, n = X.n_rows
+    cdef double total
     cdef Row row
     if is_in_place(X) and X.row_stride == 8 * X.n_cols:  # The sum bounds each row, and is quicker.
-        if kernels.dot(values, values, n * X.n_cols) + kernels.dot(y, y, n) <= LARGEST_SQUARE:
+        with nogil:
+            total = kernels.dot(values, values, n * X.n_cols) + kernels.dot(y, y, n)
+        if total <= LARGEST_SQUARE:
             return True
     _owner = open_rows(data, &row)
     with nogil:
@@ -90,7 +93,8 @@ def row_sizes(Data data not None, const double[:, ::1] terms, judge):
 
 
 cdef inline bint is_in_place(const Matrix* X) noexcept nogil:
-    return X.layout == Layout.ROW_MAJOR and X.element == Element.FLOAT64
+    cdef bint is_native = X.layout == Layout.ROW_MAJOR or X.layout == Layout.COLUMN_MAJOR
+    return is_native and X.element == Element.FLOAT64 and X.col_stride == 8
 
 
 cdef object open_rows(Data data, Row* row):
