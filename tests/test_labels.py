@@ -312,3 +312,19 @@ def test_groups_are_aligned_with_y_beside_an_array_and_may_be_masked_without_wei
         gdfast.fit_groups(X, pd.Series(y), pd.Series(TEXT)[::-1])
     fits = gdfast.fit_groups(X, y, MISSING["masked"], sample_weight=np.arange(80) != 7)
     assert fits.n_rows.sum() == 79
+
+
+@pytest.mark.parametrize("first", ["plain", "typed"])
+@pytest.mark.parametrize("kind", [int, bool])
+def test_a_stream_of_zeros_and_ones_reads_labels_and_not_codes(kind, first):
+    rows, labels = X[np.argsort(-y)], np.sort(y)[::-1].astype(kind)
+    stream = gdfast.OnlineModel("logistic")
+    for k in range(0, len(y), 10):
+        part = labels[k : k + 10]
+        part = part if first == "plain" and not k else pa.array(part).dictionary_encode()
+        stream.update(rows[k : k + 10], part)
+    assert_allclose(stream.predict(X), gdfast.fit(X, y, loss="logistic").predict(X), 1e-6)
+    reversed_type = pd.Categorical(y.astype(kind), np.array([1, 0], kind))
+    model = gdfast.OnlineModel("logistic").update(X, reversed_type).result()
+    assert model.classes.tolist() == [1, 0]
+    assert_allclose(model.coef, gdfast.fit(X, 1 - y, loss="logistic").coef, 1e-6)

@@ -86,6 +86,14 @@ def test_what_a_factor_absorbs_shows_no_number(n_people, options):
     assert float(table["union"][0]) == pytest.approx(sound.coef[-1], 1e-4)
 
 
+def test_a_stream_names_what_a_factor_absorbs_once():
+    stream = gdfast.OnlineModel().update(*panel(30))
+    with pytest.warns(UserWarning, match="columns 'school', 'experience'") as caught:
+        tables = [table_of(stream.result()) for _ in range(2)]
+    assert len(caught) == 1
+    assert tables[1]["school"] == ["-"]
+
+
 def test_levels_that_are_not_connected_are_named():
     X = pd.DataFrame({"worker": list("aabbccdd"), "firm": list("xyxyzwzw")})
     with pytest.warns(UserWarning, match=r"worker\[c\].*same dependence"):

@@ -9,6 +9,7 @@ import numpy as np
 from gdfast._api.model import Fit
 from gdfast._api.plan import Plan
 from gdfast._api.results import ConvergenceWarning
+from gdfast._api.running import warn_caller
 from gdfast._inputs import arrays, forms, targets
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats, Unseen
@@ -64,6 +65,7 @@ class OnlineModel:
         check_plan(self._plan)
         self._classes = _read_classes(targets.loss_name(loss), classes)
         self._stream: Stream | None = None
+        self._has_named_columns = False
         self._model: Fit | None = None
         self._predictor: Fit | None = None
 
@@ -128,8 +130,17 @@ class OnlineModel:
 
         Only least squares by `"auto"` can know that it has `converged`. Otherwise the status is
         `max_iter`: the one pass is over, and `objective` is estimated from a sample of the rows.
+
+        Warns
+        -----
+        UserWarning
+            Once, if the rows so far do not determine some coefficients of a frame.
         """
-        return self._fit(is_for_predictions=False)
+        model = self._fit(is_for_predictions=False)
+        if model.details.caveat and not self._has_named_columns:
+            self._has_named_columns = True
+            warn_caller(UserWarning(model.details.caveat))
+        return model
 
     def _fit(self, is_for_predictions: bool) -> Fit:
         if self._stream is None:

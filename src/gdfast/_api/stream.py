@@ -87,6 +87,8 @@ class _Anchor(NamedTuple):
 
 class Stream:
     def __init__(self, plan: Plan, classes: "Array | None", first: Batch) -> None:
+        if classes is None and plan.loss == "logistic" and first.declared is not None:
+            classes = np.array([0, 1])
         if classes is not None:
             classes = in_declared_order(classes, first.declared)
         self.plan, self.classes, self.encoding = plan, classes, None
@@ -210,6 +212,7 @@ class Stream:
     def _rows(self, batch: Batch, X: Table) -> Data:
         """Those with some weight, which is in the user's units."""
         if self.kind.name == "logistic" and self.classes is None:
+            batch = batch._replace(declared=None)  # A later batch's type must not renumber them.
             is_plain = targets.is_numeric(batch.y) and not ((batch.y < 0) | (batch.y > 1)).any()
             if not is_plain:
                 raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")

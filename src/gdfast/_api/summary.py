@@ -132,8 +132,8 @@ def _reading_notes(model: "Fit", base: int | None) -> list[str]:
     if used := [f"{name}={strength:.6g}" for name, strength in penalties.items() if strength]:
         notes.append(f"Penalty: {', '.join(used)}, which shrinks the estimates towards zero.")
     if details.weight_type or details.total_weight != details.n_rows:
-        kind = f"{details.weight_type}, " if details.weight_type else ""
-        notes.append(f"Weights: {kind}with a total of {details.total_weight:,.10g}.")
+        kind = f"{details.weight_type}, with " if details.weight_type else ""
+        notes.append(f"Weights: {kind}a total of {details.total_weight:,.10g}.")
     if details.has_offset:
         notes.append("The predictions include an offset.")
     return notes

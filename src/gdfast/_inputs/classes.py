@@ -64,6 +64,9 @@ def in_declared_order(classes: Array, declared: "Array | None") -> Array:
 
 def number_known(values: Array, classes: Array, weight: "Floats | None") -> Floats:
     """Each row's place among these classes, which may be in any order."""
+    is_one_number = len(values) == 1 and {values.dtype.kind, classes.dtype.kind} <= set("fiub")
+    if is_one_number and weight is None and values.item() in (known := classes.tolist()):
+        return np.array([float(known.index(values.item()))])  # Sorting would cost a row the most.
     dropped = None if weight is None or weight.all() else weight == 0
     distinct, codes = number_labels("y", values, dropped)
     places = [*find_labels(classes, distinct).tolist(), 0]

@@ -71,19 +71,24 @@ def _refined(user: RowObjective, run: Monitor) -> Monitor:
     Centring spreads the rounding of that coefficient over all the others, but in the user's units
     it touches no other row's residual. A penalty does not let a coefficient grow that far.
     """
-    data, refined = user.data, _RaisedRun(run, 0.0)
+    data, delta, refined = user.data, user.loss.delta, _RaisedRun(run, 0.0)
     change = run.x
     for _ in range(_MOST_ROUNDS):
         moves = data.gather(partial(_prediction_range, change), Interval.union)
-        is_small = max(map(abs, moves)) <= _WIDE * user.loss.delta
-        if is_small and (refined.outcome == Outcome.CONVERGED or not change.any()):
+        is_converged = refined.outcome == Outcome.CONVERGED
+        if max(map(abs, moves)) <= _WIDE * delta and (is_converged or not change.any()):
             break
-        rest = user.like(data.derive(partial(_with_residuals, refined.x)))
+        rest, constant = user.like(data.derive(partial(_with_residuals, refined.x))), 0.0
+        if not is_converged:
+            # A run stalls when the rounding of huge residuals hides its last gains. Clipping them
+            # changes nothing for a small correction, and a large one gets another round.
+            interval = Interval(0, 0).widened(_ROOM * _WIDE * delta)
+            constant = delta * rest.data.gather(partial(clipped_distance, interval))
+            rest = _clipped(rest, interval)
         correction = _solve_clipped(rest, _newton, Newton(), None, QUIET).run
-        change, refined.value = correction.x, correction.value
+        change, refined.value = correction.x, correction.value + constant
         refined.x = refined.x + change
-        if correction.outcome == Outcome.CONVERGED:
-            refined.outcome, refined.measures = correction.outcome, correction.measures
+        refined.outcome, refined.measures = correction.outcome, correction.measures
     return cast("Monitor", refined)
 
 
