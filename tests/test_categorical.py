@@ -135,3 +135,12 @@ def test_bad_names_and_missing_values():
         gdfast.fit(CODES, Y, categorical=[0])
     with pytest.raises(ValueError, match="'c' has a missing value at row 2"):
         gdfast.fit(X, Y, categorical=["c"])
+
+
+def test_a_model_that_knows_a_code_in_two_types_keeps_them_apart():
+    """Format version 1 could hold such levels."""
+    model = gdfast.fit(pd.DataFrame({"code": list("abc") * 2}), [0, 5, 9] * 2)
+    (variable,) = model.encoding.variables
+    model.encoding = model.encoding._replace(variables=(variable._replace(levels=(1, "1", "x")),))
+    rows = pd.DataFrame({"code": pd.Categorical(["x", "1", 1])})
+    assert model.predict(rows) == pytest.approx([9, 5, 0])

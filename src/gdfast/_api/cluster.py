@@ -10,7 +10,6 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from gdfast._api.lazy_predictions import predict_on_workers
 from gdfast._api.model import Fit
 from gdfast._api.passes import fit_by_passes
 from gdfast._api.plan import Plan
@@ -20,8 +19,6 @@ from gdfast._inputs.checksum import checksum
 from gdfast._inputs.lazy import is_in_memory, is_ragged, line_up
 from gdfast._inputs.pass_check import Digest, PassCheck
 from gdfast._objectives.merging import T
-
-__all__ = ["fit_on_workers", "predict_on_workers"]
 
 _FAN_IN = 16  # partial sums per merging task
 _CURE = (

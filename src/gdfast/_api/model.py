@@ -202,7 +202,7 @@ class Fit(Run):
         return z
 
     def _lazily(self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array) -> Any:
-        from gdfast._api.cluster import predict_on_workers
+        from gdfast._api.lazy_predictions import predict_on_workers
 
         return predict_on_workers(predict, X, offset, one_row, self.classes)
 

@@ -43,9 +43,13 @@ def take_apart(X: Any, categorical: tuple[Any, ...], dropped: "Array | None" = N
 
 def take_apart_as(X: Any, encoding: Encoding) -> Contents:
     """The columns that the encoding names."""
-    frame, wanted = _open(X), {variable.name for variable in encoding.variables}
-    factors = {variable.name for variable in encoding.variables if variable.levels is not None}
-    return _contents(frame, [name for name in frame.columns if as_key(name) in wanted], factors)
+    frame, variables = _open(X), {variable.name: variable for variable in encoding.variables}
+    columns = {
+        key: _content_as(frame.get_column(name).to_native(), variables[key])
+        for name in frame.columns
+        if (key := as_key(name)) in variables
+    }
+    return Contents(columns, (len(frame), len(columns)))
 
 
 def only_column(X: Any) -> Any:
@@ -55,8 +59,12 @@ def only_column(X: Any) -> Any:
 
 def column_as(column: Any, variable: Variable) -> Contents:
     """A series, whatever its name, as the only variable of a model."""
-    content = _content(column, variable.name, variable.levels is not None, None)
-    return Contents({variable.name: content}, (len(column), 1))
+    return Contents({variable.name: _content_as(column, variable)}, (len(column), 1))
+
+
+def _content_as(column: Any, variable: Variable) -> "Array | Categories":
+    """Each value is matched to the model's levels later, so 1 and "1" stay apart here."""
+    return _content(column, variable.name, variable.levels is not None, None, unifies=False)
 
 
 def _open(X: Any) -> Any:
@@ -92,7 +100,7 @@ def _contents(
 
 
 def _content(
-    column: Any, name: Any, is_named: bool, dropped: "Array | None"
+    column: Any, name: Any, is_named: bool, dropped: "Array | None", unifies: bool = True
 ) -> "Array | Categories":
     coded = series.factorise(column)
     if coded is None:
@@ -114,7 +122,8 @@ def _content(
     is_text = not (is_named or coded.is_declared)
     if is_text and not all(issubclass(kind, str) for kind in set(map(type, coded.values))):
         return weightless.clear_values(_as_numbers(name, coded.values)[coded.codes], dropped)
-    levels, codes = _arrange(unify(name, as_levels(coded.values), is_named), coded)
+    levels = as_levels(coded.values)
+    levels, codes = _arrange(unify(name, levels, is_named) if unifies else levels, coded)
     if is_absent.any():
         levels, codes = [*levels, None], np.where(is_absent, len(levels), codes.astype(np.intp))
     return Categories(levels, codes, is_text, coded.is_declared)
