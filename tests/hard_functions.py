@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from random_fits import pick
+from scipy.special import expit, ndtr
 
 
 @dataclass
@@ -131,6 +132,37 @@ def large_fading_slope(rng):
     )
 
 
+def tiny_factor(rng):
+    """A factor must shrink by many powers of ten, as in growth over raw years or Arrhenius' law.
+
+    The errors are orthogonal to the curve's derivatives, so the true parameters fit best.
+    """
+    t = 1 + np.linspace(-1, 0, 12) * rng.uniform(0.1, 0.3)
+    t, rate = pick(rng, [t, 1 / t, 1 + np.log(t)]), rng.uniform(10, 35)
+    curve = np.exp(rate * (t - t.max()))
+    slopes, errors = np.c_[curve, curve * t], pick(rng, [0, 0.02]) * rng.standard_normal(12)
+    errors -= slopes @ np.linalg.lstsq(slopes, errors)[0]
+    start = np.array([10 ** rng.uniform(-2, 1), rate * rng.uniform(0.5, 2.5)])
+    return Case(
+        lambda p: np.sum((p[0] * np.exp(p[1] * t) - curve - errors) ** 2), start, errors @ errors
+    )
+
+
+def tiny_minimiser(rng):
+    """A variance or a concentration lies far below its start, beside a variable of usual size."""
+    tiny, centre = 10 ** rng.uniform(-30, -9), rng.uniform(-3, 3)
+    terms = [
+        lambda v: np.log(v) + 1 / v - 1,
+        lambda v: np.log(v) ** 2,
+        lambda v: (v - 1) ** 2,
+        lambda v: v * np.log(v) - v + 1,
+        lambda v: np.log(1 + (v - 1) ** 2),
+    ]
+    term = pick(rng, terms)
+    return Case(lambda p: term(p[0] / tiny) + (p[1] - centre) ** 2, rng.uniform(0.5, 2, 2), 0.0)
+
+
+SHRINKING_KINDS = [tiny_factor, tiny_minimiser]
 SMALL_KINDS = [fading_beside_bowls, curved_valley, steep_wall, degenerate_bowl, redundant_fit]
 MINIMISATIONS = [*SMALL_KINDS * 3, large_saddle, large_fading_slope]
 
@@ -168,4 +200,26 @@ def tiny_unknown(rng):
     return equations, rng.uniform(0.5, 2, 2), np.array([large, tiny])
 
 
-SYSTEMS = [rootless_system, tiny_unknown]
+def separated_scores(rng):
+    """The score equations of a logistic fit whose classes overlap only at one value of x."""
+    x = np.r_[-rng.uniform(0.5, 3, 3), 0, 0, 0, rng.uniform(0.5, 3, 3)]
+    y = np.r_[0, 0, 0, 0, rng.integers(2), 1, 1, 1, 1]
+    X = np.c_[np.ones(9), x + pick(rng, [0, 3, rng.uniform(-5, 5)])]
+    mean = pick(rng, [expit, ndtr, lambda u: (1 + np.tanh(u)) / 2])
+    return lambda b: (y - mean(X @ b)) @ X, np.zeros(2), None
+
+
+def fading_residual(rng):
+    """One residual only tends to zero, and every equation may hold some of it."""
+    n = pick(rng, [1, 2, 3, 5])
+    A, B, centre = rotation(rng, n), rotation(rng, n), rng.standard_normal(n)
+    fade = pick(rng, [np.exp, expit, lambda u: 1 + np.tanh(u), lambda u: np.exp(-u * u), ndtr])
+
+    def equations(x):
+        u = A @ (x - centre)
+        return B @ np.r_[fade(u[0]), u[1:]]
+
+    return equations, centre + rng.uniform(-1, 1, n), None
+
+
+SYSTEMS = [rootless_system, tiny_unknown, separated_scores, fading_residual]

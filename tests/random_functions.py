@@ -8,7 +8,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from hard_functions import MINIMISATIONS, SYSTEMS
+from hard_functions import MINIMISATIONS, SHRINKING_KINDS, SYSTEMS
 from random_fits import pick
 from scipy.special import expit
 
@@ -166,9 +166,9 @@ def check_find_root(seed):
     return result
 
 
-def check_hard_minimize(seed):
+def check_hard_minimize(seed, kinds=MINIMISATIONS):
     rng = np.random.default_rng(seed)
-    kind = pick(rng, MINIMISATIONS)
+    kind = pick(rng, kinds)
     case = kind(rng)
     reach = pick(rng, [0, 0, 10, 30]) if case.grad is None else 0
     units = 2.0 ** rng.integers(-reach, reach + 1, len(case.start))
@@ -195,9 +195,14 @@ def check_hard_minimize(seed):
         noise = 1600 * EPSILON * (abs(floor) + case.least)
         assert gap <= noise + 1e-13, f"converged with a gap of {gap:.1e} on {about}"
     else:  # differences across a hinge or up a wall may stall, and say so
-        assert method != "auto" or not has_gradient, f"gave up on {about}"
+        is_easy = method == "auto" and has_gradient and kind not in SHRINKING_KINDS
+        assert not is_easy, f"gave up on {about}"
     assert "gradient is wrong" not in result.message, about
     return result
+
+
+def check_shrinking_minimize(seed):
+    return check_hard_minimize(seed, SHRINKING_KINDS)
 
 
 def check_hard_find_root(seed):

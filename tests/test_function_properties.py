@@ -12,13 +12,21 @@ from random_functions import (
     check_hard_find_root,
     check_hard_minimize,
     check_minimize,
+    check_shrinking_minimize,
 )
 
 COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "500")) // 4
 
 
 @pytest.mark.parametrize(
-    "check", [check_minimize, check_hard_minimize, check_find_root, check_hard_find_root]
+    "check",
+    [
+        check_minimize,
+        check_hard_minimize,
+        check_shrinking_minimize,
+        check_find_root,
+        check_hard_find_root,
+    ],
 )
 def test_survey(check):
     outcomes, failures = Counter(), []

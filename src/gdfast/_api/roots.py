@@ -31,7 +31,10 @@ _REPEATS = 8  # a function that draws from a few batches may repeat itself
 _OBSTACLES = {
     Obstacle.LOCAL_MINIMUM: "no step makes it smaller, so there is no root here. Start elsewhere",
     Obstacle.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
-    Obstacle.LEVEL: "it is zero all around, which may be underflow and not a root. Start elsewhere",
+    Obstacle.LEVEL: "it is zero further on too, which may be underflow and not a root. "
+    "Start elsewhere",
+    Obstacle.TAIL: "it fades into rounding along one direction, so there is no root here, and may "
+    "be none at all. Start elsewhere",
     Obstacle.UNDEFINED: "the function is NaN inside the bracket. Narrow it to where it is defined",
 }
 

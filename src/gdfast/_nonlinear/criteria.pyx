@@ -8,6 +8,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 
 from gdfast._nonlinear.confirmation cimport Confirmation, Shape
 from gdfast._nonlinear.examiner cimport Examiner
+from gdfast._nonlinear.shrinkage cimport Shrinkage
 from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, copy_vector, norm
 from gdfast._objectives.function cimport Function
 from gdfast._solvers.monitor cimport Criterion, Outcome
@@ -34,17 +35,19 @@ cdef class StepCriterion(Criterion):
     cdef Function function
     cdef Examiner examiner
     cdef Confirmation confirmation
+    cdef Shrinkage shrinkage
     cdef double tol, first_value, noise_factor
     cdef double* origin
     cdef bint has_started
     cdef bint is_finishing
+    cdef bint has_rescaled
     cdef int verdict
     cdef readonly Finding finding
 
     def __init__(self, Examiner examiner not None, double tol):
         self.examiner, self.function, self.tol = examiner, examiner.function, tol
         self.allowed, self.measured = tol, INFINITY
-        self.confirmation = Confirmation(examiner)
+        self.confirmation, self.shrinkage = Confirmation(examiner), Shrinkage(examiner)
         self.origin = self.function.arena.vector(self.function.size)
         # A gradient by differences has noise of its own, which adds to the predicted gain.
         self.noise_factor = 1 if self.function.has_gradient else 100
@@ -60,8 +63,13 @@ cdef class StepCriterion(Criterion):
 
     cdef int conclude(self, const Point* point, bint is_stuck) except -1 nogil:
         """Judge the examiner's latest look. `is_stuck` says that its step leads nowhere."""
-        cdef double decrease = self.examiner.decrease, gained = self.first_value - point.value
-        self.measured = self.examiner.size
+        cdef double decrease, gained = self.first_value - point.value
+        self.has_rescaled = False
+        # A step may be short, or lead nowhere, only because a scale is far too large.
+        while (is_stuck or self.examiner.size <= self.tol) and self.shrinkage.lowers_scales(point):
+            self.examiner.examine_again(point)
+            self.has_rescaled, is_stuck = True, False
+        self.measured, decrease = self.examiner.size, self.examiner.decrease
         if self.verdict == Outcome.DIVERGED:
             return 0
         if self.examiner.bends_down and self.measured <= NEAR_STATIONARY:
@@ -211,7 +219,7 @@ cdef class Guide(Direction):
             is_stuck = is_stuck and self.examiner.decrease <= self.function.noise(point.value)
         if is_stuck or self.stage == EXAMINE_AGAIN:  # the last chance to leave a saddle
             is_stuck &= not self.examiner.finds_hidden_bend(point)
-        self.criterion.conclude(point, is_stuck)
+        self.conclude(point, is_stuck)
         if self.criterion.finding == NOTHING and self.examiner.size <= self.criterion.tol:
             self.examiner.measure_noise(point)  # the gains of steps this short may be noise
         # The Hessian is paid for, and one more evaluation often doubles the correct digits.
@@ -224,6 +232,13 @@ cdef class Guide(Direction):
         if (self.quasi is not None and self.examiner.factor is not None
                 and self.examiner.is_usable and self.criterion.verdict == Outcome.RUNNING):
             self.quasi.adopt(self.examiner.factor)
+        return 0
+
+    cdef int conclude(self, const Point* point, bint is_stuck) except -1 nogil:
+        """Steps that failed on the old scales say nothing about those on new ones."""
+        self.criterion.conclude(point, is_stuck)
+        if self.criterion.has_rescaled:
+            self.stage, self.quiet, self.quiet_size = EXAMINE, 0, INFINITY
         return 0
 
     cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
@@ -263,8 +278,8 @@ cdef class Guide(Direction):
         if self.function.hess is None:
             self.examiner.bends_down = False  # no lower value bore it out, so the differences erred
         self.criterion.finding = NOTHING
-        self.criterion.conclude(point, True)
-        return False
+        self.conclude(point, True)
+        return self.criterion.has_rescaled
 
 
 cdef void shorten(double* step, Py_ssize_t size, double factor) noexcept nogil:

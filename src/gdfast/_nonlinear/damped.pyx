@@ -1,12 +1,13 @@
 """Newton's method for equations, damped so that each step brings the root nearer."""
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
+from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, isnan
 from libc.string cimport memcmp, memcpy, memset
 
 from gdfast._nonlinear.bracket cimport close_in
 from gdfast._nonlinear.equations cimport Equations, Obstacle, Verdict
 from gdfast._nonlinear.growth cimport Growth
+from gdfast._nonlinear.tails cimport Tails
 from gdfast._objectives.base cimport add_scaled, all_finite, clear_vector, norm
 from gdfast._objectives.function cimport central_step
 from gdfast._objectives.whitener cimport Cholesky
@@ -17,6 +18,7 @@ cdef double ROUNDING_ULPS = 4  # moving each variable by this many units explain
 cdef double NOISE_MARGIN = 4  # standard deviations
 cdef double PROGRESS = 1 - 1e-6  # a residual that keeps more than this share has not moved
 cdef double AT_ONCE = 1e-11  # of the scales: well beyond rounding, whatever the direction
+cdef double NEARBY = 1e-6  # of the scales: too close for a tail to grow much
 cdef double OWN_ULPS = 100  # of an equation's own terms: a residual above this can be refined
 cdef double REFINED = 0.99  # a step that keeps more than this share of such a residual has failed
 cdef double SHRINKING = 0.05  # a step takes 1 / m of the way to a root of multiplicity m
@@ -146,9 +148,9 @@ cdef class DampedNewton:
         self.set_own_levels(self.step)
         if self.tries_zero():
             return 1
-        before = self.weighted_norm(system.residuals, self.own_levels)
+        before = system.weighted_norm(system.residuals, self.own_levels)
         for _ in range(REFINING_HALVINGS):
-            if isfinite(self.attempt(length)) and self.weighted_norm(
+            if isfinite(self.attempt(length)) and system.weighted_norm(
                     self.residuals, self.own_levels) < REFINED * before:
                 return length
             length /= 2
@@ -175,38 +177,57 @@ cdef class DampedNewton:
         return True
 
     cdef int confirm(self) except -1:
-        """Give the verdict on residuals that the Jacobian and the noise call rounding.
-
-        Residuals grow away from a root. Near a pole they shrink, and underflow stays zero. One that
-        is not noise must grow at once, or a wrong Jacobian has overstated its rounding.
-        """
-        cdef Equations system = self.system
-        cdef Py_ssize_t i, n = system.size, grown = 0
-        cdef double share, residual
-        cdef bint is_overstated = False
+        """Give the verdict on residuals that the Jacobian and the noise call rounding."""
         if self.growth.hides_residuals(self.levels, self.lu):
             self.verdict.outcome = Outcome.DIVERGED
             return 0
-        clear_vector(self.work, n)
-        for share in (AT_ONCE, -AT_ONCE, 1e-6, -1e-6, 1e-2, -1e-2):
+        self.verdict.obstacle = <Obstacle>self.check_neighbours()
+        if self.verdict.obstacle == Obstacle.NONE and Tails(self.system).finds_tail(
+                self.levels, self.lu):
+            self.verdict.obstacle = Obstacle.TAIL
+        self.verdict.outcome = Outcome.STALLED
+        if self.verdict.obstacle == Obstacle.NONE:
+            self.verdict.outcome = Outcome.CONVERGED
+        return 0
+
+    cdef int check_neighbours(self) except -1:
+        """The `Obstacle`, if any, that points nearby show.
+
+        Each residual grows on both sides of a root, or at the edge of a level stretch it grows at
+        once and keeps growing. Near a pole it shrinks, and a tail that has rounded to zero stays
+        zero on one side. One that is not noise must grow at once, or a wrong Jacobian has
+        overstated its rounding.
+        """
+        cdef Equations system = self.system
+        cdef Py_ssize_t i, n = system.size, n_passed = 0
+        cdef double share, residual, size
+        cdef double* first = self.work  # each residual's first growth, with the sign of its side
+        cdef double* has_passed = self.step
+        cdef bint is_overstated = False
+        clear_vector(first, n)
+        clear_vector(has_passed, n)
+        for share in (AT_ONCE, -AT_ONCE, NEARBY, -NEARBY, 1e-2, -1e-2):
             system.scales.nudge(system.point.x, share, self.trial)
             system.fun.values_at(self.trial, self.residuals)
             for i in range(n):
-                residual = fabs(system.residuals[i])
-                if not self.work[i] and 2 * residual < fabs(self.residuals[i]) < INFINITY:
-                    self.work[i] = 1
-                    grown += 1
+                residual, size = fabs(system.residuals[i]), fabs(self.residuals[i])
+                if has_passed[i] or not 2 * residual < size < INFINITY:
+                    continue
+                if not first[i]:
+                    first[i] = copysign(size, share)
                     is_overstated |= fabs(share) > AT_ONCE and residual > 2 * self.noise[i]
-            if grown == n:
+                elif (first[i] < 0) != (share < 0) or (
+                        fabs(share) <= NEARBY and size > 2 * fabs(first[i])):
+                    has_passed[i] = 1
+                    n_passed += 1
+            if n_passed == n:
                 break
-        self.verdict.outcome = Outcome.STALLED
-        if grown == n and not is_overstated:
-            self.verdict.outcome = Outcome.CONVERGED
-        self.verdict.obstacle = Obstacle.LOCAL_MINIMUM if is_overstated else Obstacle.LEVEL
         for i in range(n):
-            if not self.work[i] and system.residuals[i]:
-                self.verdict.obstacle = Obstacle.POLE_OR_JUMP
-        return 0
+            if not first[i] and system.residuals[i]:
+                return Obstacle.POLE_OR_JUMP
+        if is_overstated:
+            return Obstacle.LOCAL_MINIMUM
+        return Obstacle.NONE if n_passed == n else Obstacle.LEVEL
 
     cdef double advance(self) except -1:
         """Leave a better point in `trial`. It returns the share of the step taken, or 0."""
@@ -262,37 +283,23 @@ cdef class DampedNewton:
     cdef double regularise(self) except -1:
         """Levenberg-Marquardt steps, ever more cautious, for a Jacobian that is near singular."""
         cdef Equations system = self.system
-        cdef Py_ssize_t i, j, n = system.size
-        cdef double caution = 1e-12, before = self.weighted_norm(system.residuals, self.levels)
+        cdef Py_ssize_t j, n = system.size
+        cdef double caution = 1e-12, before = system.weighted_norm(system.residuals, self.levels)
         cdef double* gradient = self.work
-        cdef double* row = system.shifted
         if self.factor is None:
             self.factor, self.normal = Cholesky(n), system.arena.block(n * n + n)
-        memset(self.normal, 0, n * n * sizeof(double))
-        clear_vector(gradient, n)
-        for i in range(n):
-            for j in range(n):
-                row[j] = system.J[i * n + j] / self.levels[i] if self.levels[i] else 0
-            for j in range(n):
-                add_scaled(row[j], row, self.normal + j * n, n)
-            add_scaled(system.residuals[i] / (self.levels[i] or INFINITY), row, gradient, n)
+        system.normal_matrix(self.levels, self.normal)
+        system.weighted_gradient(system.residuals, self.levels, gradient)
         while caution < 1e5:
             for j in range(n):
                 self.normal[n * n + j] = caution * self.normal[j * n + j]
             self.factor.factor(self.normal, n, self.normal + n * n, 0)
             self.factor.newton_step(gradient, self.step)
-            if isfinite(self.attempt(1)) and self.weighted_norm(
+            if isfinite(self.attempt(1)) and system.weighted_norm(
                     self.residuals, self.levels) < PROGRESS * before:
                 return 1 / (1 + caution)
             caution *= 10
         return 0
-
-    cdef double weighted_norm(self, const double* residuals, const double* levels) noexcept:
-        """With each equation in units of its level of rounding."""
-        cdef Py_ssize_t i
-        for i in range(self.system.size):
-            self.system.shifted[i] = residuals[i] / (levels[i] or INFINITY)
-        return norm(self.system.shifted, self.system.size)
 
     cdef double look_around(self) except -1:
         """With no slope to follow, as on a maximum of the residual, try some points nearby."""

@@ -5,7 +5,7 @@ from gdfast._solvers.monitor cimport Criterion
 
 
 cpdef enum Obstacle:  # why a search for a root stalled, for its message
-    NONE, LOCAL_MINIMUM, POLE_OR_JUMP, LEVEL, UNDEFINED
+    NONE, LOCAL_MINIMUM, POLE_OR_JUMP, LEVEL, TAIL, UNDEFINED
 
 
 cdef class Verdict(Criterion):
@@ -30,4 +30,9 @@ cdef class Equations(Objective):
     cdef int linearise_on_own_sizes(self) except -1 nogil
     cdef int differentiate(self, Py_ssize_t j, double h) except -1 nogil
     cdef bint has_own_scale(self, Py_ssize_t j, double h) except -1 nogil
+    cdef double weighted_norm(self, const double* residuals, const double* levels) noexcept nogil
+    cdef void weighted_gradient(self, const double* residuals, const double* levels,
+                                double* gradient) noexcept nogil
+    cdef void normal_matrix(self, const double* levels, double* normal) noexcept nogil
+    cdef const double* weighted_row(self, Py_ssize_t i, double level) noexcept nogil
     cdef void find_gradient(self) noexcept nogil

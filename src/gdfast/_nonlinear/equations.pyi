@@ -10,7 +10,8 @@ class Obstacle(IntEnum):
     LOCAL_MINIMUM = 1
     POLE_OR_JUMP = 2
     LEVEL = 3
-    UNDEFINED = 4
+    TAIL = 4
+    UNDEFINED = 5
 
 class Verdict(Criterion):
     obstacle: Obstacle

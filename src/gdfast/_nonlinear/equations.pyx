@@ -1,10 +1,12 @@
 """A square system of equations: its residuals and its Jacobian at a current point."""
 cimport cython
-from libc.math cimport fabs, isfinite
-from libc.string cimport memcpy
+from libc.math cimport INFINITY, fabs, isfinite
+from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.base cimport Objective, Point, all_finite, clear_vector, new_point, norm
+from gdfast._objectives.base cimport (
+    Objective, Point, add_scaled, all_finite, clear_vector, new_point, norm,
+)
 from gdfast._objectives.callbacks cimport Callback
 from gdfast._objectives.function cimport central_step
 from gdfast._objectives.scales cimport Scales
@@ -142,6 +144,38 @@ cdef class Equations(Objective):
                 if not 0.4 < 2 * h * self.J[i * self.size + j] / change < 2.5:
                     return True
         return False
+
+    cdef double weighted_norm(self, const double* residuals, const double* levels) noexcept nogil:
+        """With each equation in units of its level of rounding."""
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            self.shifted[i] = residuals[i] / (levels[i] or INFINITY)
+        return norm(self.shifted, self.size)
+
+    cdef void weighted_gradient(self, const double* residuals, const double* levels,
+                                double* gradient) noexcept nogil:
+        """That of half the squared `weighted_norm`, by the current Jacobian."""
+        cdef Py_ssize_t i
+        clear_vector(gradient, self.size)
+        for i in range(self.size):
+            add_scaled(residuals[i] / (levels[i] or INFINITY), self.weighted_row(i, levels[i]),
+                       gradient, self.size)
+
+    cdef void normal_matrix(self, const double* levels, double* normal) noexcept nogil:
+        """The Gauss-Newton matrix that goes with `weighted_gradient`."""
+        cdef Py_ssize_t i, j, n = self.size
+        cdef const double* row
+        memset(normal, 0, n * n * sizeof(double))
+        for i in range(n):
+            row = self.weighted_row(i, levels[i])
+            for j in range(n):
+                add_scaled(row[j], row, normal + j * n, n)
+
+    cdef const double* weighted_row(self, Py_ssize_t i, double level) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.shifted[j] = self.J[i * self.size + j] / level if level else 0
+        return self.shifted
 
     cdef void find_gradient(self) noexcept nogil:
         """That of the norm, or zero where it has none."""

@@ -13,6 +13,8 @@ cdef class Examiner:
     cdef double* H
     cdef double* diagonal
     cdef double* last_x
+    cdef const double* guess
+    cdef double* step
     cdef bint may_reuse, has_searched
     cdef double* metric
     cdef double* shift
@@ -22,6 +24,7 @@ cdef class Examiner:
     cdef readonly bint bends_down, is_usable
 
     cdef int examine(self, const Point* point, const double* diagonal, double* step) except -1 nogil
+    cdef int examine_again(self, const Point* point) except -1 nogil
     cdef bint is_hessian_current(self, const Point* point) noexcept nogil
     cdef int repair(self, const Point* point, double least) except -1 nogil
     cdef int factor_shifted(self, double share) except -1 nogil
@@ -32,6 +35,7 @@ cdef class Examiner:
     cdef double excess_along_escape(self) noexcept nogil
     cdef void rescale_diagonal(self, double excess) noexcept nogil
     cdef double stiffness(self) noexcept nogil
+    cdef double stiffness_of(self, Py_ssize_t j) noexcept nogil
     cdef void choose_metric(self, const Point* point) noexcept nogil
     cdef double find_escape(self) noexcept nogil
     cdef void add_escape(self, const Point* point, double* step) noexcept nogil

@@ -52,7 +52,7 @@ cdef class Examiner:
         """`diagonal` guesses that of the inverse Hessian, or is NULL."""
         cdef Py_ssize_t j, n = self.function.size
         cdef double undamped = 0
-        self.bends_down = False
+        self.bends_down, self.guess, self.step = False, diagonal, step
         if not self.function.has_gradient:
             self.measure_noise(point)
         if self.factor is None:
@@ -85,6 +85,10 @@ cdef class Examiner:
         else:
             clear_vector(step, n)
         return 0
+
+    cdef int examine_again(self, const Point* point) except -1 nogil:
+        """Repeat the last look, and replace its step, because the scales have changed."""
+        return self.examine(point, self.guess, self.step)
 
     cdef bint is_hessian_current(self, const Point* point) noexcept nogil:
         """Whether a dear one from the last look will serve once more, after a step this short."""
@@ -181,15 +185,19 @@ cdef class Examiner:
 
     cdef double stiffness(self) noexcept nogil:
         """The sum of the Hessian's diagonal, with each variable in units of its scale."""
-        cdef Py_ssize_t j, n = self.function.size
-        cdef const double* scale = self.function.scales.of
+        cdef Py_ssize_t j
         cdef double total = 0
-        for j in range(n):
-            if self.factor is None:
-                total += scale[j] / self.diagonal[j] * scale[j]
-            elif not self.function.is_lopsided[j]:
-                total += scale[j] * fabs(self.H[j * n + j]) * scale[j]
+        for j in range(self.function.size):
+            total += self.stiffness_of(j)
         return total
+
+    cdef double stiffness_of(self, Py_ssize_t j) noexcept nogil:
+        cdef double scale = self.function.scales.of[j]
+        if self.factor is None:
+            return scale / self.diagonal[j] * scale
+        if self.function.is_lopsided[j]:
+            return 0
+        return scale * fabs(self.H[j * self.function.size + j]) * scale
 
     cdef void choose_metric(self, const Point* point) noexcept nogil:
         """The size of each diagonal entry, raised where its row could not be definite with it."""

@@ -96,6 +96,11 @@ cdef class Function(Objective):
         if self.hess is None and not self.has_gradient:
             self.hessian_error = max(1e-6, sqrt(self.precision))
 
+    cdef void lower_scale(self, Py_ssize_t j, double scale) noexcept nogil:
+        """It also forgets the step and the noise that were found on the old scale."""
+        self.scales.lower(j, scale)
+        self.steps[j], self.absolute_noise = cbrt(self.precision) * scale, 0
+
     cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil:
         cdef Py_ssize_t j
         if not self.precision:

@@ -18,7 +18,10 @@ cdef enum:
 @cython.final
 @cython.no_gc
 cdef class Scales:
-    """A variable's scale is its size, but no less than the largest size it has had, up to 1."""
+    """A variable's scale is its size, but no less than the largest size it has had, up to 1.
+
+    The function may show that a scale is too large, and then `lower` or `narrow` corrects it.
+    """
 
     def __init__(self, Py_ssize_t size, Py_ssize_t n_values):
         self.arena, self.size, self.first_largest = Arena.__new__(Arena), size, -1
@@ -49,6 +52,10 @@ cdef class Scales:
     cdef void stop_borrowing(self, Py_ssize_t j, double x) noexcept nogil:
         """The function responds to variable j on its own scale, so the others do not count."""
         self.has_own_units[j], self.of[j] = 1, self.own_size(j, x)
+
+    cdef void lower(self, Py_ssize_t j, double scale) noexcept nogil:
+        """The function responds to variable j on this scale, so its past sizes do not count."""
+        self.has_own_units[j], self.of[j], self.reached[j] = 1, scale, min(scale, 1)
 
     cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil:
         """The domain ends close by, most likely at zero, so only the variable's own size counts."""

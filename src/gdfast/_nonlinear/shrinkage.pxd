@@ -1,0 +1,17 @@
+from gdfast._nonlinear.examiner cimport Examiner
+from gdfast._objectives.base cimport Point
+from gdfast._objectives.function cimport Function
+
+
+cdef class Shrinkage:
+    cdef Examiner examiner
+    cdef Function function
+    cdef const Point* point
+    cdef double stiffness
+    cdef Py_ssize_t probes_left
+
+    cdef bint lowers_scales(self, const Point* point) except -1 nogil
+    cdef double move_of(self, Py_ssize_t j) noexcept nogil
+    cdef bint search(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil
+    cdef double value_after(self, Py_ssize_t start, Py_ssize_t stop, double share) except? -1 nogil
+    cdef bint lowers_scale(self, Py_ssize_t j, double change) except -1 nogil
