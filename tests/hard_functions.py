@@ -222,4 +222,4 @@ def fading_residual(rng):
     return equations, centre + rng.uniform(-1, 1, n), None
 
 
-SYSTEMS = [rootless_system, tiny_unknown, separated_scores, fading_residual]
+SYSTEMS = [rootless_system, *[tiny_unknown] * 3, separated_scores, fading_residual]

@@ -59,6 +59,10 @@ def test_a_tail_that_only_some_profiles_show_is_no_minimum(seed):
     assert not check_hard_minimize(seed).converged
 
 
+def test_differences_follow_a_variable_that_leaps_towards_the_edge_of_its_domain():
+    assert check_shrinking_minimize(721).converged
+
+
 @pytest.mark.parametrize("seed", [360, 438, 2514])
 def test_a_large_saddle_is_left_whichever_variable_bends_and_whatever_is_added(seed):
     assert check_hard_minimize(seed).converged

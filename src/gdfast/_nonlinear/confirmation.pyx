@@ -121,6 +121,8 @@ cdef class Confirmation:
         """A long way for variable j: its size, or near zero the way that it has come."""
         cdef double x = self.point.x[j], way = fabs(self.origin[j] - x)
         cdef double size = self.function.scales.of[j]
+        if self.function.scales.is_lowered[j]:  # it only seems to be near zero
+            return size
         if self.origin[j]:
             size = self.function.scales.own_size(j, x) or size
         return max(size, way) if fabs(x) < NARROW_WITHIN * way else size

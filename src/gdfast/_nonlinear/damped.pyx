@@ -18,7 +18,7 @@ cdef double ROUNDING_ULPS = 4  # moving each variable by this many units explain
 cdef double NOISE_MARGIN = 4  # standard deviations
 cdef double PROGRESS = 1 - 1e-6  # a residual that keeps more than this share has not moved
 cdef double AT_ONCE = 1e-11  # of the scales: well beyond rounding, whatever the direction
-cdef double NEARBY = 1e-6  # of the scales: too close for a tail to grow much
+cdef double NEARBY = 1e-4  # of the scales: too close for a tail to grow much
 cdef double OWN_ULPS = 100  # of an equation's own terms: a residual above this can be refined
 cdef double REFINED = 0.99  # a step that keeps more than this share of such a residual has failed
 cdef double SHRINKING = 0.05  # a step takes 1 / m of the way to a root of multiplicity m
@@ -34,6 +34,7 @@ cdef class DampedNewton:
     cdef Verdict verdict
     cdef Monitor monitor
     cdef Growth growth
+    cdef Tails tails
     cdef LU lu
     cdef Cholesky factor
     cdef double* step
@@ -54,7 +55,7 @@ cdef class DampedNewton:
         self.step, self.trial = system.arena.vector(n), system.arena.vector(n)
         self.residuals, self.work = system.arena.vector(n), system.arena.vector(n)
         self.levels, self.own_levels = system.arena.block(n), system.arena.block(n)
-        self.noise, self.growth = system.arena.block(n), Growth(system)
+        self.noise, self.growth, self.tails = system.arena.block(n), Growth(system), Tails(system)
 
     def run(self):
         cdef Equations system = self.system
@@ -182,8 +183,7 @@ cdef class DampedNewton:
             self.verdict.outcome = Outcome.DIVERGED
             return 0
         self.verdict.obstacle = <Obstacle>self.check_neighbours()
-        if self.verdict.obstacle == Obstacle.NONE and Tails(self.system).finds_tail(
-                self.levels, self.lu):
+        if self.verdict.obstacle == Obstacle.NONE and self.tails.finds_tail(self.levels, self.lu):
             self.verdict.obstacle = Obstacle.TAIL
         self.verdict.outcome = Outcome.STALLED
         if self.verdict.obstacle == Obstacle.NONE:
@@ -206,7 +206,7 @@ cdef class DampedNewton:
         cdef bint is_overstated = False
         clear_vector(first, n)
         clear_vector(has_passed, n)
-        for share in (AT_ONCE, -AT_ONCE, NEARBY, -NEARBY, 1e-2, -1e-2):
+        for share in (AT_ONCE, -AT_ONCE, 1e-6, -1e-6, NEARBY, -NEARBY, 1e-2, -1e-2):
             system.scales.nudge(system.point.x, share, self.trial)
             system.fun.values_at(self.trial, self.residuals)
             for i in range(n):

@@ -51,6 +51,7 @@ cdef class Examiner:
                      double* step) except -1 nogil:
         """`diagonal` guesses that of the inverse Hessian, or is NULL."""
         cdef Py_ssize_t j, n = self.function.size
+        cdef Py_ssize_t n_narrowed = self.function.scales.n_narrowed
         cdef double undamped = 0
         self.bends_down, self.guess, self.step = False, diagonal, step
         if not self.function.has_gradient:
@@ -68,6 +69,8 @@ cdef class Examiner:
         else:
             if not self.is_hessian_current(point):
                 self.function.hessian(point, self.H)
+            if self.function.scales.n_narrowed > n_narrowed:
+                return self.examine_again(point)
             self.is_usable = all_finite(self.H, n * n)
             if self.is_usable:
                 self.repair(point, SINGULAR)
@@ -88,6 +91,7 @@ cdef class Examiner:
 
     cdef int examine_again(self, const Point* point) except -1 nogil:
         """Repeat the last look, and replace its step, because the scales have changed."""
+        self.function.absolute_noise = 0  # it was measured on the old ones
         return self.examine(point, self.guess, self.step)
 
     cdef bint is_hessian_current(self, const Point* point) noexcept nogil:

@@ -12,8 +12,11 @@ cdef double TINY = 1e-3  # of a scale; a larger variable is still found to 1000 
 # Errors of 1e-9 in the other variables, which a converged run may have, change the function by
 # this share of their stiffness.
 cdef double NEGLIGIBLE = 1e-18
-cdef double SHORT_MOVE = 1e-3  # of a whole move
-cdef double SMOOTH = 0.03  # of the whole move's change: a short move that does more has met noise
+cdef double SHORT_MOVE = 1e-3, SHORTEST_MOVE = 1e-10  # of a whole move
+cdef double ABSORBED = 1e-18  # of a scale: a move that is lost in a sum with a term of that size
+cdef double BESIDE_ZERO = 1e-100  # of a move: so near zero that any slope outweighs the curvature
+cdef double VISIBLE = 100  # times the rounding of a value
+cdef double STEEPEST = 30  # times the mean slope: a short move that shows more has met noise
 
 cdef enum:
     LARGE_PROBES = 64  # without a dense Hessian, which would cost more than a probe per variable
@@ -27,27 +30,32 @@ cdef class Shrinkage:
     cdef bint lowers_scales(self, const Point* point) except -1 nogil:
         """Lower each scale that the function contradicts, at the examiner's point. True if any."""
         cdef Py_ssize_t j, n = self.function.size
+        cdef int takes_step
         self.point, self.stiffness = point, 0
         for j in range(n):
             if fabs(point.x[j]) >= TINY * self.function.scales.of[j]:
                 self.stiffness += self.examiner.stiffness_of(j)
         if not isfinite(self.stiffness):
             self.stiffness = 0
-        self.probes_left = LARGE_PROBES if self.examiner.factor is None else 2 * n
-        return self.search(0, n)
+        for takes_step in range(2):
+            self.takes_step = takes_step
+            self.probes_left = LARGE_PROBES if self.examiner.factor is None else 2 * n
+            if self.search(0, n):
+                return True
+        return False
 
     cdef double move_of(self, Py_ssize_t j) noexcept nogil:
-        """The way to zero, or the Newton step if that is longer. Only a tiny variable moves."""
+        """A tiny variable goes to zero. One that is far below its own size `takes_step` instead."""
         cdef double x = self.point.x[j], step = self.examiner.step[j]
         cdef double limit = TINY * self.function.scales.of[j]
-        if fabs(x) >= limit:
-            return 0
-        return step if fabs(x) < fabs(step) < limit else -x
+        if self.takes_step:
+            return step if 2 * fabs(x) < fabs(step) < limit else 0
+        return -x if fabs(x) < limit else 0
 
     cdef bint search(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Move a range of variables together, and if that matters, each half of it."""
         cdef Py_ssize_t middle
-        cdef double value, change
+        cdef double value
         cdef bint has_lowered
         while start < stop and not self.move_of(start):
             start += 1
@@ -57,15 +65,16 @@ cdef class Shrinkage:
             return False
         self.probes_left -= 1
         value = self.value_after(start, stop, 1)
-        change = fabs(value - self.point.value) if isfinite(value) else INFINITY
-        if change <= (self.function.relative_noise * fabs(self.point.value)
-                      + NEGLIGIBLE * self.stiffness):
+        if self.change_to(value) <= (self.function.relative_noise * fabs(self.point.value)
+                                     + NEGLIGIBLE * self.stiffness):
             return False
         # Beside a minimum of exactly zero every change is large, however near the point comes.
-        if isfinite(value) and min(value, self.point.value) == 0:
+        if self.takes_step and self.point.value == 0 < value:
+            return False
+        if not self.takes_step and value == 0 and self.is_level_at_zero(start, stop):
             return False
         if stop - start == 1:
-            return self.lowers_scale(start, change)
+            return self.lowers_scale(start, value)
         middle = (start + stop) // 2
         has_lowered = self.search(start, middle)
         return self.search(middle, stop) or has_lowered
@@ -79,15 +88,54 @@ cdef class Shrinkage:
             moved[j] += share * self.move_of(j)
         return self.function.value_at(moved)
 
-    cdef bint lowers_scale(self, Py_ssize_t j, double change) except -1 nogil:
-        """The new scale is the move that made this change, or more if rounding calls for that."""
+    cdef bint is_level_at_zero(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Whether the function, which is zero after the last whole moves, has no slope there."""
+        cdef double* moved = self.examiner.work
+        cdef double share
+        cdef Py_ssize_t j
+        cdef int side
+        if self.function.has_gradient:
+            self.function.gradient_at(moved, self.function.ahead)
+            for j in range(start, stop):
+                if self.move_of(j) and self.function.ahead[j]:
+                    return False
+            return True
+        for side in range(2):
+            share = BESIDE_ZERO if side else -BESIDE_ZERO
+            for j in range(start, stop):
+                if self.move_of(j):
+                    moved[j] = share * self.move_of(j)
+            if self.function.value_at(moved) < 0:
+                return False
+        return True
+
+    cdef bint lowers_scale(self, Py_ssize_t j, double value) except -1 nogil:
+        """The new scale is the move that led to this value, or more if rounding calls for that."""
+        cdef double change = self.change_to(value)
         cdef double for_value = sqrt(fabs(self.point.value) / change)
         cdef double for_others = min(sqrt(self.stiffness / change), 1 / TINY)
         cdef double scale = fabs(self.move_of(j)) * max(1, for_value, for_others)
-        if not scale < TINY * self.function.scales.of[j]:
-            return False
-        if not 0 < fabs(self.value_after(j, j + 1, SHORT_MOVE) - self.point.value) < (
-                SMOOTH * change):
-            return False
-        self.function.lower_scale(j, scale)
-        return True
+        if scale < TINY * self.function.scales.of[j] and self.is_smooth(
+                j, value < self.point.value):
+            self.function.scales.lower(j, scale)
+            return True
+        return False
+
+    cdef bint is_smooth(self, Py_ssize_t j, bint is_downhill) except -1 nogil:
+        """Whether a short move, halfway along the whole one, changes the value in proportion.
+
+        A variable on its way down may end far smaller still. If the function adds it to a term of
+        its old scale, it would find only rounding there, so the move is short enough to show that.
+        """
+        cdef double middle = self.value_after(j, j + 1, 0.5), share = SHORT_MOVE
+        cdef double half = fabs(middle - self.point.value), change
+        if is_downhill:
+            share = max(ABSORBED * self.function.scales.of[j] / fabs(self.move_of(j)),
+                        VISIBLE * self.function.relative_noise * fabs(middle) / half)
+            share = min(max(share, SHORTEST_MOVE), SHORT_MOVE)
+        change = fabs(self.value_after(j, j + 1, 0.5 + share) - middle)
+        return 0 < change < STEEPEST * share * half
+
+    cdef double change_to(self, double value) noexcept nogil:
+        """Leaving the domain counts as an infinite change."""
+        return fabs(value - self.point.value) if isfinite(value) else INFINITY

@@ -7,6 +7,7 @@ from gdfast._solvers.systems cimport LU
 cdef class Tails:
     cdef Equations system
     cdef Cholesky factor
+    cdef double* origin
     cdef double* units
     cdef double* normal
     cdef double* shift

@@ -15,6 +15,7 @@ from gdfast._runtime.signals cimport check_signals
 # Heights are norms of the residuals, with each in units of its rounding.
 cdef double LOW_CONTOUR = 1e2, HIGH_CONTOUR = 1e4
 cdef double CONTOUR_SLACK = 2  # a height within this factor of a contour lies on it
+cdef double STEPS_UP = 10  # steps of rounding, above which a profile looks smooth
 cdef double MISMATCH = 1e-3  # of a change that the Jacobian predicts at a simple root
 cdef double NOISE_MARGIN = 4  # standard deviations
 cdef double DAMPING = 1e-14  # of the largest curvature, so that flat directions take no steps
@@ -26,14 +27,17 @@ cdef double WIDENING = 1.4  # the logarithm of a power up to the tenth slows by 
 cdef enum:
     MAX_VARIABLES = 8  # each costs two factorisations and some tens of evaluations
     MAX_STEPS = 20  # for one height
-    MAX_BISECTIONS = 20  # a contour that takes more lies at an edge, and not on a tail
+    MAX_BISECTIONS = 20  # a contour that takes more lies at a jump or a sharp edge
 
 
 @cython.final
 cdef class Tails:
+    """It remembers the system's current point, which must be the start."""
+
     def __init__(self, Equations system not None):
         cdef Py_ssize_t n = system.size
-        self.system = system
+        self.system, self.origin = system, system.arena.vector(n)
+        copy_vector(system.point.x, self.origin, n)
         self.probe, self.residuals = system.arena.vector(n), system.arena.vector(n)
         self.gradient, self.step = system.arena.vector(n), system.arena.vector(n)
 
@@ -124,29 +128,39 @@ cdef class Tails:
 
     cdef int walk(self, Py_ssize_t j, double side, double* level, Sample* top) except -1:
         """Go out until `top` is above the low contour. `level` is the last distance below it."""
+        cdef double unit = side * self.system.scales.of[j]
+        cdef double back = (self.origin[j] - self.system.point.x[j]) / unit
         clear_vector(self.heading, self.system.size)
-        self.heading[j] = side * self.system.scales.of[j]
+        self.heading[j] = unit
         level[0], top.distance = 0, NEAREST
         while True:
             top.height = self.height(top.distance)
-            if not top.height <= LOW_CONTOUR or top.distance == REACH:
+            if not top.height <= LOW_CONTOUR or top.distance >= max(REACH, back):
                 return 0
-            level[0], top.distance = top.distance, min(STRIDE * top.distance, REACH)
+            # It stops at the start on its way, or it might step over a narrow hill there.
+            level[0] = top.distance
+            top.distance = min(STRIDE * level[0], back if level[0] < back else REACH)
 
     cdef bint rises_as_tail(self, double level, Sample top) except -1:
         """Whether the logarithm of the height keeps its pace beyond two contours."""
-        cdef Sample low, high = top
-        cdef double gap, beyond
-        while high.height < HIGH_CONTOUR / CONTOUR_SLACK:
-            if high.distance > REACH:
+        cdef Sample low = top, high = top
+        cdef double gap, beyond, target = HIGH_CONTOUR
+        if not self.finds_contour(LOW_CONTOUR, level, &low):
+            # The profile jumps, as a coarsely rounded one does, so the contours lie above that.
+            target = STEPS_UP * low.height * HIGH_CONTOUR / LOW_CONTOUR
+            if not target < INFINITY:
+                return False
+        while high.height < target / CONTOUR_SLACK:
+            if high.distance > max(REACH, STRIDE * level):
                 return False
             high.distance *= 2
             high.height = self.height(high.distance)
-        if not self.finds_contour(HIGH_CONTOUR, level, &high):
+        if not self.finds_contour(target, level, &high):
             return False
-        low = high
-        if not self.finds_contour(LOW_CONTOUR, level, &low):
-            return False
+        if target > HIGH_CONTOUR:
+            low = high
+            if not self.finds_contour(target * LOW_CONTOUR / HIGH_CONTOUR, level, &low):
+                return False
         gap = high.distance - low.distance
         beyond = self.height(high.distance + gap)
         return WIDENING * log(beyond / high.height) > log(high.height / low.height)

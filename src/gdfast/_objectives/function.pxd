@@ -28,7 +28,6 @@ cdef class Function(Objective):
     cdef int gradient_at(self, const double* x, double* gradient) except -1 nogil
     cdef double estimate_noise(self, const double* x) except -1 nogil
     cdef void use_precision(self, double precision) noexcept nogil
-    cdef void lower_scale(self, Py_ssize_t j, double scale) noexcept nogil
     cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil
     cdef double partial(self, const double* x, double value, Py_ssize_t j) except? -1 nogil
     cdef double extrapolate(self, const double* x, Py_ssize_t j, double h, double slope,

@@ -96,11 +96,6 @@ cdef class Function(Objective):
         if self.hess is None and not self.has_gradient:
             self.hessian_error = max(1e-6, sqrt(self.precision))
 
-    cdef void lower_scale(self, Py_ssize_t j, double scale) noexcept nogil:
-        """It also forgets the step and the noise that were found on the old scale."""
-        self.scales.lower(j, scale)
-        self.steps[j], self.absolute_noise = cbrt(self.precision) * scale, 0
-
     cdef int differentiate(self, const double* x, double value, double* gradient) except -1 nogil:
         cdef Py_ssize_t j
         if not self.precision:
@@ -113,11 +108,14 @@ cdef class Function(Objective):
 
     cdef double partial(self, const double* x, double value, Py_ssize_t j) except? -1 nogil:
         """A central difference. Its second difference tells what step suits the variable."""
-        cdef double reach = max(fabs(x[j]), 1), longest = reach / 20
+        cdef double reach = max(fabs(x[j]), self.scales.of[j] if self.scales.is_lowered[j] else 1)
+        cdef double longest = reach / 20
         cdef double shortest = SHORTEST_STEP * max(fabs(x[j]), self.scales.of[j] / 100)
         cdef double h = max(self.steps[j] or cbrt(self.precision) * (fabs(x[j]) or 1), shortest)
         cdef double up, down, level, noise, bend, better, slope = NAN
         cdef int _
+        if self.scales.is_lowered[j]:  # the last step may belong to a far larger scale
+            h = min(h, longest)
         for _ in range(ATTEMPTS):
             h = (x[j] + h) - x[j]
             self.inner[j] = x[j] + h

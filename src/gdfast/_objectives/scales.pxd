@@ -4,10 +4,11 @@ from gdfast._runtime.memory cimport Arena
 
 cdef class Scales:
     cdef Arena arena
-    cdef Py_ssize_t size
+    cdef Py_ssize_t size, n_narrowed
     cdef double* of
     cdef double* reached
     cdef double* has_own_units
+    cdef double* is_lowered
     cdef double* nearby
     cdef double* table
     cdef double largest, first_largest

@@ -26,7 +26,7 @@ cdef class Scales:
     def __init__(self, Py_ssize_t size, Py_ssize_t n_values):
         self.arena, self.size, self.first_largest = Arena.__new__(Arena), size, -1
         self.of, self.reached = self.arena.block(size), self.arena.block(size)
-        self.has_own_units = self.arena.block(size)
+        self.has_own_units, self.is_lowered = self.arena.block(size), self.arena.block(size)
         self.nearby, self.table = self.arena.block(size), self.arena.block(STENCIL * n_values)
 
     cdef void visit(self, const double* x) noexcept nogil:
@@ -55,11 +55,14 @@ cdef class Scales:
 
     cdef void lower(self, Py_ssize_t j, double scale) noexcept nogil:
         """The function responds to variable j on this scale, so its past sizes do not count."""
-        self.has_own_units[j], self.of[j], self.reached[j] = 1, scale, min(scale, 1)
+        self.of[j], self.reached[j] = scale, min(scale, 1)
+        self.has_own_units[j] = self.is_lowered[j] = 1
 
     cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil:
         """The domain ends close by, most likely at zero, so only the variable's own size counts."""
+        self.n_narrowed += self.reached[j] >= 0
         self.reached[j], self.of[j] = -1, fabs(x) or self.of[j]
+        self.is_lowered[j] = 1
 
     cdef double size_of(self, const double* step) noexcept nogil:
         """The largest share of its scale by which the step moves a variable. NaN stays NaN."""
