@@ -328,3 +328,11 @@ def test_a_stream_of_zeros_and_ones_reads_labels_and_not_codes(kind, first):
     model = gdfast.OnlineModel("logistic").update(X, reversed_type).result()
     assert model.classes.tolist() == [1, 0]
     assert_allclose(model.coef, gdfast.fit(X, 1 - y, loss="logistic").coef, 1e-6)
+
+
+def test_classes_keep_their_time_zone():
+    days = pd.Series(pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(y, "D"))
+    predicted = gdfast.fit(X, days, loss="logistic").predict_class(X)
+    assert (predicted == days).tolist() == (
+        gdfast.fit(X, y, loss="logistic").predict_class(X) == y
+    ).tolist()

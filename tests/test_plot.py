@@ -367,3 +367,9 @@ MISTAKES = {
 def test_mistakes_are_explained(words):
     with pytest.raises((TypeError, ValueError), match=words):
         MISTAKES[words]()
+
+
+def test_a_path_takes_its_levels_from_the_fit():
+    X, y = pd.DataFrame({"dose": [12, 16] * 4}), np.arange(8.0)
+    model = gdfast.fit(X, y, categorical="dose", record_path=True)
+    assert gdfast.plot.path((X, y), model).layout.yaxis.title.text == "dose[16]"

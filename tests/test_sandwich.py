@@ -131,7 +131,9 @@ def test_a_level_outside_hubers_threshold_spoils_only_itself():
         model = gdfast.fit(table, y, **options)
     without = gdfast.fit(table[:60], y[:60], **options)
     assert_allclose(errors(model)[0], [*errors(without)[0], np.nan], 1e-7)
-    assert model.details.undetermined == (3,)
+    with pytest.warns(UserWarning, match=r"coefficients of column 'site\[c\]'.*within delta"):
+        plain = gdfast.fit(table, y, loss=gdfast.Huber(1))
+    assert model.details.undetermined == plain.details.undetermined == (3,)
 
 
 def test_a_reference_level_of_one_row_leaves_only_the_slope_an_error():

@@ -11,7 +11,7 @@ from sklearn import config_context, datasets
 from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -247,3 +247,10 @@ def test_the_classifier_checks_text_labels_as_fit_does(stray):
     else:
         model = GDClassifier().fit(X, text, sample_weight=np.arange(200) != 7)
         assert_allclose(model.predict_proba(X), clean.predict_proba(X), atol=1e-8)
+
+
+def test_a_selector_keeps_what_a_lasso_uses():
+    X, y = simulate("squared")
+    X = X * [100, 1, 1, 1e-3]
+    kept = SelectFromModel(GDRegressor(l1=0.01)).fit(X, y).get_support()
+    assert kept.tolist() == (Lasso(0.01).fit(X, y).coef_ != 0).tolist() == [True] * 3 + [False]

@@ -86,6 +86,19 @@ def test_what_a_factor_absorbs_shows_no_number(n_people, options):
     assert float(table["union"][0]) == pytest.approx(sound.coef[-1], 1e-4)
 
 
+def test_a_group_too_wide_for_a_hessian_names_what_a_factor_absorbs():
+    X, y = panel(4000)
+    with pytest.warns(UserWarning, match="columns 'school', 'experience'"):
+        fits = gdfast.fit_groups(X, y, np.zeros(len(y), int))
+    assert fits.to_frame()[["school", "union"]].isna().to_numpy().tolist() == [[True, False]]
+
+
+def test_a_table_says_when_dependence_was_not_looked_for():
+    X, y = simulate("squared")
+    assert "not looked for" in gdfast.fit(X, y, method="lbfgs").summary()
+    assert "not looked for" not in gdfast.fit(pd.DataFrame(X), y, method="lbfgs").summary()
+
+
 def test_a_stream_names_what_a_factor_absorbs_once():
     stream = gdfast.OnlineModel().update(*panel(30))
     with pytest.warns(UserWarning, match="columns 'school', 'experience'") as caught:

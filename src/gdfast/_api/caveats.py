@@ -7,6 +7,7 @@ from gdfast._api.verdict import name_columns
 from gdfast._inference.covariance import Errors, standard_errors
 from gdfast._inference.dependence import (
     find_undetermined_parameters,
+    flat_parameters,
     separated_parameters,
     undetermined_parameters,
 )
@@ -15,6 +16,11 @@ from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.separation import Separation
 from gdfast._objectives.rows import RowObjective
+
+_FLAT_LEVELS = (
+    "none of their rows has a residual within delta, so a range of values fits equally well. Merge "
+    "such levels, or raise delta."
+)
 
 
 def add_dependence(model: Fit, objective: RowObjective, geometry: Geometry | None) -> None:
@@ -43,6 +49,19 @@ def add_dependence(model: Fit, objective: RowObjective, geometry: Geometry | Non
             "add l2."
         )
     model.details = model.details._replace(undetermined=undetermined, caveat=caveat)
+
+
+def add_flat_levels(model: Fit, objective: RowObjective) -> None:
+    """Mark the levels of an unpenalised Huber fit that have no residual within delta."""
+    x = arrays.by_output(model.intercept, model.coef).ravel()
+    undetermined = model.details.undetermined
+    if flat := tuple(j for j in flat_parameters(objective, x) if j not in undetermined):
+        columns = name_parameters(flat, model.encoding)
+        sentence = f"The data do not determine the coefficients of {columns}: {_FLAT_LEVELS}"
+        model.details = model.details._replace(
+            undetermined=tuple(sorted(undetermined + flat)),
+            caveat=f"{model.details.caveat} {sentence}".strip(),
+        )
 
 
 def add_separation(model: Fit, separation: Separation) -> None:
@@ -86,9 +105,8 @@ def _describe(errors: Errors, dependence: str, encoding: Encoding | None) -> str
         )
     if errors.flat:
         sentences.append(
-            f"The standard errors of {name_parameters(errors.flat, encoding)} are NaN: none of "
-            "their rows has a residual within delta, so a range of values fits equally well. Merge "
-            "such levels, or raise delta."
+            f"The standard errors of {name_parameters(errors.flat, encoding)} are NaN: "
+            + _FLAT_LEVELS
         )
     if errors.unchecked:
         sentences.append(

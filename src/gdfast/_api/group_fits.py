@@ -124,7 +124,8 @@ class GroupFits:
 
         Its columns are `group`, `class`, `n_rows`, `rank`, `status`, `intercept`, one for each
         coefficient, and their errors as `stderr[name]`. A feature that has one of those names
-        appears as `coef[name]`. An `undetermined` coefficient is NaN here.
+        appears as `coef[name]`. An `undetermined` coefficient is NaN here. Like `coef`, the rows
+        of a multinomial fit measure each class against the mean of the classes.
         """
         import narwhals.stable.v2 as nw
 

@@ -8,6 +8,7 @@ import numpy as np
 from gdfast._api.plan import Plan
 from gdfast._groups.solver import GroupSolver, one_outcome_intercept
 from gdfast._groups.window import Window, cut_into_tasks
+from gdfast._inference.dependence import find_undetermined_parameters
 from gdfast._inputs import arrays
 from gdfast._inputs.grouping import Grouping
 from gdfast._linear.pilot import CollapsedScale, huber_threshold
@@ -150,7 +151,10 @@ def _solve_alone(plan: Plan, data: Data, kind: Loss, table: Table, group: int) -
     model, _ = plan.run(data, kind, None, None, False)
     table.parameters[group] = arrays.by_output(model.intercept, model.coef).ravel()
     table.ranks[group] = -1 if model.rank is None else model.rank
-    table.undetermined[group, list(model.details.undetermined)] = True
+    undetermined = model.details.undetermined
+    if model.rank is None and not (plan.l1 or plan.l2):
+        undetermined += find_undetermined_parameters(RowObjective(data, 0, plan.fit_intercept))
+    table.undetermined[group, list(undetermined)] = True
     table.outcomes[group] = Outcome[model.status.upper()] if has_scale else Outcome.STALLED
     if model.stderr is not None and has_scale:
         table.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()

@@ -170,7 +170,10 @@ def _describe_dependence(fits: GroupFits, encoding: Encoding) -> list[str]:
     assert fits.rank is not None
     n_absent = sum((shares == 0).sum(axis=1) for shares in fits.level_shares)
     is_dependent = fits.undetermined.any(axis=1) & fits.converged
-    is_dependent &= fits.rank + n_absent < fits.coef.shape[-1]
+    # Where the rank is not known, a numeric column or a full set of levels shows the dependence.
+    numeric = [1 + span.start for variable, span in encoding.spans() if variable.levels is None]
+    is_shown = fits.undetermined[:, numeric].any(axis=1) | (n_absent == 0)
+    is_dependent &= np.where(fits.rank < 0, is_shown, fits.rank + n_absent < fits.coef.shape[-1])
     positions = np.flatnonzero(fits.undetermined[is_dependent].any(axis=0))
     columns = name_parameters(tuple(positions.tolist()), encoding)
     cause = f"have dependent columns, so the data do not determine the coefficients of {columns}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._api import running
-from gdfast._api.caveats import add_dependence, add_errors, add_separation
+from gdfast._api.caveats import add_dependence, add_errors, add_flat_levels, add_separation
 from gdfast._api.model import Details, Fit
 from gdfast._api.progress import Progress
 from gdfast._api.results import ConvergenceWarning, History, State, Status
@@ -150,6 +150,10 @@ class Plan:
             # A run that stopped at a loose tol may not have had the least penalty for its fit.
             model.objective -= l1 * float(before - np.abs(model.coef).sum())
         add_dependence(model, user, solution.geometry)
+        has_free_levels = encoding and encoding.has_factors and not (l1 or l2)
+        is_settled = model.converged and isinstance(self.method, (Newton, BFGS, LBFGS))
+        if kind.name == "huber" and has_free_levels and is_settled:
+            add_flat_levels(model, user)
         if solution.separation and status is Status.separated:
             add_separation(model, solution.separation)
         if self.covariance:

@@ -147,6 +147,10 @@ def _caveats(model: "Fit") -> list[str]:
     elif details.undetermined and model.converged:
         notes.append("A dash marks a coefficient of dependent columns, which the data leave open.")
     if model.stderr is None:
+        if model.dependent_columns is None and not (details.l1 or details.l2):
+            notes.append(
+                "Dependent columns were not looked for. The estimates of any would be arbitrary."
+            )
         if not details.l1:
             notes.append("For standard errors, fit with covariance='classical' or 'robust'.")
     elif not np.any(by_output(model.intercept_stderr, model.stderr)):

@@ -1,13 +1,17 @@
 """Which parameters of a fit the data do not determine."""
 
+from functools import partial
+
 import numpy as np
 
+from gdfast._linear.clipping import residual_sizes
 from gdfast._linear.decompose import analyse
 from gdfast._linear.flat import random_flat_vector
 from gdfast._linear.geometry import Geometry
 from gdfast._linear.likelihood import prefers_hessian
 from gdfast._linear.separation import Separation
 from gdfast._linear.units import measure, standardised
+from gdfast._objectives.data import Data
 from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
@@ -41,6 +45,21 @@ def find_undetermined_parameters(objective: RowObjective) -> tuple[int, ...]:
     positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
     is_free = columns.fit_intercept and _moves_intercept(columns, null, _NAMED)
     return (0, *positions) if is_free else positions
+
+
+def flat_parameters(objective: RowObjective, x: Floats) -> tuple[int, ...]:
+    """Those that can move from Huber's optimum x at no cost, since its tails have no curvature."""
+    inside = objective.data.derive(partial(_within_threshold, x, objective.loss.delta))
+    if inside is None:
+        return tuple(range(not objective.fit_intercept, objective.width))
+    return find_undetermined_parameters(RowObjective(inside, 0, objective.fit_intercept))
+
+
+def _within_threshold(x: Floats, delta: float, data: Data) -> Data | None:
+    """The same rows with no targets, and with no weight where the loss is linear."""
+    is_inside = residual_sizes(x, data) < delta * (1 - _ROUNDING)
+    weight = np.asarray(is_inside & (data.weight is None or data.weight > 0), np.float64)
+    return Data(data.X, np.zeros(data.n_rows), weight, data.n_threads) if weight.any() else None
 
 
 def separated_parameters(separation: Separation, coef: Floats) -> tuple[int, ...]:

@@ -49,7 +49,8 @@ def _check_numbers(name: str, values: Array, loss: str) -> None:
 
 def _dates_as_numpy(classes: Array) -> Array:
     """So that the classes do not depend on which library held the dates."""
-    if len(classes) and isinstance(classes[0], datetime.date):
+    is_date = len(classes) and isinstance(classes[0], datetime.date)
+    if is_date and getattr(classes[0], "tzinfo", None) is None:  # NumPy's have no zone.
         return np.array(as_levels(classes), "datetime64")
     return classes
 

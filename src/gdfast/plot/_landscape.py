@@ -175,5 +175,7 @@ def _settings_of(tracks: list[Track]) -> dict[str, Any]:
         if isinstance(track.run, Fit):
             names = ("l2", "l1", "fit_intercept")
             settings = {name: getattr(track.run.details, name) for name in names}
-            return {"loss": track.run.loss, **settings}
+            variables = track.run.encoding.variables if track.run.encoding else ()
+            factors = [variable.name for variable in variables if variable.levels]
+            return {"loss": track.run.loss, "categorical": factors, **settings}
     return {}

@@ -58,6 +58,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self.result_.n_iter
 
     @property
+    def penalty(self) -> str | None:
+        """`"l1"` for a lasso, so that `SelectFromModel` keeps every column that the fit uses."""
+        return "l1" if self.l1 and not self.l2 else None
+
+    @property
     def feature_importances_(self) -> Floats:
         """For each column of X: the size of its coefficient, or the range of its levels' effects.
 
