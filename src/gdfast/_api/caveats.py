@@ -53,6 +53,8 @@ def add_dependence(model: Fit, objective: RowObjective, geometry: Geometry | Non
 
 def add_flat_levels(model: Fit, objective: RowObjective) -> None:
     """Mark the levels of an unpenalised Huber fit that have no residual within delta."""
+    if objective.l1 or objective.l2:
+        return
     x = arrays.by_output(model.intercept, model.coef).ravel()
     undetermined = model.details.undetermined
     if flat := tuple(j for j in flat_parameters(objective, x) if j not in undetermined):

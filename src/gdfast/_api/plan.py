@@ -26,7 +26,7 @@ from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Covariance, Floats, WeightType
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
     "auto": Newton(),
@@ -144,24 +144,33 @@ class Plan:
         weight = data.total_weight * data.weight_unit
         details = Details(data.n_weighted, weight, fit_intercept, has_offset, l2, l1, weight_type)
         model = _build(solution, status, message, history, loss, classes, details, encoding, shape)
-        if encoding and model.converged and self.has_lasso_ties:
-            before = np.abs(model.coef).sum()
-            model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
-            # A run that stopped at a loose tol may not have had the least penalty for its fit.
-            model.objective -= l1 * float(before - np.abs(model.coef).sum())
-        add_dependence(model, user, solution.geometry)
-        has_free_levels = encoding and encoding.has_factors and not (l1 or l2)
-        is_settled = model.converged and isinstance(self.method, (Newton, BFGS, LBFGS))
-        if kind.name == "huber" and has_free_levels and is_settled:
-            add_flat_levels(model, user)
-        if solution.separation and status is Status.separated:
-            add_separation(model, solution.separation)
-        if self.covariance:
-            add_errors(model, user, self.covariance)
+        self._complete(model, user, solution)
         caveat = model.details.caveat
         if is_unwanted:
             return model, ConvergenceWarning(f"{message} {caveat}".strip())
         return model, UserWarning(caveat) if caveat else None
+
+    def _complete(self, model: Fit, objective: RowObjective, solution: Solution) -> None:
+        """Choose among equal optima, mark what the data leave open, and add any errors."""
+        encoding = model.encoding
+        has_levels = model.converged and encoding is not None and encoding.has_factors
+        if encoding and has_levels and self.has_lasso_ties:
+            before = np.abs(model.coef).sum()
+            model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
+            # A run that stopped at a loose tol may not have had the least penalty for its fit.
+            model.objective -= self.l1 * float(before - np.abs(model.coef).sum())
+        add_dependence(model, objective, solution.geometry)
+        # First-order methods stop too early to show which residuals lie within Huber's threshold.
+        if (
+            has_levels
+            and objective.loss.name == "huber"
+            and not isinstance(self.method, FirstOrder)
+        ):
+            add_flat_levels(model, objective)
+        if solution.separation and model.status is Status.separated:
+            add_separation(model, solution.separation)
+        if self.covariance:
+            add_errors(model, objective, self.covariance)
 
 
 def _check_combination(loss: str, method: Method, l1: float, covariance: Any) -> None:
