@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import any_outcome
 from numpy.testing import assert_allclose
 from scipy.special import expit, ndtr
 
@@ -52,6 +53,21 @@ def test_a_bowl_beside_zero_is_told_from_one_at_zero(constant, method, has_gradi
         method=method,
     )
     assert_allclose(result.x, 1e-30, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "newton", "gd"])
+@pytest.mark.parametrize("n_tiny", [1, 5])
+def test_a_large_problem_with_tiny_variables_converges_only_at_the_minimum(n_tiny, method):
+    best = np.where(np.arange(500) < n_tiny, 1e-20, 1)
+    with any_outcome():
+        result = minimize(
+            lambda x: np.sum((x / best - 1) ** 2) + 1,
+            np.full(500, 2.0),
+            grad=lambda x: 2 * (x / best - 1) / best,
+            method=method,
+            max_iter=200,
+        )
+    assert not result.converged or result.fun == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ cdef class Shrinkage:
     cdef bint takes_step
 
     cdef bint lowers_scales(self, const Point* point) except -1 nogil
+    cdef double stiffness_of_others(self) except? -1 nogil
+    cdef bint is_tiny(self, Py_ssize_t j) noexcept nogil
     cdef double move_of(self, Py_ssize_t j) noexcept nogil
     cdef bint search(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil
     cdef double value_after(self, Py_ssize_t start, Py_ssize_t stop, double share) except? -1 nogil

@@ -29,12 +29,10 @@ cdef class Shrinkage:
 
     cdef bint lowers_scales(self, const Point* point) except -1 nogil:
         """Lower each scale that the function contradicts, at the examiner's point. True if any."""
-        cdef Py_ssize_t j, n = self.function.size
+        cdef Py_ssize_t n = self.function.size
         cdef int takes_step
-        self.point, self.stiffness = point, 0
-        for j in range(n):
-            if fabs(point.x[j]) >= TINY * self.function.scales.of[j]:
-                self.stiffness += self.examiner.stiffness_of(j)
+        self.point = point
+        self.stiffness = self.stiffness_of_others()
         if not isfinite(self.stiffness):
             self.stiffness = 0
         for takes_step in range(2):
@@ -44,13 +42,41 @@ cdef class Shrinkage:
                 return True
         return False
 
+    cdef double stiffness_of_others(self) except? -1 nogil:
+        """That of the variables which are not tiny.
+
+        Without a Hessian it is measured, as a tiny variable may dominate the guessed diagonal.
+        """
+        cdef Py_ssize_t j, n_tiny = 0, n = self.function.size
+        cdef const double* x = self.point.x
+        cdef double total = 0
+        cdef int side
+        for j in range(n):
+            if self.is_tiny(j):
+                n_tiny += 1
+            else:
+                total += self.examiner.stiffness_of(j)
+        if self.examiner.factor is not None or n_tiny == 0 or n_tiny == n:
+            return total
+        total = 0
+        for side in range(2):
+            self.function.scales.nudge(x, SHORT_MOVE if side else -SHORT_MOVE, self.examiner.work)
+            for j in range(n):
+                if self.is_tiny(j):
+                    self.examiner.work[j] = x[j]
+            total += self.function.value_at(self.examiner.work) - self.point.value
+        return fabs(total) / SHORT_MOVE / SHORT_MOVE
+
+    cdef bint is_tiny(self, Py_ssize_t j) noexcept nogil:
+        return fabs(self.point.x[j]) < TINY * self.function.scales.of[j]
+
     cdef double move_of(self, Py_ssize_t j) noexcept nogil:
         """A tiny variable goes to zero. One that is far below its own size `takes_step` instead."""
         cdef double x = self.point.x[j], step = self.examiner.step[j]
         cdef double limit = TINY * self.function.scales.of[j]
         if self.takes_step:
             return step if 2 * fabs(x) < fabs(step) < limit else 0
-        return -x if fabs(x) < limit else 0
+        return -x if self.is_tiny(j) else 0
 
     cdef bint search(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Move a range of variables together, and if that matters, each half of it."""
