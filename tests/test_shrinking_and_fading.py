@@ -143,3 +143,28 @@ def test_a_curve_of_roots_is_converged(curve):
     result = find_root(lambda x: [curve(x), 2 * curve(x)], [2, 3])
     assert result.converged
     assert abs(curve(result.x)) < 1e-13
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [lambda u: 1 / (1 + u * u), lambda u: (1 + u * u) ** -2, lambda u: np.pi / 2 - np.arctan(u)],
+)
+def test_a_reciprocal_tail_among_mixed_equations_is_no_root(tail):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        A, B = np.linalg.qr(rng.standard_normal((2, 2, 2)))[0]
+
+        def residuals(x, A=A, B=B):
+            u = A @ x
+            return B @ [tail(u[0]), np.sinh(u[1])]
+
+        with pytest.warns(ConvergenceWarning):
+            find_root(residuals, A.T @ rng.uniform(0.2, 1, 2), max_iter=150)
+
+
+def test_singular_roots_far_from_the_start_converge():
+    double = find_root(lambda x: [(x[0] - 900) ** 2, x[1] - x[0]], [1, 1])
+    circle = find_root(lambda x: [x @ x - 1e4, 2 * (x @ x - 1e4)], [1, 2])
+    assert double.converged
+    assert circle.converged
+    assert [*double.x, circle.x @ circle.x] == pytest.approx([900, 900, 1e4])

@@ -3,7 +3,7 @@
 Along a tail the Jacobian is singular, as it is at a multiple root and on a line of roots. A profile
 tells them apart: one variable moves, while the others keep the residuals as small as they can. It
 rises on both sides of a multiple root, and on neither side along a line. A tail stays level on one
-side, and on the other it rises exponentially or faster.
+side, and on the other it rises exponentially or faster, or like a reciprocal.
 """
 cimport cython
 from libc.math cimport INFINITY, NAN, fabs, log, sqrt
@@ -22,6 +22,7 @@ cdef double DAMPING = 1e-14  # of the largest curvature, so that flat directions
 cdef double SETTLED = 0.05  # a height is known once a step would change this share of it
 cdef double NEAREST = 1e-6, REACH = 4  # of a variable's scale: the ends of a walk
 cdef double STRIDE = 8  # each probe of a walk is this many times as far as the last
+cdef double FAR_OUT = 10, VERY_FAR_OUT = 1e5  # times the size of a variable's start
 cdef double WIDENING = 1.4  # the logarithm of a power up to the tenth slows by more than this
 
 cdef enum:
@@ -116,14 +117,20 @@ cdef class Tails:
     cdef int test_variable(self, Py_ssize_t j) except -1:
         """The profile's `Shape`: NARROW if it rises both ways, FADES on a tail, and else LEVEL."""
         cdef Sample top
-        cdef double level
-        cdef int side, rises = 0
+        cdef double level, growth
+        cdef int side, rises = 0, level_sides = 0
         cdef bint is_tail = False
         for side in (1, -1):
             self.walk(j, side, &level, &top)
             rises += LOW_CONTOUR < top.height < INFINITY
+            level_sides += top.height <= LOW_CONTOUR
             if level and not top.height <= LOW_CONTOUR and not is_tail:
                 is_tail = self.rises_as_tail(level, top)
+        # A reciprocal fades so slowly that the search runs far out, where its rise cannot be
+        # followed. It is level on one side only, and very far out even that may not show.
+        growth = self.system.scales.of[j] / max(fabs(self.origin[j]), 1)
+        if rises < 2 and level_sides < 2 and growth > (FAR_OUT if level_sides else VERY_FAR_OUT):
+            return Shape.FADES
         return Shape.FADES if is_tail else Shape.NARROW if rises == 2 else Shape.LEVEL
 
     cdef int walk(self, Py_ssize_t j, double side, double* level, Sample* top) except -1:
@@ -163,6 +170,9 @@ cdef class Tails:
                 return False
         gap = high.distance - low.distance
         beyond = self.height(high.distance + gap)
+        # A reciprocal rises so late that this step passes its peak, whereas a power keeps rising.
+        if beyond < high.height:
+            return True
         return WIDENING * log(beyond / high.height) > log(high.height / low.height)
 
     cdef bint finds_contour(self, double target, double below, Sample* top) except -1:
