@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._inference.dependence import undetermined_parameters
-from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich
+from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich, Terms
 from gdfast._inference.weights import FIXED_DISPERSION
 from gdfast._linear.decompose import analyse
 from gdfast._linear.geometry import EPSILON, Geometry
 from gdfast._linear.huber import without_wild_targets
 from gdfast._linear.information import Whitened
+from gdfast._linear.medians import row_shares
 from gdfast._objectives.merging import add_each
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.whitener import Cholesky
@@ -108,8 +109,9 @@ class _Estimate:
         self.rows = rows = objective.like()
         rows.use_units_of(geometry.moments.objective)
         self.x = rows.coordinates_of(parameters)
+        self.terms = rows.row_terms(self.x) if rows.data.is_in_memory else None
         self.sums = _Sums(
-            *rows.gather(partial(_sums, self.whitened, self.x, is_expected), add_each)
+            *rows.gather(partial(_sums, self.whitened, self.x, self.terms, is_expected), add_each)
         )
         H = self.sums.information + self.whitened.ridge(rows)
         factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
@@ -160,7 +162,7 @@ class _Estimate:
         if is_exact := self._is_exact():
             bound = np.inf
         sandwich = Sandwich(self.whitened, self.x, self.root, effects, power, counts_rows, bound)
-        scatter, unchecked = self.rows.gather(sandwich.sums, add_each)
+        scatter, unchecked = self.rows.gather(partial(sandwich.sums, self.terms), add_each)
         is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(effects**2, axis=0)
         if is_exact and not (counts_rows and self.rows.loss.constant):
             correction = 0
@@ -201,11 +203,12 @@ def _between_outputs(left: Floats, right: Floats) -> Floats:
     return np.einsum("pkj,plj->klj", left, right)
 
 
-def _sums(whitened: Whitened, x: Floats, is_expected: bool, rows: RowObjective) -> _Sums:
+def _sums(
+    whitened: Whitened, x: Floats, terms: Terms, is_expected: bool, rows: RowObjective
+) -> _Sums:
     """The information is the observed one, unless it `is_expected`."""
-    data, (slopes, curvatures) = rows.data, rows.row_terms(x)
-    shares = (np.ones(data.n_rows) if data.weight is None else data.weight) / data.total_weight
-    shares *= data.share
+    data, (slopes, curvatures) = rows.data, terms or rows.row_terms(x)
+    shares = row_shares(data)
     if is_expected and rows.loss.name not in FIXED_DISPERSION:
         curvatures = shares[None]
     squares = slopes[0] ** 2

@@ -6,11 +6,12 @@ a leverage of one the residual is zero whatever the noise, so nothing can undo i
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gdfast._linear.information import Whitened
+from gdfast._linear.medians import row_shares
 from gdfast._objectives.rows import RowObjective
 from gdfast._objectives.tables import Sparse, take_rows
 from gdfast._types import Floats, Indices
@@ -19,6 +20,9 @@ POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 / (1 - leverag
 LEVERAGE_ROUNDING = 1e-8  # A leverage this near to one is one.
 _BLOCK_ENTRIES = 1 << 18
 _LEAST_BLOCK_ROWS = 256
+
+# The result of `row_terms`, if the rows are in memory and it is known already.
+Terms: TypeAlias = "tuple[Floats, Floats] | None"
 
 
 class Sandwich(NamedTuple):
@@ -37,14 +41,12 @@ class Sandwich(NamedTuple):
     counts_rows: bool
     residual_bound: float
 
-    def sums(self, rows: RowObjective) -> tuple[Floats, Floats]:
+    def sums(self, terms: Terms, rows: RowObjective) -> tuple[Floats, Floats]:
         """The scatter, and each parameter's classical variance from rows of leverage one."""
-        data, (slopes, curvatures) = rows.data, rows.row_terms(self.x)
-        weight = np.ones(data.n_rows) if data.weight is None else data.weight
-        shares = weight / data.total_weight * data.share
-        copies = np.ones(data.n_rows)
-        if self.counts_rows:
-            copies = np.where(weight > 0, weight * data.weight_unit, 1)
+        data, (slopes, curvatures) = rows.data, terms or rows.row_terms(self.x)
+        shares, copies = row_shares(data), np.broadcast_to(1.0, data.n_rows)
+        if self.counts_rows and data.weight is not None:
+            copies = np.where(data.weight > 0, data.weight * data.weight_unit, 1)
         if rows.outputs > 1:
             # Leverage one would be separation here, which has no errors at all.
             if self.power:
@@ -56,9 +58,10 @@ class Sandwich(NamedTuple):
             is_needed &= squares <= self.residual_bound**2 * curvatures[0]
         if self.counts_rows and rows.loss.name == "logistic":
             # The trials behind a proportion are zeros and ones, which scatter about it.
-            squares += np.where(weight > 0, shares**2 * data.y * (1 - data.y), 0)
+            squares += np.where(shares > 0, shares**2 * data.y * (1 - data.y), 0)
         unchecked = self._correct(rows, np.flatnonzero(is_needed), squares, curvatures[0], copies)
-        return self.whitened.products(data, squares / copies), unchecked
+        squares /= copies
+        return self.whitened.products(data, squares), unchecked
 
     def _correct(
         self,
