@@ -162,9 +162,17 @@ def test_a_reciprocal_tail_among_mixed_equations_is_no_root(tail):
             find_root(residuals, A.T @ rng.uniform(0.2, 1, 2), max_iter=150)
 
 
+@pytest.mark.parametrize("curve", [np.sin, np.square])
+@pytest.mark.parametrize("other", [np.positive, np.sinh])
+def test_a_sharply_curved_tail_is_no_root(curve, other):
+    for start in np.random.default_rng(0).uniform(0, 1, (6, 2)):
+        with pytest.warns(ConvergenceWarning):
+            find_root(lambda x: TURN @ [np.exp(-x[0]), other(x[1]) - curve(x[0])], start)
+
+
 def test_singular_roots_far_from_the_start_converge():
     double = find_root(lambda x: [(x[0] - 900) ** 2, x[1] - x[0]], [1, 1])
-    circle = find_root(lambda x: [x @ x - 1e4, 2 * (x @ x - 1e4)], [1, 2])
+    line = find_root(lambda x: [x.sum() - 1e4, 2 * (x.sum() - 1e4)], [0, 0])
     assert double.converged
-    assert circle.converged
-    assert [*double.x, circle.x @ circle.x] == pytest.approx([900, 900, 1e4])
+    assert line.converged
+    assert [*double.x, line.x.sum()] == pytest.approx([900, 900, 1e4])

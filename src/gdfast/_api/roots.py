@@ -33,8 +33,8 @@ _OBSTACLES = {
     Obstacle.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
     Obstacle.LEVEL: "it is zero further on too, which may be underflow and not a root. "
     "Start elsewhere",
-    Obstacle.TAIL: "it fades into rounding along one direction, so there is no root here, and may "
-    "be none at all. Start elsewhere",
+    Obstacle.TAIL: "as far as can be seen it fades into rounding along one direction, so there "
+    "may be no root here, or none at all. Start elsewhere",
     Obstacle.UNDEFINED: "the function is NaN inside the bracket. Narrow it to where it is defined",
 }
 

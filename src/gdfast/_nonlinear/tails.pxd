@@ -17,12 +17,15 @@ cdef class Tails:
     cdef double* residuals
     cdef double* gradient
     cdef double* step
+    cdef bint is_lost  # whether the last profile could not be followed on some side
+    cdef int level_sides  # on how many sides it stayed level
 
     cdef bint finds_tail(self, const double* levels, LU lu) except -1
+    cdef bint is_far_out(self) noexcept
     cdef bint is_simple_root(self, const double* levels, LU lu) except -1
     cdef int prepare(self, const double* levels) except -1
     cdef int factor_free(self) except -1
-    cdef Py_ssize_t hold_next(self) except -1
+    cdef Py_ssize_t hold_next(self, Py_ssize_t skipped) except -1
     cdef int test_variable(self, Py_ssize_t j) except -1
     cdef int walk(self, Py_ssize_t j, double side, double* level, Sample* top) except -1
     cdef bint rises_as_tail(self, double level, Sample top) except -1

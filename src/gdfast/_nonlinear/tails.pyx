@@ -22,7 +22,7 @@ cdef double DAMPING = 1e-14  # of the largest curvature, so that flat directions
 cdef double SETTLED = 0.05  # a height is known once a step would change this share of it
 cdef double NEAREST = 1e-6, REACH = 4  # of a variable's scale: the ends of a walk
 cdef double STRIDE = 8  # each probe of a walk is this many times as far as the last
-cdef double FAR_OUT = 10, VERY_FAR_OUT = 1e5  # times the size of a variable's start
+cdef double FAR_OUT = 10  # times the size of a variable's start
 cdef double WIDENING = 1.4  # the logarithm of a power up to the tenth slows by more than this
 
 cdef enum:
@@ -44,15 +44,37 @@ cdef class Tails:
 
     cdef bint finds_tail(self, const double* levels, LU lu) except -1:
         """`levels` is the rounding of each equation at the system's point. It spoils `lu`."""
-        cdef int _, shape = Shape.NARROW
+        cdef Py_ssize_t j, count
+        cdef int shape = Shape.NARROW
         if self.is_simple_root(levels, lu):
             return False
         self.prepare(levels)
-        for _ in range(min(self.system.size, MAX_VARIABLES)):
-            shape = self.test_variable(self.hold_next())
+        for count in range(min(self.system.size, MAX_VARIABLES)):
+            j = self.hold_next(-1)
+            shape = self.test_variable(j)
+            if shape == Shape.LEVEL and self.is_lost and not self.level_sides and (
+                    count + 1 < self.system.size):
+                # A curve that turns back in one variable may still be followed in another.
+                self.is_held[j] = 0
+                self.factor_free()
+                shape = self.test_variable(self.hold_next(j))
+            if shape == Shape.LEVEL and self.level_sides < 2 and self.is_far_out():
+                return True
             if shape == Shape.NARROW or shape == Shape.FADES:
                 break
         return shape == Shape.FADES
+
+    cdef bint is_far_out(self) noexcept:
+        """Whether the search has gone as far as a tail would have led it.
+
+        Out there a profile must show a multiple root or a line of roots, since the rise of a
+        reciprocal, or of a sharply curved tail, cannot be followed.
+        """
+        cdef Py_ssize_t j
+        for j in range(self.system.size):
+            if self.system.scales.of[j] > FAR_OUT * max(fabs(self.origin[j]), 1):
+                return True
+        return False
 
     cdef bint is_simple_root(self, const double* levels, LU lu) except -1:
         """Whether the Jacobian's step towards some small, irregular residuals arrives at them."""
@@ -101,14 +123,14 @@ cdef class Tails:
                 self.shift[j] = -self.normal[j * n + j]
         return self.factor.factor(self.normal, n, self.shift, 0)
 
-    cdef Py_ssize_t hold_next(self) except -1:
-        """Hold the free variable that the equations determine least, and return it."""
+    cdef Py_ssize_t hold_next(self, Py_ssize_t skipped) except -1:
+        """Hold and return the least determined of the free variables, but for one to be skipped."""
         cdef Py_ssize_t j, best = 0
         cdef double spread, widest = -1
         self.factor.find_variances()
         for j in range(self.system.size):
             spread = sqrt(self.factor.variances[j]) / self.system.scales.of[j]
-            if not self.is_held[j] and not spread <= widest:
+            if not self.is_held[j] and j != skipped and not spread <= widest:
                 best, widest = j, spread
         self.is_held[best] = 1
         self.factor_free()
@@ -117,20 +139,17 @@ cdef class Tails:
     cdef int test_variable(self, Py_ssize_t j) except -1:
         """The profile's `Shape`: NARROW if it rises both ways, FADES on a tail, and else LEVEL."""
         cdef Sample top
-        cdef double level, growth
-        cdef int side, rises = 0, level_sides = 0
+        cdef double level
+        cdef int side, rises = 0
         cdef bint is_tail = False
+        self.is_lost, self.level_sides = False, 0
         for side in (1, -1):
             self.walk(j, side, &level, &top)
             rises += LOW_CONTOUR < top.height < INFINITY
-            level_sides += top.height <= LOW_CONTOUR
+            self.is_lost |= not top.height < INFINITY
+            self.level_sides += top.height <= LOW_CONTOUR
             if level and not top.height <= LOW_CONTOUR and not is_tail:
                 is_tail = self.rises_as_tail(level, top)
-        # A reciprocal fades so slowly that the search runs far out, where its rise cannot be
-        # followed. It is level on one side only, and very far out even that may not show.
-        growth = self.system.scales.of[j] / max(fabs(self.origin[j]), 1)
-        if rises < 2 and level_sides < 2 and growth > (FAR_OUT if level_sides else VERY_FAR_OUT):
-            return Shape.FADES
         return Shape.FADES if is_tail else Shape.NARROW if rises == 2 else Shape.LEVEL
 
     cdef int walk(self, Py_ssize_t j, double side, double* level, Sample* top) except -1:
