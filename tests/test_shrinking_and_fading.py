@@ -176,3 +176,13 @@ def test_singular_roots_far_from_the_start_converge():
     assert double.converged
     assert line.converged
     assert [*double.x, line.x.sum()] == pytest.approx([900, 900, 1e4])
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("unit", [1e6, 1e9, 1e12])
+def test_a_variable_that_starts_at_zero_may_have_huge_units(unit, method):
+    def bowl(x):
+        return (x[0] / unit - 3) ** 2 + (x[1] * 1e5 - 2) ** 2 + 1e7
+
+    result = minimize(bowl, [0, 1e-5], method=method)
+    assert_allclose(result.x, [3 * unit, 2e-5], 1e-3)

@@ -65,8 +65,9 @@ cdef class StepCriterion(Criterion):
         """Judge the examiner's latest look. `is_stuck` says that its step leads nowhere."""
         cdef double decrease, gained = self.first_value - point.value
         self.has_rescaled = False
-        # A step may be short, or lead nowhere, only because a scale is far too large.
-        while (is_stuck or self.examiner.size <= self.tol) and self.shrinkage.lowers_scales(point):
+        # A step may be short, or lead nowhere, only because a scale is far too large or small.
+        while (is_stuck or self.examiner.size <= self.tol) and (
+                self.shrinkage.lowers_scales(point) or self.shrinkage.raises_scales(point)):
             self.examiner.examine_again(point)
             self.has_rescaled, is_stuck = True, False
         self.measured, decrease = self.examiner.size, self.examiner.decrease

@@ -12,6 +12,8 @@ cdef class Shrinkage:
     cdef bint takes_step
 
     cdef bint lowers_scales(self, const Point* point) except -1 nogil
+    cdef bint raises_scales(self, const Point* point) except -1 nogil
+    cdef double distance_to_fall(self, Py_ssize_t j) except -1 nogil
     cdef double stiffness_of_others(self) except? -1 nogil
     cdef bint is_tiny(self, Py_ssize_t j) noexcept nogil
     cdef double move_of(self, Py_ssize_t j) noexcept nogil

@@ -17,6 +17,8 @@ cdef double ABSORBED = 1e-18  # of a scale: a move that is lost in a sum with a 
 cdef double BESIDE_ZERO = 1e-100  # of a move: so near zero that any slope outweighs the curvature
 cdef double VISIBLE = 100  # times the rounding of a value
 cdef double STEEPEST = 30  # times the mean slope: a short move that shows more has met noise
+cdef double STRIDE = 30, FURTHEST_MOVE = 1e15  # of the search for a move that has any effect
+cdef double WIDER = 1e4  # times that move: a scale on which differences can see the slope
 
 cdef enum:
     LARGE_PROBES = 64  # without a dense Hessian, which would cost more than a probe per variable
@@ -41,6 +43,40 @@ cdef class Shrinkage:
             if self.search(0, n):
                 return True
         return False
+
+    cdef bint raises_scales(self, const Point* point) except -1 nogil:
+        """Raise the scale of each variable that is still zero only because it was moved too little.
+
+        A start of zero says nothing of a variable's units, so differences may see no slope at all.
+        """
+        cdef Py_ssize_t j
+        cdef double distance
+        cdef bint has_raised = False
+        self.point = point
+        for j in range(0 if self.function.has_gradient else self.function.size):
+            if point.x[j] == 0 and point.gradient[j] == 0 and self.function.scales.reached[j] <= 0:
+                distance = self.distance_to_fall(j)
+                if distance:
+                    self.function.scales.widen(j, WIDER * distance)
+                    self.function.steps[j] = distance
+                    has_raised = True
+        return has_raised
+
+    cdef double distance_to_fall(self, Py_ssize_t j) except -1 nogil:
+        """The shortest move of variable j that changes the value, if that is a fall. Else 0."""
+        cdef double* moved = self.examiner.work
+        cdef double above, below, distance = self.function.scales.of[j]
+        cdef double visible = VISIBLE * self.function.noise(self.point.value)
+        while distance < FURTHEST_MOVE:
+            copy_vector(self.point.x, moved, self.function.size)
+            moved[j] = distance
+            above = self.function.value_at(moved) - self.point.value
+            moved[j] = -distance
+            below = self.function.value_at(moved) - self.point.value
+            if not (fabs(above) <= visible and fabs(below) <= visible):
+                return distance if above < -visible or below < -visible else 0
+            distance *= STRIDE
+        return 0
 
     cdef double stiffness_of_others(self) except? -1 nogil:
         """That of the variables which are not tiny.

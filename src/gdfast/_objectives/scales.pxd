@@ -17,6 +17,7 @@ cdef class Scales:
     cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil
     cdef void stop_borrowing(self, Py_ssize_t j, double x) noexcept nogil
     cdef void lower(self, Py_ssize_t j, double scale) noexcept nogil
+    cdef void widen(self, Py_ssize_t j, double scale) noexcept nogil
     cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil
     cdef double size_of(self, const double* step) noexcept nogil
     cdef void nudge(self, const double* x, double share, double* out) noexcept nogil

@@ -20,7 +20,7 @@ cdef enum:
 cdef class Scales:
     """A variable's scale is its size, but no less than the largest size it has had, up to 1.
 
-    The function may show that a scale is too large, and then `lower` or `narrow` corrects it.
+    The function may show that a scale is wrong, and then `lower`, `widen` or `narrow` corrects it.
     """
 
     def __init__(self, Py_ssize_t size, Py_ssize_t n_values):
@@ -56,6 +56,11 @@ cdef class Scales:
     cdef void lower(self, Py_ssize_t j, double scale) noexcept nogil:
         """The function responds to variable j on this scale, so its past sizes do not count."""
         self.of[j], self.reached[j] = scale, min(scale, 1)
+        self.has_own_units[j] = self.is_lowered[j] = 1
+
+    cdef void widen(self, Py_ssize_t j, double scale) noexcept nogil:
+        """The function responds to variable j only on this scale, which may be far above 1."""
+        self.of[j] = self.reached[j] = scale
         self.has_own_units[j] = self.is_lowered[j] = 1
 
     cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil:
