@@ -83,7 +83,7 @@ cdef class Equations(Objective):
                 self.differentiate(j, max(share * self.scales.of[j], SHORTEST_STEP * size))
                 own = max(size, self.scales.reached[j])
                 if 0 < 100 * own < self.scales.of[j] and self.has_own_scale(j, share * own):
-                    self.scales.narrow(j, own)
+                    self.scales.stop_borrowing(j, size)
                     self.differentiate(j, max(share * own, SHORTEST_STEP * size))
                 check_signals(&self.deadline)
         self.find_gradient()
