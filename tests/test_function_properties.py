@@ -54,6 +54,17 @@ def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
 
 
+@pytest.mark.parametrize("seed", [3315, 4284])
+def test_a_root_at_the_origin_is_reached_in_few_steps_when_units_lie_far_apart(seed):
+    result = check_find_root(seed)
+    assert result.converged
+    assert result.n_iter < 15
+
+
+def test_differences_stay_above_the_noise_of_terms_that_cancel():
+    assert check_shrinking_minimize(3868).converged
+
+
 @pytest.mark.parametrize("seed", [154, 316, 582, 1061, 2577, 3337, 4136])
 def test_a_tail_that_only_some_profiles_show_is_no_minimum(seed):
     assert not check_hard_minimize(seed).converged

@@ -129,8 +129,9 @@ cdef class Function(Objective):
                 h = longest = max(h / 100, shortest)
                 continue
             slope = (up - down) / (2 * h)
-            level = max(fabs(value), fabs(up - down))
-            noise = self.precision * level + self.absolute_noise / 8
+            # Where large terms cancel, the measured noise shows their size and the value does not.
+            level = max(fabs(value), fabs(up - down)) + self.absolute_noise / 8 / self.precision
+            noise = self.precision * level
             bend = max(fabs(up - 2 * value + down), fabs(slope) * h * h / reach, noise)
             # It minimises noise / h + h^2 * f''', with f''' guessed as f'' over a typical length.
             better = longest
