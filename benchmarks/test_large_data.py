@@ -22,7 +22,7 @@ from problems import likelihood, regression
 from sklearn.linear_model import LogisticRegression, SGDRegressor
 
 import gdfast
-from gdfast._api import cluster
+from gdfast._distributed import cluster
 from gdfast.reference import LinearModel
 
 GROUPS, ROWS = 100_000, 20

@@ -9,7 +9,7 @@ from peers import DIRECT
 from problems import regression, squared_optimum
 
 import gdfast
-from gdfast._objectives.whitener import Cholesky
+from gdfast._linalg.whitener import Cholesky
 from gdfast.reference import LinearModel
 
 SOLVERS = ["gdfast", *DIRECT]

@@ -10,9 +10,9 @@ import mpmath as mp
 import numpy as np
 
 import gdfast
-from gdfast._objectives.data import Data
-from gdfast._objectives.epochs import Epochs
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._linear.epochs import Epochs
+from gdfast._linear.objective import RowObjective
 
 
 def regression(n=60, d=4, seed=0, noise=0.3):

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gdfast
-from gdfast._inputs import reader
+from gdfast._distributed import reader
 
 
 class Chunks:

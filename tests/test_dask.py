@@ -347,7 +347,7 @@ def test_rows_that_move_must_take_their_targets_along():
 def test_only_blocks_that_are_computed_anew_pay_for_a_checksum():
     X, y = simulate("squared", 100)
     lazy = da.from_array(X, (50, -1)) + 1
-    with mock.patch("gdfast._api.cluster.checksum", return_value=0) as checksum:
+    with mock.patch("gdfast._distributed.cluster.checksum", return_value=0) as checksum:
         gdfast.fit(lazy.persist(), y, sample_weight=pd.Series(np.ones(100)))
         assert not checksum.called
         gdfast.fit(lazy.persist(), da.from_array(y, 50) + 1)
@@ -364,7 +364,7 @@ def test_the_checksum_of_text_is_the_same_in_every_process():
     code = """
 import pandas
 from gdfast._inputs.batch import Batch
-from gdfast._inputs.checksum import checksum
+from gdfast._distributed.checksum import checksum
 X = pandas.DataFrame({"town": ["a", "b"], "x": [1, 2]})
 print(checksum(Batch.read(X, ["no", "yes"], categorical=())))
 """

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import gdfast
-from gdfast._api import progress
+from gdfast._fitting import progress
 from gdfast._runtime import resources
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gdfast
-from gdfast._objectives.scattered import Scattered
+from gdfast._data.scattered import Scattered
 
 
 def in_chunks(X, y, **options):

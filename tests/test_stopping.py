@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 import gdfast
 from gdfast import GD, SGD, Adam, ConvergenceWarning, schedules
-from gdfast._api import progress
+from gdfast._fitting import progress
 
 X, y = regression()
 METHODS = [

@@ -6,15 +6,15 @@ from gdfast._api.chunks import fit_chunks
 from gdfast._api.classroom import gradient_descent
 from gdfast._api.fit import fit
 from gdfast._api.gradient import loss_and_gradient
-from gdfast._api.group_fits import GroupFits
 from gdfast._api.groups import fit_groups
 from gdfast._api.info import __version__, build_info
 from gdfast._api.minimize import minimize
-from gdfast._api.model import Fit, load
 from gdfast._api.online import OnlineModel
-from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
+from gdfast._results.group_fits import GroupFits
+from gdfast._results.model import Fit, load
+from gdfast._results.runs import ConvergenceWarning, History, Result, State, Status
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Newton
 
 __all__ = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdfast._api import functions
 from gdfast._inputs import arrays
-from gdfast._objectives.function import Function
+from gdfast._nonlinear.function import Function
 from gdfast._types import Floats
 
 if TYPE_CHECKING:

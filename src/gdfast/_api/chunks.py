@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from gdfast._api.model import Fit
-from gdfast._api.plan import Plan
-from gdfast._api.results import State
+from gdfast._fitting.options import Plan
 from gdfast._inputs import arrays
+from gdfast._results.model import Fit
+from gdfast._results.runs import State
 from gdfast._runtime.pool import count_threads
 from gdfast._types import Covariance, WeightType
 from gdfast.methods import Huber, Method, Newton
@@ -61,8 +61,8 @@ def fit_chunks(
     >>> fit_chunks(make_chunks).predict([10]).round(9)
     array([21.])
     """
-    from gdfast._api.passes import fit_by_passes
-    from gdfast._inputs.reader import Reader
+    from gdfast._distributed.passes import fit_by_passes
+    from gdfast._distributed.reader import Reader
 
     plan = Plan(
         loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,

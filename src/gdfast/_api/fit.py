@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gdfast._api.model import Fit
-from gdfast._api.plan import Plan
-from gdfast._api.results import State
+from gdfast._fitting.options import Plan
 from gdfast._inputs import arrays, forms, targets
+from gdfast._results.model import Fit
+from gdfast._results.runs import State
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Covariance, WeightType
 from gdfast.methods import Huber, Method
@@ -121,7 +121,7 @@ def fit(
         record_path, callback, progress, weight_type, categorical,
     )  # fmt: skip
     if type(X) is not np.ndarray and forms.is_dask(X):
-        from gdfast._api.cluster import fit_on_workers
+        from gdfast._distributed.cluster import fit_on_workers
 
         model, warning = fit_on_workers(plan, X, y, sample_weight, offset, n_threads)
     else:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._api import running
-from gdfast._api.results import History, State
+from gdfast._fitting import arguments
 from gdfast._inputs import arrays
-from gdfast._objectives.callbacks import Callback, CompiledCallback, ErrorTrap, PythonCallback
-from gdfast._objectives.function import Function
+from gdfast._nonlinear.callbacks import Callback, CompiledCallback, ErrorTrap, PythonCallback
+from gdfast._nonlinear.function import Function
+from gdfast._results import messages
+from gdfast._results.runs import History, State
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
 from gdfast._types import Floats
@@ -47,7 +48,7 @@ def make_control(
 ) -> Control:
     present = None if callback is None else partial(shaped, shape=shape)
     tol, size = 1e-8 if tol is None else tol, math.prod(shape)
-    return running.make_control(
+    return arguments.make_control(
         tol, max_iter, min_decrease, record_path, callback, False, size, present
     )[0]
 
@@ -77,8 +78,8 @@ def trap_errors(*callbacks: Callback | None) -> AbstractContextManager[None]:
 
 def describe_randomness(spread: float, n_iter: int) -> str:
     return (
-        f"Stalled after {running.iterations(n_iter)}: fun is random. Calls at the same point "
-        f"differ by {running.short(spread)}, so no answer can be confirmed. Draw its random "
+        f"Stalled after {messages.iterations(n_iter)}: fun is random. Calls at the same point "
+        f"differ by {messages.short(spread)}, so no answer can be confirmed. Draw its random "
         "numbers or batches once, outside fun."
     )
 

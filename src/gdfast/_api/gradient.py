@@ -8,7 +8,7 @@ from gdfast import _checks
 from gdfast._inputs import arrays, forms, targets, weightless
 from gdfast._inputs.encoding import Coding, read_categorical
 from gdfast._inputs.labels import Labels, describe
-from gdfast._objectives.rows import RowObjective
+from gdfast._linear.objective import RowObjective
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 

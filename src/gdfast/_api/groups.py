@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api.caveats import name_parameters
-from gdfast._api.group_fits import GroupFits
-from gdfast._api.plan import Plan, centre_classes, settle_lasso_ties
-from gdfast._api.results import ConvergenceWarning
+from gdfast._fitting.caveats import name_parameters
+from gdfast._fitting.options import Plan, centre_classes, settle_lasso_ties
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.contents import Factor
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.grouping import Grouping, group_rows, read_labels
+from gdfast._results.group_fits import GroupFits
+from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Covariance, Floats, WeightType
 from gdfast.methods import Huber
@@ -77,7 +77,7 @@ def fit_groups(
     >>> fits.predict([3, 3], ["up", "down"]).round(9)
     array([ 7., -2.])
     """
-    from gdfast._api.group_solving import solve_groups
+    from gdfast._groups.routes import solve_groups
 
     plan = Plan(
         loss,

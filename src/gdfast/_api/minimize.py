@@ -7,14 +7,16 @@ from contextlib import nullcontext
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gdfast._api import functions, running
+from gdfast._api import functions
 from gdfast._api.check import compare_gradients
-from gdfast._api.results import ConvergenceWarning, History, Result, State, Status
-from gdfast._api.running import iterations, short
+from gdfast._fitting import arguments
 from gdfast._inputs import arrays
 from gdfast._nonlinear.criteria import Finding
+from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import DENSE_UP_TO, Ending, solve
-from gdfast._objectives.function import Function
+from gdfast._results import messages
+from gdfast._results.messages import iterations, short
+from gdfast._results.runs import ConvergenceWarning, History, Result, State, Status
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Floats
@@ -131,7 +133,7 @@ def prepare(
     callback: Callable[[State], object] | None = None,
 ) -> Task:
     start, shape = functions.as_point("x0", x0)
-    asked: Any = running.choose_method(method, _METHODS)
+    asked: Any = arguments.choose_method(method, _METHODS)
     if isinstance(method, str) and method == "auto":
         asked = _automatic(len(start), hess is not None)
     if isinstance(asked, Adam) and asked.batch_size is not None:
@@ -150,10 +152,10 @@ def run(task: Task) -> tuple[Result, Ending]:
     with quiet, functions.trapped(function):
         ending = solve(function, method, start, function.hess is not None, control)
         monitor = ending.monitor
-        history, status = functions.history_of(monitor, shape), running.STATUSES[monitor.outcome]
+        history, status = functions.history_of(monitor, shape), messages.STATUSES[monitor.outcome]
         if status == "max_iter" and _is_blowing_up(history.loss, method):
             status = Status.diverged
-        message = running.describe_request(status, monitor, control)
+        message = messages.describe_request(status, monitor, control)
         if message is None:
             if status != "diverged" and (spread := _randomness(function, ending, history)):
                 status = Status.stalled

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api.model import Fit
-from gdfast._api.plan import Plan
-from gdfast._api.results import ConvergenceWarning
-from gdfast._api.running import warn_caller
+from gdfast._fitting.options import Plan
 from gdfast._inputs import arrays, forms, targets
+from gdfast._results.messages import warn_caller
+from gdfast._results.model import Fit
+from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats, Unseen
 from gdfast.methods import Huber, Method
@@ -18,7 +18,7 @@ from gdfast.methods import Huber, Method
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gdfast._api.stream import Stream
+    from gdfast._streams.stream import Stream
 
 
 class OnlineModel:
@@ -59,7 +59,7 @@ class OnlineModel:
         fit_intercept: bool = True,
         categorical: Any = None,
     ) -> None:
-        from gdfast._api.stream import check_plan
+        from gdfast._streams.stream import check_plan
 
         self._plan = Plan(loss, method, l2, l1, fit_intercept, categorical=categorical)
         check_plan(self._plan)
@@ -105,8 +105,8 @@ class OnlineModel:
         return self
 
     def _add_batch(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
-        from gdfast._api.stream import Stream
         from gdfast._inputs.batch import Batch
+        from gdfast._streams.stream import Stream
 
         if forms.is_dask(X):
             raise TypeError(

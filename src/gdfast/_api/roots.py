@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._api import functions, running
-from gdfast._api.results import ConvergenceWarning, Result, State, Status
-from gdfast._api.running import iterations, short
+from gdfast._api import functions
 from gdfast._inputs import arrays
 from gdfast._nonlinear.bracket import solve_in_bracket
+from gdfast._nonlinear.callbacks import Callback
 from gdfast._nonlinear.damped import DampedNewton
 from gdfast._nonlinear.equations import Equations, Obstacle, Verdict
-from gdfast._objectives.callbacks import Callback
+from gdfast._results import messages
+from gdfast._results.messages import iterations, short
+from gdfast._results.runs import ConvergenceWarning, Result, State, Status
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.monitor import Monitor
 from gdfast._types import Floats
@@ -111,8 +112,8 @@ def find_root(
             DampedNewton(system, verdict, run).run()
         else:
             raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
-        status, history = running.STATUSES[run.outcome], functions.history_of(run, shape)
-        message = running.describe_request(status, run, control)
+        status, history = messages.STATUSES[run.outcome], functions.history_of(run, shape)
+        message = messages.describe_request(status, run, control)
         if message is None:
             message = _describe(status, run, verdict, n == 1 and not ends)
             if spread := _randomness(values, system, run, history.loss.item(0)):

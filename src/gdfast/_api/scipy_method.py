@@ -11,9 +11,9 @@ import numpy as np
 
 from gdfast._api import functions
 from gdfast._api.minimize import Task, prepare, run
-from gdfast._api.results import Result, State, Status
+from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import Ending
-from gdfast._objectives.function import Function
+from gdfast._results.runs import Result, State, Status
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Floats
 

@@ -1,10 +1,10 @@
-from gdfast._objectives.base cimport Point
-from gdfast._objectives.data cimport Data
-from gdfast._objectives.gram cimport Gram
-from gdfast._objectives.rounding cimport Digits
-from gdfast._objectives.rows cimport RowObjective
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._data.data cimport Data
+from gdfast._data.rounding cimport Digits
+from gdfast._design.moments cimport Gram
+from gdfast._linalg.whitener cimport Cholesky
+from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena
+from gdfast._solvers.objective cimport Point
 
 
 cdef class Columns:

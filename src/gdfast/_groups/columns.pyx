@@ -4,15 +4,16 @@ cimport cython
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
+from gdfast._data.data cimport Data
+from gdfast._data.rounding cimport EXACT, HALF, Digits, coarsest_level, level_of, scan
+from gdfast._design.moments cimport Gram
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport PassKind
-from gdfast._objectives.base cimport Point, add_scaled, dot, norm
-from gdfast._objectives.data cimport Data
-from gdfast._objectives.gram cimport Gram
-from gdfast._objectives.rounding cimport EXACT, HALF, Digits, coarsest_level, level_of, scan
-from gdfast._objectives.rows cimport RowObjective
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._linalg.vectors cimport add_scaled, dot, norm
+from gdfast._linalg.whitener cimport Cholesky
+from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena
+from gdfast._solvers.objective cimport Point
 
 from gdfast._linear import huber
 

@@ -1,6 +1,6 @@
 from gdfast._groups.columns cimport Columns
-from gdfast._objectives.rows cimport RowObjective
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._linalg.whitener cimport Cholesky
+from gdfast._linear.objective cimport RowObjective
 
 
 cdef class Errors:

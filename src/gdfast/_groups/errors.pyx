@@ -7,9 +7,9 @@ from libc.string cimport memset
 from gdfast._groups.columns cimport Columns
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport LossKind, PassKind, Rows
-from gdfast._objectives.base cimport add_scaled, clear_vector, dot
-from gdfast._objectives.rows cimport RowObjective
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._linalg.vectors cimport add_scaled, clear_vector, dot
+from gdfast._linalg.whitener cimport Cholesky
+from gdfast._linear.objective cimport RowObjective
 
 from gdfast._inference import sandwich
 

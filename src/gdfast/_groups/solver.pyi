@@ -1,5 +1,5 @@
 from gdfast._groups.window import Window
-from gdfast._objectives.rows import RowObjective
+from gdfast._linear.objective import RowObjective
 from gdfast._types import Array, Floats
 
 def one_outcome_intercept(model: RowObjective) -> float: ...

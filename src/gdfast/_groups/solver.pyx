@@ -5,22 +5,23 @@ from libc.math cimport INFINITY, exp, fabs, log, log1p, sqrt
 from libc.stdint cimport int64_t, int8_t
 from libc.string cimport memset
 
+from gdfast._data.data cimport Data
 from gdfast._groups.columns cimport Columns
 from gdfast._groups.errors cimport Errors
 from gdfast._groups.window cimport Window
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport LossKind, Summary
-from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, dot, new_point
-from gdfast._objectives.data cimport Data
-from gdfast._objectives.rows cimport RowObjective
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, dot
+from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
 from gdfast._solvers.newton cimport Direction, iterate
+from gdfast._solvers.objective cimport Point, new_point
 
-from gdfast._linear.optimality import NewtonCriterion
-from gdfast._linear.steering import Factored
-from gdfast._objectives.hessians import DenseHessians
+from gdfast._linear.convergence import NewtonCriterion
+from gdfast._linear.hessians import DenseHessians
+from gdfast._linear.newton_step import FactoredStep
 
 cdef double WORST_CONDITION = 1e8  # of a ridge; each refinement then gains six digits or more
 cdef double UNREFINED = 1e-11  # a bound on the relative error; the error itself is far smaller
@@ -86,7 +87,7 @@ cdef class GroupSolver:
     cdef Columns columns
     cdef Errors errors
     cdef RowObjective model
-    cdef Direction steering
+    cdef Direction newton_step
     cdef LineSearch search
     cdef GroupCriterion criterion
     cdef Monitor monitor
@@ -102,11 +103,11 @@ cdef class GroupSolver:
         if self.is_quadratic:
             self.model = self.columns.objective
         else:
-            self.steering = Factored(DenseHessians(model, False), False, 0)
+            self.newton_step = FactoredStep(DenseHessians(model, False), False, 0)
             self.search, self.criterion = LineSearch(model), GroupCriterion()
             self.criterion.inner = NewtonCriterion(
-                self.steering, tol, -1, None, None if model.loss.is_residual else leave_to_caller,
-                False)
+                self.newton_step, tol, -1, None,
+                None if model.loss.is_residual else leave_to_caller, False)
             self.monitor = Monitor(model, self.criterion, max_iter, -1, False, None, None)
         self.arena = Arena.__new__(Arena)
         new_point(self.arena, model.size, &self.current)
@@ -191,9 +192,9 @@ cdef class GroupSolver:
         self.standardise()
         clear_vector(self.current.x, self.model.size)
         self.current.x[0], self.criterion.certain = intercept, self.certain_loss()
-        self.steering.restart()
+        self.newton_step.restart()
         self.monitor.restart()
-        iterate(self.model, self.steering, self.search, self.monitor, &self.current, &self.trial,
+        iterate(self.model, self.newton_step, self.search, self.monitor, &self.current, &self.trial,
                 self.step)
         if self.criterion.inner.doubts_step or self.monitor.outcome not in (
                 Outcome.CONVERGED, Outcome.SEPARATED):

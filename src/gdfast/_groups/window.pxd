@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from gdfast._objectives.data cimport Data
+from gdfast._data.data cimport Data
 
 
 cdef class Window:

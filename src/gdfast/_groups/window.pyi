@@ -1,11 +1,7 @@
-from typing import Any
-
-from gdfast._objectives.data import Data
+from gdfast._data.data import Data
 from gdfast._types import Array
 
-def sort_by_code(codes: Array, starts: Array) -> Array: ...
 def cut_into_tasks(sizes: Array, overhead: float, rows: float) -> list[int]: ...
-def number_objects(labels: list[Any]) -> tuple[list[Any], Array]: ...
 
 class Window:
     data: Data

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdfast._data.medians import row_shares
+from gdfast._data.merging import add_each
+from gdfast._design.decompose import analyse
+from gdfast._design.geometry import EPSILON, Geometry
+from gdfast._design.whitened import Whitened
 from gdfast._inference.dependence import undetermined_parameters
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich, Terms
 from gdfast._inference.weights import FIXED_DISPERSION
-from gdfast._linear.decompose import analyse
-from gdfast._linear.geometry import EPSILON, Geometry
+from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.huber import without_wild_targets
-from gdfast._linear.information import Whitened
-from gdfast._linear.medians import row_shares
-from gdfast._objectives.merging import add_each
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.whitener import Cholesky
+from gdfast._linear.objective import RowObjective
 from gdfast._types import Floats
 
 _SINGULAR = 1e-13  # of a diagonal entry, in coordinates where the columns are orthonormal

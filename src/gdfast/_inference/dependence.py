@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
+from gdfast._data.data import Data
+from gdfast._design.decompose import analyse
+from gdfast._design.geometry import Geometry
+from gdfast._design.null_vectors import random_flat_vector
 from gdfast._linear.clipping import residual_sizes
-from gdfast._linear.decompose import analyse
-from gdfast._linear.flat import random_flat_vector
-from gdfast._linear.geometry import Geometry
 from gdfast._linear.likelihood import prefers_hessian
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.separation import Separation
 from gdfast._linear.units import measure, standardised
-from gdfast._objectives.data import Data
-from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
 _ROUNDING = 1e-9  # A smaller share of the terms of a sum is what cancellation leaves.

@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gdfast._linear.information import Whitened
-from gdfast._linear.medians import row_shares
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.tables import Sparse, take_rows
+from gdfast._data.medians import row_shares
+from gdfast._data.tables import Sparse, take_rows
+from gdfast._design.whitened import Whitened
+from gdfast._linear.objective import RowObjective
 from gdfast._types import Floats, Indices
 
 POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 / (1 - leverage), on a residual

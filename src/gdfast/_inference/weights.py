@@ -4,8 +4,8 @@ from operator import and_
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.losses import Loss
+from gdfast._data.data import Data
+from gdfast._losses.family import Loss
 
 # For these the variance follows from the mean, so classical errors are the same for both readings.
 FIXED_DISPERSION = ("logistic", "multinomial", "poisson")

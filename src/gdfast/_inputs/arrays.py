@@ -8,12 +8,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gdfast import _checks
+from gdfast._data.data import Data
+from gdfast._data.tables import Sparse, Table, row_slices
 from gdfast._inputs import series
 from gdfast._inputs.containers import form_of, is_a
 from gdfast._inputs.encoding import Encoding
-from gdfast._linear.blocks import row_slices
-from gdfast._objectives.data import Data
-from gdfast._objectives.tables import Sparse, Table
 from gdfast._types import Array, Floats
 
 _FLOAT64 = np.dtype(np.float64)

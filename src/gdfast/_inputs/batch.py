@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from gdfast._data.data import Data
+from gdfast._data.tables import Sparse, Table, slice_rows, take_rows
 from gdfast._inputs import arrays, forms, targets, weightless
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.labels import Labels
-from gdfast._objectives.data import Data
-from gdfast._objectives.losses import Loss
-from gdfast._objectives.tables import Sparse, Table, slice_rows, take_rows
+from gdfast._losses.family import Loss
 from gdfast._types import Array, Floats, Indices
 
 

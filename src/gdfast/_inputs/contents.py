@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdfast._data.tables import Columns, Sparse, Table, row_slices
 from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.levels import as_levels, find_levels
 from gdfast._inputs.text import check_text
-from gdfast._linear.blocks import row_slices
-from gdfast._objectives.tables import Columns, Sparse, Table
 from gdfast._types import Array, Floats, Indices
 
 _DENSE_DUMMIES = 48  # beyond so many, and more than there are numeric columns, rows are compressed

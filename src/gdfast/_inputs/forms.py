@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gdfast._data.tables import Table
 from gdfast._inputs import arrays, series, weightless
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.containers import (
@@ -19,7 +20,6 @@ from gdfast._inputs.containers import (
 from gdfast._inputs.contents import Contents, Factor
 from gdfast._inputs.encoding import Coding, Encoding
 from gdfast._inputs.sparse import as_sparse
-from gdfast._objectives.tables import Table
 from gdfast._types import Array
 
 __all__ = [

@@ -8,8 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gdfast._groups.window import number_objects
 from gdfast._inputs import arrays, series, weightless
+from gdfast._inputs.codes import number_objects
 from gdfast._inputs.containers import is_a, unwrap
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Encoding, Variable, as_key

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._groups.window import sort_by_code
 from gdfast._inputs import arrays, weightless
+from gdfast._inputs.codes import sort_by_code
 from gdfast._inputs.labels import Labels, check_text, describe, find_labels, number_labels
 from gdfast._types import Array, Floats
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gdfast._groups.window import number_objects
 from gdfast._inputs import arrays, containers, series, text
+from gdfast._inputs.codes import number_objects
 from gdfast._inputs.levels import as_level, as_levels, find_levels, is_missing
 from gdfast._types import Array, Indices
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._objectives.compressed import survey
-from gdfast._objectives.tables import Sparse
+from gdfast._data.compressed import survey
+from gdfast._data.tables import Sparse
 from gdfast._types import Array
 
 _PLAIN: Any = ("C_CONTIGUOUS", "ALIGNED")

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from gdfast import _checks
+from gdfast._data.data import Data
+from gdfast._data.tables import Table
 from gdfast._inputs import arrays, weightless
 from gdfast._inputs.classes import (
     find_classes,
@@ -14,9 +16,7 @@ from gdfast._inputs.classes import (
 )
 from gdfast._inputs.labels import Labels, is_numeric
 from gdfast._inputs.levels import as_levels
-from gdfast._objectives.data import Data
-from gdfast._objectives.losses import NAMES, SQUARED, Loss
-from gdfast._objectives.tables import Table
+from gdfast._losses.family import NAMES, SQUARED, Loss
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from gdfast._data.data import Data
+from gdfast._data.tables import Sparse
 from gdfast._inputs import arrays
-from gdfast._objectives.data import Data
-from gdfast._objectives.tables import Sparse
 from gdfast._types import Array
 
 _LARGEST = 1e100  # A larger value is as harmful as infinity, since its square may overflow.

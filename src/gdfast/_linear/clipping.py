@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._linear.medians import median, row_shares
-from gdfast._objectives.data import Data
+from gdfast._data.data import Data
+from gdfast._data.medians import median, row_shares
 from gdfast._types import Floats
 
 

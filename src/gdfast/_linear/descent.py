@@ -4,26 +4,27 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gdfast._design.decompose import analyse
+from gdfast._design.geometry import Geometry
+from gdfast._design.moments import Gram, Moments
 from gdfast._linear import likelihood
-from gdfast._linear.criteria import DescentCriterion
-from gdfast._linear.decompose import analyse
-from gdfast._linear.geometry import Geometry
+from gdfast._linear.convergence import OptimumCriterion
+from gdfast._linear.epochs import EpochStepper
 from gdfast._linear.likelihood import QUIET, prefers_hessian
-from gdfast._linear.optimality import OptimumCriterion
+from gdfast._linear.objective import RowObjective
+from gdfast._linear.quadratic import Quadratic
+from gdfast._linear.refinement import DescentCriterion
 from gdfast._linear.solution import Solution
 from gdfast._linear.starts import null_model
 from gdfast._linear.sweeps import anchored_stepper, is_summed, make_epochs
 from gdfast._linear.units import measure, standardised
-from gdfast._objectives.base import Objective
-from gdfast._objectives.gram import Gram, Moments
-from gdfast._objectives.quadratic import Quadratic
-from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Criterion, Monitor, Outcome
 from gdfast._solvers.newton import newton
-from gdfast._solvers.steppers import EpochStepper, Stepper
+from gdfast._solvers.objective import Objective
+from gdfast._solvers.steppers import Stepper
 from gdfast._types import Floats
 from gdfast.methods import BFGS, GD, LBFGS, Adam, FirstOrder, Newton, QuasiNewton
 

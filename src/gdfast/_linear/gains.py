@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._linear.objective import RowObjective
 from gdfast._types import Array, Floats
 
 

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from gdfast._data.data import Data
+from gdfast._data.medians import median, row_shares
 from gdfast._linear import likelihood
 from gdfast._linear.clipping import (
     Bulk,
@@ -23,10 +25,8 @@ from gdfast._linear.clipping import (
     weighted_rows,
 )
 from gdfast._linear.likelihood import QUIET, prefers_hessian
-from gdfast._linear.medians import median, row_shares
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.solution import Solution
-from gdfast._objectives.data import Data
-from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats

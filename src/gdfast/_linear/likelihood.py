@@ -5,27 +5,27 @@ from functools import partial
 
 import numpy as np
 
-from gdfast._linear.decompose import analyse, is_float32_worthwhile
-from gdfast._linear.geometry import Geometry, from_gram, greatest_rank
-from gdfast._linear.information import Whitened
-from gdfast._linear.optimality import NewtonCriterion, has_stray_units
+from gdfast._data.data import Data
+from gdfast._data.tables import whole_factors
+from gdfast._design.decompose import analyse, is_float32_worthwhile
+from gdfast._design.geometry import Geometry, from_gram, greatest_rank
+from gdfast._design.moments import Gram
+from gdfast._design.whitened import Whitened
+from gdfast._linear.convergence import NewtonCriterion, has_stray_units
+from gdfast._linear.hessians import DenseHessians, Hessians
+from gdfast._linear.newton_step import FactoredStep, TruncatedStep
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
 from gdfast._linear.separation import Inspector
 from gdfast._linear.solution import Solution
-from gdfast._linear.sources import (
+from gdfast._linear.special_hessians import (
     factor_rows,
     whitened_hessians,
     working_set_hessians,
 )
 from gdfast._linear.starts import NullModel, null_model, sample_of
-from gdfast._linear.steering import Factored, Truncated
 from gdfast._linear.units import measure, standardised, use_measured_units
-from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Gram
-from gdfast._objectives.hessians import DenseHessians, Hessians
-from gdfast._objectives.losses import Loss
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.tables import whole_factors
+from gdfast._losses.family import Loss
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import Control
 from gdfast._solvers.line_search import LineSearch
@@ -94,24 +94,26 @@ def solve(
             (first, baseline), error = warm, 1.5 * math.sqrt(rows.size / sample.n_weighted)
 
     block = None if hessians else dense_block(rows, null.curvature)
-    steering = Factored(hessians, is_textbook, error) if hessians else _truncated(rows, null, block)
+    newton_step = (
+        FactoredStep(hessians, is_textbook, error) if hessians else _truncated(rows, null, block)
+    )
     inspector = None if user.loss.is_residual else Inspector(rows, geometry, block, _separate)
     moments = geometry.moments if geometry else None
-    criterion = NewtonCriterion(steering, control.tol, baseline, moments, inspector, False)
+    criterion = NewtonCriterion(newton_step, control.tol, baseline, moments, inspector, False)
     run = control.monitor(rows, criterion)
-    newton(rows, steering, None if is_textbook else LineSearch(rows), run, first, polish=True)
+    newton(rows, newton_step, None if is_textbook else LineSearch(rows), run, first, polish=True)
     separation = inspector.separation if inspector else None
     is_undecided = bool(inspector and inspector.is_undecided)
     return Solution(run, method, geometry, note, separation, criterion.user_baseline, is_undecided)
 
 
-def _truncated(rows: RowObjective, null: NullModel, block: Block | None) -> Truncated:
+def _truncated(rows: RowObjective, null: NullModel, block: Block | None) -> TruncatedStep:
     """Steps without a Hessian. Their preconditioner follows the curvature of a likelihood."""
     # On wide dense data most directions have only the ridge, which any scaling would make uneven.
     is_mostly_ridge = rows.l2 and not rows.data.is_sparse and rows.data.n_weighted < rows.width
     if rows.loss.is_residual or is_mostly_ridge:
-        return Truncated(rows, null.curvature, None, block)
-    return Truncated(rows, null.curvature, partial(curvature_scaling, rows, block), block)
+        return TruncatedStep(rows, null.curvature, None, block)
+    return TruncatedStep(rows, null.curvature, partial(curvature_scaling, rows, block), block)
 
 
 def _survey(
@@ -171,11 +173,11 @@ def _warm_start(
     part.add_ridge(4 * null.curvature / sample.n_weighted)
     own = _hessians(part, geometry, null, False, True)
     assert isinstance(own, DenseHessians)
-    steering, tol = Factored(own, False, 0), 0.02 * rows.size / sample.n_weighted
-    criterion = NewtonCriterion(steering, tol, -1, None, None, True)
+    newton_step, tol = FactoredStep(own, False, 0), 0.02 * rows.size / sample.n_weighted
+    criterion = NewtonCriterion(newton_step, tol, -1, None, None, True)
     run = Monitor(part, criterion, 30, -1, False, None, None)
     try:
-        newton(part, steering, LineSearch(part), run, null.parameters, polish=True)
+        newton(part, newton_step, LineSearch(part), run, null.parameters, polish=True)
     except NonFiniteStart:
         return None
     # Rows far outside the sample can make its fit worse than none.

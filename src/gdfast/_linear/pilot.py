@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
+from gdfast._data.data import Data
+from gdfast._data.medians import median
 from gdfast._linear.clipping import Bulk, residual_sizes, target_range, weighted_rows
 from gdfast._linear.likelihood import QUIET
-from gdfast._linear.medians import median
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.solve import solve
-from gdfast._objectives.data import Data
-from gdfast._objectives.losses import Loss
-from gdfast._objectives.rows import RowObjective
+from gdfast._losses.family import Loss
 from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 from gdfast.methods import Newton

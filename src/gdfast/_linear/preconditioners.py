@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._linear.decompose import analyse
-from gdfast._linear.flat import random_flat_vector
-from gdfast._linear.geometry import Geometry
-from gdfast._linear.sources import with_columns
-from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Moments
-from gdfast._objectives.merging import join
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.tables import Sparse
-from gdfast._objectives.whitener import Whitener
+from gdfast._data.data import Data
+from gdfast._data.merging import join
+from gdfast._data.tables import Sparse
+from gdfast._design.decompose import analyse
+from gdfast._design.geometry import Geometry
+from gdfast._design.moments import Moments
+from gdfast._design.null_vectors import random_flat_vector
+from gdfast._linalg.whitener import Whitener
+from gdfast._linear.objective import RowObjective
+from gdfast._linear.special_hessians import with_columns
 from gdfast._types import Floats, Indices
 
 _SAMPLE_ROWS = 1000  # columns that are well conditioned in so many rows are so in all

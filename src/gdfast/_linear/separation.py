@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._linear.blocks import row_slices
-from gdfast._linear.decompose import analyse
+from gdfast._data.data import Data
+from gdfast._data.merging import greatest
+from gdfast._data.tables import row_slices
+from gdfast._design.decompose import analyse
+from gdfast._design.geometry import Geometry
+from gdfast._design.whitened import Whitened
 from gdfast._linear.gains import Iterate, gains, roles, sides
-from gdfast._linear.geometry import Geometry
-from gdfast._linear.information import Whitened
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block
 from gdfast._linear.separation_search import Undecided, search_direction
-from gdfast._objectives.data import Data
-from gdfast._objectives.merging import greatest
-from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
 

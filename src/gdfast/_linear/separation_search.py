@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._linear.gains import Iterate, gains, gains_gradient, sides
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block
-from gdfast._objectives.rows import RowObjective
 from gdfast._types import Floats
 
 _ROUNDING = 1e-10  # of the largest gain; a smaller loss or change in a held gain counts as none

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gdfast._linear.geometry import Geometry
+from gdfast._design.geometry import Geometry
 from gdfast._linear.separation import Separation
 from gdfast._solvers.monitor import Monitor
 from gdfast.methods import Method

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from gdfast._linear import descent, huber, likelihood, newton
+from gdfast._linear import descent, huber, least_squares, likelihood
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.solution import Solution
-from gdfast._objectives.rows import RowObjective
 from gdfast._solvers.control import Control
 from gdfast._types import Floats
 from gdfast.methods import Method, Newton
@@ -37,5 +37,5 @@ def _solve(
         return descent.solve(user, method, start, seed, control)
     is_direct = not is_automatic or likelihood.prefers_hessian(user)
     if is_direct and user.loss.name == "squared" and not user.l1:
-        return newton.solve(user, method, start, control)
+        return least_squares.solve(user, method, start, control)
     return likelihood.solve(user, method, start, control, is_direct)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.sweeps import row_curvatures
-from gdfast._objectives.rows import RowObjective
 from gdfast.methods import GD, SGD
 
 _POWER_STEPS = 100

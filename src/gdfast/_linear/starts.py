@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.scattered import Scattered
-from gdfast._objectives.tables import take_rows
+from gdfast._data.data import Data
+from gdfast._data.scattered import Scattered
+from gdfast._data.tables import take_rows
+from gdfast._linear.objective import RowObjective
 from gdfast._types import Floats, Indices
 
 _LEAST_MEAN = 1e-12  # counts that are all zero start near their infimum

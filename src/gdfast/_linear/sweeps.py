@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from gdfast._linear.blocks import row_major, row_slices
-from gdfast._objectives.data import Data
-from gdfast._objectives.epochs import Epochs
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.tables import Columns, Sparse
-from gdfast._solvers.steppers import AnchoredStepper, Stepper, UpdateRule
+from gdfast._data.data import Data
+from gdfast._data.tables import Columns, Sparse, row_major, row_slices
+from gdfast._linear.epochs import AnchoredStepper, Epochs
+from gdfast._linear.objective import RowObjective
+from gdfast._solvers.steppers import Stepper, UpdateRule
 from gdfast._types import Floats
 from gdfast.methods import SGD, Adam, FirstOrder
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gdfast._linear.blocks import use_exact_units
-from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Moments
-from gdfast._objectives.rounding import EXACT_LEVEL, SINGLE_LEVEL
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._data.rounding import EXACT_LEVEL, SINGLE_LEVEL
+from gdfast._design.blocks import use_exact_units
+from gdfast._design.moments import Moments
+from gdfast._linear.objective import RowObjective
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats
 

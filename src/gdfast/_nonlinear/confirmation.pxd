@@ -1,7 +1,7 @@
 from gdfast._nonlinear.examiner cimport Examiner
+from gdfast._nonlinear.function cimport Function
 from gdfast._nonlinear.profiles cimport Profile
-from gdfast._objectives.base cimport Point
-from gdfast._objectives.function cimport Function
+from gdfast._solvers.objective cimport Point
 
 
 cdef enum Shape:  # of a profile; only the first three belong to a minimum

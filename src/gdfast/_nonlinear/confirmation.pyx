@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, copysign, fabs, isnan, log, sqrt
 
 from gdfast._nonlinear.examiner cimport Examiner
 from gdfast._nonlinear.profiles cimport Profile
-from gdfast._objectives.base cimport Point
+from gdfast._solvers.objective cimport Point
 
 # Heights, in margins. A margin is the largest change of the value that proves nothing.
 cdef double LOWEST_CONTOUR = 4

@@ -6,13 +6,14 @@ its matrix has not learned a direction, so it only says when to look.
 cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
 
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, copy_vector, norm
 from gdfast._nonlinear.confirmation cimport Confirmation, Shape
 from gdfast._nonlinear.examiner cimport Examiner
+from gdfast._nonlinear.function cimport Function
 from gdfast._nonlinear.shrinkage cimport Shrinkage
-from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, copy_vector, norm
-from gdfast._objectives.function cimport Function
 from gdfast._solvers.monitor cimport Criterion, Outcome
 from gdfast._solvers.newton cimport Direction
+from gdfast._solvers.objective cimport Point
 from gdfast._solvers.quasi_newton cimport QuasiNewton
 from gdfast._solvers.systems cimport LU
 

@@ -1,5 +1,5 @@
-from gdfast._objectives.base cimport Objective, Point
-from gdfast._objectives.function cimport Function
+from gdfast._nonlinear.function cimport Function
+from gdfast._solvers.objective cimport Objective, Point
 from gdfast._solvers.systems cimport ConjugateGradients
 
 

@@ -1,4 +1,4 @@
-from gdfast._objectives.function import Function
+from gdfast._nonlinear.function import Function
 
 class CurvatureSearch:
     def __init__(self, function: Function) -> None: ...

@@ -8,8 +8,9 @@ cimport cython
 from libc.math cimport copysign, fabs, sqrt
 from libc.stdint cimport uint64_t
 
-from gdfast._objectives.base cimport Objective, Point, dot, norm
-from gdfast._objectives.function cimport Function
+from gdfast._linalg.vectors cimport dot, norm
+from gdfast._nonlinear.function cimport Function
+from gdfast._solvers.objective cimport Objective, Point
 from gdfast._solvers.systems cimport ConjugateGradients
 
 # A direction holds about 1 / sqrt(n) of a random vector, and less than this share of that only

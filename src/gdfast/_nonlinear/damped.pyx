@@ -4,13 +4,13 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, isnan
 from libc.string cimport memcmp, memcpy, memset
 
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, norm
+from gdfast._linalg.whitener cimport Cholesky
 from gdfast._nonlinear.bracket cimport close_in
 from gdfast._nonlinear.equations cimport Equations, Obstacle, Verdict
+from gdfast._nonlinear.function cimport central_step
 from gdfast._nonlinear.growth cimport Growth
 from gdfast._nonlinear.tails cimport Tails
-from gdfast._objectives.base cimport add_scaled, all_finite, clear_vector, norm
-from gdfast._objectives.function cimport central_step
-from gdfast._objectives.whitener cimport Cholesky
 from gdfast._solvers.monitor cimport Monitor, Outcome
 from gdfast._solvers.systems cimport LU
 

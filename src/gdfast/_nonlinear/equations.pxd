@@ -1,7 +1,7 @@
-from gdfast._objectives.base cimport Objective, Point
-from gdfast._objectives.callbacks cimport Callback
-from gdfast._objectives.scales cimport Scales
+from gdfast._nonlinear.callbacks cimport Callback
+from gdfast._nonlinear.scales cimport Scales
 from gdfast._solvers.monitor cimport Criterion
+from gdfast._solvers.objective cimport Objective, Point
 
 
 cpdef enum Obstacle:  # why a search for a root stalled, for its message

@@ -1,8 +1,8 @@
 from enum import IntEnum
 
-from gdfast._objectives.base import Objective
-from gdfast._objectives.callbacks import Callback
+from gdfast._nonlinear.callbacks import Callback
 from gdfast._solvers.monitor import Criterion
+from gdfast._solvers.objective import Objective
 from gdfast._types import Floats
 
 class Obstacle(IntEnum):

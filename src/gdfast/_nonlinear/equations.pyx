@@ -4,15 +4,14 @@ from libc.math cimport INFINITY, fabs, isfinite
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.base cimport (
-    Objective, Point, add_scaled, all_finite, clear_vector, new_point, norm,
-)
-from gdfast._objectives.callbacks cimport Callback
-from gdfast._objectives.function cimport central_step
-from gdfast._objectives.scales cimport Scales
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, norm
+from gdfast._nonlinear.callbacks cimport Callback
+from gdfast._nonlinear.function cimport central_step
+from gdfast._nonlinear.scales cimport Scales
 from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.monitor cimport Criterion
+from gdfast._solvers.objective cimport Objective, Point, new_point
 
 cdef double SHORTEST_STEP = 1e-13  # of a variable: a few hundred units in its last place
 

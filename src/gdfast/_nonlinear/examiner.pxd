@@ -1,7 +1,7 @@
+from gdfast._linalg.whitener cimport Cholesky
 from gdfast._nonlinear.curvature cimport CurvatureSearch
-from gdfast._objectives.base cimport Point
-from gdfast._objectives.function cimport Function
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._nonlinear.function cimport Function
+from gdfast._solvers.objective cimport Point
 from gdfast._solvers.systems cimport ConjugateGradients
 
 

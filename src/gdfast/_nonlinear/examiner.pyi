@@ -1,4 +1,4 @@
-from gdfast._objectives.function import Function
+from gdfast._nonlinear.function import Function
 from gdfast._types import Floats
 
 class Examiner:

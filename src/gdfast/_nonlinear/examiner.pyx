@@ -4,11 +4,12 @@ from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.string cimport memcpy
 
 from gdfast._kernels.dispatch cimport kernels
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, copy_vector, dot
+from gdfast._linalg.whitener cimport Cholesky
 from gdfast._nonlinear.curvature cimport CurvatureSearch
-from gdfast._objectives.base cimport Point, add_scaled, all_finite, clear_vector, copy_vector, dot
-from gdfast._objectives.function cimport Function
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._nonlinear.function cimport Function
 from gdfast._runtime.memory cimport from_array, to_array
+from gdfast._solvers.objective cimport Point
 from gdfast._solvers.systems cimport ConjugateGradients
 
 cdef double SINGULAR = 1e-15  # a pivot this small beside its diagonal entry is rounding

@@ -3,9 +3,9 @@ cimport cython
 from libc.math cimport fabs
 from libc.string cimport memcpy, memset
 
+from gdfast._linalg.vectors cimport add_scaled
 from gdfast._nonlinear.equations cimport Equations
-from gdfast._objectives.base cimport add_scaled
-from gdfast._objectives.function cimport central_step
+from gdfast._nonlinear.function cimport central_step
 from gdfast._solvers.systems cimport LU
 
 cdef double FAR_OUT = 1e3  # times a variable's first scale

@@ -1,7 +1,7 @@
 from gdfast._nonlinear.examiner cimport Examiner
-from gdfast._objectives.base cimport Point
-from gdfast._objectives.function cimport Function
+from gdfast._nonlinear.function cimport Function
 from gdfast._solvers.line_search cimport LineSearch
+from gdfast._solvers.objective cimport Point
 from gdfast._solvers.quasi_newton cimport Limited
 
 

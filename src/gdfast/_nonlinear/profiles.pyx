@@ -2,12 +2,11 @@
 cimport cython
 from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, copy_vector, dot
 from gdfast._nonlinear.examiner cimport Examiner
-from gdfast._objectives.base cimport (
-    Point, add_scaled, all_finite, clear_vector, copy_vector, dot, new_point,
-)
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.line_search cimport LineSearch
+from gdfast._solvers.objective cimport Point, new_point
 from gdfast._solvers.quasi_newton cimport Corrected, Limited
 
 cdef double SETTLED = 0.02  # a height is known well enough once a step would gain this share of it

@@ -1,6 +1,6 @@
 from gdfast._nonlinear.examiner cimport Examiner
-from gdfast._objectives.base cimport Point
-from gdfast._objectives.function cimport Function
+from gdfast._nonlinear.function cimport Function
+from gdfast._solvers.objective cimport Point
 
 
 cdef class Shrinkage:

@@ -6,7 +6,7 @@ the function can: they change when a variable of the second kind moves by its ow
 cimport cython
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
-from gdfast._objectives.base cimport copy_vector
+from gdfast._linalg.vectors cimport copy_vector
 
 cdef double TINY = 1e-3  # of a scale; a larger variable is still found to 1000 tol of its own size
 # Errors of 1e-9 in the other variables, which a converged run may have, change the function by

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gdfast._nonlinear.criteria import DescentCriterion, Guide, StepCriterion, Textbook
 from gdfast._nonlinear.examiner import Examiner
-from gdfast._objectives.function import Function
+from gdfast._nonlinear.function import Function
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend

@@ -1,6 +1,6 @@
+from gdfast._linalg.whitener cimport Cholesky
 from gdfast._nonlinear.confirmation cimport Sample
 from gdfast._nonlinear.equations cimport Equations
-from gdfast._objectives.whitener cimport Cholesky
 from gdfast._solvers.systems cimport LU
 
 

@@ -8,8 +8,8 @@ side, and on the other it rises exponentially or faster, or like a reciprocal.
 cimport cython
 from libc.math cimport INFINITY, NAN, fabs, log, sqrt
 
+from gdfast._linalg.vectors cimport add_scaled, clear_vector, copy_vector, dot
 from gdfast._nonlinear.confirmation cimport Shape
-from gdfast._objectives.base cimport add_scaled, clear_vector, copy_vector, dot
 from gdfast._runtime.signals cimport check_signals
 
 # Heights are norms of the residuals, with each in units of its rounding.

@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from gdfast import _checks
-from gdfast._objectives.base import Objective
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers import quasi_newton
 from gdfast._solvers.descent import Pace, ScheduledPace, SearchedPace
 from gdfast._solvers.monitor import Criterion, Monitor
+from gdfast._solvers.objective import Objective
 from gdfast._solvers.steppers import UpdateRule
 from gdfast._types import Floats
 from gdfast.methods import BFGS, GD, SGD, Adam, FirstOrder, QuasiNewton

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
-from gdfast._objectives.base import Objective
 from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.objective import Objective
 from gdfast._solvers.steppers import Stepper
 from gdfast._types import Floats
 

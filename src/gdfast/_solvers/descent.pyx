@@ -2,10 +2,11 @@
 cimport cython
 from libc.math cimport exp2, fabs
 
-from gdfast._objectives.base cimport Objective, Point, is_finite, new_point, norm
+from gdfast._linalg.vectors cimport norm
 from gdfast._runtime.memory cimport from_array
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.monitor cimport Monitor, Outcome
+from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
 from gdfast._solvers.steppers cimport Stepper
 
 cdef enum Verdict:

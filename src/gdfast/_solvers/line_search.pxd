@@ -1,4 +1,4 @@
-from gdfast._objectives.base cimport Objective, Point
+from gdfast._solvers.objective cimport Objective, Point
 
 
 cdef struct Probe:  # the objective along the line; a slope of NaN is unknown

@@ -1,4 +1,4 @@
-from gdfast._objectives.base import Objective
+from gdfast._solvers.objective import Objective
 
 class LineSearch:
     met_minus_infinity: bool

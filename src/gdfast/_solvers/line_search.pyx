@@ -3,10 +3,9 @@ cimport cython
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, isnan, sqrt
 from libc.string cimport memcmp
 
-from gdfast._objectives.base cimport (
-    Objective, Point, add_scaled, copy_vector, dot, is_finite, new_point,
-)
+from gdfast._linalg.vectors cimport add_scaled, copy_vector, dot
 from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
 
 cdef double SUFFICIENT = 1e-4  # the share of the predicted fall that a step must achieve
 cdef double FLATNESS = 0.9  # the share of the first slope that may be left

@@ -1,4 +1,4 @@
-from gdfast._objectives.base cimport Objective, Point
+from gdfast._solvers.objective cimport Objective, Point
 
 
 cpdef enum Outcome:
@@ -14,7 +14,7 @@ cdef class Criterion:
                    bint last) except -1 nogil
 
 
-cdef struct Table:
+cdef struct Log:
     double* values
     Py_ssize_t width, length, capacity
 
@@ -29,7 +29,7 @@ cdef class Monitor:
     cdef int looks_to_skip
     cdef object callback, progress
     cdef bint record_path
-    cdef Table log, path
+    cdef Log log, path
     cdef double* user
     cdef double* user_gradient
 

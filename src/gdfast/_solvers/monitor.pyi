@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from enum import IntEnum
 
-from gdfast._objectives.base import Objective
+from gdfast._solvers.objective import Objective
 from gdfast._types import Floats
 
 class Outcome(IntEnum):

@@ -6,9 +6,10 @@ from cpython.time cimport monotonic
 from libc.math cimport fabs, isfinite
 from libc.string cimport memcpy
 
-from gdfast._objectives.base cimport Objective, Point, all_finite, dot, is_finite, norm
+from gdfast._linalg.vectors cimport all_finite, dot, norm
 from gdfast._runtime.memory cimport to_array
 from gdfast._runtime.signals cimport is_due
+from gdfast._solvers.objective cimport Objective, Point, is_finite
 
 from numpy import empty
 
@@ -41,21 +42,21 @@ cdef class Criterion:
         return RUNNING
 
 
-cdef double* add_row(Table* table) except NULL nogil:
+cdef double* add_row(Log* log) except NULL nogil:
     cdef void* grown
-    if table.length == table.capacity:
+    if log.length == log.capacity:
         grown = PyMem_RawRealloc(
-            table.values, (2 * table.capacity + 4) * table.width * sizeof(double))
+            log.values, (2 * log.capacity + 4) * log.width * sizeof(double))
         if grown == NULL:
             with gil:
                 raise MemoryError("the history does not fit in memory; lower max_iter")
-        table.values, table.capacity = <double*>grown, 2 * table.capacity + 4
-    table.length += 1
-    return last_row(table)
+        log.values, log.capacity = <double*>grown, 2 * log.capacity + 4
+    log.length += 1
+    return last_row(log)
 
 
-cdef inline double* last_row(const Table* table) noexcept nogil:
-    return table.values + (table.length - 1) * table.width
+cdef inline double* last_row(const Log* log) noexcept nogil:
+    return log.values + (log.length - 1) * log.width
 
 
 @cython.final
@@ -106,12 +107,12 @@ cdef class Monitor:
 
     cdef int reconsider(self, const Point* point, const double* step) except -1 nogil:
         """Ask the criterion about the latest iterate."""
-        cdef int verdict
+        cdef int outcome
         if self.criterion is not None:
-            verdict = self.criterion.judge(point, step, self.n_iter, self.outcome != RUNNING)
-            if verdict == CONVERGED or verdict == DIVERGED or verdict == SEPARATED or (
+            outcome = self.criterion.judge(point, step, self.n_iter, self.outcome != RUNNING)
+            if outcome == CONVERGED or outcome == DIVERGED or outcome == SEPARATED or (
                     self.outcome == RUNNING):
-                self.outcome = verdict
+                self.outcome = outcome
         return 0
 
     cdef int record(self, const Point* point, double rate) except -1 nogil:

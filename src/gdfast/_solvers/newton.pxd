@@ -1,6 +1,6 @@
-from gdfast._objectives.base cimport Objective, Point
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Monitor
+from gdfast._solvers.objective cimport Objective, Point
 
 
 cdef class Direction:

@@ -1,6 +1,6 @@
-from gdfast._objectives.base import Objective
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.objective import Objective
 from gdfast._types import Floats
 
 class Direction: ...

@@ -1,10 +1,11 @@
 """The loop of Newton and quasi-Newton methods: ask for a step, search along it, and look again."""
 cimport cython
 
-from gdfast._objectives.base cimport Objective, Point, add_scaled, copy_vector, is_finite, new_point
+from gdfast._linalg.vectors cimport add_scaled, copy_vector
 from gdfast._runtime.memory cimport from_array
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Monitor, Outcome
+from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
 
 
 @cython.no_gc

@@ -1,7 +1,7 @@
-from gdfast._objectives.base cimport Point
-from gdfast._objectives.whitener cimport Whitener
+from gdfast._linalg.whitener cimport Whitener
 from gdfast._runtime.memory cimport Arena
 from gdfast._solvers.newton cimport Direction
+from gdfast._solvers.objective cimport Point
 
 
 cdef class QuasiNewton(Direction):

@@ -4,10 +4,11 @@ from libc.math cimport fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.base cimport Point, add_scaled, copy_vector, dot
-from gdfast._objectives.whitener cimport Whitener
+from gdfast._linalg.vectors cimport add_scaled, copy_vector, dot
+from gdfast._linalg.whitener cimport Whitener
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._solvers.newton cimport Direction
+from gdfast._solvers.objective cimport Point
 
 cdef double FIRST_MOVE = 0.1  # of a variable's scale: with no curvature known, start with care
 

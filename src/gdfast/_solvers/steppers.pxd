@@ -1,6 +1,6 @@
 from gdfast._kernels.table cimport Rule
-from gdfast._objectives.base cimport Point
 from gdfast._runtime.memory cimport Arena
+from gdfast._solvers.objective cimport Point
 
 
 cdef class UpdateRule:

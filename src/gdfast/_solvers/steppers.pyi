@@ -1,5 +1,3 @@
-from gdfast._objectives.epochs import Epochs
-
 class UpdateRule:
     def __init__(
         self,
@@ -16,9 +14,3 @@ class UpdateRule:
 
 class Stepper:
     def __init__(self, rule: UpdateRule) -> None: ...
-
-class EpochStepper(Stepper):
-    def __init__(self, rule: UpdateRule, epochs: Epochs) -> None: ...
-
-class AnchoredStepper(Stepper):
-    def __init__(self, rule: UpdateRule, inner: UpdateRule, epochs: Epochs) -> None: ...

@@ -1,6 +1,6 @@
-from gdfast._objectives.base cimport Objective, Point
-from gdfast._objectives.whitener cimport Whitener
+from gdfast._linalg.whitener cimport Whitener
 from gdfast._runtime.memory cimport Arena
+from gdfast._solvers.objective cimport Objective, Point
 
 
 cdef class LU:

@@ -3,12 +3,11 @@ cimport cython
 from libc.math cimport fabs, isfinite
 from libc.string cimport memcpy
 
-from gdfast._objectives.base cimport (
-    Objective, Point, add_scaled, all_finite, clear_vector, copy_vector, dot, norm,
-)
-from gdfast._objectives.whitener cimport Whitener
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, copy_vector, dot, norm
+from gdfast._linalg.whitener cimport Whitener
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.objective cimport Objective, Point
 
 from numpy.linalg import LinAlgError, inv
 

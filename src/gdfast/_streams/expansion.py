@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.hessians import DenseHessians
-from gdfast._objectives.rows import RowObjective
-from gdfast._objectives.whitener import Cholesky
+from gdfast._data.data import Data
+from gdfast._linalg.whitener import Cholesky
+from gdfast._linear.hessians import DenseHessians
+from gdfast._linear.objective import RowObjective
 from gdfast._streams.refits import in_standard_units
 from gdfast._types import Floats
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._linear.objective import RowObjective
 from gdfast._streams.columns import Columns, leverage_probes
 from gdfast._streams.scan import row_sizes
 from gdfast._types import Floats

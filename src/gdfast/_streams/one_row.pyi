@@ -1,3 +1,3 @@
-from gdfast._objectives.data import Data
+from gdfast._data.data import Data
 
 def put_row(room: Data, place: int, X: object, y: float) -> bool: ...

@@ -3,7 +3,7 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport fabs
 
-from gdfast._objectives.data cimport Data
+from gdfast._data.data cimport Data
 
 from numpy import dtype, ndarray
 

@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.merging import join
+from gdfast._data.data import Data
+from gdfast._data.merging import join
 from gdfast._streams.one_row import put_row
 from gdfast._streams.store import DenseStore, PieceStore, Store
 

@@ -2,14 +2,14 @@
 
 import math
 
+from gdfast._data.data import Data
 from gdfast._linear.likelihood import QUIET
+from gdfast._linear.objective import RowObjective
 from gdfast._linear.pilot import CollapsedScale, huber_threshold
 from gdfast._linear.solve import solve
 from gdfast._linear.starts import null_model
 from gdfast._linear.units import measure, standardised
-from gdfast._objectives.data import Data
-from gdfast._objectives.losses import SQUARED, Loss
-from gdfast._objectives.rows import RowObjective
+from gdfast._losses.family import SQUARED, Loss
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._streams.sample import Sample
 from gdfast._types import Floats

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._linear.objective import RowObjective
 from gdfast._streams.columns import Columns, calibrate
 from gdfast._streams.draw import draw, find_threshold
 from gdfast._streams.importance import Importance, weights_of

@@ -1,4 +1,4 @@
-from gdfast._objectives.data import Data
+from gdfast._data.data import Data
 from gdfast._streams.importance import Importance
 from gdfast._types import Array, Floats
 

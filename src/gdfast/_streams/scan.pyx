@@ -3,10 +3,10 @@
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
+from gdfast._data.data cimport Data
+from gdfast._data.rounding cimport Digits, scan
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Matrix, Rows
-from gdfast._objectives.data cimport Data
-from gdfast._objectives.rounding cimport Digits, scan
 from gdfast._runtime.memory cimport Arena
 
 from numpy import ascontiguousarray, empty, full, int64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdfast._objectives.data import Data
+from gdfast._data.data import Data
 from gdfast._streams.queue import Queue
 from gdfast._streams.sample import Sample
 from gdfast._streams.steps import Steps

@@ -1,8 +1,8 @@
 from collections.abc import Callable
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.losses import Loss
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._linear.objective import RowObjective
+from gdfast._losses.family import Loss
 from gdfast._solvers.steppers import UpdateRule
 from gdfast._types import Floats
 

@@ -5,13 +5,14 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from gdfast._data.data cimport Data
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Rule, RuleKind, Scaling, Sweep
-from gdfast._objectives.base cimport Point, all_finite, clear_vector
-from gdfast._objectives.data cimport Data
-from gdfast._objectives.rows cimport RowObjective
+from gdfast._linalg.vectors cimport all_finite, clear_vector
+from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.objective cimport Point
 from gdfast._solvers.steppers cimport UpdateRule
 
 from numpy import zeros

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.merging import join
+from gdfast._data.data import Data
+from gdfast._data.merging import join
 
 
 class PieceStore:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Gram
-from gdfast._objectives.rounding import SINGLE_LEVEL, levels_of
-from gdfast._objectives.rows import RowObjective
+from gdfast._data.data import Data
+from gdfast._data.rounding import SINGLE_LEVEL, levels_of
+from gdfast._design.moments import Gram
+from gdfast._linear.objective import RowObjective
 from gdfast._streams.scan import note_digits
 from gdfast._streams.triangle import add_gram, add_rows
 from gdfast._types import Floats

@@ -1,5 +1,5 @@
-from gdfast._objectives.data import Data
-from gdfast._objectives.gram import Gram
+from gdfast._data.data import Data
+from gdfast._design.moments import Gram
 from gdfast._types import Floats
 
 def add_rows(R: Floats, origin: Floats, data: Data) -> None: ...

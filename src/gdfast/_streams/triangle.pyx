@@ -6,11 +6,11 @@ Its columns are [1, X, y], with X and y less an `origin`, and times the roots of
 from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memset
 
+from gdfast._data.data cimport Data
+from gdfast._design.moments cimport Gram
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._objectives.data cimport Data
-from gdfast._objectives.gram cimport Gram
-from gdfast._objectives.rows cimport RowObjective
-from gdfast._objectives.whitener cimport Cholesky
+from gdfast._linalg.whitener cimport Cholesky
+from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena
 from gdfast._runtime.signals cimport check_signals
 

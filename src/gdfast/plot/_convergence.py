@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from gdfast import _checks
-from gdfast._api.results import Run
+from gdfast._results.runs import Run
 from gdfast._types import Floats
 from gdfast.plot._polyline import Box
 from gdfast.plot._style import AXIS, finish, pen

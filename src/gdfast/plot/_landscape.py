@@ -12,11 +12,11 @@ import numpy as np
 from gdfast._api import functions
 from gdfast._api.fit import fit
 from gdfast._api.minimize import minimize
-from gdfast._api.model import Fit
-from gdfast._api.results import ConvergenceWarning, Result, Run
 from gdfast._inputs import forms, targets
 from gdfast._inputs.encoding import Coding, read_categorical
-from gdfast._objectives.rows import RowObjective
+from gdfast._linear.objective import RowObjective
+from gdfast._results.model import Fit
+from gdfast._results.runs import ConvergenceWarning, Result, Run
 from gdfast._types import Floats
 from gdfast.plot._tracks import Track
 

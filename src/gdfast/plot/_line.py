@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import plotly.graph_objects as go
 
-from gdfast._api.model import Fit
 from gdfast._inputs import arrays, forms, targets
+from gdfast._results.model import Fit
 from gdfast._types import Floats
 from gdfast.plot._landscape import require_one_output
 from gdfast.plot._polyline import FAR, Box, thin

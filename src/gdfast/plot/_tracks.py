@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gdfast._api.results import Run
+from gdfast._results.runs import Run
 from gdfast._types import Floats
 from gdfast.methods import Method
 from gdfast.plot._style import plain

@@ -11,12 +11,12 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gdfast._api.fit import fit
-from gdfast._api.model import Fit
 from gdfast._api.online import OnlineModel
-from gdfast._api.running import warn_caller
-from gdfast._api.unseen import Policy
 from gdfast._inputs import arrays, containers, forms
 from gdfast._inputs.encoding import read_categorical
+from gdfast._results.messages import warn_caller
+from gdfast._results.model import Fit
+from gdfast._results.unseen import Policy
 from gdfast._types import Array, Floats
 from gdfast.methods import Huber
 

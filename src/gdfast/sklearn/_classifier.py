@@ -9,12 +9,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from gdfast import _checks
-from gdfast._api.model import Fit, mean_response
-from gdfast._api.results import Status
-from gdfast._api.running import warn_caller
 from gdfast._inputs import arrays, labels, targets, weightless
 from gdfast._inputs.classes import find_classes
 from gdfast._inputs.levels import is_missing
+from gdfast._results.messages import warn_caller
+from gdfast._results.model import Fit, mean_response
+from gdfast._results.runs import Status
 from gdfast._types import Array, Floats
 from gdfast.methods import Method
 from gdfast.sklearn._base import UNSEEN, Estimator

@@ -1,0 +1,1 @@
+"""Rows of numbers, in memory or in parts."""

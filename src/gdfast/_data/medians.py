@@ -1,0 +1,88 @@
+"""Weighted medians of one number per row, for rows in memory or in parts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._types import Floats
+
+_STEP = 2.0**-9  # values are counted in bins of about this relative width
+_FEW_ROWS = 1 << 16  # the values of this many rows are cheap to collect from the parts
+_MOST_NARROWINGS = 3  # if many rows are still left after these passes, they are mostly ties
+_TIE = 1e-10  # a cumulative weight this near to a half is a half, but for rounding
+
+
+class _Counts(NamedTuple):
+    """Values in rising order, and each one's share of the weight."""
+
+    values: Floats
+    shares: Floats
+
+    @classmethod
+    def of(cls, values: Floats, shares: Floats) -> "_Counts":
+        distinct, places = np.unique(values, return_inverse=True)
+        return cls(distinct, np.bincount(places, shares).astype(float))
+
+    def merge(self, other: "_Counts") -> "_Counts":
+        return self.of(np.r_[self.values, other.values], np.r_[self.shares, other.shares])
+
+    def middle(self) -> tuple[int, int]:
+        """The places of the values just below and just above half of the weight."""
+        below = np.cumsum(self.shares)
+        first, last = np.searchsorted(below, below[-1] * np.array([0.5 - _TIE, 0.5 + _TIE]))
+        return int(first), int(last)
+
+    def median(self) -> float:
+        first, last = self.middle()
+        return float(self.values[first] / 2 + self.values[last] / 2)
+
+
+def median(data: Data, values_of: Callable[[Data], Floats]) -> float:
+    """The weighted median of `values_of(part)`, which gives a value for each row of a part.
+
+    Many rows in parts are first counted in coarse bins. That shows which values are needed
+    exactly, so the others need not be kept or sorted.
+    """
+    if data.is_in_memory:
+        return _median_of(values_of(data), data.weight)
+    origin, low, high, n_left = 0.0, -np.inf, np.inf, float(data.n_rows)
+    for _ in range(_MOST_NARROWINGS):
+        if n_left <= _FEW_ROWS:
+            break
+        counts = data.gather(partial(_count, values_of, low, high, origin), _Counts.merge)
+        first, last = counts.middle()
+        lower, upper = counts.values[first], counts.values[last]
+        low = origin + lower - 2 * _STEP * abs(lower)
+        high = origin + upper + 4 * _STEP * abs(upper)
+        origin, n_left = low, data.n_rows * counts.shares[first : last + 1].sum()
+    counts = data.gather(partial(_count, values_of, low, high, None), _Counts.merge)
+    return counts.median()
+
+
+def _median_of(values: Floats, weight: "Floats | None") -> float:
+    if weight is None:
+        first, last = (len(values) - 1) // 2, len(values) // 2
+        ordered = np.partition(values, (first, last))
+        return float(ordered[first] / 2 + ordered[last] / 2)
+    order = np.argsort(values)
+    return _Counts(values[order], weight[order]).median()
+
+
+def _count(
+    values_of: Callable[[Data], Floats], low: float, high: float, origin: float | None, data: Data
+) -> _Counts:
+    """With an origin, the distances from it are counted, each rounded down to its bin."""
+    values = np.clip(values_of(data), low, high)
+    if origin is not None:
+        fraction, exponent = np.frexp(values - origin)
+        values = np.ldexp(np.floor(fraction / _STEP) * _STEP, exponent)
+    return _Counts.of(values, row_shares(data))
+
+
+def row_shares(data: Data) -> Floats:
+    """Each row's share of the weight of the whole fit."""
+    weight = np.ones(data.n_rows) if data.weight is None else data.weight
+    return weight / data.total_weight * data.share

@@ -1,0 +1,120 @@
+"""The forms that X takes besides an array: separate columns, and compressed rows.
+
+Indexing either by rows gives a dense array, for work that goes a small block at a time. Their
+`whole_factors` are the stretches of columns that hold a full set of dummies, and so sum to one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from gdfast._types import Array, Floats, Indices
+
+_BLOCK_ENTRIES = 1 << 15  # a block and its temporaries stay in the L2 cache
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """One vector per column, each of its own type, as a data frame holds them."""
+
+    columns: list[Array]
+    shape: tuple[int, int]
+    whole_factors: tuple[range, ...] = ()
+
+    def __getitem__(self, rows: "slice | Indices") -> Array:
+        is_single = all(column.dtype == np.float32 for column in self.columns)
+        return np.array([column[rows] for column in self.columns], "f4" if is_single else "f8").T
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Row i has `values[k]` in rising `columns[k]`, for k from `starts[i]` to `starts[i + 1]`."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    shape: tuple[int, int]
+    whole_factors: tuple[range, ...] = ()
+
+    def __getitem__(self, rows: "slice | Indices") -> Floats:
+        part = self.take(
+            np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        )
+        dense = np.zeros(part.shape)
+        dense[np.repeat(np.arange(len(dense)), np.diff(part.starts)), part.columns] = part.values
+        return dense
+
+    def take(self, rows: Indices) -> "Sparse":
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        starts = np.r_[0, np.cumsum(lengths)]
+        entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        return Sparse(
+            self.values[entries], self.columns[entries], starts, (len(rows), self.shape[1])
+        )
+
+
+Table: TypeAlias = "Array | Columns | Sparse"
+
+
+def whole_factors(X: "Table | None") -> tuple[range, ...]:
+    return X.whole_factors if isinstance(X, (Columns, Sparse)) else ()
+
+
+def take_rows(X: Table, rows: Indices) -> Table:
+    if isinstance(X, Sparse):
+        return X.take(rows)
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[rows]
+
+
+def slice_rows(X: Table, start: int, stop: int) -> Table:
+    """Without a copy of the values."""
+    shape = (stop - start, X.shape[1])
+    if isinstance(X, Columns):
+        return Columns([column[start:stop] for column in X.columns], shape)
+    if isinstance(X, Sparse):
+        starts = X.starts[start : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Sparse(X.values[entries], X.columns[entries], starts - starts[0], shape)
+    return X[start:stop]
+
+
+def stack(tables: list[Table]) -> Table:
+    sparse = [X for X in tables if isinstance(X, Sparse)]
+    if len(sparse) < len(tables):
+        return np.concatenate([X[:] for X in tables])
+    lengths = np.concatenate([np.diff(X.starts) for X in sparse])
+    return Sparse(
+        np.concatenate([X.values for X in sparse]),
+        np.concatenate([X.columns for X in sparse]),
+        np.r_[0, np.cumsum(lengths)],
+        (len(lengths), sparse[0].shape[1]),
+    )
+
+
+def take_columns(X: Table, columns: Indices) -> Table:
+    """`columns` must rise."""
+    shape = (X.shape[0], len(columns))
+    if isinstance(X, Columns):
+        return Columns([X.columns[j] for j in columns], shape) if len(columns) else np.empty(shape)
+    if not isinstance(X, Sparse):
+        return X[:, columns]
+    places = np.full(X.shape[1], -1, X.columns.dtype)
+    places[columns] = np.arange(len(columns))
+    places = places[X.columns]
+    kept = np.flatnonzero(places >= 0)
+    return Sparse(X.values[kept], places[kept], np.searchsorted(kept, X.starts), shape)
+
+
+def row_slices(X: Table, at_least: int = 1) -> Iterator[slice]:
+    step = max(_BLOCK_ENTRIES // max(X.shape[-1] if len(X.shape) > 1 else 1, 1), at_least)
+    return (slice(start, start + step) for start in range(0, X.shape[0], step))
+
+
+def row_major(X: "Array | Columns") -> Array:
+    """A C-ordered copy, made in blocks that fit the cache and let Ctrl-C through."""
+    copy = np.empty(X.shape, X[:1].dtype)
+    for rows in row_slices(X, 64):
+        copy[rows] = X[rows]
+    return copy

@@ -1,0 +1,1 @@
+"""What is known of the columns, whatever the loss and the penalty."""

@@ -1,0 +1,60 @@
+"""Walks over the rows in NumPy, for work that is done at most once per fit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._data.merging import Extent
+from gdfast._data.tables import row_slices
+from gdfast._design.moments import Moments
+from gdfast._linear.objective import RowObjective
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Floats
+
+
+def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """Float64 copies of X and y without the rows of zero weight, and each row's share."""
+    for rows in row_slices(data.X, at_least):
+        X, y = data.X[rows], data.y[rows]
+        weight = np.ones(len(y)) if data.weight is None else data.weight[rows]
+        if not weight.all():
+            if not (np.isfinite(X).all() and np.isfinite(y).all()):
+                raise NonFiniteStart
+            X, y, weight = X[weight > 0], y[weight > 0], weight[weight > 0]
+        if len(y):
+            yield X.astype(np.float64, order="C"), y.copy(), weight / data.total_weight * data.share
+
+
+def use_exact_units(objective: RowObjective) -> Moments:
+    """Centre and scale by all the rows, in a way that neither overflows nor underflows."""
+    extent = objective.data.gather(_extent, Extent.merge)
+    if not np.isfinite(extent.reach).all():
+        raise NonFiniteStart
+    objective.use_units(*extent.as_units(objective.fit_intercept))
+    return Moments(objective)
+
+
+def _extent(data: Data) -> Extent:
+    first: Floats | None = None
+    shift = reach = np.zeros(data.n_cols + 1)
+    for X, y, weight in weighted_blocks(data):
+        table = np.column_stack([y, X])
+        if first is None:
+            first = table[0].copy()
+        table -= first  # so that a constant column gets its exact centre
+        shift, reach = shift + weight @ table, np.maximum(reach, np.abs(table).max(axis=0))
+    if first is None:
+        raise NonFiniteStart
+    return Extent(data.share, first + shift / data.share, reach)
+
+
+def centred_blocks(objective: RowObjective, means: Floats) -> Iterator[Floats]:
+    """The columns in the objective's units, exactly centred, times the roots of the weights."""
+    centre, scale, _, _ = objective.units
+    for X, _, weight in weighted_blocks(objective.data, 4 * len(means)):
+        X -= centre
+        X *= scale
+        X -= means
+        X *= np.sqrt(weight)[:, None]
+        yield X

@@ -1,0 +1,36 @@
+"""Dependent and nearly dependent columns, found without a Hessian."""
+
+import numpy as np
+
+from gdfast._linear.objective import RowObjective
+from gdfast._types import Floats
+
+# A standard normal vector has a part shorter than this in a null space once in 10,000 times.
+_VANISHED = 1e-4
+_SOLVED = 1e-13  # The share of the first gradient at which conjugate gradients meet rounding.
+_MAX_STEPS = 10_000
+
+
+def random_flat_vector(columns: RowObjective) -> "Floats | None":
+    """Parameters that change the predictions by next to nothing, or None if there are none.
+
+    Conjugate gradients minimise the mean square of the predictions from a random start. They do not
+    move in directions with next to no curvature, so they end at the start's part in those. That
+    part involves every column of every dependency, exact or nearly so.
+    """
+    x = np.random.default_rng(0).standard_normal(columns.size)
+    x[0] *= columns.fit_intercept
+    gradient = columns.probe(x)[1]
+    direction, square = -gradient, gradient @ gradient
+    enough = _SOLVED**2 * square
+    for _ in range(_MAX_STEPS):
+        if np.linalg.norm(x) < _VANISHED:
+            return None
+        if square <= enough:
+            break
+        half_curvature, image = columns.probe(direction)
+        length = square / (2 * half_curvature)
+        x, gradient = x + length * direction, gradient + length * image
+        previous, square = square, gradient @ gradient
+        direction = square / previous * direction - gradient
+    return x

@@ -1,0 +1,92 @@
+"""Weighted products of the columns, in coordinates where the plain products are the identity.
+
+There they are well conditioned whatever the data, and dependent columns have dropped out.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._data.tables import Table, row_slices
+from gdfast._design.geometry import Geometry
+from gdfast._design.moments import Gram
+from gdfast._linear.objective import RowObjective
+from gdfast._types import Array, Floats
+
+_GRAM_CONDITION = 1e5  # up to this, whitening a finished Gram matrix keeps ten digits
+_SPARSE_CONDITION = 1e8  # seven digits; dense blocks of sparse rows would take far longer
+
+
+class Whitened:
+    """`basis` has a row of parameters for each coordinate. Those for classes sum to zero.
+
+    It holds rows only if they are few and in memory, so it can travel to any others.
+    """
+
+    def __init__(self, geometry: Geometry, outputs: int) -> None:
+        W = geometry.whitener.matrix
+        columns, self.W = geometry.moments.objective, W[W.any(axis=1)]
+        self.columns_of = columns.blueprint()
+        limit = _SPARSE_CONDITION if columns.data.is_sparse else _GRAM_CONDITION
+        self.by_gram = isinstance(geometry.moments, Gram) and geometry.whitener.condition < limit
+        self.contrasts = np.ones((1, 1))
+        if outputs > 1:
+            self.contrasts = np.linalg.qr(np.eye(outputs) - 1 / outputs)[0][:, :-1]
+        self.basis = (
+            self.W if outputs == 1 else np.kron(self.contrasts.T, self.W).astype(np.float64)
+        )
+        self.few_rows: tuple[Table, Floats] | None = None
+        if columns.data.is_in_memory and columns.data.n_rows <= columns.width:  # no larger than W
+            self.few_rows = columns.data.X, self._whiten(columns.data.X[:], columns)
+
+    def _whiten(self, X: Array, columns: RowObjective) -> Floats:
+        centre, scale, _, _ = columns.units
+        with np.errstate(all="ignore"):  # a row of no weight may overflow
+            return (X - centre) * scale @ self.W[:, 1:].T + self.W[:, 0]
+
+    def products(self, data: Data, weight: Floats) -> Floats:
+        """sum(weight * a a'), over the whitened rows a. No weight may be negative."""
+        if not weight.any():
+            return np.zeros((len(self.W), len(self.W)))
+        if self.by_gram:
+            weighted = Data(data.X, data.y, weight / weight.max(), data.n_threads)
+            return self.W @ Gram(self.columns_of(weighted), False).hessian @ self.W.T * weight.sum()
+        if self.few_rows and self.few_rows[0] is data.X:
+            block = self.few_rows[1][weight > 0] * np.sqrt(weight[weight > 0])[:, None]
+            return block.T @ block
+        columns = self.columns_of(data)
+        total = np.zeros((len(self.W), len(self.W)))
+        for part in row_slices(data.X, 256):
+            used = weight[part] > 0
+            block = self._whiten(data.X[part][used], columns)
+            block *= np.sqrt(weight[part][used])[:, None]
+            total += block.T @ block
+        return total
+
+    def over_pairs(self, data: Data, weight_of: Callable[[int, int], Floats]) -> Floats:
+        """The sum over each pair of classes of the products, along their difference.
+
+        Every matrix whose rows and columns sum to zero over the classes has this form.
+        """
+        total = np.zeros((len(self.basis), len(self.basis)))
+        for a, b in combinations(range(len(self.contrasts)), 2):
+            weight, difference = weight_of(a, b), self.contrasts[a] - self.contrasts[b]
+            block = self.products(data, np.maximum(weight, 0))
+            block -= self.products(data, np.maximum(-weight, 0))
+            total += np.kron(np.outer(difference, difference), block)
+        return total
+
+    def hessian(self, data: Data, curvatures: Floats) -> Floats:
+        """From the curvatures of `RowObjective.row_terms`."""
+        if len(curvatures) == 1:
+            return self.products(data, curvatures[0])
+        return self.over_pairs(data, lambda a, b: curvatures[a] * curvatures[b])
+
+    def ridge(self, rows: RowObjective) -> "Floats | float":
+        """What the penalty adds to the Hessian."""
+        if not rows.l2:
+            return 0.0
+        root = self.basis * np.sqrt(rows.penalties)
+        return root @ root.T

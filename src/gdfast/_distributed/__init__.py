@@ -1,0 +1,1 @@
+"""Fits by passes over chunks or Dask blocks."""

@@ -1,0 +1,69 @@
+"""A checksum of a batch, which shows whether a later pass gets the same rows."""
+
+from hashlib import blake2b
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gdfast._data.tables import Sparse
+from gdfast._distributed.fingerprint import Fingerprint
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.contents import Categories, Contents
+from gdfast._runtime import pool
+from gdfast._types import Array, Floats
+
+_TASK_ENTRIES, _TASK_ROWS = 1 << 19, 16384
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def checksum(batch: Batch, threads: int = 1) -> int:
+    """The same in every process, so the checksums of different workers can be added up."""
+    n, sums = len(batch.y), []
+    step = max(_TASK_ENTRIES // (batch.X.shape[1] + 1), _TASK_ROWS)
+    if n <= step:
+        return _checksum(batch)
+
+    def add(task: int) -> None:
+        sums.append(_checksum(batch.take(slice(task * step, min((task + 1) * step, n)))))
+
+    pool.share(lambda: add, -(-n // step), threads)
+    return sum(sums) % 2**64
+
+
+def _checksum(batch: Batch) -> int:
+    X, total = batch.X, Fingerprint(len(batch.y))
+    if isinstance(X, Contents):
+        for name, column in X.columns.items():
+            total.add_column(_as_floats(column), _hash(name))
+    elif isinstance(X, Sparse):
+        total.add_sparse(X.values, X.columns, X.starts)
+    elif X.shape[1] and abs(X.strides[0]) >= abs(X.strides[1]):
+        total.add_rows(_as_floats(X))
+    else:
+        for j, column in enumerate(X.T):
+            total.add_column(_as_floats(column), j)
+    for k, vector in enumerate((batch.y, batch.weight, batch.offset)):
+        if vector is not None:
+            total.add_column(_as_floats(vector), -1 - k)
+    return total.total()
+
+
+def _as_floats(values: "Array | Categories") -> Array:
+    if isinstance(values, Categories):
+        return _codes(values.levels)[values.codes]
+    if values.dtype.kind not in "fiub":
+        return _codes(values.tolist())
+    return values if values.dtype in _FLOATS and values.flags.aligned else values.astype(float)
+
+
+def _codes(labels: list[Any]) -> Floats:
+    """A number for each label. One that is a number stands for itself, whatever its type."""
+    codes = {label: label if isinstance(label, Real) else _hash(label) for label in set(labels)}
+    return np.fromiter(map(codes.__getitem__, labels), float, len(labels))
+
+
+def _hash(label: Any) -> int:
+    """Python's own hash of text differs from one process to the next."""
+    text = str(label).encode(errors="surrogatepass")
+    return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)

@@ -1,0 +1,125 @@
+"""Dask arrays and frames. Each pass is one graph, and Dask's scheduler does the rest."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from gdfast._data.merging import T
+from gdfast._distributed.checksum import checksum
+from gdfast._distributed.pass_check import Digest, PassCheck
+from gdfast._distributed.passes import fit_by_passes
+from gdfast._fitting.options import Plan
+from gdfast._inputs import row_labels
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.lazy import is_in_memory, is_ragged, line_up
+from gdfast._results.model import Fit
+
+_FAN_IN = 16  # partial sums per merging task
+_CURE = (
+    "Call persist() on the frame or the arrays first, or seed anything random. After a shuffle, "
+    "take X and y as columns of one frame."
+)
+
+
+def fit_on_workers(
+    plan: Plan, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
+) -> tuple[Fit, Warning | None]:
+    vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
+    fold = _Blocks(X, vectors, plan.coding.categorical)
+    if n_threads is None and len(fold.references) > 1:
+        n_threads = 1  # Dask already runs a block on each core
+    return fit_by_passes(plan, fold, n_threads)
+
+
+class _Part(NamedTuple):
+    """What a pass found in some consecutive blocks. Only the first pass looks at the labels."""
+
+    digest: Digest
+    labels: dict[str, row_labels.IndexSummary]
+    found: Any
+
+
+class _Blocks:
+    """A `Fold` over batches. Its tree of merges is fixed, so no schedule changes a bit.
+
+    X and its vectors nearly always have the same blocks, so their rows are counted and cut anew
+    only if the first pass finds otherwise.
+    """
+
+    def __init__(self, X: Any, vectors: dict[str, Any], categorical: tuple[Any, ...]) -> None:
+        self.X, self.vectors, self.categorical = X, vectors, categorical
+        rule = "Dask must compute the same rows each time"
+        self.check = PassCheck("block", rule, cure=_CURE, cure_if_empty=_CURE)
+        self._line_up(counts=False)
+
+    def _line_up(self, counts: bool) -> None:
+        blocks = line_up(self.X, self.vectors, counts)
+        self.blocks = dask.delayed(blocks)
+        self.may_change = not is_in_memory(blocks, self.blocks.dask)
+        self.references = [
+            {name: TaskRef(v.key) if isinstance(v, Delayed) else v for name, v in block.items()}
+            for block in blocks
+        ]
+
+    def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
+        total = self._compute(work, merge)
+        if total is None and self.check.is_first:
+            self._line_up(counts=True)
+            total = self._compute(work, merge)
+        if total is None:
+            self.check.refuse("blocks of other sizes than those counted or declared before")
+        row_labels.require_paired(total.labels)
+        self.check.finish(total.digest)
+        return total.found
+
+    def _compute(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> _Part | None:
+        """None if some block of a vector has not the size of that of X."""
+        name = f"gdfast-{uuid4().hex}"
+        on_block = partial(_work_on, work, self.check, self.may_change, self.categorical)
+        level = [
+            Task((name, 0, number), on_block, number, **block)
+            for number, block in enumerate(self.references)
+        ]
+        tasks = list(level)
+        while len(level) > 1:
+            groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
+            level = [
+                Task((name, len(tasks), k), _merge_all, merge, *(task.ref() for task in group))
+                for k, group in enumerate(groups)
+            ]
+            tasks += level
+        layer = {task.key: task for task in tasks}
+        graph = HighLevelGraph.from_collections(name, layer, [self.blocks])
+        return Delayed(level[0].key, graph, layer=name).compute()
+
+
+def _work_on(
+    work: Callable[[Any], T],
+    check: PassCheck,
+    may_change: bool,
+    categorical: tuple[Any, ...],
+    number: int,
+    **block: Any,
+) -> _Part | None:
+    if is_ragged(block):
+        return None
+    with check.reading(number):
+        batch = Batch.read(**row_labels.by_position(block), categorical=categorical)
+        found = work(batch)
+        digest = Digest(len(batch.y), checksum(batch) if may_change else 0) if batch else Digest()
+    return _Part(digest, row_labels.summarise(block) if check.is_first else {}, found)
+
+
+def _merge_all(merge: Callable[[T, T], T], *parts: _Part | None) -> _Part | None:
+    if any(part is None for part in parts):
+        return None
+    digests, labels, found = zip(*parts, strict=True)
+    return _Part(
+        reduce(Digest.merge, digests), reduce(row_labels.merge, labels), reduce(merge, found)
+    )

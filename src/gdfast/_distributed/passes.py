@@ -1,0 +1,60 @@
+"""A fit by passes over batches, wherever they lie."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gdfast._data.data import Data
+from gdfast._data.merging import join, or_either
+from gdfast._data.scattered import Fold, Scattered
+from gdfast._distributed.first_pass import FirstPass
+from gdfast._fitting.options import Plan
+from gdfast._inputs import arrays, targets
+from gdfast._inputs.batch import Batch
+from gdfast._inputs.encoding import Encoding
+from gdfast._results.model import Fit
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast._types import Array
+
+
+def fit_by_passes(
+    plan: Plan, fold: Fold, n_threads: Any, sample: Callable[[], list[Batch]] = list
+) -> tuple[Fit, Warning | None]:
+    """`fold` goes over batches. After its first pass, `sample` may have some of their rows."""
+    _check_plan(plan, n_threads)
+    found = fold(partial(FirstPass.of, plan.loss, n_threads), partial(or_either, FirstPass.merge))
+    if found is None:
+        raise ValueError("There are no rows to fit, or none with a positive sample_weight.")
+    totals, kind, encoding = found.settle(plan.coding)
+    labels = None if found.class_weights is None else found.classes
+    read = partial(_read, plan.loss, encoding, labels, n_threads)
+    kept = list(filter(None, map(read, sample())))
+    data = Scattered(fold, read, totals, join(kept) if kept else None, found.class_weights)
+    try:
+        return plan.run(data, kind, found.classes, encoding, found.has_offset)
+    except NonFiniteStart:  # the found found every value finite
+        arrays.refuse_overflow()
+
+
+def _check_plan(plan: Plan, n_threads: Any) -> None:
+    """Before the first pass, which may take long."""
+    targets.loss_name(plan.loss)
+    arrays.thread_count(n_threads)
+    plan.control()
+    if getattr(plan.method, "batch_size", None) is not None:
+        raise ValueError(
+            f"{type(plan.method).__name__} in small batches needs the rows in memory. Use "
+            "method='auto' for the exact fit, or gdfast.OnlineModel for steps along a stream."
+        )
+
+
+def _read(
+    loss: Any,
+    encoding: Encoding | None,
+    labels: "Array | None",
+    n_threads: Any,
+    batch: Batch | None,
+) -> Data | None:
+    if batch is None or not batch.has_weight:
+        return None
+    return batch.prepare(loss, batch.table(encoding), labels, n_threads)[0]

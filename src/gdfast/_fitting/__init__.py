@@ -1,0 +1,1 @@
+"""From checked options and rows to a result and its message."""

@@ -1,0 +1,110 @@
+"""The status and the message of a fit."""
+
+from numbers import Real
+
+from gdfast._fitting.separation_message import describe_separation, list_columns
+from gdfast._inputs.encoding import Encoding, label_columns
+from gdfast._linear.objective import RowObjective
+from gdfast._linear.solution import Solution
+from gdfast._linear.stability import stable_rate
+from gdfast._results.messages import STATUSES, describe_request, iterations, short
+from gdfast._results.runs import History, Status
+from gdfast._solvers.control import Control
+from gdfast._solvers.monitor import Monitor
+from gdfast.methods import GD, SGD, Method, Newton
+
+_BLOWN_UP = 1e6  # times the loss at the start or at zero: no noise of a working run comes near it
+_UNDECIDED = (
+    "Stalled: some rows are predicted almost perfectly, and the columns are too nearly dependent "
+    "to tell without a Hessian whether an optimum exists. Add a penalty such as l2=1e-4, or use "
+    "method='newton'."
+)
+
+
+def judge(
+    solution: Solution,
+    history: History,
+    method: Method,
+    user: RowObjective,
+    control: Control,
+    encoding: Encoding | None,
+) -> tuple[Status, str, bool]:
+    """The status, the message, and whether to warn."""
+    run, status = solution.run, STATUSES[solution.run.outcome]
+    if status is Status.converged:
+        return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
+    if solution.separation and status is Status.separated:
+        return status, describe_separation(solution.separation, user, encoding), True
+    if solution.is_undecided:
+        return status, _UNDECIDED, True
+    if status is Status.max_iter and _is_diverging(history, method, user):
+        status = Status.diverged
+    message = describe_request(status, run, control)
+    if message:
+        return status, message, False
+    if status is Status.diverged:
+        message = (
+            f"Diverged: the objective went from {short(history.loss[0])} to {short(run.value)} in "
+            f"{iterations(run.n_iter)}. {_cure_divergence(method, user)}"
+        )
+    elif status is Status.stalled:
+        message = (
+            f"Stalled after {iterations(run.n_iter)}: rounding leaves no step that lowers the "
+            f"objective, and {_gap(run)}. Raise tol{_faster(method)}."
+        )
+    else:
+        message = (
+            f"Not converged after {iterations(run.n_iter)}: {_gap(run)}. "
+            f"Raise max_iter{_faster(method)}."
+        )
+    return status, message, True
+
+
+def name_columns(columns: tuple[int, ...], encoding: Encoding | None) -> str:
+    return list_columns(label_columns(columns, encoding))
+
+
+def _gap(run: Monitor) -> str:
+    measured, allowed = run.measures
+    if measured != measured:
+        return "Newton's method could not confirm an optimum to compare with"
+    if measured <= allowed and STATUSES[run.outcome] is not Status.converged:
+        return f"the gap to the optimum seems to be {measured:.1e}, but the steps do not confirm it"
+    return f"the gap to the optimum is {measured:.1e}, and tol allows {allowed:.1e}"
+
+
+def _faster(method: Method) -> str:
+    if isinstance(method, Newton):
+        return ""
+    if getattr(method, "learning_rate", "auto") == "auto":
+        return ", or use method='auto'"
+    return ", or use learning_rate='auto' or method='auto'"
+
+
+def _is_diverging(history: History, method: Method, user: RowObjective) -> bool:
+    """Whether a run that reached max_iter was on its way to overflow."""
+    loss = history.loss
+    if not isinstance(method, (GD, SGD)) or len(loss) < 2 or loss[-1] <= loss.min() * (1 + 1e-9):
+        return False
+    if isinstance(method, GD) and isinstance(method.learning_rate, Real) and _is_quadratic(user):
+        return bool(method.learning_rate > stable_rate(user, method))
+    if loss[-1] <= _BLOWN_UP * loss[0]:
+        return False
+    return bool(loss[-1] > _BLOWN_UP * user.at(0 * user.penalties)[0])
+
+
+def _is_quadratic(user: RowObjective) -> bool:
+    return user.loss.name == "squared"
+
+
+def _cure_divergence(method: Method, user: RowObjective) -> str:
+    if not isinstance(method, (GD, SGD)):
+        return "Use method='auto', whose steps never raise the objective."
+    if not _is_quadratic(user):
+        return "Use a lower learning rate, or learning_rate='auto'."
+    rate = short(stable_rate(user, method))
+    if isinstance(method, GD):
+        limit = f"The largest stable learning rate on this data is {rate}"
+    else:
+        limit = f"A learning rate of {rate} or less is stable on this data"
+    return f"{limit}. Use a lower rate, or learning_rate='auto'."

@@ -1,0 +1,6 @@
+from typing import Any
+
+from gdfast._types import Array
+
+def number_objects(labels: list[Any]) -> tuple[list[Any], Array]: ...
+def sort_by_code(codes: Array, starts: Array) -> Array: ...

@@ -1,0 +1,254 @@
+"""Inverse Hessians, kept as a matrix W with inverse(H) = W'W."""
+cimport cython
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memcpy, memset
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._linalg.vectors cimport clear_vector, dot, norm
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.signals cimport check_signals
+
+from numpy import empty
+
+# Every Newton system gets this share of its diagonal, or of the objective if that is smaller, as
+# extra curvature. Rounding then sends no step far along a flat direction, and the gain that such
+# a direction can hide from the Newton decrement is about that share of the objective.
+DAMPING = 1e-13
+
+cdef double LOST_PIVOT = 1e-11  # of its diagonal entry; a smaller one is largely damping
+cdef double SMALL_OBJECTIVE = 1e-2  # of that entry; the damping then nears the default tol of it
+
+cdef enum:
+    LINE = 8
+    BAND = 32  # rows of a triangle that are handled as one rectangle
+    POWER_STEPS = 2  # the start is already the worst row of W, and a factor of two will do
+
+
+@cython.no_gc
+cdef class Whitener:
+    """W may have fewer rows than columns. Steps then stay within the span of its rows.
+
+    `condition` is the largest eigenvalue of the inverse of H with its diagonal scaled to 1, and
+    `contraction` is the share of an error that one Newton step with this W may leave.
+    """
+
+    def __init__(self, const double[:, ::1] W, double condition, double contraction):
+        cdef Py_ssize_t i
+        self.allocate(W.shape[0], W.shape[1])
+        self.stride, self.condition, self.contraction = self.size, condition, contraction
+        self.W = self.arena.block(self.n_rows * self.size)
+        for i in range(self.n_rows):
+            memcpy(self.W + i * self.stride, &W[i, 0], self.size * sizeof(double))
+        self.find_variances()
+
+    cdef void allocate(self, Py_ssize_t n_rows, Py_ssize_t size) except *:
+        self.arena, self.n_rows, self.size = Arena.__new__(Arena), n_rows, size
+        self.whitened, self.variances = self.arena.vector(n_rows), self.arena.vector(size)
+
+    cdef double whiten(self, const double* gradient) noexcept nogil:
+        """Put W g in `whitened`. Its norm, which is returned, is the Newton decrement."""
+        cdef Py_ssize_t m, top = 0
+        while top < self.n_rows:
+            m = min(BAND, self.n_rows - top)
+            kernels.multiply(self.W + top * self.stride, self.stride, m,
+                             top + m if self.triangular else self.size, gradient,
+                             self.whitened + top)
+            top += m
+        return norm(self.whitened, self.n_rows)
+
+    cdef double newton_step(self, const double* gradient, double* step) noexcept nogil:
+        """step = -inverse(H) g. It returns the Newton decrement."""
+        cdef double decrement = self.whiten(gradient)
+        cdef Py_ssize_t j, m, top = 0
+        clear_vector(step, self.size)
+        while top < self.n_rows:
+            m = min(BAND, self.n_rows - top)
+            kernels.add_rows(self.W + top * self.stride, self.stride, m,
+                             top + m if self.triangular else self.size, self.whitened + top, step)
+            top += m
+        for j in range(self.size):
+            step[j] = -step[j]
+        return decrement
+
+    cdef void find_variances(self) noexcept nogil:
+        """The diagonal of inverse(H)."""
+        cdef Py_ssize_t m, top = 0
+        clear_vector(self.variances, self.size)
+        while top < self.n_rows:
+            m = min(BAND, self.n_rows - top)
+            kernels.add_squares(self.W + top * self.stride, self.stride, m,
+                                top + m if self.triangular else self.size, self.variances)
+            top += m
+
+    @property
+    def matrix(self):
+        result = empty((self.n_rows, self.size))
+        cdef double[:, ::1] out = result
+        cdef Py_ssize_t i
+        for i in range(self.n_rows):
+            memcpy(&out[i, 0], self.W + i * self.stride, self.size * sizeof(double))
+        return result
+
+    def solve(self, gradient):
+        """inverse(H) @ gradient."""
+        cdef Arena arena = Arena.__new__(Arena)
+        cdef double* right = arena.vector(self.size)
+        cdef double* step = arena.vector(self.size)
+        from_array(gradient, right, self.size)
+        for j in range(self.size):
+            right[j] = -right[j]
+        self.newton_step(right, step)
+        return to_array(step, self.size)
+
+
+@cython.final
+@cython.no_gc
+cdef class Cholesky(Whitener):
+    """A Cholesky factor that skips each column which the earlier ones nearly explain."""
+
+    def __init__(self, Py_ssize_t size):
+        cdef Py_ssize_t half = (size + LINE - 1) // LINE * LINE
+        self.allocate(size, size)
+        self.stride, self.triangular = 2 * half + LINE, True  # an odd number of cache lines
+        self.A = self.arena.block(half * self.stride)
+        self.W = self.A + half
+        self.pivots, self.diagonal = self.arena.block(size), self.arena.block(size)
+        self.probe, self.image = self.arena.vector(size), self.arena.vector(size)
+
+    cdef void resize(self, Py_ssize_t size) noexcept nogil:
+        """Serve another size, which must not exceed the first."""
+        cdef Py_ssize_t i, half = (size + LINE - 1) // LINE * LINE
+        self.size, self.n_rows, self.W = size, size, self.A + half
+        for i in range(half):
+            memset(self.A + i * self.stride, 0, 2 * half * sizeof(double))
+
+    cdef int factor(self, const double* H, Py_ssize_t stride, const double* shift,
+                    double floor) except -1 nogil:
+        """Factor H + diag(shift), skipping pivots of at most `floor` times their diagonal entry.
+
+        Only the upper triangle is read, and `shift` may be NULL.
+        """
+        cdef Py_ssize_t i, top = 0, size = self.size
+        cdef double deadline = 0
+        cdef double* row
+        for i in range(size):
+            row = self.A + i * self.stride
+            memcpy(row + i, H + i * stride + i, (size - i) * sizeof(double))
+            memset(self.W + i * self.stride, 0, (i // LINE + 1) * LINE * sizeof(double))
+            self.W[i * self.stride + i] = 1
+            if shift != NULL:
+                row[i] += shift[i]
+            self.diagonal[i] = row[i]
+            self.pivots[i] = max(floor * row[i], 0)
+        while top < size:
+            kernels.eliminate(self.A, self.stride, size, top, min(top + BAND, size), self.pivots)
+            top += BAND
+            if size > 256:
+                check_signals(&deadline)
+        self.n_skipped = 0
+        for i in range(size):
+            if self.is_skipped(i):
+                # The row's null vector moves to the empty left half, out of the way of solves.
+                self.n_skipped += 1
+                memcpy(self.A + i * self.stride, self.W + i * self.stride, i * sizeof(double))
+                memset(self.W + i * self.stride, 0, (i + 1) * sizeof(double))
+        return 0
+
+    cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil:
+        return self.A[i * self.stride + i] == 0
+
+    cpdef bint hides_gain(self, double value) noexcept nogil:
+        """Whether some curvature is lost in rounding, and matters to an objective this small."""
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            if self.pivots[i] < LOST_PIVOT * self.diagonal[i] and (
+                    value < SMALL_OBJECTIVE * self.diagonal[i]):
+                return True
+        return False
+
+    cdef void estimate_condition(self, double enough) noexcept nogil:
+        """Find the variances, then the condition by power iteration from the worst column.
+
+        The trace bounds the condition, and stands in for it if below `enough`.
+        """
+        cdef Py_ssize_t _, j, worst = 0
+        cdef double length
+        self.find_variances()
+        self.condition = max(dot(self.variances, self.diagonal, self.size), 1)
+        if self.condition < enough:
+            return
+        for j in range(self.size):
+            if self.variances[j] * self.diagonal[j] > self.variances[worst] * self.diagonal[worst]:
+                worst = j
+        self.condition = max(self.variances[worst] * self.diagonal[worst], 1)
+        clear_vector(self.probe, self.size)
+        self.probe[worst] = sqrt(self.diagonal[worst])
+        for _ in range(POWER_STEPS):
+            self.newton_step(self.probe, self.image)
+            for j in range(self.size):
+                self.probe[j] = self.diagonal[j] * self.image[j]
+            length = sqrt(kernels.dot(self.probe, self.image, self.size))
+            if length == 0:
+                return
+            if not length <= self.condition:
+                self.condition = length
+            for j in range(self.size):
+                self.probe[j] /= length
+
+    def decompose(self, const double[:, ::1] H, double floor=0):
+        """Factor a symmetric matrix, and return this object."""
+        if H.shape[0] != self.size or H.shape[1] != self.size:
+            raise ValueError(f"expected a square matrix of size {self.size}")
+        with nogil:
+            self.factor(&H[0, 0], self.size, NULL, floor)
+        return self
+
+    def find_condition(self):
+        with nogil:
+            self.estimate_condition(0)
+        return self.condition
+
+    @property
+    def skipped(self):
+        return [i for i in range(self.size) if self.is_skipped(i)]
+
+    def null_vector(self, Py_ssize_t i):
+        """For a skipped column, the v with v[i] = 1 and nothing after it that minimises v'Hv."""
+        vector = to_array(self.A + i * self.stride, self.size)
+        vector[i] = 1
+        return vector
+
+
+@cython.final
+@cython.no_gc
+cdef class Product(Whitener):
+    """`inner` in the coordinates that `outer` whitens to. It spares multiplying the two matrices.
+
+    Its variances are unknown, which is to say infinite.
+    """
+
+    cdef Whitener inner, outer
+
+    def __init__(self, Whitener inner not None, Whitener outer not None):
+        cdef Py_ssize_t j
+        self.allocate(0, outer.size)
+        self.inner, self.outer, self.condition = inner, outer, 1
+        self.whitened = self.arena.vector(inner.size)
+        for j in range(self.size):
+            self.variances[j] = INFINITY
+
+    cdef double whiten(self, const double* gradient) noexcept nogil:
+        self.outer.whiten(gradient)
+        return self.inner.whiten(self.outer.whitened)
+
+    cdef double newton_step(self, const double* gradient, double* step) noexcept nogil:
+        cdef double decrement
+        self.outer.whiten(gradient)
+        decrement = self.inner.newton_step(self.outer.whitened, self.whitened)
+        clear_vector(step, self.size)
+        kernels.add_rows(self.outer.W, self.outer.stride, self.outer.n_rows, self.size,
+                         self.whitened, step)
+        return decrement
+
+    cdef void find_variances(self) noexcept nogil:
+        pass

@@ -1,0 +1,222 @@
+"""Sources of Hessians for a linear objective whose curvature changes from point to point."""
+cimport cython
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
+
+from gdfast._design.moments cimport Gram
+from gdfast._linalg.vectors cimport add_scaled, all_finite, copy_vector
+from gdfast._linalg.whitener cimport Cholesky, Whitener
+from gdfast._linear.objective cimport RowObjective
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._solvers.objective cimport Point, new_point
+
+cdef double FLOAT32_CONDITION = 1e4  # as for the Gram matrix
+cdef double READING = 10  # about what a pass from disk or over a cluster costs, in passes in memory
+cdef double SINGULAR = 1e-14  # a pivot this small beside its diagonal entry is rounding
+
+
+@cython.no_gc
+cdef class Hessians:
+    """After a `refresh` it has a `whitener`, or under an l1 penalty the matrix H.
+
+    H covers `size` parameters: those in `index`, or all if that is NULL. `cost` is that of a
+    refresh, in passes, and `curvature` is the mean over the rows; `least_pivot` is relative to
+    that, or 0 if unknown. One that `is_exact` comes from
+    every row and covers every parameter that could move. One that `is_ready` may be used at once.
+    """
+
+    cdef void request(self) noexcept nogil:
+        """The next point to be evaluated will probably be refreshed at."""
+        pass
+
+    cdef int refresh(self, const Point* point) except -1 nogil:
+        with gil:
+            raise NotImplementedError
+
+    cdef bint distrust(self) noexcept nogil:
+        """Use float64 products from now on. True if that is a change."""
+        cdef bint was_single = self.rows.single
+        self.rows.single = self.rows.has_hessian = False
+        return was_single
+
+
+@cython.final
+@cython.no_gc
+cdef class DenseHessians(Hessians):
+    """From the kernels, in the same pass as the gradient.
+
+    Where rounding in H would hide a ridge, `factor_rows(x, value)` supplies the whitener. If that
+    is None, such a Hessian is not exact.
+    """
+
+    def __init__(self, RowObjective rows not None, bint single):
+        cdef Py_ssize_t size = rows.size
+        self.rows, self.size, rows.single = rows, size, single
+        self.cost = 0.8 + size / (70.0 if single else 35.0)
+        if rows.data.is_sparse:
+            self.cost = 0.8 + rows.outputs * rows.data.entries_per_row / 5 + (
+                size ** 3 / (100 * rows.data.n_rows * (1 + rows.data.entries_per_row)))
+        if not rows.data.is_in_memory:  # reading the rows is what a pass costs
+            self.cost = (self.cost - 0.8) / READING
+        self.H, self.shift = rows.arena.block(size * size), rows.arena.block(size)
+        rows.make_room_for_hessians()
+        new_point(rows.arena, size, &self.spare)
+        if rows.shrinkage == NULL:
+            self.whitener = self.factor = Cholesky(size)
+
+    def seed(self, Gram gram not None, list factors):
+        """Start as if every row had the same curvature, or product for each pair of classes."""
+        cdef double* values = self.rows.arena.block(len(factors))
+        cdef Py_ssize_t k
+        for k in range(len(factors)):
+            values[k] = factors[k]
+        self.assemble(gram.square, values, 0)
+        self.complete()
+        self.is_ready = self.decompose()
+
+    def borrow(self, DenseHessians other not None):
+        """Start from the last Hessian of a sample."""
+        memcpy(self.H, other.H, self.size * self.size * sizeof(double))
+        self.curvature, self.is_ready = other.curvature, self.decompose()
+
+    def matrix_at(self, x):
+        from_array(x, self.spare.x, self.size)
+        self.rows.has_hessian = False
+        with nogil:
+            self.refresh(&self.spare)
+        return to_array(self.H, self.size * self.size).reshape(self.size, -1), self.curvature
+
+    cdef void request(self) noexcept nogil:
+        self.rows.wants_hessian = True
+
+    cdef int refresh(self, const Point* point) except -1 nogil:
+        while True:
+            self.sum_at(point)
+            self.complete()
+            if self.decompose() or not self.distrust():
+                break
+        self.is_exact = self.is_ready = True
+        if self.factor is not None and self.rows.l2:
+            self.replace_factor(point)
+        return 0
+
+    cdef int replace_factor(self, const Point* point) except -1 nogil:
+        if not self.factor.hides_gain(point.value):
+            if self.whitener is not self.factor:
+                with gil:
+                    self.whitener = self.factor
+        elif self.factor_rows is None:
+            self.is_exact = False
+        else:
+            with gil:
+                self.whitener = self.factor_rows(to_array(point.x, self.size), point.value)
+        return 0
+
+    cdef int sum_at(self, const Point* point) except -1 nogil:
+        """H from the rows. It takes a pass unless the last one brought their products."""
+        cdef Py_ssize_t side = self.rows.width + 1
+        if not self.rows.has_hessian:
+            if point != &self.spare:
+                copy_vector(point.x, self.spare.x, self.size)
+            self.rows.wants_hessian = True
+            self.rows.evaluate(&self.spare)
+        self.assemble(self.rows.sums + 1 + self.size, NULL, side * side)
+        self.rows.has_hessian = False
+        return 0
+
+    cdef void assemble(self, const double* squares, const double* factors,
+                       Py_ssize_t step) noexcept nogil:
+        """H from the squares of a pass, or from one square times each of the factors."""
+        cdef Py_ssize_t a, b, k = 0, n = self.size
+        cdef Py_ssize_t outputs = self.rows.outputs
+        cdef double factor
+        memset(self.H, 0, n * n * sizeof(double))
+        self.curvature = 0
+        for a in range(outputs):
+            for b in range(a if outputs > 1 else 1):
+                factor = self.rows.per_weight if factors == NULL else factors[k]
+                self.curvature += factor * (squares[k * step] if factors == NULL else 1)
+                self.add_block(a, a, squares + k * step, factor)
+                if outputs > 1:
+                    self.add_block(b, b, squares + k * step, factor)
+                    self.add_block(a, b, squares + k * step, -factor)
+                    self.add_block(b, a, squares + k * step, -factor)
+                k += 1
+
+    cdef void complete(self) noexcept nogil:
+        """Add to H what the rows do not supply."""
+        cdef Py_ssize_t a, b, j, n = self.size, outputs = self.rows.outputs, width = self.rows.width
+        cdef double mean
+        # Adding the same to every class changes no probability. The gradient has no part in that
+        # direction, so any curvature will do there. An l1 penalty does care, but for the intercept.
+        for j in range(0 if outputs == 1 else width if self.rows.shrinkage == NULL else 1):
+            mean = 0
+            for a in range(outputs):
+                mean += self.H[(a * width + j) * (n + 1)] / (outputs * outputs)
+            for a in range(outputs):
+                for b in range(outputs):
+                    self.H[(a * width + j) * n + b * width + j] += mean
+        for j in range(n):
+            self.H[j * (n + 1)] += self.rows.penalty[j]
+
+    cdef void add_block(self, Py_ssize_t a, Py_ssize_t b, const double* square,
+                        double factor) noexcept nogil:
+        cdef Py_ssize_t i, width = self.rows.width, first = not self.rows.fit_intercept
+        for i in range(first, width):
+            add_scaled(factor, square + i * (width + 1) + first,
+                       self.H + (a * width + i) * self.size + b * width + first, width - first)
+
+    cdef bint decompose(self) except -1 nogil:
+        """Whether the factor can be trusted. If not, a damped one is left."""
+        cdef Py_ssize_t j, unused = 0 if self.rows.fit_intercept else self.rows.outputs
+        if self.factor is None:
+            return all_finite(self.H, self.size * self.size)
+        self.factor.factor(self.H, self.size, NULL, SINGULAR)
+        self.least_pivot = INFINITY
+        for j in range(self.size):
+            if j % self.rows.width or self.rows.fit_intercept:
+                self.least_pivot = min(
+                    self.least_pivot,
+                    self.factor.pivots[j] / max(self.factor.diagonal[j], self.curvature))
+        if self.factor.n_skipped > unused:
+            for j in range(self.size):
+                self.shift[j] = 100 * SINGULAR * self.H[j * (self.size + 1)]
+            self.factor.factor(self.H, self.size, self.shift, 0)
+            self.factor.contraction = 0.5
+            return False
+        if not self.rows.single:
+            self.factor.contraction = 0
+            return True
+        self.factor.estimate_condition(0)
+        self.factor.contraction = 4e-7 * self.factor.condition
+        return self.factor.condition < FLOAT32_CONDITION
+
+
+@cython.final
+cdef class PythonHessians(Hessians):
+    """From `source(x, value, gradient)`, which returns the curvature, and either a whitener or
+    the indices of some parameters, their Hessian, and whether no other parameter wants to move."""
+    cdef object source
+    cdef Arena arena
+
+    def __init__(self, RowObjective rows not None, source):
+        self.rows, self.source, rows.single = rows, source, False
+
+    cdef int refresh(self, const Point* point) except -1 nogil:
+        with gil:
+            self.take(*self.source(to_array(point.x, self.rows.size), point.value,
+                                   to_array(point.gradient, self.rows.size)))
+        return 0
+
+    def take(self, double curvature, found):
+        cdef Py_ssize_t k
+        self.curvature, self.is_exact, self.is_ready = curvature, True, True
+        if isinstance(found, Whitener):
+            self.whitener = found
+            return
+        index, H, self.is_exact = found
+        self.arena, self.size = Arena.__new__(Arena), len(index)
+        self.H, self.index = self.arena.block(H.size), <Py_ssize_t*>self.arena.block(self.size)
+        from_array(H.ravel(), self.H, H.size)
+        for k in range(self.size):
+            self.index[k] = index[k]

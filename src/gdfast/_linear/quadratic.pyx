@@ -1,0 +1,66 @@
+"""Least squares on its cached Hessian: the same values at d^2 a step instead of n * d."""
+cimport cython
+from libc.string cimport memcpy
+
+from gdfast._kernels.dispatch cimport kernels
+from gdfast._linalg.vectors cimport copy_vector
+from gdfast._solvers.objective cimport Objective, Point, new_point
+
+# The expansion is renewed once its terms are this much larger than their sum. Cancellation then
+# never costs more than three digits, and a run needs about one pass per three digits gained.
+cdef double MAX_CANCELLATION = 1e3
+
+
+@cython.final
+@cython.no_gc
+cdef class Quadratic(Objective):
+    """A quadratic objective, expanded about a recent point where its rows were really summed."""
+    cdef Objective rows
+    cdef double* hessian
+    cdef double* offset
+    cdef Py_ssize_t stride
+    cdef Point anchor
+    cdef bint anchored
+
+    def __init__(self, Objective rows not None, const double[:, ::1] hessian):
+        cdef Py_ssize_t i, size = rows.size
+        self.rows, self.size, self.stride = rows, size, (size + 7) // 8 * 8
+        self.hessian = self.arena.block(size * self.stride)
+        self.offset, self.shrinkage = self.arena.vector(size), rows.shrinkage
+        new_point(self.arena, size, &self.anchor)
+        for i in range(size):
+            memcpy(self.hessian + i * self.stride, &hessian[i, 0], size * sizeof(double))
+
+    cdef int evaluate(self, Point* point) except -1 nogil:
+        cdef Py_ssize_t j, size = self.size
+        cdef double change, terms
+        if self.anchored:
+            for j in range(size):
+                self.offset[j] = point.x[j] - self.anchor.x[j]
+            kernels.multiply(self.hessian, self.stride, size, size, self.offset, point.gradient)
+            terms = self.anchor.value
+            for j in range(size):
+                point.gradient[j] += self.anchor.gradient[j]
+                terms += self.hessian[j * self.stride + j] * self.offset[j] * self.offset[j]
+            change = (kernels.dot(point.gradient, self.offset, size)
+                      + kernels.dot(self.anchor.gradient, self.offset, size)) / 2
+            point.value = self.anchor.value + change + self.l1_change(self.anchor.x, self.offset)
+            if terms <= MAX_CANCELLATION * point.value:
+                return 0
+        self.rows.evaluate(point)
+        copy_vector(point.x, self.anchor.x, size)
+        copy_vector(point.gradient, self.anchor.gradient, size)
+        self.anchor.value, self.anchored = point.value, True
+        return 0
+
+    cdef void from_user(self, const double* user, double* x) noexcept nogil:
+        self.rows.from_user(user, x)
+
+    cdef void to_user(self, const double* x, const double* correction, double* user) noexcept nogil:
+        self.rows.to_user(x, correction, user)
+
+    cdef void gradient_to_user(self, const double* gradient, double* user) noexcept nogil:
+        self.rows.gradient_to_user(gradient, user)
+
+    cdef double value_to_user(self, double value) noexcept nogil:
+        return self.rows.value_to_user(value)

@@ -1,0 +1,106 @@
+"""Hessians that take some NumPy: for awkward columns, and for a few of very many."""
+
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._data.tables import row_slices, take_columns
+from gdfast._design.whitened import Whitened
+from gdfast._linalg.whitener import DAMPING, Cholesky, Product, Whitener
+from gdfast._linear.hessians import DenseHessians, PythonHessians
+from gdfast._linear.objective import RowObjective
+from gdfast._runtime.resources import require_memory
+from gdfast._types import Floats, Indices
+
+_QR_ROUNDING = 1e-30  # of a column's sum of squares
+_LEAST_NEWCOMERS = 50
+
+
+def whitened_hessians(rows: RowObjective, whitened: Whitened) -> PythonHessians:
+    """For dependent or nearly dependent columns. Steps keep the coefficients' norm smallest."""
+
+    basis, ridge = Whitener(whitened.basis, 1, 0), whitened.ridge(rows)
+
+    def source(x: Floats, value: float, gradient: Floats) -> tuple[float, Whitener]:
+        H = ridge + rows.gather(lambda part: whitened.hessian(part.data, part.row_terms(x)[1]))
+        if not len(H):
+            return 1.0, Whitener(np.zeros((1, rows.size)), 1, 0)
+        H.flat[:: len(H) + 1] *= 1 + DAMPING
+        factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
+        curvature = float(H.diagonal().mean())
+        if rows.l2 and factor.hides_gain(value):
+            return curvature, factor_rows(rows, whitened.basis, x, value)
+        return curvature, Product(factor, basis)
+
+    return PythonHessians(rows, source)
+
+
+def factor_rows(rows: RowObjective, basis: Floats, x: Floats, value: float) -> Whitener:
+    """The Hessian's whitener within the rows of `basis`, by a QR decomposition of the data.
+
+    It resolves curvatures down to 1e-30 of the largest, where a Cholesky factor loses those below
+    1e-13. A small ridge on rows that can be fitted exactly leaves such curvatures.
+    """
+    from scipy.linalg import solve_triangular
+
+    R = rows.gather(partial(_root_of_hessian, basis, x), _stack)
+    damping = np.maximum(DAMPING * value, _QR_ROUNDING * np.square(R).sum(axis=0))
+    R = _stack(R, np.vstack([(basis * np.sqrt(rows.penalties)).T, np.diag(np.sqrt(damping))]))
+    return Whitener(np.ascontiguousarray(solve_triangular(R, basis, trans="T")), 1, 0)
+
+
+def _stack(upper: Floats, lower: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
+
+
+def _root_of_hessian(basis: Floats, x: Floats, rows: RowObjective) -> Floats:
+    """A triangle R for which R.T @ R is the unpenalised Hessian within the basis."""
+    X, curvatures = rows.data.X, rows.row_terms(x)[1]
+    centre, scale, _, _ = rows.units
+    by_output = basis.reshape(len(basis), rows.outputs, rows.width).transpose(1, 2, 0)
+    R = np.empty((0, len(basis)))
+    for part in row_slices(X, 4 * len(basis)):
+        used = curvatures[:, part].any(axis=0)
+        weights = curvatures[:, part][:, used, None]
+        z = (X[part][used] - centre) * scale @ by_output[:, 1:] + by_output[:, :1]
+        if rows.outputs == 1:
+            R = _stack(R, np.sqrt(weights[0]) * z[0])
+        for a, b in combinations(range(rows.outputs), 2):
+            R = _stack(R, np.sqrt(weights[a] * weights[b]) * (z[a] - z[b]))
+    return R
+
+
+def working_set_hessians(rows: RowObjective) -> PythonHessians:
+    """Under an l1 penalty: only the columns in use, and those that most want to be."""
+    centre, scale, y_centre, y_factor = rows.units
+    data, thresholds = rows.data, rows.l1 * scale * y_factor
+    last: tuple[Indices, Floats, float] | None = None
+
+    def source(
+        x: Floats, value: float, gradient: Floats
+    ) -> tuple[float, tuple[Indices, Floats, bool]]:
+        nonlocal last
+        is_used = np.asarray(x.reshape(rows.outputs, -1)[:, 1:].any(axis=0))
+        excess = np.abs(gradient.reshape(rows.outputs, -1)[:, 1:]).max(axis=0) - thresholds
+        wanting = np.flatnonzero((excess > 0) & ~is_used)
+        room = max(int(is_used.sum()), _LEAST_NEWCOMERS)
+        is_used[wanting[np.argsort(-excess[wanting])[:room]]] = True
+        columns = np.flatnonzero(is_used)
+        index = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
+        if last is None or rows.loss.name != "squared" or not np.isin(index, last[0]).all():
+            require_memory(5 * len(index) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
+            part = rows.like(data.derive(partial(with_columns, columns)))
+            part.use_units(centre[columns], 1 / scale[columns], y_centre, 1 / y_factor)
+            part.softness = rows.softness
+            last = index, *DenseHessians(part, False).matrix_at(x[index])
+        return last[2], (last[0], last[1], len(wanting) <= room)
+
+    return PythonHessians(rows, source)
+
+
+def with_columns(columns: Indices, data: Data) -> Data:
+    narrow = Data(take_columns(data.X, columns), data.y, data.weight, data.n_threads, data.offset)
+    narrow.weight_unit = data.weight_unit
+    return narrow

@@ -1,0 +1,1 @@
+"""Each loss as a `Family` beside its kernel terms, and the `Penalty`."""

@@ -1,1 +1,0 @@
-"""Objectives: values, gradients and curvature, the only things that solvers see."""

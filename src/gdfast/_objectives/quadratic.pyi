@@ -1,5 +1,0 @@
-from gdfast._objectives.base import Objective
-from gdfast._types import Floats
-
-class Quadratic(Objective):
-    def __init__(self, rows: Objective, hessian: Floats) -> None: ...

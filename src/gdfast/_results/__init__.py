@@ -1,0 +1,1 @@
+"""What runs return, and all that can be done with a fitted model."""

@@ -1,0 +1,150 @@
+"""`GroupFits`: one linear model for each group, as arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdfast._data.tables import row_slices
+from gdfast._inputs import arrays, forms
+from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.grouping import find_groups, read_labels
+from gdfast._results.messages import STATUSES
+from gdfast._results.model import likeliest, mean_response, read_offset
+from gdfast._results.unseen import Policy
+from gdfast._solvers.monitor import Outcome
+from gdfast._types import Array, Floats, Unseen
+from gdfast.methods import Huber
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+@dataclass(eq=False, repr=False)
+class GroupFits:
+    """What `fit_groups` returns. Each array has a row for each of the G sorted `groups`.
+
+    Attributes
+    ----------
+    groups : ndarray of shape (G,)
+    coef : ndarray of shape (G, d), or (G, classes, d) for the multinomial loss
+    intercept : ndarray of shape (G,), or (G, classes)
+    n_rows : ndarray of shape (G,)
+        Rows of zero weight do not count.
+    rank : ndarray of shape (G,), or None under an l1 penalty
+        As in `Fit`. It is -1 for a group too wide for a Hessian.
+    status, converged : ndarray of shape (G,)
+        The names of `Status`, and whether each is `"converged"`.
+    stderr, intercept_stderr
+        Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
+    undetermined : ndarray of shape (G, 1 + d)
+        Whether a group's data leave the intercept, and each coefficient, open. That is so for
+        dependent or separating columns, and for levels that the group lacks, unless there is a
+        penalty.
+    loss, classes, feature_names
+        As in `Fit`. All groups share them.
+    """
+
+    groups: Array
+    coef: Floats
+    intercept: Floats
+    n_rows: Array
+    rank: "Array | None"
+    outcomes: Array
+    stderr: "Floats | None"
+    intercept_stderr: "Floats | None"
+    loss: str | Huber
+    classes: "Array | None"
+    encoding: Encoding | None
+    has_offset: bool
+    level_shares: list[Floats]  # For each factor, a row per group with each level's share of it.
+    undetermined: Array
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __repr__(self) -> str:
+        names, counts = np.unique(self.status, return_counts=True)
+        tally = ", ".join(f"{count:,} {name}" for name, count in zip(names, counts, strict=True))
+        return f"GroupFits(loss={self.loss!r}, {self.coef.shape[-1]} columns, {tally})"
+
+    @cached_property
+    def status(self) -> Array:
+        return np.array([STATUSES.get(outcome, "") for outcome in sorted(Outcome)])[self.outcomes]
+
+    @cached_property
+    def converged(self) -> Array:
+        return np.equal(self.outcomes, int(Outcome.CONVERGED))
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return self.encoding.feature_names if self.encoding else None
+
+    def predict(
+        self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
+        """Like `Fit.predict`, with each row's own group. One label serves for all the rows.
+
+        A level counts as unseen in a group that did not have it.
+        """
+        return mean_response(
+            self.loss, self.predict_linear(X, groups, offset=offset, unseen=unseen)
+        )
+
+    def predict_class(
+        self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Array:
+        """The likeliest of the `classes` for each row."""
+        return likeliest(self.loss, self.classes)(
+            self.predict_linear(X, groups, offset=offset, unseen=unseen)
+        )
+
+    def predict_linear(
+        self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
+        """`X @ coef + intercept + offset`, with each row's own group."""
+        policy = Policy.of(unseen)
+        forms.require_aligned(X, groups=groups, offset=offset)
+        rows, factors = forms.table_for(X, self.coef.shape[-1], self.encoding)
+        shift = read_offset(X, offset, rows.shape[0], self.has_offset, self.coef.ndim == 3)
+        which = find_groups(self.groups, read_labels(groups, rows.shape[0]))
+        z = self.intercept[which]
+        with np.errstate(all="ignore"):
+            for part in row_slices(rows):
+                coef = self.coef.take(which[part], axis=0)
+                z[part] += np.einsum("i...j,ij->i...", coef, rows[part].astype(float, copy=False))
+        if not np.isfinite(z).all():
+            arrays.require_finite("X", rows, self.feature_names)
+        policy.add_effects(z, factors, self.coef, self.level_shares, which)
+        return z if shift is None else z + shift
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """A `"pandas"`, `"polars"` or `"pyarrow"` table with a row per group (and class).
+
+        Its columns are `group`, `class`, `n_rows`, `rank`, `status`, `intercept`, one for each
+        coefficient, and their errors as `stderr[name]`. A feature that has one of those names
+        appears as `coef[name]`. An `undetermined` coefficient is NaN here. Like `coef`, the rows
+        of a multinomial fit measure each class against the mean of the classes.
+        """
+        import narwhals.stable.v2 as nw
+
+        repeats, d = self.intercept[0].size, self.coef.shape[-1]
+        facts = {"group": self.groups, "class": None, "n_rows": self.n_rows, "rank": self.rank}
+        facts |= {"status": self.status, "intercept": None}
+        table = {name: np.repeat(v, repeats) for name, v in facts.items() if v is not None}
+        if self.coef.ndim == 3 and self.classes is not None:
+            table = {"group": table["group"], "class": np.tile(self.classes, len(self))} | table
+        names = self.feature_names or [f"x{j}" for j in range(d)]
+        names = ["intercept", *(f"coef[{name}]" if name in facts else name for name in names)]
+        is_open = np.repeat(self.undetermined, repeats, axis=0)
+        for pattern, first, rest in (
+            ("{}", self.intercept, self.coef),
+            ("stderr[{}]", self.intercept_stderr, self.stderr),
+        ):
+            if first is not None and rest is not None:
+                values = np.c_[first.ravel(), rest.reshape(first.size, d)]
+                columns = np.where(is_open, np.nan, values).T
+                table |= zip(map(pattern.format, names), columns, strict=True)
+        columns_of: Any = {k: v.tolist() if v.dtype == object else v for k, v in table.items()}
+        return nw.from_dict(columns_of, backend=backend).to_native()  # type: ignore[arg-type]

@@ -1,0 +1,253 @@
+"""`Fit`: a fitted linear model, and its predictions."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._data.data import Data, predict_one
+from gdfast._data.tables import row_slices
+from gdfast._inputs import arrays, forms
+from gdfast._inputs.encoding import Encoding
+from gdfast._results.runs import Run
+from gdfast._results.unseen import Policy
+from gdfast._types import Array, Floats, Unseen
+from gdfast.methods import Huber
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gdfast._results.summary import Summary
+
+
+_LEAST_MARGIN = -709.0  # its exponential is still finite, and its probability is 1e-308
+
+# The mean response of one row, where NumPy's calls would cost more than the prediction.
+_MEANS: dict[object, Callable[[float], float]] = {
+    "poisson": math.exp,
+    "gamma": math.exp,
+    "logistic": lambda z: 1 / (1 + math.exp(-z)),
+}
+
+
+class Details(NamedTuple):
+    """What predictions and summaries need to remember of the fit.
+
+    `undetermined` has the positions of the parameters that the data leave open, with 0 for the
+    intercept. `caveat` says what the fit warned of, besides its status.
+    """
+
+    n_rows: int
+    total_weight: float
+    fit_intercept: bool
+    has_offset: bool
+    l2: float
+    l1: float
+    weight_type: str | None = None
+    covariance: str | None = None
+    degrees_of_freedom: float = 0
+    undetermined: tuple[int, ...] = ()
+    caveat: str = ""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Fit(Run):
+    """A fitted linear model, in the units of the data. It holds no reference to the data.
+
+    Attributes
+    ----------
+    loss : str or Huber
+        For Huber's loss, with the `delta` that was used.
+    coef : ndarray of shape (d,), or (classes, d) for the multinomial loss
+    intercept : float, or ndarray of shape (classes,)
+    objective : float
+        The weighted mean loss plus the penalties.
+    deviance : float
+        Twice the weighted sum of the loss.
+    rank : int or None
+        The rank of the columns, beside the intercept. It is known where a Hessian was factored and
+        there is no l1 penalty.
+    dependent_columns : tuple of positions, or of names for a data frame; or None
+        Every column that takes part in a linear dependency, constant columns included. The data do
+        not determine their coefficients, so Newton's method returns those of smallest norm, and
+        `summary` shows none. For a frame without a penalty they are found by every method.
+    classes : ndarray or None
+        The labels, sorted or in the order of a categorical `y`. A logistic model gives the
+        probability of the second.
+    stderr, intercept_stderr
+        Shaped like `coef` and `intercept`, if a `covariance` was asked for. NaN where none exists.
+    contrast_stderr : ndarray of shape (classes, classes, 1 + d), or None
+        For the multinomial loss, the errors of one class's intercept and coefficients less
+        another's. `coef` and `stderr` measure each class against the mean of all.
+    """
+
+    loss: str | Huber
+    coef: Floats
+    intercept: Any
+    objective: float
+    rank: int | None
+    dependent_columns: tuple[Any, ...] | None
+    classes: "Array | None"
+    details: Details
+    encoding: Encoding | None
+    stderr: "Floats | None" = None
+    intercept_stderr: Any = None
+    contrast_stderr: "Floats | None" = None
+
+    def __repr__(self) -> str:
+        return self._describe(
+            loss=self.loss,
+            objective=f"{self.objective:.12g}",
+            rank=self.rank,
+            intercept=self.intercept,
+            coef=self.coef,
+        )
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """For a model fitted on a data frame, a name per coefficient, such as `cut[Good]`."""
+        return self.encoding.feature_names if self.encoding else None
+
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Write the model for `gdfast.load`. The file appears whole or not at all."""
+        from gdfast._results.storage import save
+
+        save(self, path)
+
+    @property
+    def deviance(self) -> float:
+        l2, l1, penalty = self.details.l2, self.details.l1, 0.0
+        if l2 or l1:
+            penalty = np.sum((l2 / 2 * np.abs(self.coef) + l1) * np.abs(self.coef))
+        return 2 * self.details.total_weight * max(self.objective - float(penalty), 0)
+
+    def summary(self, level: float = 0.95, reference: Any = None) -> "Summary":
+        """A table of the estimates, with errors, p-values and intervals if the fit has errors.
+
+        It is text, and shows as a table in a notebook. The squared loss uses t, and the others z.
+        A multinomial table shows each class against the `reference` class, by default the first.
+        """
+        from gdfast._results.summary import summarise
+
+        return summarise(self, _checks.real("level", level, above=True, below=1), reference)
+
+    def predict(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
+        """The mean response, of shape (n,), or the probabilities of shape (n, classes).
+
+        A 1-D `X` is many rows when the model has one feature, and otherwise one row. A data
+        frame's columns are matched by name. Dask input gives a lazy result: an array for an array,
+        and for a frame a Series with its index, or a frame with a column per class.
+
+        Parameters
+        ----------
+        unseen
+            What to do with a level that the fit did not see. Under a penalty its optimum is zero,
+            so `"auto"` gives it that, and warns unless the column's type declared the level.
+            Without a penalty `"auto"` refuses it, and `"mean"` gives it the mean effect of the
+            training rows. `"mean"` never warns, and `"error"` always refuses.
+        """
+        if offset is None and unseen == "auto" and self._takes_plain_rows():
+            one = predict_one(X, self.coef, self.intercept)
+            if one is not None and (self.loss == "squared" or abs(one) < 700):
+                result = np.empty(1)
+                result[0] = _MEANS[self.loss](one) if self.loss in _MEANS else one
+                return result
+        if forms.is_dask(X):
+            return self._lazily(partial(self.predict, unseen=unseen), X, offset, self.coef[..., 0])
+        return mean_response(self.loss, self.predict_linear(X, offset=offset, unseen=unseen))
+
+    def _takes_plain_rows(self) -> bool:
+        has_factors = self.encoding is not None and self.encoding.has_factors
+        return self.coef.ndim == 1 and not (self.details.has_offset or has_factors)
+
+    def predict_class(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Array:
+        """The likeliest of the `classes` for each row."""
+        choose = likeliest(self.loss, self.classes)
+        if forms.is_dask(X):
+            predict = partial(self.predict_class, unseen=unseen)
+            return self._lazily(predict, X, offset, choose(np.zeros(1))[0, ...])
+        return choose(self.predict_linear(X, offset=offset, unseen=unseen))
+
+    def predict_linear(
+        self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
+    ) -> Floats:
+        """`X @ coef.T + intercept + offset`."""
+        policy = Policy.of(unseen)
+        if forms.is_dask(X):
+            predict = partial(self.predict_linear, unseen=unseen)
+            return self._lazily(predict, X, offset, self.coef[..., 0])
+        d = self.coef.shape[-1]
+        rows, factors = forms.table_for(X, d, self.encoding)
+        shift = read_offset(X, offset, rows.shape[0], self.details.has_offset, self.coef.ndim == 2)
+        parameters = np.empty((*self.coef.shape[:-1], d + 1))
+        parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
+        z, is_finite = Data(rows).predict(parameters.ravel(), parameters.size // (d + 1))
+        if not is_finite:
+            arrays.require_finite("X", rows, self.feature_names)
+        if shift is not None:
+            z += shift
+        z = z.T if self.coef.ndim == 2 else z[0]
+        if factors:
+            shares = [f.variable.shares and np.array([f.variable.shares]) for f in factors]
+            policy.add_effects(z, factors, self.coef[None], shares)  # type: ignore[arg-type]
+        return z
+
+    def _lazily(self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array) -> Any:
+        from gdfast._results.lazy_predictions import predict_on_workers
+
+        return predict_on_workers(predict, X, offset, one_row, self.classes)
+
+
+def read_offset(
+    X: Any, offset: Any, n_rows: int, is_needed: bool, is_multinomial: bool
+) -> "Floats | None":
+    if offset is None:
+        if is_needed:
+            raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
+        return None
+    if is_multinomial:
+        raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
+    forms.require_aligned(X, offset=offset)
+    shift = arrays.per_row("offset", offset, n_rows)
+    arrays.require_finite("offset", shift)
+    return shift
+
+
+def mean_response(loss: str | Huber, z: Floats) -> Floats:
+    """From linear predictions, which it may overwrite."""
+    if loss in ("poisson", "gamma"):
+        with np.errstate(over="ignore"):
+            return np.exp(z, out=z)
+    if loss == "logistic":
+        np.exp(np.negative(np.maximum(z, _LEAST_MARGIN, out=z), out=z), out=z)
+        z += 1
+        return np.reciprocal(z, out=z)
+    if loss == "multinomial":
+        for rows in row_slices(z, 4096):  # which stay in the cache
+            part = z[rows]
+            part -= part.max(axis=1, keepdims=True)
+            part /= np.exp(part, out=part).sum(axis=1, keepdims=True)
+    return z
+
+
+def likeliest(loss: str | Huber, classes: "Array | None") -> Callable[[Floats], Array]:
+    """The function from linear predictions to classes."""
+    if classes is None:
+        raise TypeError(f"A model with loss={loss!r} has no classes. Use predict.")
+    return lambda z: classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
+
+
+def load(path: "str | os.PathLike[str]") -> Fit:
+    """Read what `Fit.save` wrote. Loading runs no code from the file."""
+    from gdfast._results import storage
+
+    return storage.load(path)

@@ -1,0 +1,211 @@
+"""Saved models: a zip archive of one JSON document and some .npy arrays. See docs/saving.md."""
+
+import dataclasses
+import io
+import json
+import os
+import secrets
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gdfast import _checks, methods, schedules
+from gdfast._inputs import targets
+from gdfast._inputs.encoding import Encoding, Variable, as_key
+from gdfast._results.model import Details, Fit
+from gdfast._results.runs import History, Status, UnsavedSchedule
+from gdfast._types import Array
+
+FORMAT, VERSION = "gdfast.Fit", 2
+_ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr", "contrast_stderr")
+_SETTINGS = {
+    **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
+    **{name: getattr(schedules, name) for name in schedules.__all__},
+    "Huber": methods.Huber,
+    "UnsavedSchedule": UnsavedSchedule,
+}
+
+
+def save(model: Fit, path: "str | os.PathLike[str]") -> None:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "status": str(model.status),
+        "message": model.message,
+        "n_iter": model.n_iter,
+        "method": _describe(model.method),
+        "loss": _describe(model.loss),
+        "objective": model.objective,
+        "rank": model.rank,
+        "dependent_columns": model.dependent_columns,
+        "classes": None if model.classes is None else _describe_labels(model.classes),
+        "details": model.details._asdict(),
+        "encoding": model.encoding and [v._asdict() for v in model.encoding.variables],
+    }
+    contents = {name: getattr(model, name) for name in _ARRAYS} | model.history._asdict()
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".gdfast-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():  # This comes first, so that a private model is never exposed.
+                shutil.copymode(target, draft)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
+                for name, values in contents.items():
+                    if values is not None:
+                        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                            np.lib.format.write_array(member, np.asarray(values, "<f8"))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: "str | os.PathLike[str]") -> Fit:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                document = json.loads(archive.read("model.json"))
+                if document["format"] != FORMAT:
+                    raise ValueError(f"its format is {document['format']!r}")
+                if document["version"] <= VERSION:
+                    return _build(_upgraded(document), _read_arrays(archive))
+        except Exception as error:  # The parsers of damaged bytes raise errors of any type.
+            raise ValueError(
+                f"{os.fspath(path)} is damaged, or is not a saved gdfast model: {error}"
+            ) from error
+    raise ValueError(
+        f"{os.fspath(path)} has format version {document['version']}, and this gdfast reads up to "
+        f"version {VERSION}. Upgrade gdfast."
+    )
+
+
+def _describe(setting: Any) -> Any:
+    if type(setting) in _SETTINGS.values():
+        fields = {f.name: _describe(getattr(setting, f.name)) for f in dataclasses.fields(setting)}
+        return {"type": type(setting).__name__, **fields}
+    if callable(setting):
+        return _describe(UnsavedSchedule.of(setting))
+    return setting if setting is None or isinstance(setting, str) else np.asarray(setting).item()
+
+
+def _describe_labels(classes: Any) -> dict[str, Any]:
+    is_time, is_bytes = classes.dtype.kind in "mM", isinstance(classes[0], bytes)
+    values = (classes.astype(np.int64) if is_time else classes).tolist()
+    values = [value.decode("latin-1") if is_bytes else as_key(value) for value in values]
+    dtype = classes.dtype.str if classes.dtype.kind in "biufUSmM" else "O"
+    return {"dtype": dtype, "bytes": is_bytes, "values": values}
+
+
+def _setting(described: Any) -> Any:
+    if not isinstance(described, dict):
+        return described
+    fields = {name: _setting(value) for name, value in described.items() if name != "type"}
+    return _SETTINGS[described["type"]](**fields)
+
+
+def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """Each member is read whole before it is parsed, since that tests its checksum."""
+    return {
+        name.removesuffix(".npy"): np.lib.format.read_array(
+            io.BytesIO(archive.read(name)), allow_pickle=False
+        ).astype(float, casting="same_kind")
+        for name in archive.namelist()
+        if name != "model.json"
+    }
+
+
+def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    """The document as the present version would have it."""
+    if _checks.whole("its version", document["version"], low=1) == VERSION:
+        return document
+    details, encoding = document["details"], document["encoding"]
+    if details["covariance"] == "robust":
+        details["covariance"] = "HC0"
+    if details["covariance"] and details["total_weight"] != details["n_rows"]:
+        details["weight_type"] = "precision"
+    dependent = document["dependent_columns"] or []
+    if encoding is not None:
+        drops_first = encoding["drops_first"]
+        document["encoding"] = [
+            {"name": name, "levels": levels, "drops_first": bool(levels and drops_first)}
+            for name, levels in encoding["variables"]
+        ]
+        places = {name: j for j, name in enumerate(_encoding(document["encoding"]).feature_names)}
+        dependent = [places[name] for name in dependent]
+    if not details["l2"]:
+        details["undetermined"] = [j + 1 for j in dependent]
+    return document
+
+
+def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
+    classes, encoding, dependent = map(document.get, ("classes", "encoding", "dependent_columns"))
+    details = Details(**_with_tuples(document["details"]))
+    errors = [
+        arrays[name] if details.covariance else None for name in ("stderr", "intercept_stderr")
+    ]
+    model = Fit(
+        Status(document["status"]),
+        document["message"],
+        _checks.whole("its n_iter", document["n_iter"]),
+        _setting(document["method"]),
+        History(arrays["loss"], arrays["grad_norm"], arrays["learning_rate"], arrays.get("path")),
+        _setting(document["loss"]),
+        arrays["coef"],
+        _plain(arrays["intercept"]),
+        float(document["objective"]),
+        document["rank"],
+        None if dependent is None else tuple(dependent),
+        None if classes is None else _labels(classes),
+        details,
+        None if encoding is None else _encoding(encoding),
+        errors[0],
+        _plain(errors[1]),
+        arrays.get("contrast_stderr"),
+    )
+    _check(model)
+    return model
+
+
+def _check(model: Fit) -> None:
+    """Refuse a model that no fit could have made, since it would predict nonsense."""
+    loss, shape = targets.loss_name(model.loss), model.coef.shape
+    if not (np.isfinite(model.coef).all() and np.isfinite(model.intercept).all()):
+        raise ValueError("its coefficients are not all finite")
+    n_classes = 0 if model.classes is None else len(model.classes)
+    outputs = (n_classes,) if loss == "multinomial" else ()
+    d = len(model.encoding.feature_names) if model.encoding else shape[-1]
+    expected = [
+        (model.coef, (*outputs, d)),
+        (model.intercept, outputs),
+        (model.stderr, shape),
+        (model.intercept_stderr, outputs),
+        (model.contrast_stderr, (*outputs, *outputs, d + 1)),
+    ]
+    if n_classes != (2 if loss == "logistic" else sum(outputs)) or any(
+        values is not None and np.shape(values) != wanted for values, wanted in expected
+    ):
+        raise ValueError("its parts do not agree in size")
+
+
+def _labels(described: dict[str, Any]) -> Array:
+    values = [v.encode("latin-1") if described["bytes"] else v for v in described["values"]]
+    return np.array(values, described["dtype"])
+
+
+def _encoding(variables: list[dict[str, Any]]) -> Encoding:
+    return Encoding(tuple(Variable(**_with_tuples(fields)) for fields in variables))
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+
+
+def _plain(array: Any) -> Any:
+    return array.item() if array is not None and not array.ndim else array
