@@ -11,12 +11,12 @@ from collections import Counter
 import numpy as np
 import oracle
 import pytest
+from checks import check_chunks, check_fit, check_groups, check_result, check_stream
 from glm import LOSSES, optimum, options_for, simulate
 from helpers import any_outcome, exact_solution, regression
 from oracle import Oracle, SparseOracle
 from random_fits import draw
 from random_tables import draw_any, draw_frame
-from verdicts import check_chunks, check_fit, check_groups, check_result, check_stream
 
 import gdfast
 from gdfast import reference

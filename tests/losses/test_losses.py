@@ -4,8 +4,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 from glm import LOSSES, flat, options_for, simulate
+from iterates import FORMS, expected_path
 from numpy.testing import assert_allclose
-from test_reference import FORMS, expected_path
 
 import gdfast
 from gdfast import GD, SGD, Adam, Huber, Newton, reference

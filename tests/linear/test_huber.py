@@ -4,9 +4,9 @@ import dask.array as da
 import numpy as np
 import pytest
 from glm import flat
+from iterates import expected_path
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from test_reference import expected_path
 
 import gdfast
 from gdfast import GD, Huber, Newton, reference

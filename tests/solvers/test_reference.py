@@ -3,19 +3,12 @@
 import numpy as np
 import pytest
 from helpers import compiled_orders, regression
+from iterates import FORMS, expected_path
 from numpy.testing import assert_allclose
 
 import gdfast
 from gdfast import GD, SGD, Adam, Newton, reference, schedules
 
-FORMS = {
-    "float64 C": lambda X: X,
-    "float64 F": np.asfortranarray,
-    "float32 C": lambda X: X.astype(np.float32),
-    "float32 F": lambda X: X.astype(np.float32, order="F"),
-    "int16": lambda X: (1.5 * X).astype(np.int16),
-    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
-}
 BATCH = [
     GD(0.05),
     GD(0.05, momentum=0.8),
@@ -54,17 +47,6 @@ STOCHASTIC = [
     Adam(0.01, batch_size=1),
     Adam(0.02, batch_size=9, shuffle=False),
 ]
-
-
-def expected_path(model, method, n_iter, start=None, seed=0):
-    if isinstance(method, Newton):
-        return reference.newton(model, n_iter, start)
-    if getattr(method, "batch_size", None) is None:
-        return reference.descend(model, method, n_iter, start)
-    rows = np.arange(len(model.y))
-    rows = rows if model.sample_weight is None else rows[model.sample_weight > 0]
-    orders = compiled_orders(rows, seed, n_iter) if method.shuffle else [rows] * n_iter
-    return reference.sweep(model, method, orders, start)
 
 
 def options_for(kind, n):

@@ -3,11 +3,11 @@
 import numpy as np
 import oracle
 import pytest
+from checks import check_fit
 from helpers import any_outcome, exact_solution, regression
 from numpy.testing import assert_allclose
 from random_fits import draw
 from random_functions import check_minimize
-from verdicts import check_fit
 
 import gdfast
 from gdfast import Huber

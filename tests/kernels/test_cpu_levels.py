@@ -17,13 +17,14 @@ import gdfast
 
 INFO = gdfast.build_info()
 SHOW = "import gdfast; print(gdfast.build_info()['cpu_level'])"
+TESTS = Path(__file__).parent.parent
 KERNEL_TESTS = [
-    "test_reference.py",
-    "test_newton.py",
-    "test_rank.py",
-    "test_inputs.py",
-    "test_losses.py",
-    "test_likelihood.py",
+    "solvers/test_reference.py",
+    "linear/test_newton.py",
+    "design/test_rank.py",
+    "inputs/test_inputs.py",
+    "losses/test_losses.py",
+    "linear/test_likelihood.py",
 ]
 HAS_LEVELS = find_spec("gdfast._kernels.x86_64_v3") is not None
 FITS = """
@@ -46,7 +47,7 @@ def run_fits(*emulator):
     forcing = {"GDFAST_CPU_LEVEL", "OPENBLAS_CORETYPE"}
     output = subprocess.check_output(
         [*emulator, sys.executable, "-c", FITS],
-        cwd=Path(__file__).parent,
+        cwd=TESTS / "support",
         env={name: value for name, value in os.environ.items() if name not in forcing},
         timeout=600,
     )
@@ -56,7 +57,7 @@ def run_fits(*emulator):
 @pytest.mark.parametrize("level", [v for v in INFO["supported_levels"] if v != INFO["cpu_level"]])
 def test_other_level(level):
     assert python("-c", SHOW, GDFAST_CPU_LEVEL=level).stdout.strip() == level
-    files = [Path(__file__).with_name(name) for name in KERNEL_TESTS]
+    files = [TESTS / name for name in KERNEL_TESTS]
     run = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, GDFAST_CPU_LEVEL=level)
     assert " passed" in run.stdout
 

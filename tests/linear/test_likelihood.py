@@ -6,8 +6,8 @@ from glm import LOSSES, assert_optimal, flat, optimum, options_for, simulate
 from helpers import any_outcome
 from hypothesis import given
 from hypothesis import strategies as st
+from iterates import FORMS
 from numpy.testing import assert_allclose, assert_array_equal
-from test_reference import FORMS
 
 import gdfast
 from gdfast import SGD, Huber, reference
