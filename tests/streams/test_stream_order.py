@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -101,13 +102,103 @@ def test_classes_with_next_to_no_overlap_one_after_the_other(n, d, strength, shi
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
 def test_a_small_optimum_enlarges_the_sample_only_up_to_its_budget(loss, monkeypatch):
     budget = 1 << 22
-    monkeypatch.setattr("gdfast._streams.sample._BUDGET_BYTES", budget)
+    monkeypatch.setattr("gdfast._streams.sample_size._BUDGET_BYTES", budget)
     X, y = ordered(loss, "rising y", 2 * N)
     model = OnlineModel(loss, classes=[0, 1, 2] if loss == "multinomial" else None).update(X, 0 * y)
     assert budget < len(pickle.dumps(model)) < 1.1 * budget  # The rest are rows that wait.
     model = stream(X, y, loss)
     assert len(pickle.dumps(model)) < budget / 2
     assert_near_the_optimum(model.result(), X, y)
+
+
+def sorted_classes(loss, n, d, strength, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d))
+    y = targets(loss, strength * X.sum(axis=1) / np.sqrt(d), rng)
+    return sorted_by(-y if loss == "multinomial" else y, X, y)  # Its class 0 is rare.
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    """It gives the sample as few rows per parameter, or per row with much loss, as huge streams."""
+    return lambda m: monkeypatch.setattr("gdfast._streams.sample.sample_size", lambda *_: m)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("loss", "d", "strength", "m"),
+    [
+        ("logistic", 3, 400, 2000),
+        ("logistic", 20, 100, 2000),
+        ("logistic", 100, 2, 606),
+        ("multinomial", 10, 300, 2000),
+        ("poisson", 100, 0.7, 606),
+        ("gamma", 100, 0.7, 606),
+        ("huber", 100, 0.7, 606),
+    ],
+)
+def test_a_sample_that_is_too_small_says_so(loss, d, strength, m, layout, small_sample):
+    small_sample(m)
+    X, y = sorted_classes(loss, 25 * m, d, strength)
+    online = stream(layout(X), y, loss)
+    with pytest.warns(gdfast.ConvergenceWarning, match="Shuffle.*penalty.*fit_chunks") as caught:
+        model = online.result()
+    assert str(caught[0].message) in model.message
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("options", [{}, {"l2": 1e-4}, {"l1": 1e-3}], ids=str)
+def test_the_stated_errors_are_near_the_true_ones(options, small_sample):
+    small_sample(1000)
+    ratios = []
+    for seed in range(6):
+        X, y = sorted_classes("logistic", 25_000, 30, 10, seed)
+        with pytest.warns(gdfast.ConvergenceWarning):
+            model = stream(X, y, "logistic", **options).result()
+        error, gap = (float(each) / 100 for each in re.findall(r"(\d+\.\d)%", model.message))
+        z = X @ model.coef + model.intercept
+        value = np.mean(np.logaddexp(0, z) - y * z)
+        value += options.get("l2", 0) * (model.coef @ model.coef) / 2
+        value += options.get("l1", 0) * np.abs(model.coef).sum()
+        best = gdfast.fit(X, y, loss="logistic", **options).objective
+        ratios.append([(value / best - 1) / gap, abs(model.objective / value - 1) / error])
+    assert (np.mean(ratios, axis=0) > 0.1).all()
+    assert (np.mean(ratios, axis=0) < 1).all()
+
+
+def test_shuffling_cures_a_sample_that_is_too_small(small_sample):
+    small_sample(8000)
+    X, y = sorted_classes("logistic", N, 60, 30)
+    with pytest.warns(gdfast.ConvergenceWarning, match="too small"):
+        stream(X, y, "logistic").result()
+    X, y = sorted_by(np.random.default_rng(0).random(N), X, y)
+    assert_near_the_optimum(stream(X, y, "logistic").result(), X, y)
+
+
+def test_a_textbook_rule_says_when_its_objective_is_unsure(small_sample):
+    small_sample(100)
+    with pytest.warns(gdfast.ConvergenceWarning, match="objective may be off"):
+        stream(*ordered("gamma", "random"), "gamma", SGD(0.001)).result()
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+def test_one_class_alone_is_no_cause_for_a_warning(loss, small_sample):
+    small_sample(2000)
+    model = OnlineModel(loss, classes=[0, 1, 2] if loss == "multinomial" else None)
+    result = model.update(ordered(loss, "random")[0], np.zeros(N)).result()
+    assert result.objective < 1e-6
+    assert "too small" not in result.message
+
+
+@pytest.mark.parametrize("loss", ["logistic", "gamma", "huber"])
+def test_wide_rows_get_a_larger_sample_once_they_prove_sorted(loss, monkeypatch):
+    for name in ("_USUAL_ENTRIES", "_BUDGET_BYTES"):  # As if there were 500 columns.
+        monkeypatch.setattr(f"gdfast._streams.sample_size.{name}", 1000)
+    X, y = sorted_classes(loss, 200_000, 80, 3 if loss == "logistic" else 0.7)
+    model = stream(X, y, loss)
+    assert_near_the_optimum(model.result(), X, y, 5e-3)
+    shuffled = stream(*sorted_by(np.random.default_rng(0).random(len(y)), X, y), loss)
+    assert len(pickle.dumps(shuffled)) < len(pickle.dumps(model)) / 2
 
 
 def test_a_hundred_columns_sorted_by_target():

@@ -133,10 +133,15 @@ class OnlineModel:
 
         Warns
         -----
+        ConvergenceWarning
+            If the sample is too small to keep the fit within 1% of the optimum, or `objective`
+            within 5% of the truth. Shuffling the rows is the usual cure.
         UserWarning
             Once, if the rows so far do not determine some coefficients of a frame.
         """
         model = self._fit(is_for_predictions=False)
+        if self._stream and self._stream.inaccuracy:
+            warn_caller(ConvergenceWarning(self._stream.inaccuracy))
         if model.details.caveat and not self._has_named_columns:
             self._has_named_columns = True
             warn_caller(UserWarning(model.details.caveat))

@@ -6,9 +6,12 @@ from gdfast._data.data import Data
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
+from gdfast._linear.starts import null_model
+from gdfast._linear.units import measure, standardised
 from gdfast._streams.scan import N_PROBES
 from gdfast._types import Floats
 
+_LEAST_CURVATURE = 1e-100  # The units divide the ridge by it, and one class alone has next to none.
 _RIDGE = 1e-12  # This share of a Gram matrix's diagonal is well above its rounding.
 _MOST_CHANGE = 0.5  # One step of calibration changes no weight by a larger share.
 
@@ -71,3 +74,12 @@ def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
         change = terms * columns.times(multipliers)
         factor *= 1 + np.clip(np.nan_to_num(change), -_MOST_CHANGE, _MOST_CHANGE)
     return factor
+
+
+def in_standard_units(user: RowObjective) -> RowObjective:
+    """Of the columns only, since the mean and the spread of y may be those of a few outliers."""
+    curvature = max(null_model(user).curvature, _LEAST_CURVATURE)
+    rows = standardised(user, measure(user), curvature)
+    centre, scale, _, _ = rows.units
+    rows.use_units(centre, 1 / scale, 0, 1)
+    return rows

@@ -8,7 +8,7 @@ from gdfast._data.data import Data
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
-from gdfast._streams.refits import in_standard_units
+from gdfast._streams.columns import in_standard_units
 from gdfast._types import Floats
 
 _SHORT_STEP = 1e-3  # in linear predictions. Newton's step errs by less than the square of that.

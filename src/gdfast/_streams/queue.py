@@ -32,12 +32,12 @@ class Queue:
         store = self.store
         if type(store) is not DenseStore or not put_row(store.room, self.count, X, y):
             return False
-        if not store.is_plain:
-            store.weight[self.count], store.offset[self.count] = 1, 0
+        if store.extras:
+            store.reset_extras(self.count)
         if self.count + 1 < self.capacity:
             self.count += 1
         else:
-            is_quick = store.is_plain and self.capacity == 1  # Larger blocks get marked by use.
+            is_quick = self.capacity == 1  # Larger blocks get marked by use.
             self.learner.absorb([store.room if is_quick else store.first(self.capacity)])
             self.count = 0
         return True

@@ -1,10 +1,8 @@
 """The objective of a textbook rule's latest iterate, on all the rows of its stream."""
 
-import numpy as np
-
 from gdfast._data.data import Data
 from gdfast._streams.queue import Queue
-from gdfast._streams.sample import Sample
+from gdfast._streams.sample import Sample, SampleFit
 from gdfast._streams.steps import Steps
 
 
@@ -20,15 +18,5 @@ class Scorer:
     def absorb(self, parts: list[Data]) -> None:
         steps = self.steps
         self.sample = self.sample.extended(
-            parts, lambda data: (steps.objective(data), steps.parameters, np.inf)
+            parts, lambda data: SampleFit(steps.objective(data), steps.parameters)
         )
-
-    def rows(self) -> Data | None:
-        """Weighted rows that stand for all so far, if there were any."""
-        return self.queue.after(self.sample.rows() if self.sample.n_rows else None)
-
-    def score(self, data: Data) -> tuple[float, float]:
-        """The objective on these rows, and the norm of its gradient."""
-        value, gradient, _ = self.steps.objective(data).at(self.steps.parameters)
-        with np.errstate(all="ignore"):
-            return value, float(np.linalg.norm(gradient))

@@ -6,6 +6,9 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.merging import join
+from gdfast._types import Floats
+
+_DEFAULTS = {"weight": 1.0, "offset": 0.0}
 
 
 class PieceStore:
@@ -24,38 +27,39 @@ class PieceStore:
 
 
 class DenseStore:
-    """Arrays of a fixed size. `room` describes them to compiled code."""
+    """Arrays of a fixed size. Those for weights and offsets are made once a row needs them."""
 
     def __init__(self, n_rows: int, n_cols: int) -> None:
-        self.X, self.y = np.zeros((n_rows, n_cols)), np.zeros(n_rows)
-        self.weight, self.offset = np.ones(n_rows), np.zeros(n_rows)
-        self.is_plain = True  # No row has had a weight or an offset.
-        self.room = Data(self.X, self.y)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "room"}
+        self.room = Data(np.zeros((n_rows, n_cols)), np.zeros(n_rows))
+        self.extras: dict[str, Floats] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Loaded arrays may be read-only, or shared with another copy.
-        copies = {name: np.array(state[name], order="C") for name in ("X", "y", "weight", "offset")}
-        vars(self).update(state | copies)
-        self.room = Data(self.X, self.y)
+        self.room = Data(np.array(state["room"].X, order="C"), np.array(state["room"].y))
+        self.extras = {name: np.array(values) for name, values in state["extras"].items()}
 
     def write(self, data: Data, start: int) -> None:
-        rows = slice(start, start + data.n_rows)
-        self.X[rows], self.y[rows] = data.X[:], data.y
-        self.is_plain &= data.weight is None and data.offset is None
-        if not self.is_plain:
-            self.weight[rows] = 1 if data.weight is None else data.weight
-            self.offset[rows] = 0 if data.offset is None else data.offset
+        rows, room = slice(start, start + data.n_rows), self.room
+        room.X[rows], room.y[rows] = data.X[:], data.y  # type: ignore[index]
+        for name, default in _DEFAULTS.items():
+            values = getattr(data, name)
+            if values is not None and name not in self.extras:
+                self.extras[name] = np.full(room.n_rows, default)
+            if name in self.extras:
+                self.extras[name][rows] = default if values is None else values
+
+    def reset_extras(self, row: int) -> None:
+        for name, values in self.extras.items():
+            values[row] = _DEFAULTS[name]
 
     def first(self, n: int) -> Data:
-        """Without a copy. Its form depends on these rows alone, not on any written over."""
-        if self.is_plain:
-            return Data(self.X[:n], self.y[:n])
-        weight = self.weight[:n] if (self.weight[:n] != 1).any() else None
-        offset = self.offset[:n] if self.offset[:n].any() else None
-        return Data(self.X[:n], self.y[:n], weight, 0, offset)
+        """The first n rows, not copied. Their form depends on them alone, not on older ones."""
+        extras = {
+            name: values[:n]
+            for name, values in self.extras.items()
+            if (values[:n] != _DEFAULTS[name]).any()
+        }
+        return Data(self.room.X[:n], self.room.y[:n], **extras)  # type: ignore[arg-type]
 
 
 Store = PieceStore | DenseStore

@@ -27,6 +27,7 @@ from gdfast._streams.expansion import Expansion
 from gdfast._streams.queue import Queue
 from gdfast._streams.refits import TOL, Refits
 from gdfast._streams.sample import Sample, block_size
+from gdfast._streams.sampling_error import SampledRows, blank_records, estimate
 from gdfast._streams.scan import is_moderate
 from gdfast._streams.score import Scorer
 from gdfast._streams.steps import Steps
@@ -110,7 +111,9 @@ class Stream:
             self.scorer = Scorer(self.n_cols, self.learner, block)
         self.n_rows, self.weight, self.has_offset = 0, 0.0, False
         self.divergence, self.has_warned = "", False
-        self.calibrated: tuple[Sample, Data] | None = None  # It serves until the sample changes.
+        self.calibrated: tuple[Sample, SampledRows] | None = (
+            None  # It serves until the sample changes.
+        )
         self.anchor: _Anchor | None = None
         self.least_target, self.codes = _LEAST_TARGETS.get(name, -np.inf), {}
         if name in ("logistic", "multinomial"):
@@ -234,6 +237,7 @@ class Stream:
     def result(self, is_for_predictions: bool = False) -> Fit:
         """Of a model that is for predictions, nothing else need be up to date."""
         plan, learner, classes = self.plan, self.learner, self.classes
+        self.inaccuracy = ""
         if classes is None and self.kind.name == "logistic":
             classes = np.array([0, 1])
         encoding = self.level_weights.encoding()
@@ -253,7 +257,8 @@ class Stream:
     def _fit_sample(
         self, learner: Refits, classes: "Array | None", encoding: Encoding | None, anchors: bool
     ) -> Fit:
-        plan, start, data = self.plan, learner.parameters, self._sampled_rows(learner.sample)
+        plan, start = self.plan, learner.parameters
+        data, records = rows = self._sampled_rows(learner.sample, self.queue)
         kind = learner.loss_for(data)._replace(constant=self._constant(data))
         tol = None if start is None else TOL
         loss = Huber(kind.delta) if plan.loss == "huber" else plan.loss
@@ -261,17 +266,20 @@ class Stream:
             start = start.reshape(self._shape)[..., 0 if plan.fit_intercept else 1 :]
         fitting = Plan(loss, "auto", plan.l2, plan.l1, plan.fit_intercept, init=start, tol=tol)
         model, _ = fitting.run(data, kind, classes, encoding, self.has_offset)
+        parameters = arrays.by_output(model.intercept, model.coef).ravel()
         # The rows of a short stream move its fit too far, and those of any move Huber's threshold.
         if anchors and start is not None and plan.loss != "huber" and not plan.l1:
-            user = RowObjective(data, plan.l2, plan.fit_intercept, kind)
-            expansion = Expansion(user, arrays.by_output(model.intercept, model.coef).ravel())
+            expansion = Expansion(self._objective(kind, data), parameters)
             anchor = _Anchor(model, expansion, learner.sample, self.queue.count)
             self.anchor = anchor if model.converged and not model.dependent_columns else None
         model.n_iter += learner.n_iter
         message = self._message(f"{model.n_iter:,} Newton steps")
         if model.status == Status.separated:
             message += " The sample is separated, so some coefficients have no finite optimum."
-        model.status, model.message = Status.max_iter, message
+        if not anchors and records["borrowed"].any():
+            found = estimate(rows, partial(self._objective, kind), parameters)
+            model.objective, self.inaccuracy = found.objective, found.warning()
+        model.status, model.message = Status.max_iter, f"{message} {self.inaccuracy}".strip()
         model.history = _last_entry(model.objective, model.history.grad_norm[-1])
         return model
 
@@ -288,12 +296,15 @@ class Stream:
         model.encoding = encoding
         return model
 
-    def _sampled_rows(self, sample: Sample) -> Data:
-        if sample.n_rows and not (self.calibrated and self.calibrated[0] is sample):
+    def _sampled_rows(self, sample: Sample, queue: Queue) -> SampledRows:
+        if sample.n_seen and not (self.calibrated and self.calibrated[0] is sample):
             self.calibrated = sample, sample.rows()
-        data = self.queue.after(self.calibrated and self.calibrated[1])
+        data = queue.after(self.calibrated and self.calibrated[1].data)
         assert data is not None
-        return data
+        records = blank_records(data.n_rows, sample.n_outputs)
+        if self.calibrated:
+            records[: sample.n_kept] = self.calibrated[1].records
+        return SampledRows(data, records)
 
     def _last_iterate(
         self, learner: Steps, classes: "Array | None", encoding: Encoding | None, is_scored: bool
@@ -304,9 +315,14 @@ class Stream:
         message = self.divergence or self._message(f"{n_steps:,} steps{waiting}")
         status = Status.diverged if self.divergence else Status.max_iter
         value = grad_norm = np.nan  # If the very first steps diverged, no row has been taken.
-        if is_scored and (data := self.scorer.rows()):
-            value, grad_norm = self.scorer.score(data)
-            value = max(value + self._constant(data), 0)
+        if is_scored and self.n_rows:
+            rows = self._sampled_rows(self.scorer.sample, self.scorer.queue)
+            objective_on = partial(self._objective, self.kind)
+            with np.errstate(all="ignore"):
+                grad_norm = float(np.linalg.norm(objective_on(rows.data).at(learner.parameters)[1]))
+                found = estimate(rows, objective_on, learner.parameters)
+            value, self.inaccuracy = max(found.objective, 0), found.warning()
+            message = f"{message} {self.inaccuracy}".strip()
         coef, intercept = split_parameters(
             learner.parameters, self._shape, bool(plan.l1 or plan.l2)
         )
@@ -325,6 +341,10 @@ class Stream:
             f"One pass over {self.n_rows:,} rows: {steps}. Convergence cannot be tested without "
             "the rows, and the objective is estimated from a sample of them."
         )
+
+    def _objective(self, kind: Loss, data: Data) -> RowObjective:
+        plan, kind = self.plan, kind._replace(constant=self._constant(data))
+        return RowObjective(data, plan.l2, plan.fit_intercept, kind, plan.l1)
 
     def _constant(self, sample: Data) -> float:
         """The entropy of proportions. It may nearly cancel the loss, so both use the same rows."""
