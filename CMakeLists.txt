@@ -14,6 +14,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(SOURCES "${PROJECT_SOURCE_DIR}/src")
 set(DIRECTIVES
     language_level=3,wraparound=False,cdivision=True,auto_pickle=False,binding=False)
+# Signatures in the docstrings cost nothing at run time, and let stubtest check the stubs.
+string(APPEND DIRECTIVES ,embedsignature=True,embedsignature.format=clinic)
 
 # Fast-math would break the checks for NaN. Only the kernels may fuse products into sums.
 set(STRICT_MATH -fno-math-errno -fno-trapping-math -ffp-contract=off)
