@@ -11,7 +11,7 @@ from scipy import sparse
 
 import gdfast
 from gdfast import GD, SGD, Adam
-from gdfast._linear import likelihood
+from gdfast._linear.problem import Problem
 
 
 def gappy(loss, n=300, d=7):
@@ -131,7 +131,7 @@ def test_the_same_optimum(monkeypatch, loss, method, options, tol):
     dense = gdfast.fit(X, y, loss=loss, **options)
     if method == "no Hessian":
         method = "auto"
-        monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+        monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
     model = gdfast.fit(sparse.csr_array(X), y, loss=loss, method=method, **options)
     assert model.converged
     assert model.objective == pytest.approx(dense.objective, rel=tol)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gdfast
-from gdfast._results.distributions import critical_value, two_sided
+from gdfast._results.summary import critical_value, two_sided
 
 FAMILIES = {
     "squared": sm.families.Gaussian(),

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gdfast
 from gdfast import SGD, Huber, reference
-from gdfast._linear import likelihood
+from gdfast._linear.problem import Problem
 
 TOLS = {"auto": 1e-12, "bfgs": 1e-12, "lbfgs": 1e-12, "gd": 1e-9, "sgd": 1e-4}
 
@@ -139,7 +139,7 @@ def test_with_and_without_a_hessian(monkeypatch, loss, shape):
     X, y = simulate(loss, *shape)
     X, options = (X + 2) * np.logspace(-1, 2, shape[1]), options_for(loss, shape[0])
     direct = gdfast.fit(X, y, loss=loss, **options)
-    monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
     model = gdfast.fit(X, y, loss=loss, **options)
     assert "conjugate gradients" in model.message
     assert (model.rank, direct.rank is None) == (None, False)
@@ -263,6 +263,6 @@ def test_wide_raw_columns_under_a_ridge(monkeypatch, has_hessian):
     U, singular, _ = np.linalg.svd(X, full_matrices=False)
     best = optimum(reference.LinearModel(U * singular, y, "poisson", 0.01))[1]
     if not has_hessian:
-        monkeypatch.setattr(likelihood, "prefers_hessian", lambda user: False)
+        monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
     model = gdfast.fit(X, y, loss="poisson", l2=0.01, max_iter=40)
     assert model.objective == pytest.approx(best, rel=1e-9)

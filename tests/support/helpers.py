@@ -11,8 +11,10 @@ import numpy as np
 
 import gdfast
 from gdfast._data.data import Data
+from gdfast._design.rows import ScaledRows
 from gdfast._linear.epochs import Epochs
 from gdfast._linear.objective import RowObjective
+from gdfast._losses.penalty import NO_PENALTY
 
 
 def regression(n=60, d=4, seed=0, noise=0.3):
@@ -64,7 +66,9 @@ def compiled_orders(rows, seed, epochs):
     """The orders in which a shuffled run with this seed visits these rows."""
     data = Data(np.zeros((rows.max() + 1, 1)), np.zeros(rows.max() + 1))
     order = rows.astype(np.int64)
-    source = Epochs(RowObjective(data, 0, True), data, order, 1, True, False, seed)
+    source = Epochs(
+        RowObjective(ScaledRows(data, True), NO_PENALTY), data, order, 1, True, False, seed
+    )
     return [source.next_order() for _ in range(epochs)]
 
 

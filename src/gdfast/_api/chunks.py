@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from gdfast._fitting.options import Plan
+from gdfast._fitting.options import Options
 from gdfast._inputs import arrays
 from gdfast._results.model import Fit
 from gdfast._results.runs import State
@@ -64,14 +64,29 @@ def fit_chunks(
     from gdfast._distributed.passes import fit_by_passes
     from gdfast._distributed.reader import Reader
 
-    plan = Plan(
-        loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
-        record_path, callback, progress, weight_type, categorical,
-    )  # fmt: skip
-    has_warm_start = isinstance(plan.method, Newton) and (loss != "squared" or plan.l1 > 0)
+    options = Options(
+        loss=loss,
+        l2=l2,
+        l1=l1,
+        fit_intercept=fit_intercept,
+        method=method,
+        covariance=covariance,
+        weight_type=weight_type,
+        categorical=categorical,
+        init=init,
+        tol=tol,
+        max_iter=max_iter,
+        min_decrease=min_decrease,
+        seed=seed,
+        record_path=record_path,
+        callback=callback,
+        progress=progress,
+    )
+    is_linear_system = options.family.is_quadratic and not options.penalty.has_lasso
+    wants_sample = isinstance(options.method, Newton) and not is_linear_system
     threads = count_threads(arrays.thread_count(n_threads))
-    reader = Reader(make_chunks, plan.coding.categorical, threads, has_warm_start)
-    model, warning = fit_by_passes(plan, reader, n_threads, reader.sample.batches)
+    reader = Reader(make_chunks, options.coding.categorical, threads, wants_sample)
+    model, warning = fit_by_passes(options, reader, n_threads, reader.sample.batches)
     if warning:
         warnings.warn(warning, stacklevel=2)
     return model

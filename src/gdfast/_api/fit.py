@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gdfast._fitting.options import Plan
+from gdfast._fitting.fit_rows import fit_rows
+from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
 from gdfast._results.model import Fit
 from gdfast._results.runs import State
@@ -80,7 +81,8 @@ def fit(
     init
         The start: `"zeros"`, `"random"` (standard normal), an earlier `Fit`, d coefficients, or the
         intercept and d coefficients (a row of them per class). None is zeros for the textbook
-        rules, and gdfast's choice otherwise.
+        rules, and gdfast's choice otherwise. `"auto"` uses a better start of its own if it has one,
+        unless `max_iter`, `record_path` or `callback` would show the difference.
     tol
         The run has converged when its gap to the optimum, measured by the Newton decrement, is at
         most `tol * max(objective, 1e-8 * intercept-only objective)`, or is rounding. The default is
@@ -116,23 +118,37 @@ def fit(
     >>> model.predict([10])
     array([21.])
     """
-    plan = Plan(
-        loss, method, l2, l1, fit_intercept, covariance, init, tol, max_iter, min_decrease, seed,
-        record_path, callback, progress, weight_type, categorical,
-    )  # fmt: skip
+    options = Options(
+        loss=loss,
+        l2=l2,
+        l1=l1,
+        fit_intercept=fit_intercept,
+        method=method,
+        covariance=covariance,
+        weight_type=weight_type,
+        categorical=categorical,
+        init=init,
+        tol=tol,
+        max_iter=max_iter,
+        min_decrease=min_decrease,
+        seed=seed,
+        record_path=record_path,
+        callback=callback,
+        progress=progress,
+    )
     if type(X) is not np.ndarray and forms.is_dask(X):
         from gdfast._distributed.cluster import fit_on_workers
 
-        model, warning = fit_on_workers(plan, X, y, sample_weight, offset, n_threads)
+        model, warning = fit_on_workers(options, X, y, sample_weight, offset, n_threads)
     else:
-        rows, encoding, _ = forms.as_table(
-            X, plan.coding, y=y, sample_weight=sample_weight, offset=offset
+        table, encoding, _ = forms.as_table(
+            X, options.coding, y=y, sample_weight=sample_weight, offset=offset
         )
-        data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
+        rows = targets.prepare(options.family, table, y, sample_weight, offset, n_threads)
         try:
-            model, warning = plan.run(data, kind, classes, encoding, offset is not None)
+            model, warning = fit_rows(options, rows, encoding, offset is not None)
         except NonFiniteStart:
-            arrays.explain_non_finite(data, y, offset, encoding)
+            arrays.explain_non_finite(rows.data, y, offset, encoding)
     if warning:
         warnings.warn(warning, stacklevel=2)
     return model

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdfast._fitting.caveats import name_parameters
-from gdfast._fitting.options import Plan, centre_classes, settle_lasso_ties
+from gdfast._fitting.options import Options
+from gdfast._fitting.parameters import centre_classes, settle_lasso_ties
+from gdfast._inference.weights import find_weight_type
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.contents import Factor
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.grouping import Grouping, group_rows, read_labels
+from gdfast._losses import family_of
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
@@ -79,50 +82,53 @@ def fit_groups(
     """
     from gdfast._groups.routes import solve_groups
 
-    plan = Plan(
-        loss,
-        "auto",
-        l2,
-        l1,
-        fit_intercept,
-        covariance,
-        None,
-        tol,
-        max_iter,
+    options = Options(
+        loss=loss,
+        l2=l2,
+        l1=l1,
+        fit_intercept=fit_intercept,
+        covariance=covariance,
         weight_type=weight_type,
         categorical=categorical,
+        tol=tol,
+        max_iter=max_iter,
     )
-    if not plan.control()[0].tol:
+    control, _ = options.control()
+    if not control.tol:
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
     if np.isscalar(groups) or groups is None:
         raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")
     rows, encoding, factors = forms.as_table(
-        X, plan.coding, y=y, sample_weight=sample_weight, offset=offset, groups=groups
+        X, options.coding, y=y, sample_weight=sample_weight, offset=offset, groups=groups
     )
-    data, kind, classes = targets.prepare(loss, rows, y, sample_weight, offset, n_threads)
+    data, family, classes = targets.prepare(
+        options.family, rows, y, sample_weight, offset, n_threads
+    )
     grouping = group_rows(read_labels(groups, data.n_rows, data.weight), data.weight)
     # The weights are read once for all groups, although some group's might all be whole.
-    plan.weight_type = plan.weight_type_for(data, kind) or "precision"
+    options.weight_type = (
+        weight_type or find_weight_type(data, family, options.covariance) or "precision"
+    )
     try:
-        table = solve_groups(plan, data, kind, grouping)
+        results = solve_groups(options, data, family, grouping)
     except NonFiniteStart:
         arrays.explain_non_finite(data, y, offset, encoding)
-    shape = (len(grouping.sizes), *[kind.outputs] * (kind.outputs > 1), data.n_cols + 1)
-    parameters = table.parameters.reshape(shape)
+    shape = (len(grouping.sizes), *[family.outputs] * (family.outputs > 1), data.n_cols + 1)
+    parameters = results.parameters.reshape(shape)
     coef, intercept = parameters[..., 1:], parameters[..., 0]
-    if kind.outputs > 1:
-        coef, intercept = centre_classes(parameters, bool(plan.l1 or plan.l2))
+    if family.outputs > 1:
+        coef, intercept = centre_classes(parameters, not options.penalty.is_zero)
     shares = [_level_shares(factor, grouping, data.weight) for factor in factors]
-    if encoding and plan.has_lasso_ties:
+    if encoding and options.has_lasso_ties:
         intercept = settle_lasso_ties(coef, intercept, encoding, shares)
-    errors = table.errors.reshape(shape) if covariance else None
+    errors = results.errors.reshape(shape) if covariance else None
     fits = GroupFits(
         grouping.labels,
         coef,
         intercept,
         grouping.sizes,
-        None if plan.l1 else table.ranks,
-        table.outcomes,
+        None if options.penalty.has_lasso else results.ranks,
+        results.outcomes,
         None if errors is None else errors[..., 1:],
         None if errors is None else errors[..., 0],
         loss,
@@ -130,7 +136,7 @@ def fit_groups(
         encoding,
         offset is not None,
         shares,
-        table.undetermined.view(bool),
+        results.undetermined.view(bool),
     )
     _warn(fits)
     return fits
@@ -148,7 +154,7 @@ def _level_shares(factor: Factor, grouping: Grouping, weight: "Floats | None") -
 
 def _warn(fits: GroupFits) -> None:
     parts, is_unwanted = [], not fits.converged.all()
-    cures = _CURES | {"stalled": _NO_SCALE} if fits.loss == "huber" else _CURES
+    cures = _CURES | {"stalled": _NO_SCALE} if family_of(fits.loss).needs_threshold else _CURES
     for status, cure in cures.items() if is_unwanted else ():
         parts += _describe(fits, fits.status == status, cure)
     if fits.encoding and fits.undetermined[fits.converged].any():

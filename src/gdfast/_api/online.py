@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._fitting.options import Plan
+from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
+from gdfast._losses.family import Family
+from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning
@@ -61,9 +63,16 @@ class OnlineModel:
     ) -> None:
         from gdfast._streams.stream import check_plan
 
-        self._plan = Plan(loss, method, l2, l1, fit_intercept, categorical=categorical)
+        self._plan = Options(
+            loss=loss,
+            method=method,
+            l2=l2,
+            l1=l1,
+            fit_intercept=fit_intercept,
+            categorical=categorical,
+        )
         check_plan(self._plan)
-        self._classes = _read_classes(targets.loss_name(loss), classes)
+        self._classes = _read_classes(self._plan.family, classes)
         self._stream: Stream | None = None
         self._has_named_columns = False
         self._model: Fit | None = None
@@ -72,7 +81,8 @@ class OnlineModel:
     def __repr__(self) -> str:
         method = "'auto'" if self._plan.is_automatic else self._plan.method
         n_rows = self._stream.n_rows if self._stream else 0
-        return f"OnlineModel(loss={self._plan.loss!r}, method={method}) after {n_rows:,} rows"
+        loss = self._plan.family.argument
+        return f"OnlineModel(loss={loss!r}, method={method}) after {n_rows:,} rows"
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": None, "_predictor": None}
@@ -168,18 +178,19 @@ class OnlineModel:
 
     def _use_ridge(self, l2: float) -> None:
         """For scikit-learn's `C`, whose penalty weakens as the rows add up."""
-        self._plan.l2 = l2
+        self._plan.penalty = Penalty(self._plan.penalty.l1, l2)
         if self._stream:
-            self._stream.use_ridge(l2)
+            self._stream.use_penalty(self._plan.penalty)
 
 
-def _read_classes(loss: str, classes: Any) -> "Array | None":
+def _read_classes(family: Family, classes: Any) -> "Array | None":
+    loss, takes_many = family.name, family.has_output_per_class
     if classes is None:
-        return np.array([0, 1]) if loss == "multinomial" else None
-    if loss not in ("logistic", "multinomial"):
+        return np.array([0, 1]) if takes_many else None
+    if not family.has_classes:
         raise ValueError(f"loss={loss!r} has no classes. Leave them out.")
-    labels = targets.read_classes(classes, loss)
-    if len(labels) < 2 or (loss == "logistic" and len(labels) > 2):
-        wanted = "two labels" if loss == "logistic" else "at least two labels"
+    labels = targets.read_classes(classes, family)
+    if len(labels) < 2 or (len(labels) > 2 and not takes_many):
+        wanted = "at least two labels" if takes_many else "two labels"
         raise ValueError(f"loss={loss!r} needs {wanted} as classes, not {labels.tolist()!r:.200}.")
     return labels

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 from gdfast._data.rounding cimport Digits, coarsest_level, scan
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport Element, Layout, Loss, LossKind, Matrix, Pass, PassKind, Summary
+from gdfast._kernels.table cimport Element, Layout, Matrix, Pass, PassKind, TargetSums
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport Reducer
 
@@ -16,7 +16,7 @@ from numpy import (
 
 from gdfast._data.compressed import full_columns
 from gdfast._data.rounding import levels_of
-from gdfast._data.tables import Sparse, slice_rows, take_rows
+from gdfast._data.tables import Sparse, TargetSummary, slice_rows, take_rows
 
 cdef object FLOAT64 = numpy_dtype("f8")
 
@@ -78,7 +78,7 @@ cdef class Data:
             self.describe_parts(X)
         self.n_cols, self.weight_unit, self.share = self.rows.X.n_cols, 1, 1
         self.X, self.y, self.weight, self.offset = X, y, weight, offset
-        self.rows.loss, self.is_in_memory = Loss(LossKind.SQUARED, 1, 0, 0), True
+        self.rows.loss.outputs, self.is_in_memory = 1, True
         self.n_threads, self.reducer = n_threads, Reducer(n_threads)
         if y is not None:
             self.rows.y = first_of(y, self.rows.X.n_rows)
@@ -214,13 +214,13 @@ cdef class Data:
         return coarsest_level(&self.rows, digits, arena.block(self.n_cols))
 
     def summary(self):
-        """The least and greatest target, its mean, and the mean of y * (1 - y), all by weight."""
-        cdef Summary found
+        cdef TargetSums found
         cdef double total = self.total_weight * self.rows.weight_scale
         if self.summarised is None:
             with nogil:
                 kernels.summarise(&self.rows, &found)
-            self.summarised = found.low, found.high, found.total / total, found.fractional / total
+            self.summarised = TargetSummary(
+                found.low, found.high, found.total / total, found.fractional / total)
         return self.summarised
 
     def predict(self, const double[::1] parameters, Py_ssize_t outputs):

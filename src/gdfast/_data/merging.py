@@ -7,6 +7,7 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.tables import stack
+from gdfast._data.units import Units, units_for
 from gdfast._types import Floats
 
 T = TypeVar("T")
@@ -61,9 +62,8 @@ class Extent(NamedTuple):
         reach = np.maximum(np.maximum(self.reach, other.reach), apart / 2)
         return Extent(self.weight + other.weight, centre, reach)
 
-    def as_units(self, is_centred: bool) -> tuple[Floats, Floats, float, float]:
-        """For `RowObjective.use_units`."""
+    def units(self, is_centred: bool, least_spread: float) -> Units:
         centre, reach = self.centre, self.reach
         if not is_centred:
             centre, reach = np.zeros_like(centre), np.abs(centre) + reach
-        return centre[1:], reach[1:], centre[0], reach[0]
+        return units_for(centre[1:], reach[1:], centre[0], reach[0], least_spread)

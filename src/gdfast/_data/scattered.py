@@ -10,7 +10,8 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.merging import Extent, T, greatest, mean_of, or_either
 from gdfast._data.rounding import levels_of
-from gdfast._linear.objective import RowObjective
+from gdfast._data.tables import TargetSummary
+from gdfast._data.units import sample_extent
 from gdfast._types import Floats
 
 
@@ -28,13 +29,13 @@ class Totals(NamedTuple):
     entries: float
     is_sparse: bool
     has_offset: bool
-    summary: tuple[float, float, float, float]
+    summary: TargetSummary
     extent: Extent
     coarsest_rounding: float
 
     @classmethod
     def of(cls, data: Data) -> "Totals":
-        centre, reach = RowObjective(data, 0, True).sample_extent()
+        centre, reach = sample_extent(data)
         return cls(
             data.n_rows,
             data.n_weighted,
@@ -47,10 +48,13 @@ class Totals(NamedTuple):
         )
 
     def merge(self, other: "Totals") -> "Totals":
-        (low, high, *means), (other_low, other_high, *other_means) = self.summary, other.summary
+        first, second = self.summary, other.summary
         weights = self.extent.weight, other.extent.weight
-        mean, fractional = (
-            mean_of(a, b, *weights) for a, b in zip(means, other_means, strict=True)
+        summary = TargetSummary(
+            min(first.low, second.low),
+            max(first.high, second.high),
+            mean_of(first.mean, second.mean, *weights),
+            mean_of(first.fractional, second.fractional, *weights),
         )
         return Totals(
             self.n_rows + other.n_rows,
@@ -58,7 +62,7 @@ class Totals(NamedTuple):
             self.entries + other.entries,
             self.is_sparse and other.is_sparse,
             self.has_offset or other.has_offset,
-            (min(low, other_low), max(high, other_high), mean, fractional),
+            summary,
             self.extent.merge(other.extent),
             max(self.coarsest_rounding, other.coarsest_rounding),
         )
@@ -80,7 +84,8 @@ class Scattered(Data):
     ) -> None:
         self.fold, self.read, self.totals = fold, read, totals
         self.sample, self.class_weights = sample, class_weights
-        self.n_rows, self.n_weighted, _, self.is_sparse, self.has_offset = totals[:5]
+        self.n_rows, self.n_weighted = totals.n_rows, totals.n_weighted
+        self.is_sparse, self.has_offset = totals.is_sparse, totals.has_offset
         self.n_cols, self.total_weight = len(totals.extent.centre) - 1, totals.extent.weight
         self.weight_unit = self.share = 1
         self._rounding: Floats | None = None
@@ -89,7 +94,7 @@ class Scattered(Data):
     def entries_per_row(self) -> float:
         return self.totals.entries / self.n_rows
 
-    def summary(self) -> tuple[float, float, float, float]:
+    def summary(self) -> TargetSummary:
         return self.totals.summary
 
     def rounding(self) -> Floats:
@@ -103,9 +108,6 @@ class Scattered(Data):
     def class_shares(self, classes: int) -> Floats:
         assert self.class_weights is not None
         return self.class_weights / np.sum(self.class_weights)
-
-    def rough_units(self, is_centred: bool) -> tuple[Floats, Floats, float, float]:
-        return self.totals.extent.as_units(is_centred)
 
     def gather(self, work: Callable[[Data], T], merge: Callable[[T, T], T] = add) -> T:
         on_chunk = partial(_on_part, self.read, self.total_weight, work)

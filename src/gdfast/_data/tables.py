@@ -6,7 +6,7 @@ Indexing either by rows gives a dense array, for work that goes a small block at
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -56,6 +56,15 @@ class Sparse:
 
 
 Table: TypeAlias = "Array | Columns | Sparse"
+
+
+class TargetSummary(NamedTuple):
+    """Of the rows with some weight. `fractional` is the mean of y * (1 - y)."""
+
+    low: float
+    high: float
+    mean: float
+    fractional: float
 
 
 def whole_factors(X: "Table | None") -> tuple[range, ...]:

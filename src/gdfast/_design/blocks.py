@@ -7,8 +7,7 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.merging import Extent
 from gdfast._data.tables import row_slices
-from gdfast._design.moments import Moments
-from gdfast._linear.objective import RowObjective
+from gdfast._design.rows import ScaledRows
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Floats
 
@@ -26,13 +25,12 @@ def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Flo
             yield X.astype(np.float64, order="C"), y.copy(), weight / data.total_weight * data.share
 
 
-def use_exact_units(objective: RowObjective) -> Moments:
-    """Centre and scale by all the rows, in a way that neither overflows nor underflows."""
-    extent = objective.data.gather(_extent, Extent.merge)
+def exact_extent(data: Data) -> Extent:
+    """The means and the ranges of all the rows, found without overflow or underflow."""
+    extent = data.gather(_extent, Extent.merge)
     if not np.isfinite(extent.reach).all():
         raise NonFiniteStart
-    objective.use_units(*extent.as_units(objective.fit_intercept))
-    return Moments(objective)
+    return extent
 
 
 def _extent(data: Data) -> Extent:
@@ -42,17 +40,17 @@ def _extent(data: Data) -> Extent:
         table = np.column_stack([y, X])
         if first is None:
             first = table[0].copy()
-        table -= first  # so that a constant column gets its exact centre
+        table -= first  # This gives a constant column its exact centre.
         shift, reach = shift + weight @ table, np.maximum(reach, np.abs(table).max(axis=0))
     if first is None:
         raise NonFiniteStart
     return Extent(data.share, first + shift / data.share, reach)
 
 
-def centred_blocks(objective: RowObjective, means: Floats) -> Iterator[Floats]:
-    """The columns in the objective's units, exactly centred, times the roots of the weights."""
-    centre, scale, _, _ = objective.units
-    for X, _, weight in weighted_blocks(objective.data, 4 * len(means)):
+def centred_blocks(rows: ScaledRows, means: Floats) -> Iterator[Floats]:
+    """The columns in the rows' units, exactly centred, times the roots of the weights."""
+    centre, scale = rows.units.centre, rows.units.scale
+    for X, _, weight in weighted_blocks(rows.data, 4 * len(means)):
         X -= centre
         X *= scale
         X -= means

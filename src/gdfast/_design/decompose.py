@@ -5,127 +5,159 @@ from functools import reduce
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._data.rounding import SINGLE_LEVEL
-from gdfast._data.tables import whole_factors
-from gdfast._design.blocks import centred_blocks, use_exact_units
+from gdfast._design.blocks import centred_blocks
 from gdfast._design.dependence import Dependence
-from gdfast._design.geometry import EPSILON, Geometry, from_gram, with_ridge
-from gdfast._design.moments import Gram, Moments
+from gdfast._design.geometry import EPSILON, Geometry
+from gdfast._design.moments import Moments
 from gdfast._linalg.whitener import Cholesky, Whitener
-from gdfast._linear.objective import RowObjective
-from gdfast._runtime.resources import require_memory
+from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats, Indices
 
-_FLOAT32_FROM = 40  # columns; with fewer, reading X costs more than multiplying it
-_FLOAT32_ROWS = 16  # per column; with fewer, the matrix is seldom well enough conditioned
-_MEMORY_CHECK_FROM = 1 << 24  # entries; below this the check costs more than it could save
-_WORKING_COPIES = 6  # of the Hessian, or of the rows when those are fewer
-_WIDE_CONDITION = 1e8  # the rows' Gram matrix is inverted twice, so half the usual digits
+_WIDE_CONDITION = 1e8  # The rows' Gram matrix is inverted twice, so it may cost half the digits.
 
 
-def is_float32_worthwhile(data: Data, least_columns: int = _FLOAT32_FROM) -> bool:
-    return (
-        not data.is_sparse
-        and data.n_cols >= least_columns
-        and data.n_weighted >= _FLOAT32_ROWS * data.n_cols
-    )
+class RowSpace:
+    """The span of independent rows that are fewer than the columns.
+
+    The coefficients of smallest norm lie in it, as do those under a ridge. With A for the centred
+    rows in the units of that norm, it holds A = T Q, where Q has orthonormal rows.
+    """
+
+    def __init__(
+        self, moments: Moments, norm_scale: Floats, Q: Floats, T: Floats, condition: float
+    ) -> None:
+        self.moments, self.norm_scale, self.Q, self.condition = moments, norm_scale, Q, condition
+        self.hessian, self.spread = T.T @ T, norm_scale.min() / norm_scale
+
+    @classmethod
+    def of(cls, moments: Moments, norm_scale: Floats) -> "RowSpace | None":
+        """None if the rows are dependent, or nearly so."""
+        spread = norm_scale.min() / norm_scale  # The common factor keeps A finite.
+        A = _triangle(moments)
+        A *= spread
+        K = A @ A.T
+        keep = np.arange(len(A))
+        if moments.rows.fit_intercept:  # Centred rows sum to zero, so one is spare.
+            keep = np.delete(keep, K.diagonal().argmax())
+        factor = _factor(K[np.ix_(keep, keep)]) if len(keep) else None
+        if factor is None:
+            return None
+        mixture = np.zeros((len(keep), len(A)))
+        mixture[:, keep] = factor.matrix
+        ratios = np.linalg.norm(mixture) * moments.uncentred_norm * spread
+        if _may_be_rounding(moments.rows.data, ratios):
+            return None
+        return cls(moments, norm_scale, mixture @ A, K @ mixture.T, factor.condition)
+
+    def geometry(self, ridge: Penalty) -> Geometry | None:
+        Q, strength = self.Q, ridge.largest_l2 * self.norm_scale.min() ** 2
+        factor = _factor(self.hessian + strength * np.eye(len(Q)))
+        if factor is None:
+            return None
+        condition = max(self.condition, factor.condition)
+        W = factor.matrix @ Q
+        W *= self.spread
+        whitener = Whitener(_with_intercept(self.moments, W), condition, 16 * EPSILON * condition)
+        # A column whose axis lies within the span of the rows has a coefficient of its own.
+        shared = np.flatnonzero(1 - np.einsum("ij,ij->j", Q, Q) > 64 * EPSILON * condition)
+        return Geometry(self.moments, whitener, len(Q), tuple(shared.tolist()), self.project)
+
+    def project(self, x: Floats) -> Floats:
+        coef = (self.Q @ (x[1:] / self.spread)) @ self.Q * self.spread
+        return np.r_[x[0] + self.moments.mean @ (x[1:] - coef), coef]
 
 
-def analyse(objective: RowObjective, allow_float32: bool) -> Geometry:
-    """Give the objective its units, and find its geometry in them."""
-    n, d = objective.data.n_weighted, objective.size - 1
-    if min(n, d) * d > _MEMORY_CHECK_FROM:
-        require_memory(
-            _WORKING_COPIES * min(n, d) * d,
-            f"The Hessian of X, with {d:,} columns,",
-            "Use method='auto' with no covariance, which needs none.",
+class ColumnBasis:
+    """As many well separated columns as the singular values show the rank to be."""
+
+    def __init__(self, moments: Moments) -> None:
+        rows, norms = moments.rows, moments.uncentred_norm
+        self.moments, self.R = moments, _triangle(moments)
+        V = _significant_directions(rows.data, self.R / np.where(norms > 0, norms, 1))
+        self.rank = min(len(V), rows.data.n_weighted - rows.fit_intercept)
+        is_full = self.rank == len(norms)
+        self.basis = np.arange(self.rank) if is_full else _choose_basis(V[: self.rank])
+        self.Q, self.triangle = np.linalg.qr(self.R[:, self.basis])
+
+    def geometry(self, ridge: Penalty) -> Geometry:
+        moments, basis, triangle = self.moments, self.basis, self.triangle
+        if self.rank == self.R.shape[1]:
+            return Geometry(moments, self._whiten(self._axes(basis), triangle, ridge), self.rank)
+        dependence = self._dependence(ridge.norm_scale(moments.rows.units))
+        if ridge.has_ridge:
+            # A ridge would make the directions of small columns all but parallel, and this basis
+            # has the large ones.
+            basis = dependence.basis[1:] - 1
+            triangle = _r_factor(self.R[:, basis])
+        axes = self._axes(basis)
+        return Geometry(
+            moments,
+            self._whiten(dependence.project(axes), triangle, ridge),
+            self.rank,
+            dependence.columns,
+            dependence.project,
+            None if ridge.has_ridge else lambda: self._whiten(axes, triangle, ridge),
         )
-    is_wide = n - objective.fit_intercept < d
-    if not is_wide:
-        objective.use_sample_units()
-        geometry, factors = None, whole_factors(objective.data.X)
-        if allow_float32 and objective.data.is_in_memory and is_float32_worthwhile(objective.data):
-            geometry = from_gram(objective, True, factors)
-        geometry = geometry or from_gram(objective, False, factors)
-        if geometry:
-            return geometry
-    with np.errstate(all="ignore"):
-        moments = use_exact_units(objective)
-        geometry = _from_rows(moments, _triangle(moments)) if is_wide else None
-        geometry = geometry or _from_svd(moments, _triangle(moments))
-    is_restricted = geometry.project is not None and not is_wide
-    if objective.l2 and is_restricted and objective.data.coarsest_rounding() > SINGLE_LEVEL:
-        # A direction that is lost to float16 is still long enough to move the ridge's optimum.
-        gram = Gram(objective, False)
-        return with_ridge(gram, geometry.rank, geometry.dependent_columns) or geometry
-    return geometry
+
+    def _axes(self, basis: Indices) -> Floats:
+        """A row of parameters for the intercept, and then one for each of these columns."""
+        axes = np.zeros((len(basis), self.R.shape[1]))
+        axes[np.arange(len(basis)), basis] = 1
+        return _with_intercept(self.moments, axes)
+
+    def _whiten(self, directions: Floats, triangle: Floats, ridge: Penalty) -> Whitener:
+        """The whitener within directions that predict as do the columns whose QR factor this is."""
+        if ridge.has_ridge:
+            root = np.sqrt(ridge.ridge_in(self.moments.rows.units))
+            triangle = stack_triangles(triangle, (directions[1:] * root).T)
+        inverse = np.linalg.inv(triangle).T
+        size = max(float(np.linalg.norm(inverse * np.linalg.norm(triangle, axis=0))), 1)
+        W = np.vstack([directions[:1], inverse @ directions[1:]])
+        return Whitener(W, size**2, min(4 * EPSILON * size, 0.25))
+
+    def _dependence(self, norm_scale: Floats) -> Dependence:
+        """The other columns, as combinations of the intercept and the basis."""
+        R, basis, means = self.R, self.basis, self.moments.mean
+        free = np.setdiff1d(np.arange(len(means)), basis)
+        table = np.linalg.solve(self.triangle, self.Q.T @ R[:, free])
+        noise = np.linalg.norm(R[:, free] - R[:, basis] @ table, axis=0)
+        noise += 4 * EPSILON * (np.sqrt(self.moments.mean_square[basis]) @ np.abs(table))
+        table = np.vstack([means[free] - means[basis] @ table, table])
+        whitener = np.eye(self.rank + 1)
+        whitener[1:, 1:] = np.linalg.inv(self.triangle).T
+        return Dependence(np.r_[0, 1 + basis], 1 + free, table, norm_scale, whitener, noise)
 
 
 def _r_factor(A: Floats) -> Floats:
     return np.asarray(np.linalg.qr(A, mode="r"))
 
 
-def _triangle(moments: Moments) -> Floats:
-    """A matrix with the Gram matrix of the centred columns: their QR factor, or the few rows."""
-    means = moments.columns[0][1:]
-    empty = np.empty((0, len(means)))
-    return moments.objective.gather(
-        lambda part: reduce(_stack, centred_blocks(part, means), empty), _stack
-    )
-
-
-def _stack(upper: Floats, lower: Floats) -> Floats:
+def stack_triangles(upper: Floats, lower: Floats) -> Floats:
+    """A matrix with the Gram matrix of both sets of rows, and no more rows than columns."""
     R = np.vstack([upper, lower]) if len(upper) else lower
     return _r_factor(R) if len(R) > R.shape[1] else R
 
 
+def _triangle(moments: Moments) -> Floats:
+    """A matrix with the Gram matrix of the centred columns: their QR factor, or the few rows."""
+    means = moments.mean
+    empty = np.empty((0, len(means)))
+    return moments.rows.gather(
+        lambda part: reduce(stack_triangles, centred_blocks(part, means), empty), stack_triangles
+    )
+
+
 def _with_intercept(moments: Moments, W: Floats) -> Floats:
-    """Rows of parameters for exactly centred columns, as rows for the objective's own."""
+    """From rows of coefficients for exactly centred columns to parameters in the moments' units."""
     result = np.zeros((len(W) + 1, W.shape[1] + 1))
-    result[0, 0] = moments.objective.fit_intercept
-    result[1:, 0], result[1:, 1:] = -(W @ moments.columns[0][1:]), W
+    result[0, 0] = moments.rows.fit_intercept
+    result[1:, 0], result[1:, 1:] = -(W @ moments.mean), W
     return result
 
 
-def _inverse_root(H: Floats) -> tuple[Floats, float] | None:
+def _factor(H: Floats) -> Cholesky | None:
     factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
-    if factor.n_skipped or not factor.find_condition() < _WIDE_CONDITION:
-        return None
-    return factor.matrix, factor.condition
-
-
-def _from_rows(moments: Moments, rows: Floats) -> Geometry | None:
-    """For independent rows, fewer than the columns. The answer is a combination of them."""
-    objective, data = moments.objective, moments.objective.data
-    means, _, norms = moments.columns
-    scale = objective.units[1]
-    spread = scale.min() / scale  # the user's units, up to a factor that keeps them finite
-    A = np.multiply(rows, spread, out=rows)
-    K = A @ A.T
-    keep = np.arange(len(A))
-    if objective.fit_intercept:  # centred rows sum to zero, so one is spare
-        keep = np.delete(keep, K.diagonal().argmax())
-    first = _inverse_root(K[np.ix_(keep, keep)]) if len(keep) else None
-    if first is None or _may_be_rounding(data, np.linalg.norm(first[0]) * norms[1:] * spread):
-        return None
-    mixture = np.zeros((len(keep), len(A)))
-    mixture[:, keep] = first[0]
-    Q, T = mixture @ A, K @ mixture.T  # A = T Q, and Q has orthonormal rows
-    second = _inverse_root(T.T @ T + objective.l2 * scale.min() ** 2 * np.eye(len(keep)))
-    if second is None:
-        return None
-
-    def project(x: Floats) -> Floats:
-        coef = (Q @ (x[1:] / spread)) @ Q * spread
-        return np.r_[x[0] + means[1:] @ (x[1:] - coef), coef]
-
-    condition = max(first[1], second[1])
-    W = np.matmul(second[0], Q, out=A[: len(keep)])
-    W *= spread
-    whitener = Whitener(_with_intercept(moments, W), condition, 16 * EPSILON * condition)
-    # A column whose axis lies within the span of the rows has a coefficient of its own.
-    shared = np.flatnonzero(1 - np.einsum("ij,ij->j", Q, Q) > 64 * EPSILON * condition)
-    return Geometry(moments, whitener, len(keep), tuple(shared.tolist()), project)
+    return factor if not factor.n_skipped and factor.find_condition() < _WIDE_CONDITION else None
 
 
 def _may_be_rounding(data: Data, ratios: Floats) -> bool:
@@ -161,51 +193,3 @@ def _choose_basis(V: Floats) -> Indices:
         left[j] = -1
         basis.append(j)
     return np.sort(np.array(basis, np.intp))
-
-
-def _from_svd(moments: Moments, R: Floats) -> Geometry:
-    objective, d = moments.objective, R.shape[1]
-    means, squares, norms = moments.columns
-    V = _significant_directions(objective.data, R / np.where(norms > 0, norms, 1)[1:])
-    rank = min(len(V), objective.data.n_weighted - objective.fit_intercept)
-    basis = np.arange(d) if rank == d else _choose_basis(V[:rank])
-    Q, triangle = np.linalg.qr(R[:, basis])
-    selection = np.zeros((rank, d))
-    selection[np.arange(rank), basis] = 1
-    selection = _with_intercept(moments, selection)
-
-    def whiten(directions: Floats) -> Whitener:
-        """The whitener within these directions: the intercept, then one per basic column."""
-        top = triangle
-        if objective.l2:
-            penalty = (directions[1:] * np.sqrt(objective.penalties)).T
-            top = _r_factor(np.vstack([triangle, penalty]))
-        inverse = np.linalg.inv(top).T
-        size = max(float(np.linalg.norm(inverse * np.linalg.norm(top, axis=0))), 1)
-        W = np.vstack([directions[:1], inverse @ directions[1:]])
-        return Whitener(W, size**2, min(4 * EPSILON * size, 0.25))
-
-    if rank == d:
-        return Geometry(moments, whiten(selection), rank)
-    free = np.setdiff1d(np.arange(d), basis)
-    table = np.linalg.solve(triangle, Q.T @ R[:, free])
-    noise = np.linalg.norm(R[:, free] - R[:, basis] @ table, axis=0)
-    noise += 4 * EPSILON * (np.sqrt(squares[1 + basis]) @ np.abs(table))
-    table = np.vstack([means[1 + free] - means[1 + basis] @ table, table])
-    whitener = np.eye(rank + 1)
-    whitener[1:, 1:] = np.linalg.inv(triangle).T
-    dependence = Dependence(
-        np.r_[0, 1 + basis], 1 + free, table, objective.units[1], whitener, noise
-    )
-    if objective.l2:  # a ridge would make the directions of small columns all but parallel
-        basis, selection = dependence.basis[1:] - 1, np.zeros((rank, d))
-        selection[np.arange(rank), basis] = 1
-        triangle, selection = _r_factor(R[:, basis]), _with_intercept(moments, selection)
-    return Geometry(
-        moments,
-        whiten(dependence.project(selection)),
-        rank,
-        dependence.columns,
-        dependence.project,
-        None if objective.l2 else lambda: whiten(selection),
-    )

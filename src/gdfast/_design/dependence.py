@@ -11,11 +11,12 @@ _CANCELLED = 1e-12  # what an exchange leaves of an entry that should be zero
 
 
 class Dependence:
-    """The `free` columns equal the `basis` columns times `table`, in an objective's units.
+    """The `free` columns equal the `basis` columns times `table`, in a solver's units.
 
     Columns are numbered like parameters, so 0 is the intercept's. A parameter times its `scale` is
-    the user's coefficient. `whitener` is that of the basis, and `noise` is the root mean square by
-    which each free column misses its combination.
+    the user's coefficient, or whatever else has the norm that `project` makes smallest.
+    `whitener` is that of the basis, and `noise` is the root mean square by which each free column
+    misses its combination.
     """
 
     def __init__(

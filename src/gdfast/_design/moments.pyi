@@ -1,22 +1,25 @@
+from typing import final
+
+from gdfast._design.rows import ScaledRows
 from gdfast._linalg.whitener import Cholesky
-from gdfast._linear.objective import RowObjective
 from gdfast._types import Floats
 
 class Moments:
-    objective: RowObjective
+    rows: ScaledRows
     baseline: float
     finite: bool
-    def __init__(self, objective: RowObjective) -> None: ...
-    def spare_first_pass(self) -> None: ...
-    @property
-    def columns(self) -> tuple[Floats, Floats, Floats]: ...
-    @property
-    def y_mean(self) -> float: ...
+    is_well_centred: bool
+    is_well_scaled: bool
+    mean: Floats
+    mean_square: Floats
+    uncentred_norm: Floats
+    y_mean: float
+    def __init__(self, rows: ScaledRows) -> None: ...
 
+@final
 class Gram(Moments):
     single: bool
-    def __init__(self, objective: RowObjective, single: bool) -> None: ...
-    @property
-    def hessian(self) -> Floats: ...
-    def factor(self, penalised: bool) -> Cholesky | None: ...
+    hessian: Floats
+    def __init__(self, rows: ScaledRows, single: bool) -> None: ...
+    def factor(self, ridge: Floats | None = None) -> Cholesky | None: ...
     def clears(self, factor: Cholesky) -> bool: ...

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdfast._linear.objective import RowObjective
+from gdfast._design.rows import ScaledRows
 from gdfast._types import Floats
 
 # A standard normal vector has a part shorter than this in a null space once in 10,000 times.
@@ -11,16 +11,16 @@ _SOLVED = 1e-13  # The share of the first gradient at which conjugate gradients 
 _MAX_STEPS = 10_000
 
 
-def random_flat_vector(columns: RowObjective) -> "Floats | None":
+def random_flat_vector(rows: ScaledRows) -> "Floats | None":
     """Parameters that change the predictions by next to nothing, or None if there are none.
 
     Conjugate gradients minimise the mean square of the predictions from a random start. They do not
     move in directions with next to no curvature, so they end at the start's part in those. That
     part involves every column of every dependency, exact or nearly so.
     """
-    x = np.random.default_rng(0).standard_normal(columns.size)
-    x[0] *= columns.fit_intercept
-    gradient = columns.probe(x)[1]
+    x = np.random.default_rng(0).standard_normal(rows.width)
+    x[0] *= rows.fit_intercept
+    _, gradient = rows.gram_times(x)
     direction, square = -gradient, gradient @ gradient
     enough = _SOLVED**2 * square
     for _ in range(_MAX_STEPS):
@@ -28,7 +28,7 @@ def random_flat_vector(columns: RowObjective) -> "Floats | None":
             return None
         if square <= enough:
             break
-        half_curvature, image = columns.probe(direction)
+        half_curvature, image = rows.gram_times(direction)
         length = square / (2 * half_curvature)
         x, gradient = x + length * direction, gradient + length * image
         previous, square = square, gradient @ gradient

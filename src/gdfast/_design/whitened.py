@@ -12,23 +12,24 @@ from gdfast._data.data import Data
 from gdfast._data.tables import Table, row_slices
 from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram
-from gdfast._linear.objective import RowObjective
+from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
 
-_GRAM_CONDITION = 1e5  # up to this, whitening a finished Gram matrix keeps ten digits
-_SPARSE_CONDITION = 1e8  # seven digits; dense blocks of sparse rows would take far longer
+_GRAM_CONDITION = 1e5  # Up to this, whitening a finished Gram matrix keeps ten digits.
+_SPARSE_CONDITION = 1e8  # Seven digits must do, as whitening sparse rows would make them dense.
 
 
 class Whitened:
-    """`basis` has a row of parameters for each coordinate. Those for classes sum to zero.
+    """`basis` has a row of parameters for each whitened coordinate.
 
-    It holds rows only if they are few and in memory, so it can travel to any others.
+    With an output per class, the coordinates are `contrasts`, which sum to zero over the classes.
+    It is sent to each part of the rows, so it keeps none unless they are few and in memory.
     """
 
     def __init__(self, geometry: Geometry, outputs: int) -> None:
         W = geometry.whitener.matrix
-        columns, self.W = geometry.moments.objective, W[W.any(axis=1)]
-        self.columns_of = columns.blueprint()
+        columns, self.W = geometry.moments.rows, W[W.any(axis=1)]
+        self.columns_of, self.units = columns.blueprint(), columns.units
         limit = _SPARSE_CONDITION if columns.data.is_sparse else _GRAM_CONDITION
         self.by_gram = isinstance(geometry.moments, Gram) and geometry.whitener.condition < limit
         self.contrasts = np.ones((1, 1))
@@ -39,10 +40,10 @@ class Whitened:
         )
         self.few_rows: tuple[Table, Floats] | None = None
         if columns.data.is_in_memory and columns.data.n_rows <= columns.width:  # no larger than W
-            self.few_rows = columns.data.X, self._whiten(columns.data.X[:], columns)
+            self.few_rows = columns.data.X, self._whiten(columns.data.X[:])
 
-    def _whiten(self, X: Array, columns: RowObjective) -> Floats:
-        centre, scale, _, _ = columns.units
+    def _whiten(self, X: Array) -> Floats:
+        centre, scale = self.units.centre, self.units.scale
         with np.errstate(all="ignore"):  # a row of no weight may overflow
             return (X - centre) * scale @ self.W[:, 1:].T + self.W[:, 0]
 
@@ -56,11 +57,10 @@ class Whitened:
         if self.few_rows and self.few_rows[0] is data.X:
             block = self.few_rows[1][weight > 0] * np.sqrt(weight[weight > 0])[:, None]
             return block.T @ block
-        columns = self.columns_of(data)
         total = np.zeros((len(self.W), len(self.W)))
         for part in row_slices(data.X, 256):
             used = weight[part] > 0
-            block = self._whiten(data.X[part][used], columns)
+            block = self._whiten(data.X[part][used])
             block *= np.sqrt(weight[part][used])[:, None]
             total += block.T @ block
         return total
@@ -79,14 +79,14 @@ class Whitened:
         return total
 
     def hessian(self, data: Data, curvatures: Floats) -> Floats:
-        """From the curvatures of `RowObjective.row_terms`."""
+        """From the curvatures of `ScaledRows.row_terms`."""
         if len(curvatures) == 1:
             return self.products(data, curvatures[0])
         return self.over_pairs(data, lambda a, b: curvatures[a] * curvatures[b])
 
-    def ridge(self, rows: RowObjective) -> "Floats | float":
+    def ridge(self, penalty: Penalty) -> "Floats | float":
         """What the penalty adds to the Hessian."""
-        if not rows.l2:
+        if not penalty.has_ridge:
             return 0.0
-        root = self.basis * np.sqrt(rows.penalties)
+        root = self.basis * np.sqrt(penalty.ridge_in(self.units, len(self.contrasts)))
         return root @ root.T

@@ -14,7 +14,7 @@ from gdfast._data.merging import T
 from gdfast._distributed.checksum import checksum
 from gdfast._distributed.pass_check import Digest, PassCheck
 from gdfast._distributed.passes import fit_by_passes
-from gdfast._fitting.options import Plan
+from gdfast._fitting.options import Options
 from gdfast._inputs import row_labels
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.lazy import is_in_memory, is_ragged, line_up
@@ -28,13 +28,13 @@ _CURE = (
 
 
 def fit_on_workers(
-    plan: Plan, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
+    options: Options, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
 ) -> tuple[Fit, Warning | None]:
     vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
-    fold = _Blocks(X, vectors, plan.coding.categorical)
+    fold = _Blocks(X, vectors, options.coding.categorical)
     if n_threads is None and len(fold.references) > 1:
         n_threads = 1  # Dask already runs a block on each core
-    return fit_by_passes(plan, fold, n_threads)
+    return fit_by_passes(options, fold, n_threads)
 
 
 class _Part(NamedTuple):

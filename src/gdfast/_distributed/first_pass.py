@@ -8,15 +8,15 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.merging import Extent, mean_of
 from gdfast._data.scattered import Totals
-from gdfast._data.tables import Table
+from gdfast._data.tables import Table, TargetSummary
 from gdfast._inputs import arrays
 from gdfast._inputs.batch import Batch
-from gdfast._inputs.classes import ClassTally, refuse_one_class
+from gdfast._inputs.classes import ClassWeights, refuse_one_class
 from gdfast._inputs.contents import Categories, Contents, is_compressed
 from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.levels import as_levels, common_order, sort_key, unify
 from gdfast._inputs.text import as_categories, check_identifier, check_text
-from gdfast._losses.family import Loss
+from gdfast._losses.family import Family
 from gdfast._types import Array, Floats
 
 _MANY_LEVELS = 1 << 16  # from here an identifier is refused at once, before it fills the memory
@@ -66,24 +66,24 @@ class FirstPass(NamedTuple):
 
     totals: Totals
     columns: dict[Any, Levels | None] | None
-    kind: Loss
-    targets: ClassTally | None
+    family: Family
+    targets: ClassWeights | None
     has_offset: bool
 
     @classmethod
-    def of(cls, loss: Any, n_threads: Any, batch: Batch | None) -> "FirstPass | None":
+    def of(cls, family: Family, n_threads: Any, batch: Batch | None) -> "FirstPass | None":
         if batch is None:
             return None
         X, columns, names = _split(batch)
         batch.require_finite(X, names, n_threads)
         if not batch.has_weight:
             return None
-        data, kind, classes = batch.prepare(loss, X, None, n_threads)
+        data, family, classes = batch.prepare(family, X, None, n_threads)
         totals = Totals.of(data)
-        if not np.isfinite(totals.summary[2]):
+        if not np.isfinite(totals.summary.mean):
             arrays.explain_non_finite(data, batch.y, batch.offset, None)
-        targets = None if classes is None else _tally_classes(batch, data, kind, classes)
-        return cls(totals, columns, kind, targets, batch.offset is not None)
+        targets = None if classes is None else _weigh_classes(batch, data, family, classes)
+        return cls(totals, columns, family, targets, batch.offset is not None)
 
     @property
     def classes(self) -> "Array | None":
@@ -102,18 +102,18 @@ class FirstPass(NamedTuple):
     def merge(self, other: "FirstPass") -> "FirstPass":
         columns = self._merge_columns(other)
         weights = self.totals.extent.weight, other.totals.extent.weight
-        constant = mean_of(self.kind.constant, other.kind.constant, *weights)
+        constant = mean_of(self.family.constant, other.family.constant, *weights)
         return FirstPass(
             self.totals.merge(other.totals),
             columns,
-            self.kind._replace(constant=constant),
-            self.targets and other.targets and self.targets.merge(other.targets, self.kind.name),
+            self.family.replace(constant=constant),
+            self.targets and other.targets and self.targets.merge(other.targets, self.family),
             self.has_offset or other.has_offset,
         )
 
     def _merge_columns(self, other: "FirstPass") -> dict[Any, Levels | None] | None:
         if self.columns is None and other.columns is None:
-            before, now = (len(survey.totals.extent.centre) - 1 for survey in (self, other))
+            before, now = (len(found.totals.extent.centre) - 1 for found in (self, other))
             if before != now:
                 raise ValueError(f"X has {now} columns, but earlier rows have {before}.")
             return None
@@ -132,38 +132,38 @@ class FirstPass(NamedTuple):
             columns[name] = levels and more and levels.merge(more, name)
         return columns
 
-    def settle(self, coding: Coding) -> tuple[Totals, Loss, Encoding | None]:
+    def settle(self, coding: Coding) -> tuple[Totals, Family, Encoding | None]:
         """Once every row is in: the totals of the encoded rows, the loss and the encoding."""
-        totals, kind, encoding = self.totals, self.kind, None
+        totals, family, encoding = self.totals, self.family, None
         classes, weights = self.classes, self.class_weights
         if classes is not None and weights is not None:
             if len(classes) == 1:
                 refuse_one_class(as_levels(classes)[0])
-            totals = totals._replace(summary=(0, 1, weights[1] / weights.sum(), 0))
-            kind = Loss(kind.name, len(classes) if kind.name == "multinomial" else 1)
-        elif classes is not None and (totals.summary[1] == 0 or totals.summary[0] == 1):
-            refuse_one_class(int(totals.summary[1]))
+            totals = totals._replace(summary=TargetSummary(0, 1, weights[1] / weights.sum(), 0))
+            family = family.with_classes(len(classes))
+        elif classes is not None and (totals.summary.high == 0 or totals.summary.low == 1):
+            refuse_one_class(int(totals.summary.high))
         if self.columns is not None:
             encoding = coding.apply(
                 levels.settle(name, name in coding.categorical) if levels else Variable(name)
                 for name, levels in self.columns.items()
             )
             totals = _with_dummies(totals, encoding, _numeric(self.columns))
-        return totals, kind, encoding
+        return totals, family, encoding
 
 
-def _tally_classes(batch: Batch, data: Data, kind: Loss, classes: Array) -> ClassTally:
+def _weigh_classes(batch: Batch, data: Data, family: Family, classes: Array) -> ClassWeights:
     total = data.total_weight * data.weight_unit
-    if kind.name == "multinomial" or batch.declared is not None or classes.tolist() != [0, 1]:
+    if not family.has_proportions or batch.declared is not None or classes.tolist() != [0, 1]:
         order = None if batch.declared is None else as_levels(batch.declared)
         weights = data.class_shares(len(classes)) * total
-        return ClassTally(classes, weights, True, order is not None, order)
+        return ClassWeights(classes, weights, True, order is not None, order)
     low, high, mean, fractional = data.summary()
     if low == high:
-        return ClassTally(np.array([low], classes.dtype), np.array([total]), False)
+        return ClassWeights(np.array([low], classes.dtype), np.array([total]), False)
     share = (mean - low) / (high - low)
     found = None if fractional else classes
-    return ClassTally(found, total * np.array([1 - share, share]), False)
+    return ClassWeights(found, total * np.array([1 - share, share]), False)
 
 
 def _split(batch: Batch) -> tuple[Table, dict[Any, Levels | None] | None, tuple[str, ...] | None]:

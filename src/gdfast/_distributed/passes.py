@@ -8,48 +8,53 @@ from gdfast._data.data import Data
 from gdfast._data.merging import join, or_either
 from gdfast._data.scattered import Fold, Scattered
 from gdfast._distributed.first_pass import FirstPass
-from gdfast._fitting.options import Plan
+from gdfast._fitting.fit_rows import fit_rows
+from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.encoding import Encoding
+from gdfast._losses.family import Family
 from gdfast._results.model import Fit
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array
 
 
 def fit_by_passes(
-    plan: Plan, fold: Fold, n_threads: Any, sample: Callable[[], list[Batch]] = list
+    options: Options, fold: Fold, n_threads: Any, sample: Callable[[], list[Batch]] = list
 ) -> tuple[Fit, Warning | None]:
     """`fold` goes over batches. After its first pass, `sample` may have some of their rows."""
-    _check_plan(plan, n_threads)
-    found = fold(partial(FirstPass.of, plan.loss, n_threads), partial(or_either, FirstPass.merge))
+    _check_options(options, n_threads)
+    found = fold(
+        partial(FirstPass.of, options.family, n_threads), partial(or_either, FirstPass.merge)
+    )
     if found is None:
         raise ValueError("There are no rows to fit, or none with a positive sample_weight.")
-    totals, kind, encoding = found.settle(plan.coding)
+    totals, family, encoding = found.settle(options.coding)
     labels = None if found.class_weights is None else found.classes
-    read = partial(_read, plan.loss, encoding, labels, n_threads)
+    read = partial(_read, options.family, encoding, labels, n_threads)
     kept = list(filter(None, map(read, sample())))
     data = Scattered(fold, read, totals, join(kept) if kept else None, found.class_weights)
     try:
-        return plan.run(data, kind, found.classes, encoding, found.has_offset)
-    except NonFiniteStart:  # the found found every value finite
+        return fit_rows(
+            options, targets.Prepared(data, family, found.classes), encoding, found.has_offset
+        )
+    except NonFiniteStart:  # The first pass found every value finite.
         arrays.refuse_overflow()
 
 
-def _check_plan(plan: Plan, n_threads: Any) -> None:
+def _check_options(options: Options, n_threads: Any) -> None:
     """Before the first pass, which may take long."""
-    targets.loss_name(plan.loss)
     arrays.thread_count(n_threads)
-    plan.control()
-    if getattr(plan.method, "batch_size", None) is not None:
+    options.control()
+    if getattr(options.method, "batch_size", None) is not None:
         raise ValueError(
-            f"{type(plan.method).__name__} in small batches needs the rows in memory. Use "
+            f"{type(options.method).__name__} in small batches needs the rows in memory. Use "
             "method='auto' for the exact fit, or gdfast.OnlineModel for steps along a stream."
         )
 
 
 def _read(
-    loss: Any,
+    family: Family,
     encoding: Encoding | None,
     labels: "Array | None",
     n_threads: Any,
@@ -57,4 +62,4 @@ def _read(
 ) -> Data | None:
     if batch is None or not batch.has_weight:
         return None
-    return batch.prepare(loss, batch.table(encoding), labels, n_threads)[0]
+    return batch.prepare(family, batch.table(encoding), labels, n_threads).data

@@ -33,6 +33,8 @@ def make_control(
     progress: Any,
     size: int,
     present: Callable[[Floats], Floats] | None,
+    seed: int = 0,
+    start_is_a_hint: bool = False,
 ) -> tuple[Control, Progress | None]:
     """Check the options. `present` turns `size` parameters into what the user should see."""
     tol, max_iter = _checks.real("tol", tol), _checks.count("max_iter", max_iter)
@@ -58,4 +60,5 @@ def make_control(
         bar = Progress(max_iter, False)
     else:
         bar = Progress(max_iter, True) if _checks.flag("progress", progress) else None
-    return Control(tol, max_iter, min_decrease, record_path, report, bar), bar
+    control = Control(tol, max_iter, min_decrease, record_path, report, bar, seed, start_is_a_hint)
+    return control, bar

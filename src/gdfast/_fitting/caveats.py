@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._fitting.status import name_columns
 from gdfast._inference.covariance import Errors, standard_errors
@@ -13,8 +14,9 @@ from gdfast._inference.dependence import (
 )
 from gdfast._inputs import arrays
 from gdfast._inputs.encoding import Encoding, label_columns
-from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.separation import Separation
+from gdfast._losses.penalty import Penalty
 from gdfast._results.model import Fit
 
 _FLAT_LEVELS = (
@@ -23,18 +25,16 @@ _FLAT_LEVELS = (
 )
 
 
-def add_dependence(model: Fit, objective: RowObjective, geometry: Geometry | None) -> None:
-    """Mark the coefficients of dependent columns. A penalty determines them all.
+def add_dependence(model: Fit, design: Design, geometry: Geometry | None) -> None:
+    """Mark the coefficients of dependent columns.
 
     Only a frame gets a caveat, or a search where the solver did not find the rank: its dummies are
     gdfast's own, so its user cannot see which columns they repeat.
     """
-    if objective.l1 or objective.l2:
-        return
     if geometry:
         undetermined = undetermined_parameters(geometry) if geometry.dependent_columns else ()
     elif model.encoding:
-        undetermined = find_undetermined_parameters(objective)
+        undetermined = find_undetermined_parameters(design)
         model.dependent_columns = label_columns(_columns(undetermined), model.encoding)
     else:
         return
@@ -51,13 +51,11 @@ def add_dependence(model: Fit, objective: RowObjective, geometry: Geometry | Non
     model.details = model.details._replace(undetermined=undetermined, caveat=caveat)
 
 
-def add_flat_levels(model: Fit, objective: RowObjective) -> None:
+def add_flat_levels(model: Fit, problem: Problem) -> None:
     """Mark the levels of an unpenalised Huber fit that have no residual within delta."""
-    if objective.l1 or objective.l2:
-        return
     x = arrays.by_output(model.intercept, model.coef).ravel()
     undetermined = model.details.undetermined
-    if flat := tuple(j for j in flat_parameters(objective, x) if j not in undetermined):
+    if flat := tuple(j for j in flat_parameters(problem, x) if j not in undetermined):
         columns = name_parameters(flat, model.encoding)
         sentence = f"The data do not determine the coefficients of {columns}: {_FLAT_LEVELS}"
         model.details = model.details._replace(
@@ -72,23 +70,23 @@ def add_separation(model: Fit, separation: Separation) -> None:
     model.details = model.details._replace(undetermined=tuple(sorted(undetermined)))
 
 
-def add_errors(model: Fit, objective: RowObjective, kind: str) -> None:
+def add_errors(model: Fit, problem: Problem, penalty: Penalty, covariance: str) -> None:
     """Fill in the standard errors, and say which do not exist."""
     details = model.details
     if model.status in ("separated", "diverged"):
-        errors = Errors.lacking(objective, "there is no optimum for them to describe")
+        errors = Errors.lacking(problem, "there is no optimum for them to describe")
     else:
         x = arrays.by_output(model.intercept, model.coef).ravel()
         mean_loss = model.deviance / 2 / details.total_weight
         with np.errstate(all="ignore"):
             errors = standard_errors(
-                objective, x, mean_loss, kind, details.weight_type == "frequency"
+                problem, penalty, x, mean_loss, covariance, details.weight_type == "frequency"
             )
-    values = errors.values if objective.outputs > 1 else errors.values[0]
+    values = errors.values if problem.family.outputs > 1 else errors.values[0]
     model.stderr, model.intercept_stderr = values[..., 1:], values[..., 0][()]
     model.contrast_stderr = errors.contrasts
     model.details = details._replace(
-        covariance=kind,
+        covariance=covariance,
         degrees_of_freedom=errors.degrees_of_freedom,
         undetermined=tuple(sorted({*details.undetermined, *errors.undetermined, *errors.flat})),
         caveat=_describe(errors, details.caveat, model.encoding),
@@ -96,8 +94,8 @@ def add_errors(model: Fit, objective: RowObjective, kind: str) -> None:
 
 
 def _describe(errors: Errors, dependence: str, encoding: Encoding | None) -> str:
-    if errors.problem:
-        return f"{dependence} The standard errors are NaN, because {errors.problem}.".strip()
+    if errors.reason:
+        return f"{dependence} The standard errors are NaN, because {errors.reason}.".strip()
     sentences = []
     if errors.undetermined:
         sentences.append(

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gdfast._design.rows import ScaledRows
 from gdfast._inputs.encoding import Encoding
 from gdfast._linear.gains import largest_gain, untouched_sums
-from gdfast._linear.objective import RowObjective
 from gdfast._linear.separation import Separation
 from gdfast._types import Array, Floats
 
@@ -22,16 +22,14 @@ def list_columns(labels: tuple[Any, ...]) -> str:
     return f"columns {', '.join(names[:-1])} and {names[-1]}"
 
 
-def describe_separation(
-    separation: Separation, user: RowObjective, encoding: Encoding | None
-) -> str:
+def describe_separation(separation: Separation, rows: ScaledRows, encoding: Encoding | None) -> str:
     if not separation.columns:
         return (
             "No finite optimum exists: every count is zero, so the intercept would fall for ever. "
             "l2 does not act on it; check y."
         )
-    labels, has_levels = _blamed(separation, user, encoding)
-    what = "some zero counts" if user.loss.name == "poisson" else "the class of some or all rows"
+    labels, has_levels = _blamed(separation, rows, encoding)
+    what = rows.family.separable_outcomes
     cure = (
         "merge those levels with others or drop their rows" if has_levels else "drop those columns"
     )
@@ -43,7 +41,7 @@ def describe_separation(
 
 
 def _blamed(
-    separation: Separation, user: RowObjective, encoding: Encoding | None
+    separation: Separation, rows: ScaledRows, encoding: Encoding | None
 ) -> tuple[tuple[Any, ...], bool]:
     """The labels to name, and whether they are all levels. Reference levels come first."""
     if encoding is None:
@@ -52,9 +50,9 @@ def _blamed(
     named = [names[j] for j in separation.columns]
     if not encoding.has_factors:
         return tuple(named), False
-    negligible = _NEGLIGIBLE * largest_gain(user, separation.change)
-    untouched = untouched_sums(user, separation.change, negligible)
-    table = separation.change.reshape(user.outputs, -1)
+    negligible = _NEGLIGIBLE * largest_gain(rows, separation.change)
+    untouched = untouched_sums(rows, separation.change, negligible)
+    table = separation.change.reshape(rows.outputs, -1)
     is_named = np.isin(np.arange(len(names)), separation.columns)
     references, levels, numeric = [], [], set()
     for variable, span in encoding.spans():
@@ -65,19 +63,19 @@ def _blamed(
             if variable.drops_first:
                 effects = np.insert(effects, 0, 0, axis=1)
                 counts = np.insert(counts, 0, untouched[0] - counts.sum())
-            is_guilty = _guilty_levels(effects, counts, negligible)
-            if variable.drops_first and is_guilty[0]:
+            is_separated = _separated_levels(effects, counts, negligible)
+            if variable.drops_first and is_separated[0]:
                 references.append(f"{variable.name}[{variable.levels[0]}]")
-            guilty = np.flatnonzero(is_guilty[variable.drops_first :])
-            levels += [names[span.start + k] for k in guilty]
+            separated = np.flatnonzero(is_separated[variable.drops_first :])
+            levels += [names[span.start + k] for k in separated]
     columns = [name for name in named if name in numeric]
     return tuple(columns + references + levels or named), not columns
 
 
-def _guilty_levels(effects: Floats, counts: Floats, negligible: float) -> Array:
+def _separated_levels(effects: Floats, counts: Floats, negligible: float) -> Array:
     """For each level of a factor, whether the direction moves it against the soundest one.
 
-    The effects are relative to the reference level, so a guilty reference seems to move all the
+    The effects are relative to the reference level, so a separated reference seems to move all the
     others. The soundest level has the highest count of rows that the direction leaves alone.
     """
     if counts.max() < 0.5:  # no row is left alone, so no level is sounder than another

@@ -2,18 +2,22 @@
 
 from numbers import Real
 
+import numpy as np
+
 from gdfast._fitting.separation_message import describe_separation, list_columns
 from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._linear.stability import stable_rate
+from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import STATUSES, describe_request, iterations, short
 from gdfast._results.runs import History, Status
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
 from gdfast.methods import GD, SGD, Method, Newton
 
-_BLOWN_UP = 1e6  # times the loss at the start or at zero: no noise of a working run comes near it
+_BLOWN_UP = 1e6  # A working run's noise never takes its loss this many times above the start's.
 _UNDECIDED = (
     "Stalled: some rows are predicted almost perfectly, and the columns are too nearly dependent "
     "to tell without a Hessian whether an optimum exists. Add a penalty such as l2=1e-4, or use "
@@ -21,11 +25,12 @@ _UNDECIDED = (
 )
 
 
-def judge(
+def describe_outcome(
     solution: Solution,
     history: History,
     method: Method,
-    user: RowObjective,
+    problem: Problem,
+    penalty: Penalty,
     control: Control,
     encoding: Encoding | None,
 ) -> tuple[Status, str, bool]:
@@ -34,10 +39,11 @@ def judge(
     if status is Status.converged:
         return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
     if solution.separation and status is Status.separated:
-        return status, describe_separation(solution.separation, user, encoding), True
+        return status, describe_separation(solution.separation, problem.rows(), encoding), True
     if solution.is_undecided:
         return status, _UNDECIDED, True
-    if status is Status.max_iter and _is_diverging(history, method, user):
+    objective = problem.objective(penalty)
+    if status is Status.max_iter and _is_diverging(history, method, objective):
         status = Status.diverged
     message = describe_request(status, run, control)
     if message:
@@ -45,7 +51,7 @@ def judge(
     if status is Status.diverged:
         message = (
             f"Diverged: the objective went from {short(history.loss[0])} to {short(run.value)} in "
-            f"{iterations(run.n_iter)}. {_cure_divergence(method, user)}"
+            f"{iterations(run.n_iter)}. {_cure_divergence(method, objective)}"
         )
     elif status is Status.stalled:
         message = (
@@ -81,28 +87,28 @@ def _faster(method: Method) -> str:
     return ", or use learning_rate='auto' or method='auto'"
 
 
-def _is_diverging(history: History, method: Method, user: RowObjective) -> bool:
+def _is_diverging(history: History, method: Method, objective: RowObjective) -> bool:
     """Whether a run that reached max_iter was on its way to overflow."""
     loss = history.loss
     if not isinstance(method, (GD, SGD)) or len(loss) < 2 or loss[-1] <= loss.min() * (1 + 1e-9):
         return False
-    if isinstance(method, GD) and isinstance(method.learning_rate, Real) and _is_quadratic(user):
-        return bool(method.learning_rate > stable_rate(user, method))
+    if (
+        isinstance(method, GD)
+        and isinstance(method.learning_rate, Real)
+        and objective.rows.family.is_quadratic
+    ):
+        return bool(method.learning_rate > stable_rate(objective, method))
     if loss[-1] <= _BLOWN_UP * loss[0]:
         return False
-    return bool(loss[-1] > _BLOWN_UP * user.at(0 * user.penalties)[0])
+    return bool(loss[-1] > _BLOWN_UP * objective.at(np.zeros(objective.size)).value)
 
 
-def _is_quadratic(user: RowObjective) -> bool:
-    return user.loss.name == "squared"
-
-
-def _cure_divergence(method: Method, user: RowObjective) -> str:
+def _cure_divergence(method: Method, objective: RowObjective) -> str:
     if not isinstance(method, (GD, SGD)):
         return "Use method='auto', whose steps never raise the objective."
-    if not _is_quadratic(user):
+    if not objective.rows.family.is_quadratic:
         return "Use a lower learning rate, or learning_rate='auto'."
-    rate = short(stable_rate(user, method))
+    rate = short(stable_rate(objective, method))
     if isinstance(method, GD):
         limit = f"The largest stable learning rate on this data is {rate}"
     else:

@@ -1,6 +1,8 @@
 from gdfast._data.data cimport Data
 from gdfast._data.rounding cimport Digits
+from gdfast._data.units cimport Units
 from gdfast._design.moments cimport Gram
+from gdfast._design.rows cimport ScaledRows
 from gdfast._linalg.whitener cimport Cholesky
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena
@@ -10,7 +12,8 @@ from gdfast._solvers.objective cimport Point
 cdef class Columns:
     cdef Arena arena
     cdef Data data
-    cdef RowObjective objective
+    cdef ScaledRows rows
+    cdef Units units
     cdef Gram gram
     cdef Cholesky factor
     cdef Py_ssize_t width, rank, n_null

@@ -6,7 +6,9 @@ from libc.string cimport memcpy, memset
 
 from gdfast._data.data cimport Data
 from gdfast._data.rounding cimport EXACT, HALF, Digits, coarsest_level, level_of, scan
+from gdfast._data.units cimport Units
 from gdfast._design.moments cimport Gram
+from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport PassKind
 from gdfast._linalg.vectors cimport add_scaled, dot, norm
@@ -29,18 +31,18 @@ cdef double NEGLIGIBLE = 1e-9  # a column's part in a dependency
 @cython.final
 @cython.no_gc
 cdef class Columns:
-    """The least-squares `objective` of the rows that `data` shows, centred on the first of them.
+    """The `rows` that `data` shows, centred on the first of them.
 
     The `null` vectors change no prediction. They are in the user's units, with orthonormal
     coefficients.
     """
 
-    def __init__(self, Data data not None, double l2, bint fit_intercept, Py_ssize_t capacity):
+    def __init__(self, Data data not None, bint fit_intercept, Py_ssize_t capacity):
         self.arena, self.data, self.width = Arena.__new__(Arena), data, data.n_cols + 1
-        self.objective = RowObjective(data, l2, fit_intercept)
-        self.objective.set_units(0, 1)
+        self.units = Units(data.n_cols).with_target(0, 1)
+        self.rows = ScaledRows(data, fit_intercept, self.units)
         self.gram, self.factor = Gram.__new__(Gram), Cholesky(self.width)
-        self.gram.prepare(self.objective, False)
+        self.gram.prepare(self.rows, False)
         self.null = self.arena.block(self.width * self.width)
         self.predictions, self.spreads = self.arena.block(capacity), self.arena.block(self.width)
         self.levels = self.arena.block(self.width)
@@ -48,16 +50,16 @@ cdef class Columns:
 
     cdef bint analyse(self) except -1 nogil:
         """False if the group needs more care. Else `factor` is that of the Gram matrix."""
-        self.objective.read(self.data)
-        if self.objective.fit_intercept:
-            kernels.read_row(&self.data.rows.X, 0, self.objective.centre + 1)
-            self.objective.scaling.y_centre = self.data.rows.y[0]
+        if self.rows.fit_intercept:
+            kernels.read_row(&self.data.rows.X, 0, self.units.centres + 1)
+            self.units.y_centre = self.data.rows.y[0]
+        self.rows.read(self.data)
         self.gram.compute()
         self.has_levels = False
-        if not (self.gram.factor_into(self.factor, False, WORST_CONDITION)
+        if not (self.gram.factor_into(self.factor, NULL, WORST_CONDITION)
                 and self.factor.condition < WORST_CONDITION and self.clears_rounding()):
             return False
-        self.rank = self.width - self.factor.n_skipped - self.objective.fit_intercept
+        self.rank = self.width - self.factor.n_skipped - self.rows.fit_intercept
         self.n_null = 0
         return self.rank == self.width - 1 or self.find_null_space()
 
@@ -93,7 +95,7 @@ cdef class Columns:
             vector = self.null + self.n_null * self.width
             if not self.confirm(j, vector):
                 return False
-            vector[0] -= dot(self.objective.centre + 1, vector + 1, d)
+            vector[0] -= dot(self.units.centres + 1, vector + 1, d)
             for _ in range(2):  # the second round removes what cancellation left
                 self.project(vector)
             length = norm(vector + 1, d)
@@ -111,12 +113,12 @@ cdef class Columns:
         memset(vector, 0, self.width * sizeof(double))
         memcpy(vector, self.factor.A + j * self.factor.stride, j * sizeof(double))
         vector[j] = 1
-        if self.rank + self.objective.fit_intercept == self.data.n_rows:
+        if self.rank + self.rows.fit_intercept == self.data.n_rows:
             return True
         for k in range(1, self.width):
             size = max(size, fabs(vector[k]) * self.gram.norms[k])
-        memcpy(self.objective.coef, vector, self.width * sizeof(double))
-        self.objective.run(PassKind.PREDICTIONS, &total, self.predictions)
+        memcpy(self.rows.coef, vector, self.width * sizeof(double))
+        self.rows.run(PassKind.PREDICTIONS, False, &total, self.predictions)
         for k in range(self.data.n_rows):
             miss = max(miss, fabs(self.predictions[k]))
         if miss <= EXACT * size:
@@ -154,18 +156,18 @@ cdef class Columns:
         """Whether a Huber fit that ended here needs the care of `_linear/huber.py`."""
         cdef const double* weight = self.data.rows.weight
         cdef const double* offset = self.data.rows.offset
-        cdef double total, residual, below = 0, delta = model.rows.loss.delta
+        cdef double total, residual, below = 0, delta = model.loss.delta
         cdef double size = point.value / delta / DOMINANT
         cdef Py_ssize_t i
         if size <= delta:
             return False
         if delta * WILDEST < 1:  # the targets have a spread near 1 in the model's units
             return True
-        model.unscale(point.x, model.coef)
-        model.run(PassKind.PREDICTIONS, &total, self.predictions)
+        model.rows.unscale(point.x, model.rows.coef)
+        model.rows.run(PassKind.PREDICTIONS, False, &total, self.predictions)
         for i in range(self.data.n_rows):
-            residual = self.data.rows.y[i] - model.scaling.y_centre
+            residual = self.data.rows.y[i] - model.rows.scaling.y_centre
             residual -= 0 if offset == NULL else offset[i]
-            if fabs(residual * model.scaling.y_factor - self.predictions[i]) < size:
+            if fabs(residual * model.rows.scaling.y_factor - self.predictions[i]) < size:
                 below += 1 if weight == NULL else weight[i]
         return below > self.data.total_weight / 2

@@ -10,6 +10,7 @@ cdef class Errors:
     cdef bint is_robust, is_hc1, has_dispersion, counts_rows
     cdef double power
     cdef double* unchecked
+    cdef double* ridge
     cdef double* slopes
     cdef double* effect
     cdef double* image

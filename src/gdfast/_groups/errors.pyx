@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from gdfast._groups.columns cimport Columns
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport LossKind, PassKind, Rows
+from gdfast._kernels.table cimport PassKind, Rows
 from gdfast._linalg.vectors cimport add_scaled, clear_vector, dot
 from gdfast._linalg.whitener cimport Cholesky
 from gdfast._linear.objective cimport RowObjective
@@ -28,8 +28,10 @@ cdef class Errors:
         self.columns, self.model, self.counts_rows = columns, model, counts_rows
         self.is_robust, self.is_hc1 = kind in sandwich.POWERS, kind == "HC1"
         self.power = sandwich.POWERS.get(kind, 0)
+        self.ridge = columns.arena.block(columns.width)
+        model.penalty.in_units(columns.units, 1, self.ridge, NULL)
         self.unchecked = columns.arena.block(columns.width)
-        self.has_dispersion = model.rows.loss.kind in (LossKind.SQUARED, LossKind.GAMMA)
+        self.has_dispersion = model.loss.traits.has_dispersion
         self.factor, self.slopes = Cholesky(columns.width), columns.arena.block(2 * capacity)
         self.effect = columns.arena.vector(columns.width)
         self.image = columns.arena.vector(columns.width)
@@ -39,9 +41,9 @@ cdef class Errors:
         cdef Py_ssize_t j, width = self.columns.width, n = self.columns.data.n_rows
         cdef double total_weight = self.columns.data.total_weight * self.columns.data.weight_unit
         cdef double count = total_weight if self.counts_rows else n
-        cdef double spare = count - self.columns.rank - self.model.fit_intercept
-        cdef bint is_ridge = self.model.l2 > 0
-        cdef Py_ssize_t skipped = 1 - self.model.fit_intercept + (
+        cdef double spare = count - self.columns.rank - self.model.rows.fit_intercept
+        cdef bint is_ridge = self.model.penalty.has_ridge
+        cdef Py_ssize_t skipped = 1 - self.model.rows.fit_intercept + (
             0 if is_ridge else width - 1 - self.columns.rank)
         cdef double dispersion, variance
         for j in range(width):
@@ -52,7 +54,7 @@ cdef class Errors:
         if self.is_robust or not self.has_dispersion:
             dispersion = count / spare if self.is_hc1 else 1 if self.is_robust else 1 / total_weight
             self.multiply(self.slopes + n)
-        if not self.columns.gram.factor_into(self.factor, is_ridge, WORST_CONDITION):
+        if not self.columns.gram.factor_into(self.factor, self.ridge, WORST_CONDITION):
             return False
         if self.factor.condition >= WORST_CONDITION or self.factor.n_skipped != skipped:
             return False
@@ -74,14 +76,15 @@ cdef class Errors:
         """Leave each row's squared slope and then its curvature. Returns Pearson's statistic."""
         cdef const double* weight = self.columns.data.rows.weight
         cdef Py_ssize_t i, n = self.columns.data.n_rows
-        cdef double total, pearson = 0, unit = self.model.per_weight / self.model.scaling.y_factor
-        self.model.rows.loss.softness = 0
+        cdef double total, pearson = 0
+        cdef double unit = self.model.rows.per_weight / self.model.rows.scaling.y_factor
+        self.model.loss.tail_curvature = 0
         self.model.from_user(parameters, self.effect)
-        self.model.unscale(self.effect, self.model.coef)
-        self.model.run(PassKind.ROW_TERMS, &total, self.slopes)
+        self.model.rows.unscale(self.effect, self.model.rows.coef)
+        self.model.rows.run(PassKind.ROW_TERMS, False, &total, self.slopes)
         for i in range(n):
             self.slopes[i] = (self.slopes[i] * unit) * (self.slopes[i] * unit)
-            self.slopes[n + i] *= self.model.per_weight
+            self.slopes[n + i] *= self.model.rows.per_weight
             pearson += self.slopes[i] / (1 if weight == NULL else weight[i])
         return pearson * self.columns.data.total_weight
 
@@ -91,7 +94,7 @@ cdef class Errors:
         `unchecked` gets each parameter's classical variance from the rows of leverage one.
         """
         cdef const Rows* rows = &self.columns.data.rows
-        cdef const double* centre = self.columns.objective.centre
+        cdef const double* centre = self.columns.units.centres
         cdef Py_ssize_t i, j, width = self.columns.width, n = self.columns.data.n_rows
         cdef double weight, share, copies, rest, bound = 0
         cdef bint is_needed
@@ -102,7 +105,7 @@ cdef class Errors:
             is_needed = self.power or self.slopes[i] <= bound * self.slopes[n + i]
             weight = 1 if rows.weight == NULL else rows.weight[i]
             copies = weight * self.columns.data.weight_unit if self.counts_rows else 1
-            if self.counts_rows and self.model.rows.loss.kind == LossKind.LOGISTIC:
+            if self.counts_rows and self.model.loss.traits.has_proportions:
                 share = weight / self.columns.data.total_weight
                 self.slopes[i] += share * share * rows.y[i] * (1 - rows.y[i])
             self.slopes[i] /= copies
@@ -122,8 +125,8 @@ cdef class Errors:
 
     cdef int multiply(self, const double* weights) except -1 nogil:
         """Replace the Gram matrix by the sum of the products under these weights."""
-        self.columns.objective.rows.weight = weights
-        self.columns.objective.rows.weight_scale = self.columns.objective.per_weight = 1
+        self.columns.rows.view.weight = weights
+        self.columns.rows.view.weight_scale = self.columns.rows.per_weight = 1
         return self.columns.gram.compute()
 
     cdef double classical_variance(self, Py_ssize_t j) noexcept nogil:
@@ -132,7 +135,7 @@ cdef class Errors:
         clear_vector(self.effect, width)
         self.effect[j] = 1
         for k in range(1, width if j == 0 else 0):
-            self.effect[k] = -self.columns.objective.centre[k]
+            self.effect[k] = -self.columns.units.centres[k]
         return self.factor.whiten(self.effect) ** 2
 
     cdef double robust_variance(self) noexcept nogil:

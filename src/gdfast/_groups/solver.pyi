@@ -1,14 +1,18 @@
+from gdfast._design.rows import ScaledRows
 from gdfast._groups.window import Window
-from gdfast._linear.objective import RowObjective
+from gdfast._losses.family import Family
+from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
 
-def one_outcome_intercept(model: RowObjective) -> float: ...
+def one_outcome_intercept(rows: ScaledRows) -> float: ...
 
 class GroupSolver:
     def __init__(
         self,
         window: Window,
-        model: RowObjective,
+        family: Family,
+        penalty: Penalty,
+        fit_intercept: bool,
         tol: float,
         max_iter: int,
         covariance: str | None,

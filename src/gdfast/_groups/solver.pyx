@@ -6,13 +6,16 @@ from libc.stdint cimport int64_t, int8_t
 from libc.string cimport memset
 
 from gdfast._data.data cimport Data
+from gdfast._data.units cimport Units
+from gdfast._design.rows cimport ScaledRows
 from gdfast._groups.columns cimport Columns
 from gdfast._groups.errors cimport Errors
 from gdfast._groups.window cimport Window
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport LossKind, Summary
+from gdfast._kernels.table cimport TargetSums, Traits
 from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, dot
 from gdfast._linear.objective cimport RowObjective
+from gdfast._losses.penalty cimport Penalty
 from gdfast._runtime.memory cimport Arena
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
@@ -43,22 +46,23 @@ cdef double largest_offset(Data data) noexcept nogil:
     return largest
 
 
-cdef double certain_intercept(Data data, LossKind kind, const Summary* summary) noexcept nogil:
+cdef double certain_intercept(Data data, const Traits* traits,
+                              const TargetSums* summary) noexcept nogil:
     """An intercept that predicts rows of one class, or zero counts, perfectly. Otherwise 0."""
-    if kind == LossKind.LOGISTIC and summary.low == 1:
+    if summary.low == traits.upper_limit:
         return CERTAIN + largest_offset(data)
-    if kind in (LossKind.LOGISTIC, LossKind.POISSON) and summary.high == 0:
+    if summary.high == traits.lower_limit:
         return -CERTAIN - largest_offset(data)
     return 0
 
 
-def one_outcome_intercept(RowObjective model not None):
+def one_outcome_intercept(ScaledRows rows not None):
     """If the intercept alone separates these rows, a value of it near the infimum. Otherwise 0."""
-    cdef Summary summary
-    if not model.fit_intercept:
+    cdef TargetSums summary
+    if not rows.fit_intercept:
         return 0.0
-    kernels.summarise(&model.data.rows, &summary)
-    return certain_intercept(model.data, model.rows.loss.kind, &summary)
+    kernels.summarise(&rows.data.rows, &summary)
+    return certain_intercept(rows.data, &rows.view.loss.traits, &summary)
 
 
 @cython.final
@@ -87,6 +91,8 @@ cdef class GroupSolver:
     cdef Columns columns
     cdef Errors errors
     cdef RowObjective model
+    cdef ScaledRows rows
+    cdef double least_spread
     cdef Direction newton_step
     cdef LineSearch search
     cdef GroupCriterion criterion
@@ -95,19 +101,22 @@ cdef class GroupSolver:
     cdef double* step
     cdef bint is_quadratic
 
-    def __init__(self, Window window not None, RowObjective model not None, double tol,
-                 Py_ssize_t max_iter, covariance, bint counts_rows):
-        self.window, self.model = window, model
-        self.columns = Columns(window.data, model.l2, model.fit_intercept, window.capacity)
-        self.is_quadratic = model.rows.loss.kind == LossKind.SQUARED and not model.l1
-        if self.is_quadratic:
-            self.model = self.columns.objective
-        else:
+    def __init__(self, Window window not None, family, Penalty penalty not None, bint fit_intercept,
+                 double tol, Py_ssize_t max_iter, covariance, bint counts_rows):
+        cdef RowObjective model
+        cdef Units units = Units(window.data.n_cols).with_target(0, 1)
+        self.window, self.columns = window, Columns(window.data, fit_intercept, window.capacity)
+        self.is_quadratic = family.is_quadratic and not penalty.has_lasso
+        self.rows = self.columns.rows if self.is_quadratic else ScaledRows(
+            window.data, fit_intercept, units, family)
+        self.model = model = RowObjective(self.rows, penalty)
+        self.least_spread = penalty.least_spread
+        if not self.is_quadratic:
             self.newton_step = FactoredStep(DenseHessians(model, False), False, 0)
             self.search, self.criterion = LineSearch(model), GroupCriterion()
             self.criterion.inner = NewtonCriterion(
                 self.newton_step, tol, -1, None,
-                None if model.loss.is_residual else leave_to_caller, False)
+                None if family.is_residual else leave_to_caller, False)
             self.monitor = Monitor(model, self.criterion, max_iter, -1, False, None, None)
         self.arena = Arena.__new__(Arena)
         new_point(self.arena, model.size, &self.current)
@@ -134,8 +143,8 @@ cdef class GroupSolver:
                 ranks[g], outcomes[g] = self.columns.rank, outcome
                 if outcome == Outcome.SEPARATED:  # which is complete, if it is seen here
                     undetermined[g, :] = True
-                elif outcome != Outcome.RUNNING and self.columns.n_null and not (
-                        self.model.l2 or self.model.l1):
+                elif outcome != Outcome.RUNNING and self.columns.n_null and (
+                        self.model.penalty.is_zero):
                     for j in range(self.columns.width):
                         undetermined[g, j] = not self.columns.is_determined(j)
 
@@ -148,23 +157,24 @@ cdef class GroupSolver:
             outcome = self.solve_quadratic(parameters)
         else:
             outcome = self.solve_by_newton(parameters)
-        for c in range(0 if self.model.l2 or self.model.l1 else self.model.outputs):
-            self.columns.project(parameters + c * self.model.width)
+        for c in range(self.rows.outputs if self.model.penalty.is_zero else 0):
+            self.columns.project(parameters + c * self.rows.width)
         return outcome if all_finite(parameters, self.model.size) else Outcome.RUNNING
 
     cdef int solve_quadratic(self, double* parameters) except -1 nogil:
         """A Newton step from zero, and as many more as the condition calls for."""
         cdef Py_ssize_t j, size = self.model.size
         cdef double error
-        if self.model.l2:
-            if not (self.columns.gram.factor_into(self.columns.factor, True, WORST_CONDITION)
+        if self.model.penalty.has_ridge:
+            if not (self.columns.gram.factor_into(
+                        self.columns.factor, self.model.ridge, WORST_CONDITION)
                     and self.columns.factor.condition < WORST_CONDITION
-                    and self.columns.factor.n_skipped == (not self.model.fit_intercept)):
+                    and self.columns.factor.n_skipped == (not self.rows.fit_intercept)):
                 return Outcome.RUNNING
         if 0 < self.columns.gram.y_square < 1e-250:  # its products may have underflowed
             return Outcome.RUNNING
         for j in range(size):
-            self.current.gradient[j] = -self.columns.gram.slopes[j]
+            self.current.gradient[j] = -self.columns.gram.y_products[j]
         self.columns.factor.newton_step(self.current.gradient, self.current.x)
         error = self.columns.factor.contraction
         while error > UNREFINED:
@@ -175,7 +185,7 @@ cdef class GroupSolver:
         for j in range(1, size):  # the columns are centred, but not scaled
             parameters[j] = self.current.x[j]
         parameters[0] = self.current.x[0] + (
-            self.model.scaling.y_centre - dot(self.model.centre + 1, self.current.x + 1, size - 1))
+            self.rows.units.y_centre - dot(self.rows.units.centres + 1, parameters + 1, size - 1))
         return Outcome.CONVERGED
 
     cdef int solve_by_newton(self, double* parameters) except -1 nogil:
@@ -199,7 +209,7 @@ cdef class GroupSolver:
         if self.criterion.inner.doubts_step or self.monitor.outcome not in (
                 Outcome.CONVERGED, Outcome.SEPARATED):
             return Outcome.RUNNING
-        if self.model.rows.loss.kind == LossKind.HUBER and (
+        if self.model.loss.traits.is_robust and (
                 self.columns.has_dominant_outliers(self.model, &self.current)):
             return Outcome.RUNNING
         self.model.to_user(
@@ -209,40 +219,43 @@ cdef class GroupSolver:
 
     cdef void standardise(self) noexcept nogil:
         cdef const double* means = self.columns.gram.means
-        cdef Py_ssize_t c, j, width = self.model.width
-        self.model.read(self.window.data)
+        cdef Py_ssize_t c, j, width = self.rows.width
         for j in range(1, width):
-            self.model.centre[j] = self.columns.objective.centre[j] + means[j]
-            self.model.scale[j] = sqrt(max(self.columns.gram.squares[j] - means[j] * means[j], 0))
-        self.model.invert_spreads()
-        self.model.set_units(self.columns.objective.scaling.y_centre + self.columns.gram.slopes[0],
-                             sqrt(2 * self.columns.gram.baseline))
-        for j in range(1, 0 if self.model.l2 or self.model.l1 else width):
-            for c in range(self.model.outputs if self.columns.factor.is_skipped(j) else 0):
-                self.model.penalty[c * width + j] = FROZEN
+            self.rows.units.centres[j] = self.columns.units.centres[j] + means[j]
+            self.rows.units.scales[j] = sqrt(
+                max(self.columns.gram.squares[j] - means[j] * means[j], 0))
+        self.rows.units.from_spreads(self.least_spread)
+        if self.model.loss.traits.is_residual:
+            self.rows.units.set_target(
+                self.columns.units.y_centre + self.columns.gram.y_products[0],
+                sqrt(2 * self.columns.gram.baseline))
+        self.rows.read(self.window.data)
+        self.model.scale_penalty()
+        for j in range(1, width if self.model.penalty.is_zero else 0):
+            for c in range(self.rows.outputs if self.columns.factor.is_skipped(j) else 0):
+                self.model.ridge[c * width + j] = FROZEN
 
     cdef double find_intercept(self, bint* is_certain) noexcept nogil:
         """About that of the model with no columns, in the solver's units. NaN for bad offsets.
 
         It `is_certain` if it predicts every row perfectly.
         """
-        cdef LossKind kind = self.model.rows.loss.kind
+        cdef const Traits* traits = &self.model.loss.traits
         cdef const double* offset = self.window.data.rows.offset
         cdef Py_ssize_t i, n = self.window.data.n_rows
         cdef double certain, mean, shift = 0
-        cdef Summary summary
+        cdef TargetSums summary
         for i in range(0 if offset == NULL else n):
             shift += offset[i] / n
-        if not self.model.fit_intercept or kind not in (
-                LossKind.LOGISTIC, LossKind.POISSON, LossKind.GAMMA):
+        if not self.rows.fit_intercept or traits.is_residual or self.rows.outputs > 1:
             return 0 * shift
         kernels.summarise(&self.window.data.rows, &summary)
-        certain = certain_intercept(self.window.data, kind, &summary)
+        certain = certain_intercept(self.window.data, traits, &summary)
         if certain:
             is_certain[0] = True
             return certain + 0 * shift
         mean = summary.total / (self.window.data.total_weight * self.window.data.rows.weight_scale)
-        mean = log(mean / (1 - mean) if kind == LossKind.LOGISTIC else mean) - shift
+        mean = log(mean / (1 - mean) if traits.has_proportions else mean) - shift
         return mean + 0 * mean
 
     cdef double certain_loss(self) noexcept nogil:
@@ -250,8 +263,7 @@ cdef class GroupSolver:
         cdef const double* weight = self.window.data.rows.weight
         cdef double least = 1 if weight == NULL else INFINITY
         cdef Py_ssize_t i
-        if self.model.l2 or self.model.l1 or (
-                self.model.rows.loss.kind not in (LossKind.LOGISTIC, LossKind.MULTINOMIAL)):
+        if not (self.model.penalty.is_zero and self.model.loss.traits.has_classes):
             return -1
         for i in range(0 if weight == NULL else self.window.data.n_rows):
             least = min(least, weight[i])

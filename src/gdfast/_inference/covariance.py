@@ -7,15 +7,15 @@ import numpy as np
 
 from gdfast._data.medians import row_shares
 from gdfast._data.merging import add_each
-from gdfast._design.decompose import analyse
 from gdfast._design.geometry import EPSILON, Geometry
+from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._inference.dependence import undetermined_parameters
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich, Terms
-from gdfast._inference.weights import FIXED_DISPERSION
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.huber import without_wild_targets
-from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
+from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats
 
 _SINGULAR = 1e-13  # of a diagonal entry, in coordinates where the columns are orthonormal
@@ -29,7 +29,7 @@ class Errors(NamedTuple):
     For classes, `contrasts[k, l]` has the errors of class k less class l. `undetermined` parameters
     belong to dependent columns, `unchecked` ones rest on a row of leverage one, and `flat` ones can
     move at no cost to Huber's loss; all count the intercept as 0.
-    `problem` says why there are no errors at all.
+    `reason` says why there are no errors at all.
     """
 
     values: Floats
@@ -38,13 +38,13 @@ class Errors(NamedTuple):
     undetermined: tuple[int, ...] = ()
     unchecked: tuple[int, ...] = ()
     flat: tuple[int, ...] = ()
-    problem: str = ""
+    reason: str = ""
 
     @classmethod
-    def lacking(cls, objective: RowObjective, problem: str) -> "Errors":
-        shape = objective.outputs, objective.width
+    def lacking(cls, problem: Problem, reason: str) -> "Errors":
+        shape = problem.family.outputs, problem.width
         contrasts = np.full((shape[0], *shape), np.nan) if shape[0] > 1 else None
-        return cls(np.full(shape, np.nan), contrasts, problem=problem)
+        return cls(np.full(shape, np.nan), contrasts, reason=reason)
 
 
 class _Sums(NamedTuple):
@@ -62,31 +62,36 @@ class _NoErrors(Exception):
 
 
 def standard_errors(
-    objective: RowObjective, parameters: Floats, loss: float, kind: str, counts_rows: bool
+    problem: Problem,
+    penalty: Penalty,
+    parameters: Floats,
+    loss: float,
+    covariance: str,
+    counts_rows: bool,
 ) -> Errors:
     """`loss` is the mean loss at the parameters, without the penalty.
 
     With `counts_rows`, the errors are those of the rows written out as often as their weights say.
     """
-    objective = without_wild_targets(objective, parameters)
-    data = objective.data
-    geometry = analyse(RowObjective(data, 0, objective.fit_intercept), allow_float32=False)
+    problem = without_wild_targets(problem, parameters)
+    data, family, geometry = problem.data, problem.family, problem.design.geometry()
     n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted
-    spare = n - (geometry.rank + objective.fit_intercept) * max(objective.outputs - 1, 1)
-    undetermined = () if objective.l2 else undetermined_parameters(geometry)
-    if geometry.dependent_columns and objective.l2:
-        ridge = RowObjective(data, objective.l2, objective.fit_intercept)
-        geometry = analyse(ridge, allow_float32=False)
+    spare = n - (geometry.rank + problem.fit_intercept) * max(family.outputs - 1, 1)
+    undetermined = () if penalty.has_ridge else undetermined_parameters(geometry)
+    if geometry.dependent_columns and penalty.has_ridge:
+        geometry = problem.design.geometry(penalty)
+    is_classical = covariance == "classical"
     try:
-        if spare <= 0 and (kind != "classical" or objective.loss.name not in FIXED_DISPERSION):
+        if spare <= 0 and (family.has_dispersion or not is_classical):
             raise _NoErrors("no rows are left over to estimate the noise from")
-        estimate = _Estimate(objective, geometry, parameters, kind == "classical")
-        if kind == "classical":
+        estimate = _Estimate(problem, penalty, geometry, parameters, is_classical)
+        if is_classical:
             errors = estimate.classical(loss, spare)
         else:
-            errors = estimate.robust(POWERS[kind], counts_rows, n / spare if kind == "HC1" else 1)
+            correction = n / spare if covariance == "HC1" else 1
+            errors = estimate.robust(POWERS[covariance], counts_rows, correction)
     except _NoErrors as reason:
-        errors = Errors.lacking(objective, str(reason))
+        errors = Errors.lacking(problem, str(reason))
     for table in (errors.values, errors.contrasts):
         if table is not None:
             table[..., [*undetermined, *errors.unchecked, *errors.flat]] = np.nan
@@ -100,24 +105,28 @@ class _Estimate:
     """The factored information of a fit, from which each kind of error follows."""
 
     def __init__(
-        self, objective: RowObjective, geometry: Geometry, parameters: Floats, is_expected: bool
+        self,
+        problem: Problem,
+        penalty: Penalty,
+        geometry: Geometry,
+        parameters: Floats,
+        is_expected: bool,
     ) -> None:
-        self.geometry, self.whitened = geometry, Whitened(geometry, objective.outputs)
+        self.geometry, self.whitened = geometry, Whitened(geometry, problem.family.outputs)
         basis = self.whitened.basis
         if not len(basis):
             raise _NoErrors("every column is zero")
-        self.rows = rows = objective.like()
-        rows.use_units_of(geometry.moments.objective)
-        self.x = rows.coordinates_of(parameters)
+        self.rows = rows = problem.rows(geometry.units)
+        self.penalty, self.x = penalty, rows.units.coordinates_of(parameters)
         self.terms = rows.row_terms(self.x) if rows.data.is_in_memory else None
         self.sums = _Sums(
             *rows.gather(partial(_sums, self.whitened, self.x, self.terms, is_expected), add_each)
         )
-        H = self.sums.information + self.whitened.ridge(rows)
+        H = self.sums.information + self.whitened.ridge(penalty)
         factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
         self.factor, flat = factor.matrix, H[:0]
         if factor.n_skipped:
-            if rows.loss.name != "huber":
+            if not rows.family.is_robust:
                 raise _NoErrors("the objective is flat in some direction at the fit")
             # A level with no residual within delta can move freely, but leaves the others alone.
             curvatures, axes = np.linalg.eigh(H)
@@ -137,20 +146,19 @@ class _Estimate:
             self.flat = tuple(np.flatnonzero(free > _FLAT * every).tolist())
 
     def _in_user_terms(self, directions: Floats) -> Floats:
-        centre, scale, _, _ = self.rows.units
         effects = directions.reshape(len(directions), self.rows.outputs, self.rows.width).copy()
-        effects[:, :, 0] -= effects[:, :, 1:] @ (centre * scale)
+        effects[:, :, 0] -= effects[:, :, 1:] @ (self.rows.units.centre * self.rows.units.scale)
         return effects
 
     def classical(self, loss: float, spare: float) -> Errors:
         rows = self.rows
         covariances = _between_outputs(self.effects, self.effects)
-        if rows.l2 and self.geometry.project:
-            covariances += _ridge_alone(self.geometry, self.whitened)
-        if rows.loss.name in FIXED_DISPERSION:
+        if self.penalty.has_ridge and self.geometry.project:
+            covariances += _ridge_alone(self.geometry, self.whitened, self.penalty)
+        if not rows.family.has_dispersion:
             return self._errors(covariances / (rows.data.total_weight * rows.data.weight_unit))
-        y_factor = rows.units[3]
-        pearson = 2 * loss * y_factor * y_factor if rows.loss.is_residual else self.sums.pearson
+        y_factor = rows.units.y_factor
+        pearson = 2 * loss * y_factor * y_factor if rows.family.is_residual else self.sums.pearson
         return self._errors(covariances * (0 if self._is_exact() else pearson / spare))
 
     def robust(self, power: float, counts_rows: bool, correction: float) -> Errors:
@@ -164,7 +172,7 @@ class _Estimate:
         sandwich = Sandwich(self.whitened, self.x, self.root, effects, power, counts_rows, bound)
         scatter, unchecked = self.rows.gather(partial(sandwich.sums, self.terms), add_each)
         is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(effects**2, axis=0)
-        if is_exact and not (counts_rows and self.rows.loss.constant):
+        if is_exact and not (counts_rows and self.rows.family.constant):
             correction = 0
         bread = self.factor.T @ effects
         shape = len(bread), *self.effects.shape[1:]
@@ -176,15 +184,15 @@ class _Estimate:
 
     def _is_exact(self) -> bool:
         """Whether the residuals are only the rounding of the predictions."""
-        rows, norms = self.rows, self.geometry.moments.columns[2]
-        _, _, y_centre, y_factor = rows.units
-        terms = abs(self.x[0] + y_centre * y_factor) + np.abs(self.x[1 : rows.width]) @ norms[1:]
-        terms += not rows.loss.is_residual  # The inverse link rounds too.
+        rows, norms = self.rows, self.geometry.moments.uncentred_norm
+        intercept = self.x[0] + rows.units.y_centre * rows.units.y_factor
+        terms = abs(intercept) + np.abs(self.x[1 : rows.width]) @ norms
+        terms += not rows.family.is_residual  # The inverse link rounds too.
         rounding = self.sums.curvature * (_EXACT_FIT * terms) ** 2
         return rows.outputs == 1 and bool(self.sums.pearson <= self.sums.curvature * rounding)
 
     def _errors(self, covariances: Floats) -> Errors:
-        _, scale, _, y_factor = self.rows.units
+        scale, y_factor = self.rows.units.scale, self.rows.units.y_factor
 
         def in_user_units(variances: Floats) -> Floats:
             return np.sqrt(np.maximum(variances, 0)) * np.concatenate([[1], scale]) / y_factor
@@ -204,18 +212,18 @@ def _between_outputs(left: Floats, right: Floats) -> Floats:
 
 
 def _sums(
-    whitened: Whitened, x: Floats, terms: Terms, is_expected: bool, rows: RowObjective
+    whitened: Whitened, x: Floats, terms: Terms, is_expected: bool, rows: ScaledRows
 ) -> _Sums:
     """The information is the observed one, unless it `is_expected`."""
     data, (slopes, curvatures) = rows.data, terms or rows.row_terms(x)
     shares = row_shares(data)
-    if is_expected and rows.loss.name not in FIXED_DISPERSION:
+    if is_expected and rows.family.has_dispersion:
         curvatures = shares[None]
     squares = slopes[0] ** 2
     pearson = residuals = _sum_of_ratios(squares, shares)
-    if rows.loss.name != "squared":
+    if not rows.family.is_quadratic:
         residuals = _sum_of_ratios(squares, curvatures[0])
-    gradient = 0 * x if is_expected else rows.at(x)[1] - rows.penalties * x
+    _, gradient = (0, 0 * x) if is_expected else rows.loss_and_gradient(x)
     information = whitened.hessian(data, curvatures)
     return _Sums(information, gradient, pearson, residuals, float(curvatures[0].sum()))
 
@@ -225,15 +233,17 @@ def _sum_of_ratios(squares: Floats, divisors: Floats) -> float:
     return float(np.sum(squares / divisors, where=divisors > 0))
 
 
-def _ridge_alone(geometry: Geometry, whitened: Whitened) -> Floats:
+def _ridge_alone(geometry: Geometry, whitened: Whitened, penalty: Penalty) -> Floats:
     """The inverse Hessian between outputs, in the directions that only the ridge sees.
 
-    The whitener leaves those out. In the user's units they are at right angles to its own.
+    The whitener leaves those out. They are at right angles to its own, once each parameter is
+    multiplied by the root of its ridge.
     """
-    columns = geometry.moments.objective
-    centre, scale, _, _ = columns.units
-    seen = np.linalg.qr((whitened.W[columns.fit_intercept :, 1:] * scale).T)[0]
-    means = centre + geometry.moments.columns[0][1:] / scale
+    units, fit_intercept = geometry.units, geometry.moments.rows.fit_intercept
+    scale = penalty.norm_scale(units)
+    seen, _ = np.linalg.qr((whitened.W[fit_intercept:, 1:] * scale).T)
+    means = (units.centre + geometry.moments.mean / units.scale) * (units.scale / scale)
     unseen = means - seen @ (means @ seen)
     diagonal = np.r_[unseen @ unseen, (1 - np.sum(seen**2, axis=1)).clip(0) / scale**2]
-    return np.multiply.outer(whitened.contrasts @ whitened.contrasts.T, diagonal / columns.l2)
+    contrasts = whitened.contrasts
+    return np.multiply.outer(contrasts @ contrasts.T, diagonal / penalty.largest_l2)

@@ -5,14 +5,15 @@ from functools import partial
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._design.decompose import analyse
+from gdfast._data.units import Units
+from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._design.null_vectors import random_flat_vector
 from gdfast._linear.clipping import residual_sizes
-from gdfast._linear.likelihood import prefers_hessian
-from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.separation import Separation
-from gdfast._linear.units import measure, standardised
+from gdfast._losses.penalty import NO_PENALTY
+from gdfast._losses.squared import SQUARED
 from gdfast._types import Floats
 
 _ROUNDING = 1e-9  # A smaller share of the terms of a sum is what cancellation leaves.
@@ -23,36 +24,38 @@ _NAMED = 1e-5  # The least part in a null vector for which a column counts, besi
 def undetermined_parameters(geometry: Geometry) -> tuple[int, ...]:
     """Their positions, with 0 for the intercept and 1 for the first column."""
     positions = tuple(j + 1 for j in geometry.dependent_columns)
-    objective, project = geometry.moments.objective, geometry.project
-    if not (project and objective.fit_intercept):
+    moments, project = geometry.moments, geometry.project
+    if not (project and moments.rows.fit_intercept):
         return positions
-    if not geometry.moments.columns[2].take(positions).any():  # Columns of zeros repeat nothing.
-        return positions
-    x = np.sin(1.0 + np.arange(objective.size))
-    return (0, *positions) if _moves_intercept(objective, x - project(x), _ROUNDING) else positions
-
-
-def find_undetermined_parameters(objective: RowObjective) -> tuple[int, ...]:
-    """The same for a fit that factored no Hessian, and so has no geometry."""
-    columns = RowObjective(objective.data, 0, objective.fit_intercept)
-    if prefers_hessian(columns):
-        return undetermined_parameters(analyse(columns, allow_float32=True))
-    columns = standardised(columns, measure(columns), 1.0)
-    null = random_flat_vector(columns)
-    if null is None or 2 * columns.probe(null)[0] > _FLAT * (null @ null):
-        return ()
-    null[np.abs(null) <= _NAMED * np.abs(null).max()] = 0
-    positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
-    is_free = columns.fit_intercept and _moves_intercept(columns, null, _NAMED)
+    if not moments.uncentred_norm.take(geometry.dependent_columns).any():
+        return positions  # Columns of zeros do not repeat the intercept.
+    x = np.sin(1.0 + np.arange(moments.rows.width))  # Any vector with no pattern will do.
+    is_free = _moves_intercept(geometry.units, x - project(x), _ROUNDING)
     return (0, *positions) if is_free else positions
 
 
-def flat_parameters(objective: RowObjective, x: Floats) -> tuple[int, ...]:
+def find_undetermined_parameters(design: Design) -> tuple[int, ...]:
+    """The same for a fit that factored no Hessian, and so has no geometry."""
+    if Problem(design, SQUARED).prefers_hessian(NO_PENALTY):
+        return undetermined_parameters(design.geometry(allow_float32=True))
+    rows = design.rows(design.standard_units(NO_PENALTY, 1.0))
+    if (null := random_flat_vector(rows)) is None:
+        return ()
+    half_curvature, _ = rows.gram_times(null)
+    if 2 * half_curvature > _FLAT * (null @ null):
+        return ()
+    null[np.abs(null) <= _NAMED * np.abs(null).max()] = 0
+    positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
+    is_free = rows.fit_intercept and _moves_intercept(rows.units, null, _NAMED)
+    return (0, *positions) if is_free else positions
+
+
+def flat_parameters(problem: Problem, x: Floats) -> tuple[int, ...]:
     """Those that can move from Huber's optimum x at no cost, since its tails have no curvature."""
-    inside = objective.data.derive(partial(_within_threshold, x, objective.loss.delta))
+    inside = problem.data.derive(partial(_within_threshold, x, problem.family.delta))
     if inside is None:
-        return tuple(range(not objective.fit_intercept, objective.width))
-    return find_undetermined_parameters(RowObjective(inside, 0, objective.fit_intercept))
+        return tuple(range(not problem.fit_intercept, problem.width))
+    return find_undetermined_parameters(Design(inside, problem.fit_intercept))
 
 
 def _within_threshold(x: Floats, delta: float, data: Data) -> Data | None:
@@ -75,8 +78,7 @@ def separated_parameters(separation: Separation, coef: Floats) -> tuple[int, ...
     return tuple(np.flatnonzero(parts > _NAMED * largest).tolist())
 
 
-def _moves_intercept(objective: RowObjective, direction: Floats, share: float) -> bool:
-    """Whether the intercept in the user's units changes along a direction in the objective's."""
-    centre, scale, _, _ = objective.units
-    terms = direction[1:] * centre * scale
+def _moves_intercept(units: Units, direction: Floats, share: float) -> bool:
+    """Whether the intercept in the user's units changes along a direction in these units."""
+    terms = direction[1:] * units.centre * units.scale
     return bool(abs(direction[0] - terms.sum()) > _NAMED + share * np.abs(terms).sum())

@@ -12,8 +12,9 @@ import numpy as np
 
 from gdfast._data.medians import row_shares
 from gdfast._data.tables import Sparse, take_rows
+from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
-from gdfast._linear.objective import RowObjective
+from gdfast._losses.family import RowTerms
 from gdfast._types import Floats, Indices
 
 POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 / (1 - leverage), on a residual
@@ -22,7 +23,7 @@ _BLOCK_ENTRIES = 1 << 18
 _LEAST_BLOCK_ROWS = 256
 
 # The result of `row_terms`, if the rows are in memory and it is known already.
-Terms: TypeAlias = "tuple[Floats, Floats] | None"
+Terms: TypeAlias = RowTerms | None
 
 
 class Sandwich(NamedTuple):
@@ -41,7 +42,7 @@ class Sandwich(NamedTuple):
     counts_rows: bool
     residual_bound: float
 
-    def sums(self, terms: Terms, rows: RowObjective) -> tuple[Floats, Floats]:
+    def sums(self, terms: Terms, rows: ScaledRows) -> tuple[Floats, Floats]:
         """The scatter, and each parameter's classical variance from rows of leverage one."""
         data, (slopes, curvatures) = rows.data, terms or rows.row_terms(self.x)
         shares, copies = row_shares(data), np.broadcast_to(1.0, data.n_rows)
@@ -56,7 +57,7 @@ class Sandwich(NamedTuple):
         squares, is_needed = slopes[0] ** 2, curvatures[0] > 0
         if not self.power:
             is_needed &= squares <= self.residual_bound**2 * curvatures[0]
-        if self.counts_rows and rows.loss.name == "logistic":
+        if self.counts_rows and rows.family.has_proportions:
             # The trials behind a proportion are zeros and ones, which scatter about it.
             squares += np.where(shares > 0, shares**2 * data.y * (1 - data.y), 0)
         unchecked = self._correct(rows, np.flatnonzero(is_needed), squares, curvatures[0], copies)
@@ -65,7 +66,7 @@ class Sandwich(NamedTuple):
 
     def _correct(
         self,
-        rows: RowObjective,
+        rows: ScaledRows,
         needed: Indices,
         squares: Floats,
         curvatures: Floats,
@@ -84,7 +85,7 @@ class Sandwich(NamedTuple):
         return unchecked
 
     def _correct_classes(
-        self, rows: RowObjective, slopes: Floats, roots: Floats, shares: Floats, copies: Floats
+        self, rows: ScaledRows, slopes: Floats, roots: Floats, shares: Floats, copies: Floats
     ) -> None:
         """Correct the slopes in place, by a power of each row's block of the hat matrix.
 
@@ -101,11 +102,11 @@ class Sandwich(NamedTuple):
             residuals /= np.maximum(1 - leverages, LEVERAGE_ROUNDING) ** self.power
             slopes[:, chosen] = np.einsum("ijk,ikl,il->ji", F, axes, residuals, optimize=True)
 
-    def _images(self, rows: RowObjective, wanted: Indices) -> Iterator[tuple[Indices, Floats]]:
+    def _images(self, rows: ScaledRows, wanted: Indices) -> Iterator[tuple[Indices, Floats]]:
         """Blocks of rows, with each output's prediction along each coordinate of `root`."""
         if not len(wanted):
             return
-        centre, scale, _, _ = rows.units
+        centre, scale = rows.units.centre, rows.units.scale
         by_output = self.root.reshape(-1, rows.outputs, rows.width).swapaxes(0, 1)
         table = by_output.reshape(-1, rows.width)
         coef = np.ascontiguousarray((table[:, 1:] * scale).T)

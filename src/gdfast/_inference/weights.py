@@ -5,15 +5,13 @@ from operator import and_
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._losses.family import Loss
-
-# For these the variance follows from the mean, so classical errors are the same for both readings.
-FIXED_DISPERSION = ("logistic", "multinomial", "poisson")
+from gdfast._losses.family import Family
 
 
-def find_weight_type(data: Data, loss: Loss, covariance: str) -> str | None:
+def find_weight_type(data: Data, family: Family, covariance: str | None) -> str | None:
     """The reading of weights whose type was not given, or None if it makes no difference."""
-    if covariance == "classical" and loss.name in FIXED_DISPERSION:
+    # Where the variance follows from the mean, classical errors are the same for both readings.
+    if covariance is None or (covariance == "classical" and not family.has_dispersion):
         return None
     if data.is_in_memory and data.weight is None:
         return None

@@ -8,7 +8,7 @@ from gdfast._inputs import arrays, forms, targets, weightless
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.labels import Labels
-from gdfast._losses.family import Loss
+from gdfast._losses.family import Family
 from gdfast._types import Array, Floats, Indices
 
 
@@ -62,11 +62,11 @@ class Batch(NamedTuple):
         return self.X
 
     def prepare(
-        self, loss: Any, X: Table, classes: "Array | None", n_threads: Any
-    ) -> "tuple[Data, Loss, Array | None]":
+        self, family: Family, X: Table, classes: "Array | None", n_threads: Any
+    ) -> targets.Prepared:
         """With X from `table`. Some row must have weight."""
         y = Labels(self.y, self.declared)
-        return targets.prepare(loss, X, y, self.weight, self.offset, n_threads, False, classes)
+        return targets.prepare(family, X, y, self.weight, self.offset, n_threads, False, classes)
 
     def require_finite(self, X: Table, names: "tuple[str, ...] | None", n_threads: Any) -> None:
         if not Data(X, n_threads=arrays.thread_count(n_threads)).is_finite():

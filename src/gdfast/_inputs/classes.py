@@ -8,17 +8,18 @@ import numpy as np
 from gdfast._inputs import arrays, labels
 from gdfast._inputs.labels import Labels, describe, find_labels, is_numeric, number_labels
 from gdfast._inputs.levels import as_levels, common_order, find_levels
+from gdfast._losses.family import Family
 from gdfast._types import Array, Floats
 
 LOGISTIC_RULE = "loss='logistic' needs two labels, or proportions from 0 to 1"
 
 
 def find_classes(
-    name: str, y: Labels, loss: str, dropped: "Array | None" = None
+    name: str, y: Labels, family: Family, dropped: "Array | None" = None
 ) -> tuple[Array, Floats]:
     """The classes of the rows that are not dropped, and each row's number among them."""
     if y.declared is None and (y.values.dtype.kind in "fc" or _holds_numbers(y.values)):
-        _check_numbers(name, y.values, loss)
+        _check_numbers(name, y.values, family)
     distinct, codes = number_labels(name, y.values, dropped)
     classes = _dates_as_numpy(distinct)
     if dropped is not None:
@@ -36,14 +37,14 @@ def _holds_numbers(values: Array) -> bool:
     return values.dtype.kind == "O" and is_numeric(values[:1]) and is_numeric(values)
 
 
-def _check_numbers(name: str, values: Array, loss: str) -> None:
+def _check_numbers(name: str, values: Array, family: Family) -> None:
     values = arrays.as_real(name, values)
     arrays.require_finite(name, values)
-    if loss == "multinomial" and (is_fraction := values != np.floor(values)).any():
+    if not family.has_proportions and (is_fraction := values != np.floor(values)).any():
         row = int(is_fraction.argmax())
         raise ValueError(
-            f"{name} is {values[row]:g} at row {row}, but loss={loss!r} needs class labels: whole "
-            "numbers, text, dates or a categorical type."
+            f"{name} is {values[row]:g} at row {row}, but loss={family.name!r} needs class "
+            "labels: whole numbers, text, dates or a categorical type."
         )
 
 
@@ -113,7 +114,7 @@ def _cure_for_numbers(values: "Array | None") -> str:
     )
 
 
-class ClassTally(NamedTuple):
+class ClassWeights(NamedTuple):
     """The classes of some chunks, with their weights.
 
     Logistic targets from 0 to 1 are proportions, unless another chunk shows them to be labels, as
@@ -128,7 +129,7 @@ class ClassTally(NamedTuple):
     is_declared: bool = False
     order: list[Any] | None = None
 
-    def merge(self, other: "ClassTally", loss: str) -> "ClassTally":
+    def merge(self, other: "ClassWeights", family: Family) -> "ClassWeights":
         classes, weights = self._merge_classes(other)
         if self.is_declared and other.is_declared:
             order = common_order(self.order, other.order)
@@ -138,13 +139,13 @@ class ClassTally(NamedTuple):
         is_declared = self.is_declared or other.is_declared
         if classes is not None and not is_declared:
             labels.check_text("y", classes)
-        if loss == "logistic" and (classes is None or len(classes) > 2):
+        if not family.has_output_per_class and (classes is None or len(classes) > 2):
             if are_labels:
                 _refuse_classes(classes)
             classes = None
-        return ClassTally(classes, weights, are_labels, is_declared, order)
+        return ClassWeights(classes, weights, are_labels, is_declared, order)
 
-    def _merge_classes(self, other: "ClassTally") -> "tuple[Array | None, Floats]":
+    def _merge_classes(self, other: "ClassWeights") -> "tuple[Array | None, Floats]":
         if self.classes is None or other.classes is None:
             return None, self.weights
         first, second = _kind_of(self.classes), _kind_of(other.classes)

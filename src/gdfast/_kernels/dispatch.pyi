@@ -2,3 +2,4 @@ LEVELS: tuple[str, ...]
 supported_levels: tuple[str, ...]
 level: str
 lanes: int
+LOSS_KINDS: dict[str, int]

@@ -61,6 +61,6 @@ if level not in supported_levels:
         f"Unset it, or choose from {', '.join(supported_levels)}."
     )
 
-kernels = <const Kernels*>PyCapsule_GetPointer(
-    import_module(f"gdfast._kernels.{level.replace('-', '_')}").table, b"gdfast.kernels")
-lanes = kernels.lanes
+cdef object build = import_module(f"gdfast._kernels.{level.replace('-', '_')}")
+kernels = <const Kernels*>PyCapsule_GetPointer(build.table, b"gdfast.kernels")
+lanes, LOSS_KINDS = kernels.lanes, build.LOSS_KINDS

@@ -7,8 +7,8 @@ from libc.stdint cimport (
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.table cimport (
-    Element, Kernels, Layout, Loss, LossKind, Matrix, Pass, PassKind, Rows, Rule, RuleKind, Scaling,
-    Summary, Sweep,
+    Element, Kernels, Layout, Loss, Matrix, Pass, PassKind, Rows, Rule, RuleKind, Scaling, Sweep,
+    TargetSums,
 )
 
 include "vectors.pxi"

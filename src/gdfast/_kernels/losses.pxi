@@ -1,11 +1,12 @@
-# Each loss, once, as a function of the target y and the linear prediction z.
+# The list of losses, and the loop that applies one to a block of rows.
 #
-# Each likelihood loss is half the unit deviance, in a form that does not cancel at the optimum or
-# at extreme margins. The logistic loss leaves out the entropy of y, which is zero for labels.
+# A loss's terms are in `_losses`, as functions of the target y and the linear prediction z. Each
+# likelihood loss is half the unit deviance, in a form that does not cancel at the optimum or at
+# extreme margins.
 
 cdef extern from *:
-    # Times a row's slope. A badly missed row has next to no curvature, and without this floor a
-    # Hessian could be zero where the gradient is not, which would pass for convergence.
+    # A row's curvature is at least this share of its slope. A badly missed row has next to none,
+    # and a Hessian that is zero where the gradient is not would pass for convergence.
     const double LEAST_CURVATURE "1e-10"
 
 
@@ -15,41 +16,23 @@ cdef struct Terms:
     vec curvature
 
 
-cdef inline Terms squared_terms(vec y, vec z) noexcept nogil:
-    return Terms(0.5 * (z - y) * (z - y), z - y, splat(1))
+include "gdfast/_losses/squared.pxi"
+include "gdfast/_losses/huber.pxi"
+include "gdfast/_losses/logistic.pxi"
+include "gdfast/_losses/poisson.pxi"
+include "gdfast/_losses/gamma.pxi"
+include "gdfast/_losses/multinomial.pxi"
+
+cdef enum LossKind:  # SQUARED comes first, so that it is the loss of a zeroed struct.
+    SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
+
+LOSS_KINDS = {
+    "squared": SQUARED, "huber": HUBER, "logistic": LOGISTIC, "poisson": POISSON, "gamma": GAMMA,
+    "multinomial": MULTINOMIAL,
+}
 
 
-cdef inline Terms huber_terms(const Loss* loss, vec y, vec z) noexcept nogil:
-    cdef vec delta = splat(loss.delta), size = vec_max(z - y, y - z)
-    cdef vec slope = vec_max(-delta, vec_min(delta, z - y))
-    return Terms(slope * ((z - y) - 0.5 * slope), slope,
-                 where_less(delta, size, loss.softness * delta / size, splat(1)))
-
-
-cdef inline Terms logistic_terms(vec y, vec z) noexcept nogil:
-    cdef vec odds = exponential(vec_min(z, -z)).value  # of the less likely class
-    cdef vec likely = splat(1) / (1.0 + odds)
-    cdef vec miss = where_less(z, splat(0), -y, 1.0 - y)
-    return Terms(miss * z + log_one_plus(odds),
-                 miss + where_less(z, splat(0), odds, -odds) * likely, odds * likely * likely)
-
-
-cdef inline Terms poisson_terms(vec y, vec z) noexcept nogil:
-    cdef vec least = splat(1e-200)  # a smaller count is zero for every purpose
-    cdef vec unit = where_less(y, least, splat(1), y)
-    cdef vec t = z - logarithm(unit)
-    cdef Exponential ratio = exponential(t)  # the mean over the unit
-    return Terms(where_less(y, least, ratio.value, y * (ratio.minus_one - t)),
-                 where_less(y, least, ratio.value, y * ratio.minus_one), unit * ratio.value)
-
-
-cdef inline Terms gamma_terms(vec y, vec z) noexcept nogil:
-    cdef vec t = logarithm(y) - z
-    cdef Exponential ratio = exponential(t)  # y over the mean
-    return Terms(ratio.minus_one - t, -ratio.minus_one, ratio.value)
-
-
-cdef inline Terms loss_terms(LossKind kind, const Loss* loss, vec y, vec z) noexcept nogil:
+cdef inline Terms loss_terms(int kind, const Loss* loss, vec y, vec z) noexcept nogil:
     if kind == LossKind.SQUARED:
         return squared_terms(y, z)
     if kind == LossKind.HUBER:
@@ -58,33 +41,9 @@ cdef inline Terms loss_terms(LossKind kind, const Loss* loss, vec y, vec z) noex
         return logistic_terms(y, z)
     if kind == LossKind.POISSON:
         return poisson_terms(y, z)
-    return gamma_terms(y, z)
-
-
-cdef inline vec where_class(vec y, Py_ssize_t c, vec yes, vec no) noexcept nogil:
-    return where_less((y - <double>c) * (y - <double>c), splat(0.25), yes, no)
-
-
-cdef inline vec softmax_terms(Py_ssize_t classes, vec y, double* z, double* probabilities,
-                              Py_ssize_t stride) noexcept nogil:
-    """The multinomial loss. Each class's predictions, `stride` apart, become its slopes."""
-    cdef vec top = load(z), own = splat(0), own_share = splat(0), others = splat(0), share
-    cdef Py_ssize_t c
-    for c in range(1, classes):
-        top = vec_max(top, load(z + c * stride))
-    for c in range(classes):
-        share = exponential(load(z + c * stride) - top).value
-        own = where_class(y, c, load(z + c * stride), own)
-        own_share = where_class(y, c, share, own_share)
-        others += where_class(y, c, splat(0), share)
-        store(probabilities + c * stride, share)
-    cdef vec per_total = splat(1) / (own_share + others)
-    for c in range(classes):
-        share = load(probabilities + c * stride) * per_total
-        store(probabilities + c * stride,
-              vec_max(where_class(y, c, splat(LEAST_CURVATURE), splat(0)), share))
-        store(z + c * stride, where_class(y, c, -others * per_total, share))
-    return (top - own) + log_one_plus(vec_max(splat(0), others + (own_share - 1.0)))
+    if kind == LossKind.GAMMA:
+        return gamma_terms(y, z)
+    return Terms(splat(NAN), splat(NAN), splat(NAN))  # No fit can start with a loss left out here.
 
 
 cdef vec slope_of(const Loss* loss, vec y, vec z) noexcept nogil:
@@ -117,7 +76,7 @@ cdef inline vec scaled_target(const Scaling* scaling, vec y) noexcept nogil:
     return (y - scaling.y_centre) * scaling.y_factor
 
 
-cdef inline void weigh_loss(LossKind kind, const Pass* task, Py_ssize_t start, Py_ssize_t m,
+cdef inline void weigh_loss(int kind, const Pass* task, Py_ssize_t start, Py_ssize_t m,
                             double* z, double* curvatures, double* total, const char* upcoming,
                             Py_ssize_t lines) noexcept nogil:
     cdef const Rows* rows = &task.rows
@@ -141,10 +100,10 @@ cdef inline void weigh_loss(LossKind kind, const Pass* task, Py_ssize_t start, P
         if rows.offset != NULL:
             shift = load_up_to(rows.offset + start + i, m - i)
         terms = loss_terms(kind, &rows.loss, scaled_target(&task.scaling, y), load(z + i) + shift)
-        # The zeros reveal a NaN or an infinity wherever it hides.
+        # Adding 0 * y makes the sum NaN for a target or offset that is not finite, at any weight.
         value += weigh(weight, terms.value) + 0.0 * (y + shift)
         store(z + i, weigh(weight, terms.slope))
-        if kind != LossKind.SQUARED and kind != LossKind.HUBER:
+        if kind != LossKind.SQUARED and not rows.loss.traits.is_residual:
             terms.curvature = vec_max(LEAST_CURVATURE * vec_max(terms.slope, -terms.slope),
                                       terms.curvature)
         store(curvatures + i, weigh(weight, terms.curvature))
@@ -166,7 +125,7 @@ cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double*
     root of the weight, since the Hessian is made of their products.
     """
     cdef Pass task = shared[0]  # a local copy cannot alias the stores, so it stays in registers
-    cdef LossKind kind = task.rows.loss.kind
+    cdef int kind = task.rows.loss.kind
     cdef const char* upcoming = cursor.next
     cdef Py_ssize_t lines = loss_lines(&task) if cursor.step else 0
     cursor.next += count_of(m, LANES) * lines * CACHE_LINE
@@ -180,7 +139,7 @@ cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double*
         weigh_loss(kind, &task, start, m, z, curvatures, total, upcoming, lines)
 
 
-cdef void summarise(const Rows* rows, Summary* summary) noexcept nogil:
+cdef void summarise(const Rows* rows, TargetSums* summary) noexcept nogil:
     cdef vec low = splat(INFINITY), high = splat(-INFINITY), y, weight
     cdef vec total = splat(0), spread = splat(0)
     cdef double[LANES] lows, highs
@@ -194,6 +153,6 @@ cdef void summarise(const Rows* rows, Summary* summary) noexcept nogil:
         spread += weigh(weight, y * (1.0 - y))
     store(&lows[0], low)
     store(&highs[0], high)
-    summary[0] = Summary(lows[0], highs[0], sum_lanes(total), sum_lanes(spread))
+    summary[0] = TargetSums(lows[0], highs[0], sum_lanes(total), sum_lanes(spread))
     for k in range(LANES):
         summary.low, summary.high = min(summary.low, lows[k]), max(summary.high, highs[k])

@@ -29,14 +29,19 @@ cdef struct Matrix:
     const void* columns
     bint has_wide_columns  # 64-bit indices
 
-cdef enum LossKind:
-    SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
+cdef struct Traits:  # `Family` explains them.
+    bint is_quadratic, is_residual, is_robust, has_dispersion, has_classes, has_proportions
+    bint has_counts
+    double lower_limit, upper_limit
 
 cdef struct Loss:
-    LossKind kind
+    int kind  # which terms the kernels use; see `losses.pxi`
     Py_ssize_t outputs  # predictions per row; each has an intercept and coefficients, in turn
-    double delta  # Huber's, in the solver's units
-    double softness  # beyond delta, this share of the curvature of reweighted least squares
+    double delta  # the threshold of a robust loss, in the solver's units
+    # Beyond delta the true curvature is zero. Hessians get this share of delta / |residual| there,
+    # so 1 gives the steps of reweighted least squares and 0 those of Newton's method.
+    double tail_curvature
+    Traits traits
 
 cdef struct Rows:
     Matrix X
@@ -46,7 +51,7 @@ cdef struct Rows:
     double weight_scale  # a power of two that brings the sum of the weights near 1
     Loss loss
 
-cdef struct Summary:  # of the targets of the rows with some weight
+cdef struct TargetSums:  # of the targets of the rows with some weight
     double low, high
     double total, fractional  # the weighted sums of y and of y * (1 - y)
 
@@ -124,7 +129,7 @@ cdef struct Kernels:
     int lanes
     void (*plan)(Pass*) noexcept nogil
     double (*entries_per_row)(const Matrix*) noexcept nogil
-    void (*summarise)(const Rows*, Summary*) noexcept nogil
+    void (*summarise)(const Rows*, TargetSums*) noexcept nogil
     void (*read_row)(const Matrix*, Py_ssize_t row, double* out) noexcept nogil
     void (*uncentre)(const Scaling*, const double* coef, Py_ssize_t d,
                      double* high, double* low) noexcept nogil

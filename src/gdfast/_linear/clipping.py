@@ -16,7 +16,7 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.medians import median, row_shares
-from gdfast._types import Floats
+from gdfast._types import Array, Floats
 
 
 class Interval(NamedTuple):
@@ -63,20 +63,25 @@ class Bulk(NamedTuple):
 
 def target_range(data: Data) -> Interval:
     """Over the rows with some weight. It is not finite unless they all are."""
-    low, high, mean, _ = data.summary()
-    return Interval(low, high) if mean == mean else Interval(-np.inf, np.inf)
+    y = data.summary()
+    return Interval(y.low, y.high) if y.mean == y.mean else Interval(-np.inf, np.inf)
 
 
 def _distances(centre: float, data: Data) -> Floats:
     return np.abs(data.y - centre)
 
 
+def predictions(x: Floats, data: Data) -> Floats:
+    (z,), _ = data.predict(x, 1)
+    return z
+
+
 def residual_sizes(x: Floats, data: Data) -> Floats:
     """The absolute residuals at the user's parameters."""
-    return np.abs(data.y - data.predict(x, 1)[0][0])
+    return np.abs(data.y - predictions(x, data))
 
 
-def weighted_rows(data: Data, values: Floats) -> Floats:
+def weighted_rows(data: Data, values: Array) -> Array:
     """The values of the rows that have some weight."""
     return values if data.weight is None else values[data.weight > 0]
 

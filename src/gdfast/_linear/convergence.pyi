@@ -6,17 +6,15 @@ from gdfast._solvers.monitor import Criterion, Monitor, Outcome
 from gdfast._solvers.objective import Objective
 from gdfast._types import Floats
 
-def has_stray_units(moments: Moments) -> bool: ...
-
 class NewtonCriterion(Criterion):
     baseline: float
     def __init__(
         self,
-        newton_step: NewtonStep,
+        step: NewtonStep,
         tol: float,
         baseline: float,
         moments: Moments | None,
-        inspect: Callable[[Floats, Floats, bool, float, float], Outcome] | None,
+        check_rows: Callable[[Floats, Floats, bool, float, float], Outcome] | None,
         rough: bool,
     ) -> None: ...
     @property

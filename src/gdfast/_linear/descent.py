@@ -4,20 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdfast._design.decompose import analyse
+from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram, Moments
 from gdfast._linear import likelihood
 from gdfast._linear.convergence import OptimumCriterion
 from gdfast._linear.epochs import EpochStepper
-from gdfast._linear.likelihood import QUIET, prefers_hessian
 from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.quadratic import Quadratic
 from gdfast._linear.refinement import DescentCriterion
 from gdfast._linear.solution import Solution
-from gdfast._linear.starts import null_model
 from gdfast._linear.sweeps import anchored_stepper, is_summed, make_epochs
-from gdfast._linear.units import measure, standardised
+from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend
 from gdfast._solvers.line_search import LineSearch
@@ -26,85 +25,76 @@ from gdfast._solvers.newton import newton
 from gdfast._solvers.objective import Objective
 from gdfast._solvers.steppers import Stepper
 from gdfast._types import Floats
-from gdfast.methods import BFGS, GD, LBFGS, Adam, FirstOrder, Newton, QuasiNewton
+from gdfast.methods import BFGS, GD, LBFGS, Adam, FirstOrder, QuasiNewton
 
-_COLUMNS_PER_PASS = 16  # a Gram matrix costs about one pass for each so many columns
-_ADAM_RATE = 0.1  # of a standard deviation: where "auto" starts Adam, whose steps are about this
+_COLUMNS_PER_PASS = 16  # A Gram matrix costs about one pass for each so many columns.
+_ADAM_RATE = 0.1  # Adam's steps are about its rate, so "auto" starts at a tenth of a deviation.
 
 
 def solve(
-    user: RowObjective,
+    problem: Problem,
+    penalty: Penalty,
     method: FirstOrder | QuasiNewton,
-    start: "Floats | None",
-    seed: int,
     control: Control,
+    start: "Floats | None",
 ) -> Solution:
+    """A given rate works in the user's units, and any other method in standardised ones."""
+    design, data = problem.design, problem.data
     is_auto = isinstance(method, (BFGS, LBFGS)) or method.learning_rate == "auto"
-    is_quadratic = user.loss.name == "squared"
-    has_hessian = is_quadratic and prefers_hessian(user)
     is_full_batch = getattr(method, "batch_size", None) is None
-    wants_gram = (
-        has_hessian
-        and is_full_batch
-        and user.size**2 < 8 * user.data.n_rows * user.data.entries_per_row + 1e4
-        and control.max_iter > user.size / _COLUMNS_PER_PASS + 2
-    )
-    needs_geometry = has_hessian and control.tol > 0 and not user.l1
-    geometry, moments = _survey(user, needs_geometry, wants_gram, is_auto)
-    if is_auto and user.data.is_sparse and not is_full_batch:
-        moments = measure(user)  # whose centres leave the gaps alone
-    rows, curvature = user, 1.0
-    if is_auto and moments:
-        null = null_model(user)
-        rows, curvature = (
-            standardised(user, moments, null.curvature, not is_full_batch),
-            null.curvature,
-        )
-        start = null.parameters if start is None else start
-        if user.l2 or user.l1:  # no sparse step would ever visit an empty column
-            start = start * np.tile(np.r_[True, moments.columns[2][1:] > 0], user.outputs)
-    objective: Objective = rows
-    if wants_gram and isinstance(moments, Gram):
-        objective = Quadratic(rows, hessian_in_units(moments, rows))
+    has_hessian = problem.family.is_quadratic and problem.prefers_hessian(penalty)
+    wants_gram = has_hessian and is_full_batch and _gram_pays(problem, control.max_iter)
+    geometry = gram = None
+    if has_hessian and control.tol > 0 and not penalty.has_lasso:
+        geometry = design.geometry(penalty, allow_float32=not wants_gram)
+    if wants_gram:
+        gram = _known_gram(design, geometry)
+    units, curvature = None, 1.0
+    if is_auto:
+        moments: Moments | None = geometry.moments if geometry else gram
+        if moments is None or (data.is_sparse and not is_full_batch):
+            moments = design.moments()  # Its centres leave the gaps of sparse columns alone.
+        curvature = problem.null_model.curvature
+        units = design.standard_units(penalty, curvature, moments, not is_full_batch)
+        start = problem.null_parameters() if start is None else start
+        if not penalty.is_zero:  # No sparse step would ever shrink an empty column's coefficient.
+            start = start * np.tile(np.r_[True, moments.uncentred_norm > 0], problem.family.outputs)
+    exact = problem.objective(penalty, units)
+    objective: Objective = Quadratic(exact, _hessian_of(exact, gram)) if gram else exact
 
-    referee = _Referee(user)
-    comparison = OptimumCriterion(objective, control.tol, referee)
-    criterion: Criterion = comparison
-    if geometry:
-        criterion = DescentCriterion(
-            objective, geometry.moments, geometry.whitener, control.tol, _null_gap(geometry)
-        )
-    monitor = control.monitor(objective, criterion)
+    optimum = _NewtonOptimum(problem, penalty)
+    comparison = OptimumCriterion(objective, control.tol, optimum)
+    criterion = _gap_criterion(objective, geometry, penalty, control) if geometry else comparison
+    monitor, note = control.monitor(objective, criterion), ""
     if isinstance(method, (BFGS, LBFGS)):
-        direction = make_quasi_newton(method, rows.size, None)
+        direction = make_quasi_newton(method, problem.size, None)
         newton(objective, direction, LineSearch(objective), monitor, start)
     else:
-        method = _descend(objective, rows, method, monitor, start, seed, curvature)
-    if objective is not rows:
-        monitor.confirm_value(rows)
-    has_rate = is_auto and not isinstance(method, (BFGS, LBFGS))
-    note = " The rate is for standardised columns." if has_rate else ""
-    found = referee.solution
+        method = _descend(objective, exact, method, monitor, start, control.seed, curvature)
+        note = " The rate is for standardised columns." if is_auto else ""
+    if gram:
+        monitor.confirm_value(exact)
+    found = optimum.solution
     if found and comparison.is_short and monitor.outcome == Outcome.SEPARATED:
         if is_auto and monitor.n_iter < control.max_iter and control.min_decrease < 0:
             comparison.step_to(monitor, found.run.x)
             note += " The last iteration is by Newton's method, to get near the infimum."
         else:
-            note += f" The run ended {monitor.measures[0]:.1e} above the infimum."
+            gap, _ = monitor.measures
+            note += f" The run ended {gap:.1e} above the infimum."
     return Solution(monitor, method, None, note, found.separation if found else None)
 
 
-class _Referee:
+class _NewtonOptimum:
     """Finds the optimum by Newton's method, for `OptimumCriterion`."""
 
-    def __init__(self, user: RowObjective) -> None:
-        self.user = user
+    def __init__(self, problem: Problem, penalty: Penalty) -> None:
+        self.problem, self.penalty = problem, penalty
         self.solution: Solution | None = None
 
     def __call__(self, x: Floats) -> tuple[float, float, bool]:
-        user = self.user
-        for start in (x, None):  # a run that is going astray is no place to start from
-            self.solution = likelihood.solve(user, Newton(), start, QUIET, prefers_hessian(user))
+        for start in (x, None):  # The iterate of a diverging run may be too poor a start.
+            self.solution = likelihood.solve(self.problem, self.penalty, start=start)
             run, is_infimum = self.solution.run, self.solution.separation is not None
             if is_infimum or run.outcome == Outcome.CONVERGED:
                 return run.value, self.solution.baseline, is_infimum
@@ -113,64 +103,70 @@ class _Referee:
 
 def _descend(
     objective: Objective,
-    rows: RowObjective,
+    exact: RowObjective,
     method: FirstOrder,
     monitor: Monitor,
     start: "Floats | None",
     seed: int,
     curvature: float,
 ) -> FirstOrder:
-    is_auto = method.learning_rate == "auto"
+    """It returns the method with the settings that the run ended on."""
+    is_auto, rows = method.learning_rate == "auto", exact.rows
     rule = make_rule(method, rows.size, accelerate=is_auto and isinstance(method, GD))
-    rate, gain = 1.0, 1.0  # no standardised column has less curvature than 1
+    rate, gain = 1.0, 1.0  # No standardised column has less curvature than 1.
     if isinstance(method, GD) or method.batch_size is None:
         stepper = Stepper(rule)
         gain = rows.data.total_weight if is_summed(method) else 1.0
     elif is_auto:
-        stepper, rate = anchored_stepper(rows, method, rule, seed)
+        stepper, rate = anchored_stepper(exact, method, rule, seed)
     else:
-        stepper = EpochStepper(rule, make_epochs(rows, method, seed, None))
+        stepper = EpochStepper(rule, make_epochs(exact, method, seed, None))
     rate = (
         _ADAM_RATE * min(rate * rows.size, 1)
         if is_auto and isinstance(method, Adam)
         else rate / curvature
     )
-    pace = make_pace(method, rate, rows.loss.name == "squared", gain)
+    pace = make_pace(method, rate, rows.family.is_quadratic, gain)
     descend(objective, stepper, pace, monitor, start)
     return settled(method, rule, pace)
 
 
-def _survey(
-    user: RowObjective, needs_geometry: bool, wants_gram: bool, needs_moments: bool
-) -> tuple[Geometry | None, Moments | None]:
-    """Learn as much about the columns as the run needs, and no more."""
-    objective = RowObjective(user.data, user.l2, user.fit_intercept)
-    if needs_geometry:
-        geometry = analyse(objective, allow_float32=not wants_gram)
-        return geometry, geometry.moments
-    if wants_gram and user.size < user.data.n_weighted:
-        objective.use_sample_units()
-        gram = Gram(objective, False)
-        if gram.finite:
-            return None, gram
-    return None, measure(user) if needs_moments else None
+def _gram_pays(problem: Problem, max_iter: int) -> bool:
+    """Whether a step on the Gram matrix is cheaper than a pass, with enough steps to repay it."""
+    entries = problem.data.n_rows * problem.data.entries_per_row
+    return problem.size**2 < 8 * entries + 1e4 and max_iter > problem.size / _COLUMNS_PER_PASS + 2
 
 
-def hessian_in_units(gram: Gram, objective: RowObjective) -> Floats:
-    """The penalised Hessian for another objective on the same rows."""
-    old_centre, old_scale, _, _ = gram.objective.units
-    centre, scale, _, _ = objective.units
+def _known_gram(design: Design, geometry: Geometry | None) -> Gram | None:
+    if geometry:
+        return geometry.moments if isinstance(geometry.moments, Gram) else None
+    is_tall = design.data.n_cols + 1 < design.data.n_weighted
+    return design.gram() if is_tall and design.gram().finite else None
+
+
+def _hessian_of(objective: RowObjective, gram: Gram) -> Floats:
+    """From a Gram matrix of the same rows in other units."""
+    old, new = gram.rows.units, objective.rows.units
     with np.errstate(all="ignore"):
-        ratio, shift = np.r_[1, scale / old_scale], np.r_[0, (old_centre - centre) * scale]
+        ratio = np.r_[1, new.scale / old.scale]
+        shift = np.r_[0, (old.centre - new.centre) * new.scale]
         H = gram.hessian * ratio * ratio[:, None]
         H += np.outer(shift, H[0])
         H += np.outer(H[:, 0], shift)
-    H.flat[:: len(H) + 1] += objective.penalties
+    H.flat[:: len(H) + 1] += objective.penalty.ridge_in(new)
     return H
 
 
-def _null_gap(geometry: Geometry) -> "Callable[[Floats], float] | None":
-    project, objective = geometry.project, geometry.moments.objective
-    if project is None or not objective.l2:
-        return None
-    return lambda x: float(objective.penalties @ (x - project(x)) ** 2) / 2
+def _gap_criterion(
+    source: Objective, geometry: Geometry, penalty: Penalty, control: Control
+) -> Criterion:
+    moments, project = geometry.moments, geometry.project
+    null_gap: Callable[[Floats], float] | None = None
+    if project and penalty.has_ridge:
+        ridge = penalty.ridge_in(geometry.units)
+
+        def null_gap(x: Floats) -> float:
+            return float(ridge @ (x - project(x)) ** 2) / 2
+
+    objective = RowObjective(moments.rows, penalty)
+    return DescentCriterion(source, objective, moments, geometry.whitener, control.tol, null_gap)

@@ -42,24 +42,24 @@ cdef class Epochs:
         self.arena, self.objective, self.data = Arena.__new__(Arena), objective, data
         self.shuffled, self.random_state = shuffled, seed
         self.drift = self.arena.vector(objective.size)
-        sweep = &self.sweep
-        sweep.rows, sweep.scaling = data.rows, objective.scaling
-        sweep.rows.loss = objective.rows.loss
-        if not objective.has_units:
+        sweep, outputs = &self.sweep, objective.loss.outputs
+        sweep.rows, sweep.scaling = data.rows, objective.rows.scaling
+        sweep.rows.loss = objective.loss[0]
+        if objective.rows.units.is_identity:
             sweep.scaling.centre = sweep.scaling.scale = NULL
-        sweep.n_visits = objective.data.n_rows
+        sweep.n_visits = data.n_rows
         if order is None and shuffled:
             order = np.arange(sweep.n_visits, dtype=np.int64)
         if order is not None:
             self.order = order
             sweep.order, sweep.n_visits = &self.order[0], self.order.shape[0]
         sweep.batch_size, sweep.summed = batch_size, summed
-        sweep.fit_intercept = objective.fit_intercept
-        sweep.mean_weight = objective.data.total_weight / sweep.n_visits
+        sweep.fit_intercept = objective.rows.fit_intercept
+        sweep.mean_weight = objective.rows.data.total_weight / sweep.n_visits
         sweep.gradient = self.arena.vector(objective.size)
         sweep.scratch = self.arena.block(kernels.sweep_scratch(&sweep.rows))
         if data.is_sparse:
-            sweep.slopes = self.arena.block(min(batch_size, sweep.n_visits) * objective.outputs)
+            sweep.slopes = self.arena.block(min(batch_size, sweep.n_visits) * outputs)
 
     def use_rarity(self, rarity):
         """For anchored epochs on sparse rows: all visits over those that touch each column."""
@@ -84,11 +84,12 @@ cdef class Epochs:
         """
         cdef Py_ssize_t j, start = 0, n = self.sweep.n_visits, size = self.objective.size
         cdef Py_ssize_t step
-        self.sweep.penalty = self.objective.penalty if self.objective.l2 or anchor != NULL else NULL
+        cdef bint has_ridge = self.objective.penalty.has_ridge
+        self.sweep.penalty = self.objective.ridge if has_ridge or anchor != NULL else NULL
         self.sweep.anchor = self.sweep.drift = NULL
         if anchor != NULL:
             for j in range(size):
-                self.drift[j] = anchor.gradient[j] - self.objective.penalty[j] * anchor.x[j]
+                self.drift[j] = anchor.gradient[j] - self.objective.ridge[j] * anchor.x[j]
             self.sweep.anchor, self.sweep.drift = anchor.x, self.drift
         clear_vector(self.sweep.gradient, size)
         self.reorder()
@@ -123,7 +124,7 @@ cdef class EpochStepper(Stepper):
 
     cdef void anticipate(self, const double* x, double rate) noexcept nogil:
         self.start, self.rule.rule.rate = x, rate
-        self.epochs.objective.data.reducer.errand = Errand(run_epoch, <void*>self)
+        self.epochs.objective.rows.data.reducer.errand = Errand(run_epoch, <void*>self)
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         if not self.is_ahead:

@@ -1,10 +1,12 @@
+from gdfast._design.rows cimport ScaledRows
 from gdfast._linalg.whitener cimport Cholesky, Whitener
 from gdfast._linear.objective cimport RowObjective
 from gdfast._solvers.objective cimport Point
 
 
 cdef class Hessians:
-    cdef RowObjective rows
+    cdef RowObjective objective
+    cdef ScaledRows rows
     cdef Whitener whitener
     cdef double* H
     cdef Py_ssize_t* index
@@ -14,7 +16,7 @@ cdef class Hessians:
 
     cdef void request(self) noexcept nogil
     cdef int refresh(self, const Point* point) except -1 nogil
-    cdef bint distrust(self) noexcept nogil
+    cdef bint use_float64(self) noexcept nogil
 
 
 cdef class DenseHessians(Hessians):

@@ -4,15 +4,17 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
 from gdfast._design.moments cimport Gram
+from gdfast._design.rows cimport ScaledRows
+from gdfast._kernels.table cimport PassKind
 from gdfast._linalg.vectors cimport add_scaled, all_finite, copy_vector
 from gdfast._linalg.whitener cimport Cholesky, Whitener
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._solvers.objective cimport Point, new_point
 
-cdef double FLOAT32_CONDITION = 1e4  # as for the Gram matrix
-cdef double READING = 10  # about what a pass from disk or over a cluster costs, in passes in memory
-cdef double SINGULAR = 1e-14  # a pivot this small beside its diagonal entry is rounding
+cdef double FLOAT32_CONDITION = 1e4  # A worse condition leaves float32 products too few digits.
+cdef double READING = 10  # A pass from disk or over a cluster costs about so many in memory.
+cdef double SINGULAR = 1e-14  # A pivot this small beside its diagonal entry is rounding.
 
 
 @cython.no_gc
@@ -21,22 +23,22 @@ cdef class Hessians:
 
     H covers `size` parameters: those in `index`, or all if that is NULL. `cost` is that of a
     refresh, in passes, and `curvature` is the mean over the rows; `least_pivot` is relative to
-    that, or 0 if unknown. One that `is_exact` comes from
-    every row and covers every parameter that could move. One that `is_ready` may be used at once.
+    that, or 0 if unknown. One that `is_exact` comes from every row and covers every parameter that
+    could move. One that `is_ready` may be used at once.
     """
 
     cdef void request(self) noexcept nogil:
-        """The next point to be evaluated will probably be refreshed at."""
+        """Say that a `refresh` will probably follow at the next point to be evaluated."""
         pass
 
     cdef int refresh(self, const Point* point) except -1 nogil:
         with gil:
             raise NotImplementedError
 
-    cdef bint distrust(self) noexcept nogil:
+    cdef bint use_float64(self) noexcept nogil:
         """Use float64 products from now on. True if that is a change."""
-        cdef bint was_single = self.rows.single
-        self.rows.single = self.rows.has_hessian = False
+        cdef bint was_single = self.objective.single
+        self.objective.single = self.objective.has_hessian = False
         return was_single
 
 
@@ -49,24 +51,26 @@ cdef class DenseHessians(Hessians):
     is None, such a Hessian is not exact.
     """
 
-    def __init__(self, RowObjective rows not None, bint single):
+    def __init__(self, RowObjective objective not None, bint single):
+        cdef ScaledRows rows = objective.rows
         cdef Py_ssize_t size = rows.size
-        self.rows, self.size, rows.single = rows, size, single
+        self.objective, self.rows, self.size, objective.single = objective, rows, size, single
+        # These costs were measured. Sparse rows add a factorisation, since their passes are cheap.
         self.cost = 0.8 + size / (70.0 if single else 35.0)
         if rows.data.is_sparse:
             self.cost = 0.8 + rows.outputs * rows.data.entries_per_row / 5 + (
                 size ** 3 / (100 * rows.data.n_rows * (1 + rows.data.entries_per_row)))
-        if not rows.data.is_in_memory:  # reading the rows is what a pass costs
+        if not rows.data.is_in_memory:
             self.cost = (self.cost - 0.8) / READING
-        self.H, self.shift = rows.arena.block(size * size), rows.arena.block(size)
-        rows.make_room_for_hessians()
-        new_point(rows.arena, size, &self.spare)
-        if rows.shrinkage == NULL:
+        self.H, self.shift = objective.arena.block(size * size), objective.arena.block(size)
+        objective.sums = objective.arena.block(rows.result_size(PassKind.HESSIAN))
+        new_point(objective.arena, size, &self.spare)
+        if not objective.penalty.has_lasso:
             self.whitener = self.factor = Cholesky(size)
 
     def seed(self, Gram gram not None, list factors):
         """Start as if every row had the same curvature, or product for each pair of classes."""
-        cdef double* values = self.rows.arena.block(len(factors))
+        cdef double* values = self.objective.arena.block(len(factors))
         cdef Py_ssize_t k
         for k in range(len(factors)):
             values[k] = factors[k]
@@ -81,22 +85,22 @@ cdef class DenseHessians(Hessians):
 
     def matrix_at(self, x):
         from_array(x, self.spare.x, self.size)
-        self.rows.has_hessian = False
+        self.objective.has_hessian = False
         with nogil:
             self.refresh(&self.spare)
         return to_array(self.H, self.size * self.size).reshape(self.size, -1), self.curvature
 
     cdef void request(self) noexcept nogil:
-        self.rows.wants_hessian = True
+        self.objective.wants_hessian = True
 
     cdef int refresh(self, const Point* point) except -1 nogil:
         while True:
             self.sum_at(point)
             self.complete()
-            if self.decompose() or not self.distrust():
+            if self.decompose() or not self.use_float64():
                 break
         self.is_exact = self.is_ready = True
-        if self.factor is not None and self.rows.l2:
+        if self.factor is not None and self.objective.penalty.has_ridge:
             self.replace_factor(point)
         return 0
 
@@ -115,13 +119,13 @@ cdef class DenseHessians(Hessians):
     cdef int sum_at(self, const Point* point) except -1 nogil:
         """H from the rows. It takes a pass unless the last one brought their products."""
         cdef Py_ssize_t side = self.rows.width + 1
-        if not self.rows.has_hessian:
+        if not self.objective.has_hessian:
             if point != &self.spare:
                 copy_vector(point.x, self.spare.x, self.size)
-            self.rows.wants_hessian = True
-            self.rows.evaluate(&self.spare)
-        self.assemble(self.rows.sums + 1 + self.size, NULL, side * side)
-        self.rows.has_hessian = False
+            self.objective.wants_hessian = True
+            self.objective.evaluate(&self.spare)
+        self.assemble(self.objective.sums + 1 + self.size, NULL, side * side)
+        self.objective.has_hessian = False
         return 0
 
     cdef void assemble(self, const double* squares, const double* factors,
@@ -149,7 +153,7 @@ cdef class DenseHessians(Hessians):
         cdef double mean
         # Adding the same to every class changes no probability. The gradient has no part in that
         # direction, so any curvature will do there. An l1 penalty does care, but for the intercept.
-        for j in range(0 if outputs == 1 else width if self.rows.shrinkage == NULL else 1):
+        for j in range(0 if outputs == 1 else 1 if self.objective.penalty.has_lasso else width):
             mean = 0
             for a in range(outputs):
                 mean += self.H[(a * width + j) * (n + 1)] / (outputs * outputs)
@@ -157,7 +161,7 @@ cdef class DenseHessians(Hessians):
                 for b in range(outputs):
                     self.H[(a * width + j) * n + b * width + j] += mean
         for j in range(n):
-            self.H[j * (n + 1)] += self.rows.penalty[j]
+            self.H[j * (n + 1)] += self.objective.ridge[j]
 
     cdef void add_block(self, Py_ssize_t a, Py_ssize_t b, const double* square,
                         double factor) noexcept nogil:
@@ -184,7 +188,7 @@ cdef class DenseHessians(Hessians):
             self.factor.factor(self.H, self.size, self.shift, 0)
             self.factor.contraction = 0.5
             return False
-        if not self.rows.single:
+        if not self.objective.single:
             self.factor.contraction = 0
             return True
         self.factor.estimate_condition(0)
@@ -199,8 +203,8 @@ cdef class PythonHessians(Hessians):
     cdef object source
     cdef Arena arena
 
-    def __init__(self, RowObjective rows not None, source):
-        self.rows, self.source, rows.single = rows, source, False
+    def __init__(self, RowObjective objective not None, source):
+        self.objective, self.rows, self.source = objective, objective.rows, source
 
     cdef int refresh(self, const Point* point) except -1 nogil:
         with gil:

@@ -20,14 +20,15 @@ from gdfast._linear.clipping import (
     Interval,
     clip_targets,
     clipped_distance,
+    predictions,
     residual_sizes,
     target_range,
     weighted_rows,
 )
-from gdfast._linear.likelihood import QUIET, prefers_hessian
-from gdfast._linear.objective import RowObjective
-from gdfast._linear.solution import Solution
-from gdfast._solvers.control import Control
+from gdfast._linear.problem import Problem
+from gdfast._linear.solution import NEWTON, Solution
+from gdfast._losses.penalty import NO_PENALTY, Penalty
+from gdfast._solvers.control import QUIET, Control
 from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 from gdfast.methods import BFGS, LBFGS, Method, Newton
@@ -48,44 +49,49 @@ _ROUNDING = 1e-15  # of the largest prediction
 _WIDE = 1e6  # deltas; the rounding of predictions that far apart reaches the promised accuracy
 _MOST_ROUNDS = 20  # ten widenings span all of float64, and each narrowing gains four digits
 
-Solver = Callable[[RowObjective, Control], Solution]
+Solver = Callable[[Problem, Control], Solution]
 
 
 def solve(
-    user: RowObjective, solver: Solver, method: Method, start: "Floats | None", control: Control
+    problem: Problem,
+    penalty: Penalty,
+    solver: Solver,
+    method: Method,
+    control: Control,
+    start: "Floats | None",
 ) -> Solution:
     """Run `solver`, which applies this method from this start, on targets that it can handle."""
-    solution = _solve_clipped(user, solver, method, start, control)
+    solution = _solve_clipped(problem, penalty, solver, method, control, start)
     is_finished = solution.run.outcome in (Outcome.CONVERGED, Outcome.STALLED)
-    if not is_finished or _has_given_rate(method) or user.l1 or user.l2:
+    if not is_finished or _has_given_rate(method) or not penalty.is_zero:
         return solution
-    if target_range(user.data).width <= _WIDE * user.loss.delta:
+    if target_range(problem.data).width <= _WIDE * problem.family.delta:
         return solution
-    return solution._replace(run=_refined(user, solution.run))
+    return solution._replace(run=_refined(problem, solution.run))
 
 
-def _refined(user: RowObjective, run: Monitor) -> Monitor:
+def _refined(problem: Problem, run: Monitor) -> Monitor:
     """Correct a fit with huge predictions by fits to its residuals.
 
     A fit must follow a wild target that has a column to itself, such as the only row of a level.
     Centring spreads the rounding of that coefficient over all the others, but in the user's units
     it touches no other row's residual. A penalty does not let a coefficient grow that far.
     """
-    data, delta, refined = user.data, user.loss.delta, _RaisedRun(run, 0.0)
+    data, delta, refined = problem.data, problem.family.delta, _RaisedRun(run, 0.0)
     change = run.x
     for _ in range(_MOST_ROUNDS):
         moves = data.gather(partial(_prediction_range, change), Interval.union)
         is_converged = refined.outcome == Outcome.CONVERGED
         if max(map(abs, moves)) <= _WIDE * delta and (is_converged or not change.any()):
             break
-        rest, constant = user.like(data.derive(partial(_with_residuals, refined.x))), 0.0
+        rest, constant = _derived(problem, partial(_with_residuals, refined.x)), 0.0
         if not is_converged:
             # A run stalls when the rounding of huge residuals hides its last gains. Clipping them
             # changes nothing for a small correction, and a large one gets another round.
             interval = Interval(0, 0).widened(_ROOM * _WIDE * delta)
             constant = delta * rest.data.gather(partial(clipped_distance, interval))
             rest = _clipped(rest, interval)
-        correction = _solve_clipped(rest, _newton, Newton(), None, QUIET).run
+        correction = _solve_clipped(rest, NO_PENALTY, _solve_unpenalised, NEWTON, QUIET, None).run
         change, refined.value = correction.x, correction.value + constant
         refined.x = refined.x + change
         refined.outcome, refined.measures = correction.outcome, correction.measures
@@ -94,34 +100,39 @@ def _refined(user: RowObjective, run: Monitor) -> Monitor:
 
 def _with_residuals(x: Floats, data: Data) -> Data:
     """A residual that is only the rounding of its own row's target counts as zero."""
-    residuals = data.y - data.predict(x, 1)[0][0]
+    residuals = data.y - predictions(x, data)
     residuals[np.abs(residuals) <= _ROUNDING * np.abs(data.y)] = 0
     return data.with_targets(residuals)
 
 
 def _solve_clipped(
-    user: RowObjective, solver: Solver, method: Method, start: "Floats | None", control: Control
+    problem: Problem,
+    penalty: Penalty,
+    solver: Solver,
+    method: Method,
+    control: Control,
+    start: "Floats | None",
 ) -> Solution:
-    data, delta = user.data, user.loss.delta
+    data, delta = problem.data, problem.family.delta
     has_given_rate = _has_given_rate(method)
     if has_given_rate and not control.tol:  # only gradients matter, and those are exact
-        return solver(user, control)
+        return solver(problem, control)
     extent = target_range(data)
     if not _FAR * delta < extent.width < np.inf:
-        return solver(user, control)
+        return solver(problem, control)
     far = FAR_FOR_NEWTON if isinstance(method, Newton) and not has_given_rate else _FAR
     bulk = Bulk.of(data) if extent.width > far * delta else None
     if bulk is None or bulk.reaching(far * max(bulk.spread, delta)).contains(extent):
         # A callback must see one run only, so a quiet fit tries the targets in its place.
         is_watched = control.callback is not None and control.tol > 0
-        trial = _newton(user) if is_watched else solver(user, control)
-        if not (control.tol and _is_dominated(user, trial.run)):
-            return solver(user, control) if is_watched else trial
+        trial = likelihood.solve(problem, penalty) if is_watched else solver(problem, control)
+        if not (control.tol and _is_dominated(problem, penalty, trial.run)):
+            return solver(problem, control) if is_watched else trial
 
-    optimum = _find_optimum(user, bulk or Bulk.of(data), extent)
-    interval = _interval_for_run(user, optimum, start, has_given_rate)
-    clipped = _clipped(user, interval)
-    tol = _tolerance(clipped, optimum, control.tol, isinstance(method, Newton))
+    optimum = _find_optimum(problem, penalty, bulk or Bulk.of(data), extent)
+    interval = _interval_for_run(problem, optimum, start, has_given_rate)
+    clipped = _clipped(problem, interval)
+    tol = _tolerance(clipped, penalty, optimum, control.tol, isinstance(method, Newton))
     constant = delta * data.gather(partial(clipped_distance, interval))
     solution = solver(clipped, _reporting_with(constant, control._replace(tol=tol)))
     run = _RaisedRun(solution.run, constant)
@@ -136,16 +147,16 @@ def _solve_clipped(
     return solution._replace(run=cast("Monitor", run))
 
 
-def without_wild_targets(user: RowObjective, x: Floats) -> RowObjective:
-    """An objective with the same slopes and curvatures near the parameters x, in sane units."""
-    if user.loss.name != "huber":
-        return user
-    extent, delta = target_range(user.data), user.loss.delta
+def without_wild_targets(problem: Problem, x: Floats) -> Problem:
+    """A problem with the same slopes and curvatures near the parameters x, and no huge targets."""
+    if not problem.family.is_robust:
+        return problem
+    extent, delta = target_range(problem.data), problem.family.delta
     if extent.width <= _TOO_WIDE * delta:
-        return user
-    predictions = user.data.gather(partial(_prediction_range, x), Interval.union)
-    interval = _Optimum(x, predictions, delta).interval(_FIRST_REACH)
-    return user if interval.contains(extent) else _clipped(user, interval)
+        return problem
+    reached = problem.data.gather(partial(_prediction_range, x), Interval.union)
+    interval = _Optimum(x, reached, delta).interval(_FIRST_REACH)
+    return problem if interval.contains(extent) else _clipped(problem, interval)
 
 
 def _has_given_rate(method: Method) -> bool:
@@ -155,23 +166,15 @@ def _has_given_rate(method: Method) -> bool:
     return not isinstance(method, (BFGS, LBFGS)) and method.learning_rate != "auto"
 
 
-def _newton(user: RowObjective, control: Control = QUIET) -> Solution:
-    return likelihood.solve(user, Newton(), None, control, prefers_hessian(user))
+def _solve_unpenalised(problem: Problem, control: Control) -> Solution:
+    return likelihood.solve(problem, NO_PENALTY, control=control)
 
 
-def _penalty(user: RowObjective, x: Floats) -> float:
-    if not (user.l2 or user.l1):
-        return 0.0
-    with np.errstate(over="ignore"):
-        sizes = np.abs(x[1:])
-        return float(np.sum((user.l2 / 2 * sizes + user.l1) * sizes))
-
-
-def _is_dominated(user: RowObjective, run: Monitor) -> bool:
+def _is_dominated(problem: Problem, penalty: Penalty, run: Monitor) -> bool:
     """Whether the mean residual at the end of the run is `DOMINANT` times the typical one."""
-    delta = user.loss.delta
-    size = (run.value - _penalty(user, run.x)) / delta / DOMINANT
-    return size > delta and user.data.gather(partial(_share_below, run.x, size)) > 0.5
+    delta = problem.family.delta
+    size = (run.value - penalty.value(run.x[1:])) / delta / DOMINANT
+    return size > delta and problem.data.gather(partial(_share_below, run.x, size)) > 0.5
 
 
 def _share_below(x: Floats, size: float, data: Data) -> float:
@@ -191,15 +194,15 @@ class _Optimum(NamedTuple):
         return self.predictions.widened(room * max(self.predictions.width, self.residual))
 
 
-def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
+def _find_optimum(problem: Problem, penalty: Penalty, bulk: Bulk, extent: Interval) -> _Optimum:
     """Fit the clipped targets, and adjust the interval until the fit confirms it."""
-    data, delta = user.data, user.loss.delta
+    data, delta = problem.data, problem.family.delta
     interval = bulk.reaching(_FIRST_REACH * max(bulk.spread, delta))
     growth = _FIRST_REACH
     for _ in range(_MOST_ROUNDS):
         # The last fit is no start: in a far wider interval, its steps would be lost in rounding.
-        x = _newton(_clipped(user, interval)).run.x
-        predictions = data.gather(partial(_prediction_range, x), Interval.union)
+        x = likelihood.solve(_clipped(problem, interval), penalty).run.x
+        reached = data.gather(partial(_prediction_range, x), Interval.union)
         # The fit may be following the clipped rows, as it must if they have a column of their own.
         # One that is accurate only relative to the interval cannot confirm a finer margin.
         margin = 2 * delta + interval.width / _TOO_WIDE
@@ -207,7 +210,7 @@ def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
             interval = interval.widened(growth * interval.width)
             growth *= growth
             continue
-        optimum = _Optimum(x, predictions, max(median(data, partial(residual_sizes, x)), delta))
+        optimum = _Optimum(x, reached, max(median(data, partial(residual_sizes, x)), delta))
         needed = optimum.interval(_ROOM)
         if interval.within(extent).width <= _TOO_WIDE * needed.width:
             return optimum
@@ -215,31 +218,37 @@ def _find_optimum(user: RowObjective, bulk: Bulk, extent: Interval) -> _Optimum:
     return _Optimum(x, extent, delta)  # which leaves every target as it is
 
 
-def _clipped(user: RowObjective, interval: Interval) -> RowObjective:
-    return user.like(user.data.derive(partial(clip_targets, interval)))
+def _clipped(problem: Problem, interval: Interval) -> Problem:
+    return _derived(problem, partial(clip_targets, interval))
+
+
+def _derived(problem: Problem, change: Callable[[Data], Data]) -> Problem:
+    data = problem.data.derive(change)
+    assert data is not None
+    return problem.with_data(data)
 
 
 def _prediction_range(x: Floats, data: Data) -> Interval:
-    return Interval.around(weighted_rows(data, data.predict(x, 1)[0][0]))
+    return Interval.around(weighted_rows(data, predictions(x, data)))
 
 
 def _count_followed(x: Floats, interval: Interval, margin: float, data: Data) -> int:
     """The clipped rows whose predictions pass the end of the interval, less the margin."""
-    y, z = data.y, data.predict(x, 1)[0][0]
+    y, z = data.y, predictions(x, data)
     low, high = interval.widened(-margin)
     is_followed = (y > interval.high) & (z > high) | (y < interval.low) & (z < low)
     return int(np.count_nonzero(weighted_rows(data, is_followed)))
 
 
 def _interval_for_run(
-    user: RowObjective, optimum: _Optimum, start: "Floats | None", has_given_rate: bool
+    problem: Problem, optimum: _Optimum, start: "Floats | None", has_given_rate: bool
 ) -> Interval:
     """One that the predictions stay in from the start on, so that the history is the true one."""
-    if start is None and user.fit_intercept and not has_given_rate:
+    if start is None and problem.fit_intercept and not has_given_rate:
         return optimum.interval(_ROOM)  # the start is the mean of the clipped targets
-    first = np.zeros(user.size) if start is None else start
+    first = np.zeros(problem.size) if start is None else start
     with np.errstate(all="ignore"):
-        starts = user.data.gather(partial(_prediction_range, first), Interval.union)
+        starts = problem.data.gather(partial(_prediction_range, first), Interval.union)
     if not has_given_rate:
         limit = optimum.interval(_FURTHEST_START)
         starts = Interval(*np.clip(starts, *limit).tolist())
@@ -247,9 +256,11 @@ def _interval_for_run(
     return spanned.interval(_ROOM_AT_A_GIVEN_RATE if has_given_rate else _ROOM)
 
 
-def _tolerance(clipped: RowObjective, optimum: _Optimum, tol: float, is_newton: bool) -> float:
+def _tolerance(
+    clipped: Problem, penalty: Penalty, optimum: _Optimum, tol: float, is_newton: bool
+) -> float:
     """`tol` times the share of the clipped objective that is not owed to outliers."""
-    x, delta, penalty = optimum.x, clipped.loss.delta, _penalty(clipped, optimum.x)
+    x, delta, penalised = optimum.x, clipped.family.delta, penalty.value(optimum.x[1:])
     counted = clipped.data.gather(partial(_mean_loss, x, delta, _COUNTED * optimum.residual))
     whole = clipped.data.gather(partial(_mean_loss, x, delta, np.inf))
     if not whole > counted:
@@ -257,7 +268,7 @@ def _tolerance(clipped: RowObjective, optimum: _Optimum, tol: float, is_newton: 
     # Other methods measure their gap as a difference of two values, which the rounding of the
     # predictions blurs.
     blur = 0.0 if is_newton else _ROUNDING * delta * max(map(abs, optimum.predictions))
-    return min(max(tol * (counted + penalty), blur) / (whole + penalty), tol)
+    return min(max(tol * (counted + penalised), blur) / (whole + penalised), tol)
 
 
 def _mean_loss(x: Floats, delta: float, largest: float, data: Data) -> float:

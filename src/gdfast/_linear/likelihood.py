@@ -1,207 +1,239 @@
-"""Newton's method for every fit but plain least squares: its route, its start and its Hessians."""
+"""Newton's method for every fit but plain least squares: its units, its start and its Hessians."""
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._data.tables import whole_factors
-from gdfast._design.decompose import analyse, is_float32_worthwhile
-from gdfast._design.geometry import Geometry, from_gram, greatest_rank
+from gdfast._data.units import Units
+from gdfast._design.design import Design
+from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram
+from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
-from gdfast._linear.convergence import NewtonCriterion, has_stray_units
+from gdfast._linear.convergence import NewtonCriterion
 from gdfast._linear.hessians import DenseHessians, Hessians
-from gdfast._linear.newton_step import FactoredStep, TruncatedStep
+from gdfast._linear.newton_step import FactoredStep, NewtonStep, TruncatedStep
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
-from gdfast._linear.separation import Inspector
-from gdfast._linear.solution import Solution
-from gdfast._linear.special_hessians import (
-    factor_rows,
-    whitened_hessians,
-    working_set_hessians,
-)
-from gdfast._linear.starts import NullModel, null_model, sample_of
-from gdfast._linear.units import measure, standardised, use_measured_units
-from gdfast._losses.family import Loss
+from gdfast._linear.problem import MOST_PARAMETERS, Problem
+from gdfast._linear.separation import SeparationCheck
+from gdfast._linear.solution import NEWTON, Solution
+from gdfast._linear.special_hessians import factor_rows, whitened_hessians, working_set_hessians
+from gdfast._losses.logistic import LOGISTIC
+from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._runtime.resources import require_memory
-from gdfast._solvers.control import Control
+from gdfast._solvers.control import QUIET, Control
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Monitor, NonFiniteStart, Outcome
 from gdfast._solvers.newton import newton
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
-QUIET = Control(1e-12, 500, -1.0, False, None, None)
-_DEFAULT = Newton()
-# A fit needs about three Hessians, or some hundreds of products with one. They cost the same near
-# this many parameters.
-_MOST_PARAMETERS = 3000
-_FEW_PARAMETERS = 200
-_HOPELESS = 10  # times the null objective; exponential losses are slow to leave such a start
-_WIDE_ENTRIES = 1 << 24  # with fewer rows than columns, the direct route copies X
-_SMALL_WORK = 1e7  # a millisecond of products, which is too little to save by iterating
-_FLOAT32_FROM = 15  # columns; these Hessians only steer, so float32 costs no extra pass
+_HOPELESS = 10  # Exponential losses are slow to leave a start with so many times the baseline.
+_FLOAT32_COLUMNS = 15  # These Hessians need not be exact, so float32 pays from fewer columns.
+_SAMPLE_ITERATIONS = 30
 _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
+_START_NOTE = " init was far worse than the intercept alone, so it was not used."
 
 
-def prefers_hessian(user: RowObjective) -> bool:
-    """Whether to factor Hessians, by their cost against that of passes over the rows."""
-    n, p = user.data.n_weighted, user.size
-    if p <= _FEW_PARAMETERS:
-        return True
-    if n < user.width and not user.l1 and (n * user.outputs) ** 2 * p <= _SMALL_WORK:
-        return True
-    if user.data.is_sparse:  # passes are cheap, so the factorisation decides
-        return p <= min(n, _MOST_PARAMETERS) and p**3 <= 3e4 * n * user.data.entries_per_row
-    if n < user.width:  # the Hessian is formed within the span of the rows
-        size = n * user.outputs
-        return not user.l1 and size * p <= _WIDE_ENTRIES and size <= _MOST_PARAMETERS
-    if user.loss.name == "squared" and not user.l1:
-        return p <= 2 * _MOST_PARAMETERS
-    return p * (1 + 4 * p / (3 * n * user.outputs)) <= _MOST_PARAMETERS and not (user.l1 and p > n)
+class _Start(NamedTuple):
+    """In the user's units. A negative `baseline` stands for the value at the start."""
+
+    parameters: "Floats | None"
+    baseline: float = -1.0
+    note: str = ""
 
 
 def solve(
-    user: RowObjective, method: Newton, start: "Floats | None", control: Control, is_direct: bool
+    problem: Problem,
+    penalty: Penalty,
+    method: Newton | None = None,
+    control: Control = QUIET,
+    start: "Floats | None" = None,
 ) -> Solution:
-    null, is_textbook = null_model(user), not method.line_search
-    sample = geometry = None
-    hessians: Hessians | None
-    if is_direct:
-        sample = None if start is not None or is_textbook else sample_of(user, null)
-        rows, geometry = _survey(user, sample, null)
-        hessians = _hessians(rows, geometry, null, is_textbook, start is None)
-    else:
-        rows = standardised(user, measure(user), null.curvature)
-        hessians = working_set_hessians(rows) if user.l1 else None
-
-    first, baseline, error = None if is_textbook else null.parameters, -1.0, 0.0
-    note = "" if hessians else _CG_NOTE
-    if start is not None or is_textbook:
-        baseline = rows.at(rows.coordinates_of(null.parameters))[0]
+    """With no method given, it does without a Hessian where that is faster."""
+    is_direct, method = bool(method) or problem.prefers_hessian(penalty), method or NEWTON
+    is_textbook = not method.line_search
+    sample = problem.sample() if is_direct and not is_textbook else None
+    units, geometry = _choose_units(problem, penalty, sample, is_direct)
+    objective, block = problem.objective(penalty, units), None
     if start is not None:
-        start = _without_idle_parts(rows, geometry, start)
-        if is_textbook or rows.start_value(start) <= _HOPELESS * baseline:
-            first = start
-        else:
-            note += " init was far worse than the intercept alone, so it was not used."
-    elif sample and isinstance(hessians, DenseHessians):
-        warm = _warm_start(hessians, rows, sample, geometry, null)
-        if warm:
-            (first, baseline), error = warm, 1.5 * math.sqrt(rows.size / sample.n_weighted)
+        start = _without_idle_parts(objective, geometry, start)
 
-    block = None if hessians else dense_block(rows, null.curvature)
-    newton_step = (
-        FactoredStep(hessians, is_textbook, error) if hessians else _truncated(rows, null, block)
-    )
-    inspector = None if user.loss.is_residual else Inspector(rows, geometry, block, _separate)
+    step: NewtonStep
+    first, error = None, 0.0
+    if is_direct:
+        is_at_null = start is None and not is_textbook
+        hessians = _hessians(problem, objective, geometry, is_textbook, is_at_null)
+        if sample and isinstance(hessians, DenseHessians):
+            first = _start_from_sample(
+                problem, objective, hessians, sample, geometry, control, start
+            )
+            error = 1.5 * math.sqrt(problem.size / sample.data.n_weighted) if first else 0.0
+        step = FactoredStep(hessians, is_textbook, error)
+    elif penalty.has_lasso:
+        step = FactoredStep(working_set_hessians(objective), is_textbook, 0.0)
+    else:
+        block = dense_block(objective, problem.null_model.curvature)
+        step = _truncated_step(problem, objective, block)
+    first = first or _start_from_null(problem, objective, is_textbook, control, start)
+
+    check = None
+    if not problem.family.is_residual:
+        check = SeparationCheck(objective.rows, penalty, geometry, block, _find_separation)
     moments = geometry.moments if geometry else None
-    criterion = NewtonCriterion(newton_step, control.tol, baseline, moments, inspector, False)
-    run = control.monitor(rows, criterion)
-    newton(rows, newton_step, None if is_textbook else LineSearch(rows), run, first, polish=True)
-    separation = inspector.separation if inspector else None
-    is_undecided = bool(inspector and inspector.is_undecided)
+    criterion = NewtonCriterion(step, control.tol, first.baseline, moments, check, False)
+    run = control.monitor(objective, criterion)
+    search = None if is_textbook else LineSearch(objective)
+    newton(objective, step, search, run, first.parameters, polish=True)
+    note = (_CG_NOTE if isinstance(step, TruncatedStep) else "") + first.note
+    separation, is_undecided = (check.separation, check.is_undecided) if check else (None, False)
     return Solution(run, method, geometry, note, separation, criterion.user_baseline, is_undecided)
 
 
-def _truncated(rows: RowObjective, null: NullModel, block: Block | None) -> TruncatedStep:
-    """Steps without a Hessian. Their preconditioner follows the curvature of a likelihood."""
-    # On wide dense data most directions have only the ridge, which any scaling would make uneven.
-    is_mostly_ridge = rows.l2 and not rows.data.is_sparse and rows.data.n_weighted < rows.width
-    if rows.loss.is_residual or is_mostly_ridge:
-        return TruncatedStep(rows, null.curvature, None, block)
-    return TruncatedStep(rows, null.curvature, partial(curvature_scaling, rows, block), block)
-
-
-def _survey(
-    user: RowObjective, sample: Data | None, null: NullModel
-) -> tuple[RowObjective, Geometry | None]:
-    """The objective in units of its own, and the geometry of its columns unless there is an l1."""
-    rows, ridge = user.like(), user.l2 / null.curvature
-    if user.l1:
-        moments = measure(user.like(sample))
-        if sample and not (moments.columns[1][1:].all() and moments.baseline):
-            moments = measure(user)  # what is constant in the sample has no unit there
-        return standardised(user, moments, null.curvature), None
-    geometry, factors = None, whole_factors(user.data.X) if user.l2 else ()
-    if sample:  # columns that are independent in some rows are independent in all
-        columns = RowObjective(sample, ridge, user.fit_intercept)
-        columns.use_sample_units()
-        geometry = from_gram(columns, is_float32_worthwhile(sample) and not factors, factors)
-    if geometry is None or geometry.rank < greatest_rank(user, factors):
-        geometry = analyse(RowObjective(user.data, ridge, user.fit_intercept), allow_float32=True)
-    if has_stray_units(geometry.moments):
-        columns = RowObjective(user.data, ridge, user.fit_intercept)
-        use_measured_units(columns, geometry.moments)
-        geometry = from_gram(columns, False) or geometry
-    rows.use_units_of(geometry.moments.objective)
-    return rows, geometry
+def _choose_units(
+    problem: Problem, penalty: Penalty, sample: Design | None, is_direct: bool
+) -> tuple[Units, Geometry | None]:
+    """Also the geometry, where Hessians are factored whole. The sample spares a pass if it can."""
+    design, curvature = problem.design, problem.null_model.curvature
+    if penalty.has_lasso or not is_direct:
+        moments = sample.moments() if sample else None
+        if moments and not (moments.mean_square.all() and moments.baseline):
+            moments = None  # What is constant in the sample has no unit there.
+        return design.standard_units(penalty, curvature, moments), None
+    ridge, geometry = penalty.ridge_per(curvature), None
+    if sample:
+        is_single = sample.float32_pays() and design.greatest_rank == design.data.n_cols
+        geometry = sample.gram_geometry(ridge, is_single)
+    # Columns that are independent in some of the rows are independent in all of them.
+    is_full = geometry and geometry.rank == design.greatest_rank
+    if not (geometry and is_full) or geometry.units.resolves_below(ridge.least_spread):
+        geometry = design.geometry(ridge, allow_float32=True)
+    return geometry.units, geometry
 
 
 def _hessians(
-    rows: RowObjective, geometry: Geometry | None, null: NullModel, is_textbook: bool, seeds: bool
+    problem: Problem,
+    objective: RowObjective,
+    geometry: Geometry | None,
+    is_textbook: bool,
+    is_at_null: bool,
 ) -> Hessians:
+    """At the null model all rows have one curvature, so the Gram matrix gives the first Hessian."""
+    outputs, size = problem.family.outputs, problem.size
     if geometry and (geometry.project or not isinstance(geometry.moments, Gram)):
-        return whitened_hessians(rows, Whitened(geometry, rows.outputs))
-    if rows.size > _MOST_PARAMETERS:
-        require_memory(6 * rows.size**2, f"A Hessian of {rows.size:,} parameters", "Use 'auto'.")
-    single = not is_textbook and is_float32_worthwhile(rows.data, _FLOAT32_FROM)
-    hessians = DenseHessians(rows, single and (geometry is None or geometry.is_well_conditioned))
-    if geometry and rows.l2:
+        return whitened_hessians(objective, Whitened(geometry, outputs))
+    if size > MOST_PARAMETERS:
+        require_memory(6 * size**2, f"A Hessian of {size:,} parameters", "Use 'auto'.")
+    single = not is_textbook and problem.design.float32_pays(_FLOAT32_COLUMNS)
+    hessians = DenseHessians(objective, single and (geometry is None or geometry.suits_float32))
+    if geometry and objective.penalty.has_ridge:
         hessians.factor_rows = lambda x, value: factor_rows(
-            rows, Whitened(geometry, rows.outputs).basis, x, value
+            objective, Whitened(geometry, outputs).basis, x, value
         )
-    if seeds and not is_textbook and geometry and isinstance(geometry.moments, Gram):
-        hessians.seed(geometry.moments, null.factors)
+    if is_at_null and geometry and isinstance(geometry.moments, Gram):
+        hessians.seed(geometry.moments, problem.null_model.pair_curvatures)
     return hessians
 
 
-def _warm_start(
+def _truncated_step(problem: Problem, objective: RowObjective, block: Block | None) -> NewtonStep:
+    """Steps without a Hessian. Their preconditioner follows the curvature of a likelihood."""
+    is_fixed = problem.family.is_residual or problem.design.is_mostly_ridge(objective.penalty)
+    scaling = None if is_fixed else partial(curvature_scaling, objective, block)
+    return TruncatedStep(objective, problem.null_model.curvature, scaling, block)
+
+
+def _start_from_null(
+    problem: Problem,
+    objective: RowObjective,
+    is_textbook: bool,
+    control: Control,
+    start: "Floats | None",
+) -> _Start:
+    """The null model, unless a start was given that is not too much worse."""
+    null = problem.null_parameters()
+    if start is None and not is_textbook:
+        return _Start(null)
+    loss, _ = objective.rows.loss_and_gradient(objective.coordinates_of(null))
+    baseline = loss + problem.family.constant
+    if start is None or is_textbook:
+        return _Start(start, baseline)
+    value = objective.start_value(start)
+    if not value <= _HOPELESS * baseline:
+        return _Start(null, baseline, _START_NOTE)
+    return _Start(null if control.start_is_a_hint and value > baseline else start, baseline)
+
+
+def _start_from_sample(
+    problem: Problem,
+    objective: RowObjective,
     hessians: DenseHessians,
-    rows: RowObjective,
-    sample: Data,
+    sample: Design,
     geometry: Geometry | None,
-    null: NullModel,
-) -> "tuple[Floats, float] | None":
-    """Fit the sample roughly, and lend its Hessian. Returns the parameters and the baseline."""
-    part = rows.like(sample)
-    part.use_units_of(rows)
-    # It keeps a column that the sample barely shows from running off, or from having no curvature.
-    part.add_ridge(4 * null.curvature / sample.n_weighted)
-    own = _hessians(part, geometry, null, False, True)
+    control: Control,
+    start: "Floats | None",
+) -> _Start | None:
+    """Fit the sample roughly, and lend `hessians` its last Hessian. None if that fit is no use."""
+    null, n, size = problem.null_model, sample.data.n_weighted, problem.size
+    rows = ScaledRows(sample.data, problem.fit_intercept, objective.rows.units, problem.family)
+    # A ridge worth four rows keeps a column that the sample barely shows from running off.
+    part = RowObjective(rows, objective.penalty, 4 * null.curvature / n)
+    own = _hessians(Problem(sample, problem.family), part, geometry, False, True)
     assert isinstance(own, DenseHessians)
-    newton_step, tol = FactoredStep(own, False, 0), 0.02 * rows.size / sample.n_weighted
-    criterion = NewtonCriterion(newton_step, tol, -1, None, None, True)
-    run = Monitor(part, criterion, 30, -1, False, None, None)
+    # Sampling leaves a relative gap of about size / n, so a fiftieth of that is near enough.
+    step = FactoredStep(own, False, 0)
+    criterion = NewtonCriterion(step, 0.02 * size / n, -1, None, None, True)
+    run = Monitor(part, criterion, _SAMPLE_ITERATIONS, -1, False, None, None)
     try:
-        newton(part, newton_step, LineSearch(part), run, null.parameters, polish=True)
+        newton(part, step, LineSearch(part), run, problem.null_parameters(), polish=True)
     except NonFiniteStart:
         return None
+    if run.outcome != Outcome.CONVERGED:
+        return None
+    first = start if start is not None and _is_within_noise(part, run.x, start) else run.x
+    if start is not None and first is not start and not control.start_is_a_hint:
+        return None
     # Rows far outside the sample can make its fit worse than none.
-    if run.outcome != Outcome.CONVERGED or rows.start_value(run.x) > 1.2 * criterion.baseline:
+    if objective.start_value(first) > 1.2 * criterion.baseline:
         return None
     hessians.borrow(own)
-    return run.x, criterion.baseline
+    return _Start(first, criterion.baseline)
 
 
-def _without_idle_parts(rows: RowObjective, geometry: Geometry | None, start: Floats) -> Floats:
+def _is_within_noise(part: RowObjective, fitted: Floats, start: Floats) -> bool:
+    """Whether `start` is about as near to the optimum of all the rows as the sample's fit is.
+
+    On the sample, that optimum is above the sample's own by dispersion * chi2(p) / (2 n), for p
+    parameters. On all the rows, the sample's fit is above it by as much. So a start that is further
+    off than the sample's fit shows a difference of more than twice that.
+    """
+    best, value = (part.at(part.coordinates_of(x)).value for x in (fitted, start))
+    dispersion = 2 * best if part.rows.family.has_dispersion else max(2 * best, 1)
+    n_free = int(np.count_nonzero(fitted)) + 3  # The 3 allows for the spread of chi2 at small p.
+    return value - best <= dispersion * n_free / part.rows.data.n_weighted
+
+
+def _without_idle_parts(
+    objective: RowObjective, geometry: Geometry | None, start: Floats
+) -> Floats:
     """Remove from a start what changes no prediction, and so what no step would remove."""
+    rows = objective.rows
     table = start.reshape(rows.outputs, -1)
-    if rows.outputs > 1 and not rows.l1:
+    if rows.outputs > 1 and not objective.penalty.has_lasso:
         table = table - table.mean(axis=0)
     if geometry and geometry.project:
-        x = rows.coordinates_of(table.ravel()).reshape(table.shape)
-        return rows.user_of(np.ravel([geometry.project(row) for row in x]))
+        x = rows.units.coordinates_of(table)
+        table = rows.units.user_of(np.array([geometry.project(row) for row in x]))
     return table.ravel()
 
 
-def _separate(gains: Data) -> "Floats | None":
-    """A logistic model in which every row is a success has an optimum unless there is such a v."""
-    user = RowObjective(gains, 0, False, Loss("logistic"))
-    solution = solve(user, _DEFAULT, None, QUIET, True)
-    if solution.separation is None or solution.geometry is None:
-        return None
-    return solution.separation.direction[1:] * solution.geometry.moments.objective.units[1]
+def _find_separation(gains: Data) -> "Floats | None":
+    """A vector v with `gains.X @ v >= 0` and not all zero, if there is one.
+
+    It exists exactly when the logistic fit with all labels 1 has no optimum.
+    """
+    solution = solve(Problem(Design(gains, False), LOGISTIC), NO_PENALTY, NEWTON)
+    return solution.separation.change[1:] if solution.separation else None

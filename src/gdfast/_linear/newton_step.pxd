@@ -1,12 +1,30 @@
+from gdfast._design.rows cimport ScaledRows
+from gdfast._kernels.table cimport Loss
 from gdfast._linear.objective cimport RowObjective
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.objective cimport Point
 
 
 cdef class NewtonStep(Direction):
-    cdef RowObjective rows
-    cdef double decrement, observed, contraction, move, staleness, target
-    cdef double unit, curvature, resolution, residual, hidden_gain
-    cdef bint textbook, is_reliable, is_stuck, may_be_flat
+    cdef RowObjective objective
+    cdef ScaledRows rows
+    cdef Loss* loss
+    cdef bint textbook  # Each step is Newton's own, from a new Hessian and with no line search.
+    cdef double target  # The criterion sets this to the decrement at which it would stop.
+
+    # These describe the step that was last proposed. Lengths are in the Hessian's norm.
+    cdef double decrement  # Its length.
+    cdef double move  # About the most that it does to a prediction.
+    cdef double contraction  # The share of the error that it should leave.
+    cdef double observed  # The share that the step before it did leave.
+    cdef double curvature  # The mean curvature of the rows.
+    cdef double variance  # A bound on the mean squared slope over that curvature.
+    cdef double rounding  # The decrement that rounding the predictions would cause.
+    cdef double resolution  # The shortest error that could double a coefficient, or 0 if unknown.
+    cdef double residual  # The part of the gradient that an inexact solve left over.
+    cdef double hidden_gain  # What a ridge may still gain from that part.
+    cdef bint is_reliable  # The decrement is accurate enough to show convergence.
+    cdef bint is_stuck  # It led nowhere, and no better one is to be had.
+    cdef bint may_be_flat  # A direction of separation could be too far gone to show in it.
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil

@@ -14,7 +14,7 @@ class FactoredStep(NewtonStep):
 class TruncatedStep(NewtonStep):
     def __init__(
         self,
-        rows: RowObjective,
+        objective: RowObjective,
         curvature: float,
         scaling: Callable[[Floats], tuple[Floats, Floats]] | None,
         block: Block | None,

@@ -1,8 +1,13 @@
-"""Newton steps for any loss. Only the gradient must be exact; the Hessian merely steers."""
+"""Newton steps for any loss. The gradient must be exact, but the Hessian may be old or rough.
+
+Moving a prediction by m changes its row's curvature by a factor of at most exp(m). So a Hessian
+that was summed a distance m away, in predictions, is wrong by a share of about m, and a step with
+it leaves about that share of the error. The constants below are such distances or shares.
+"""
 cimport cython
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, log, sqrt
 
-from gdfast._kernels.table cimport LossKind
 from gdfast._linalg.vectors cimport copy_vector, dot, norm
 from gdfast._linear.hessians cimport Hessians
 from gdfast._linear.objective cimport RowObjective
@@ -15,80 +20,84 @@ from gdfast._solvers.systems cimport ConjugateGradients
 
 from gdfast._linalg.whitener import DAMPING
 
-# A move of the predictions by m changes each row's curvature by a factor of at most exp(m).
-cdef double STALE = 0.3  # a Hessian from further away than this may not judge convergence
-cdef double RIPE = 0.03  # a dear Hessian waits until the point is this near the optimum
-cdef double CHEAP = 1.6  # passes
-cdef double SLOW = 0.6  # a contraction at which steps are wasted on an old Hessian
-cdef double FLOAT32_PIVOT = 1e-4
-cdef double MARGIN = 2  # the next contraction may be this much worse than the last
-cdef double FLAT = 1e-7  # of the mean curvature
-cdef double LEAST_SOFTNESS = 1e-8
+cdef double STALE = 0.3  # A Hessian from further away than this may not confirm convergence.
+cdef double NEAR = 0.03  # A Hessian from this near the optimum is the last one that a run needs.
+cdef double CHEAP = 1.6  # A Hessian that costs no more passes than this is not worth putting off.
+cdef double SLOW = 0.3  # Steps that leave more of the error than this are held back by the Hessian.
+cdef double MARGIN = 2  # The next step may leave this many times the share that the last one left.
+cdef double FLOAT32_ERROR = 4e-7  # The relative error of a Hessian that was summed in float32.
+cdef double FLOAT32_PIVOT = 1e-4  # A smaller pivot would magnify that error too much.
+cdef double FLAT = 1e-7  # A direction with this share of the mean curvature may be separated.
+cdef double LEAST_TAIL_CURVATURE = 1e-8
+cdef double LARGEST_TERMS = 1e12  # With larger terms, no prediction would have four digits.
 
 cdef enum:
-    CORRECTIONS = 12
+    CORRECTIONS = 12  # The steps that an old Hessian learns from, as in L-BFGS.
     MAX_CG_STEPS = 3000
-    LONG_SOLVE = 20  # steps; a preconditioner costs about five
+    LONG_SOLVE = 20  # A solve of so many steps is worth a preconditioner, which costs about five.
 
 
 @cython.no_gc
 cdef class NewtonStep(Direction):
-    """What the criterion needs to know of the step that was last proposed.
+    """A direction that also tells `NewtonCriterion` how good its step is; see the .pxd file."""
 
-    `decrement` is its length in the Hessian's norm, and `move` about what it does to the
-    predictions. `contraction` is the share of the error that it should leave, and `observed` the
-    share that the step before did leave. The criterion sets the `target` decrement, and may use the
-    coefficients' `resolution`, which is 0 if unknown. Where the objective `may_be_flat`, a
-    direction of separation could be too far gone to show in the step. `residual` is the length of
-    the part of the gradient that an inexact solve left over, and `hidden_gain` what a ridge may
-    still gain from that part.
-    """
-
-    def __init__(self, RowObjective rows not None):
-        self.rows = rows
+    def __init__(self, RowObjective objective not None):
+        self.objective, self.rows, self.loss = objective, objective.rows, objective.loss
         NewtonStep.restart(self)
 
     cdef void restart(self) noexcept nogil:
         self.decrement, self.target, self.resolution, self.is_stuck = INFINITY, 1e-10, 0, False
-        self.may_be_flat = not (self.rows.l2 or self.rows.l1)
-        self.unit = self.rows.rows.loss.delta or 1  # the move over which the curvature changes
-        self.rows.rows.loss.softness = self.rows.rows.loss.kind == LossKind.HUBER
+        self.may_be_flat = self.objective.penalty.is_zero
+        self.loss.tail_curvature = self.loss.traits.is_robust
+        self.objective.allow_for_rounding(0)
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil:
-        cdef double before = self.decrement
+        cdef double before = self.decrement, unit = self.loss.delta or 1
+        cdef double terms = 1 + fabs(self.rows.units.y_centre * self.rows.units.y_factor)
         cdef Py_ssize_t j
         self.decrement = sqrt(fabs(
-            dot(point.gradient, step, self.rows.size) + self.rows.l1_change(point.x, step)))
+            dot(point.gradient, step, self.rows.size) + self.objective.l1_change(point.x, step)))
         self.observed = min(self.decrement / before, 1) if 0 < before < INFINITY else 1
         self.move = 0
-        if self.rows.rows.loss.kind != LossKind.SQUARED and self.decrement:
-            self.move = self.decrement / sqrt(self.curvature) / self.unit
-            for j in range(self.rows.size):  # a rare column hardly shows in the mean
-                self.move = max(self.move, fabs(step[j]) / self.unit / 2)
+        if not self.loss.traits.is_quadratic and self.decrement:
+            # A robust loss changes its curvature over moves of delta, and the others over 1.
+            self.move = self.decrement / sqrt(self.curvature) / unit
+            for j in range(self.rows.size):  # A rare column hardly shows in the mean.
+                self.move = max(self.move, fabs(step[j]) / unit / 2)
+        for j in range(self.rows.size):
+            terms += fabs(point.x[j])
+        self.rounding = 2 * DBL_EPSILON * min(terms, LARGEST_TERMS) * sqrt(self.curvature)
+        self.variance = 2 * max(point.value, 0)
+        if self.loss.traits.is_robust:  # No slope exceeds delta.
+            self.variance = min(self.variance, self.loss.delta ** 2)
+        # Large coefficients that cancel make the value noisy, which the line search must know.
+        self.objective.allow_for_rounding(self.rounding * sqrt(self.variance))
 
 
 @cython.final
 cdef class FactoredStep(NewtonStep):
-    """Steps from a Hessian that is renewed only when that saves more passes than it costs.
+    """Steps from a factored Hessian, which is summed again only when that pays.
 
-    In between, each step corrects it as in L-BFGS. A `sampling_error` says how far off the first
-    one is. The `textbook` rule renews it at every step.
+    In between, each step corrects it as in L-BFGS. If the first one comes from a sample, it is
+    wrong by the share `sampling_error`.
     """
     cdef Hessians hessians
     cdef Corrected corrected
     cdef ProximalStep proximal
     cdef bint is_due, is_fresh
-    cdef Py_ssize_t age
+    cdef Py_ssize_t age  # The steps since the Hessian was summed.
+    cdef double distance  # The sum of their moves.
     cdef double sampling_error
     cdef double* proposed
 
     def __init__(self, Hessians hessians not None, bint textbook, double sampling_error):
-        NewtonStep.__init__(self, hessians.rows)
+        NewtonStep.__init__(self, hessians.objective)
         self.hessians, self.textbook, self.sampling_error = hessians, textbook, sampling_error
-        self.is_due, self.proposed = not hessians.is_ready, self.rows.arena.vector(self.rows.size)
-        if textbook:
-            self.rows.rows.loss.softness *= 1e-14
-        if self.rows.shrinkage != NULL:
+        self.is_due = not hessians.is_ready
+        self.proposed = self.objective.arena.vector(self.rows.size)
+        if textbook:  # What is left only keeps the Hessian from being zero.
+            self.loss.tail_curvature *= 1e-14
+        if self.objective.penalty.has_lasso:
             self.proximal = ProximalStep()
         else:
             self.corrected = Corrected(self.rows.size, None, CORRECTIONS)
@@ -102,73 +111,80 @@ cdef class FactoredStep(NewtonStep):
         self.hessians.request()
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
-        cdef double error = 0
+        cdef double error  # The share by which the Hessian is wrong even where it was summed.
         self.is_fresh = self.is_due
         if self.is_due:
             self.hessians.refresh(point)
-            self.age, self.staleness, self.sampling_error = 0, 0, 0
+            self.age, self.distance, self.sampling_error = 0, 0, 0
             if self.corrected is not None:
                 self.corrected.adopt(self.hessians.whitener)
-        self.is_reliable = self.hessians.is_exact and self.staleness <= STALE
+        self.is_reliable = self.hessians.is_exact and self.distance <= STALE
         if self.proximal is None:
             self.corrected.apply(point.gradient, step)
             error = self.hessians.whitener.contraction
         else:
             self.proximal.solve(self.hessians, point, step)
-            if self.proximal.least_pivot < FLOAT32_PIVOT and self.hessians.distrust():
+            if self.proximal.least_pivot < FLOAT32_PIVOT and self.hessians.use_float64():
                 self.is_due = True
                 return self.propose(point, step)
             self.is_reliable &= self.proximal.finished
-            error = 4e-7 / self.proximal.least_pivot if self.rows.single else 0
+            error = FLOAT32_ERROR / self.proximal.least_pivot if self.objective.single else 0
         self.curvature = self.hessians.curvature
-        self.may_be_flat = not (self.rows.l2 or self.rows.l1) and self.hessians.least_pivot < FLAT
+        self.may_be_flat = self.objective.penalty.is_zero and self.hessians.least_pivot < FLAT
         self.measure(point, step)
         if self.proximal is None and self.is_reliable and self.rows.outputs == 1:
             self.resolution = self.find_resolution(point)
-        error += self.rows.rows.loss.softness
-        if self.rows.rows.loss.kind == LossKind.HUBER:
+        error += self.loss.tail_curvature
+        if self.loss.traits.is_robust:
             # However short the step, a row may cross the threshold and take its curvature along.
             error += self.rows.size / (self.rows.data.n_weighted * max(self.curvature, 1e-300))
         if self.age:
-            self.contraction = max(MARGIN * self.observed, min(self.staleness, 1) / 10, error)
-        else:
+            self.contraction = max(MARGIN * self.observed, min(self.distance, 1) / 10, error)
+        else:  # Along the step, the Hessian is on average half the move away.
             self.contraction = max(self.move / 2 + error, self.sampling_error)
         self.contraction = min(max(self.contraction, 1e-12), 1)
         copy_vector(step, self.proposed, self.rows.size)
-        self.is_due = self.should_renew(error)
+        self.is_due = self.needs_new_hessian(error)
         if self.is_due:
             self.hessians.request()
         return 0
 
     cdef double find_resolution(self, const Point* point) noexcept nogil:
-        """The shortest error, in the Hessian's norm, that could double some coefficient."""
-        cdef double least = INFINITY, intercept = point.x[0]
+        """An error of length e moves parameter j by at most e * sqrt(variances[j])."""
+        cdef double least = INFINITY, intercept
         cdef double* weights = self.proposed
         cdef Py_ssize_t j
         self.hessians.whitener.find_variances()
-        weights[0] = 1
         for j in range(1, self.rows.size):
-            weights[j] = -self.rows.centre[j] * self.rows.scale[j]
-            intercept += weights[j] * point.x[j]
             least = min(least, fabs(point.x[j]) / sqrt(self.hessians.whitener.variances[j] or 1))
-        intercept += self.rows.scaling.y_centre * self.rows.scaling.y_factor
+        self.rows.units.intercept_weights(weights)
+        intercept = dot(weights, point.x, self.rows.size) + (
+            self.rows.units.y_centre * self.rows.units.y_factor)
         return min(least, fabs(intercept) / (self.hessians.whitener.whiten(weights) or 1))
 
-    cdef bint should_renew(self, double error) noexcept nogil:
-        """Whether to have the next pass bring a Hessian."""
-        cdef double usual = self.contraction / (MARGIN if self.age else 1)
-        cdef double next_move = usual * self.move
-        cdef double digits = log(self.target / (usual * self.decrement))
-        cdef double with_old = digits / log(min(2 * usual if not self.age else usual, 0.9))
-        cdef double with_new = digits / log(min(max(next_move, error / 10, 1e-12), 0.5))
-        if self.textbook or self.hessians.cost == 0:
+    cdef bint needs_new_hessian(self, double error) noexcept nogil:
+        """Whether the next pass should also sum a Hessian, which costs `cost` passes more.
+
+        Steps that each leave the share r of the error take log(target / decrement) / log(r) passes
+        to finish. With the old Hessian, r stays what it was, or doubles after its first step, as
+        it is then a whole move away and not half of one. With a new one, r is the next move.
+        """
+        cdef double cost = self.hessians.cost
+        cdef double share = self.contraction / (MARGIN if self.age else 1)
+        cdef double next_move = share * self.move
+        cdef double to_go = log(self.target / (share * self.decrement))
+        cdef double with_old = to_go / log(min(share if self.age else 2 * share, 0.9))
+        cdef double with_new = to_go / log(min(max(next_move, error / 10, 1e-12), 0.5))
+        cdef bint can_finish = self.hessians.is_exact and self.distance + self.move <= STALE
+        if self.textbook or cost == 0:
             return True
-        if self.hessians.is_exact and self.staleness + self.move <= STALE and (
-                not with_old > with_new + self.hessians.cost or self.move == 0):
+        if can_finish and (self.move == 0 or not with_old > with_new + cost):
             return False
-        return (self.hessians.cost <= CHEAP and not self.sampling_error or next_move < RIPE
-                or self.age >= 2 * self.hessians.cost + 2
-                or usual > SLOW / 2 and self.age >= self.hessians.cost / 2)
+        # A new one is needed at some point. Far from the optimum it would soon be stale in its
+        # turn, so it waits, unless it is cheap or waiting has already cost more than it would.
+        if next_move < NEAR or cost <= CHEAP and not self.sampling_error:
+            return True
+        return self.age >= (cost / 2 if share > SLOW else 2 * cost + 2)
 
     cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
         cdef Py_ssize_t j
@@ -177,19 +193,20 @@ cdef class FactoredStep(NewtonStep):
             taken += (after.x[j] - before.x[j]) * self.proposed[j]
         length = taken / dot(self.proposed, self.proposed, self.rows.size)
         self.age += 1
-        self.staleness += self.move * length
+        self.distance += self.move * length
         if self.corrected is not None and not self.is_due:
-            self.corrected.rescales = self.staleness > 1
+            self.corrected.rescales = self.distance > 1
             self.corrected.learn(before, after)
-        # Huber's loss has no curvature in its tails, so they keep some while steps overshoot.
-        if self.rows.rows.loss.softness and not self.textbook and self.is_due:
-            self.rows.rows.loss.softness = min(max(
-                self.rows.rows.loss.softness * (0.03 if length > 0.9 else 3), LEAST_SOFTNESS), 1)
+        # Curvature in the tails damps the steps, as in Levenberg-Marquardt. It falls after a whole
+        # step, and rises after one that the line search had to cut.
+        if self.loss.tail_curvature and not self.textbook and self.is_due:
+            self.loss.tail_curvature = min(max(
+                self.loss.tail_curvature * (0.03 if length > 0.9 else 3), LEAST_TAIL_CURVATURE), 1)
         return 0
 
     cdef bint recover(self, const Point* point) except -1 nogil:
-        self.rows.has_hessian = self.rows.wants_hessian = False
-        self.is_stuck = not self.hessians.distrust() and self.is_fresh
+        self.objective.has_hessian = self.objective.wants_hessian = False
+        self.is_stuck = not self.hessians.use_float64() and self.is_fresh
         self.is_due = True
         return not self.is_stuck
 
@@ -208,44 +225,50 @@ cdef class TruncatedStep(NewtonStep):
     cdef double* means
     cdef double* diagonal
 
-    def __init__(self, RowObjective rows not None, double curvature, scaling, block):
-        NewtonStep.__init__(self, rows)
-        self.conjugate, self.curvature, self.move = ConjugateGradients(rows), curvature, 1
+    def __init__(self, RowObjective objective not None, double curvature, scaling, block):
+        NewtonStep.__init__(self, objective)
+        self.conjugate, self.curvature, self.move = ConjugateGradients(objective), curvature, 1
         self.contraction, self.scaling, self.damping = 1, scaling, DAMPING
-        self.conjugate.width = rows.width
+        self.conjugate.width = self.rows.width
         if block is not None:
             self.conjugate.use_block(block.places, block.whitener())
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
-        cdef double useful = self.contraction * self.move  # the curvature itself is that uncertain
-        cdef double enough = self.target / (30 * self.contraction * self.decrement)
-        cdef double tolerance
-        if self.rows.rows.loss.kind == LossKind.SQUARED:
-            useful = 0
-        # Where the objective is flat, steps stay long while gains shrink, and a rough solve would
-        # miss some of what is left.
-        useful = min(useful, 100 * self.decrement / sqrt(self.curvature))
-        if self.hidden_gain > self.decrement * self.decrement:
-            enough = 0
+        cdef double tolerance = self.choose_tolerance()
         self.conjugate.damping = self.damping * self.curvature
-        if self.rows.l2:
+        if self.objective.penalty.has_ridge:
             self.conjugate.damping = min(self.conjugate.damping, self.damping * point.value)
-        tolerance = min(max(useful / 10, enough, self.rows.rows.loss.softness / 10, 1e-6), 0.1)
         if self.scaling is not None and (
                 self.diagonal != NULL or self.conjugate.n_steps > LONG_SOLVE):
             with gil:
                 self.precondition(point)
         self.conjugate.solve(point, self.diagonal, tolerance, MAX_CG_STEPS, step)
         self.measure(point, step)
-        self.residual = self.conjugate.left_over
-        if self.rows.l2:
+        self.residual, self.is_reliable = self.conjugate.left_over, self.conjugate.finished
+        if self.objective.penalty.has_ridge:
             self.hidden_gain = self.find_hidden_gain(point, step)
-        self.is_reliable = self.conjugate.finished
-        # A residual understates the error where the curvature is low.
-        self.contraction = min(10 * tolerance + self.move / 2 + self.rows.rows.loss.softness, 1)
-        if self.rows.rows.loss.softness:
-            self.rows.rows.loss.softness = max(self.rows.rows.loss.softness / 5, 1e-6)
+        # Where the curvature is low, the error of a solve is larger than its residual.
+        self.contraction = min(10 * tolerance + self.move / 2 + self.loss.tail_curvature, 1)
+        if self.loss.tail_curvature:
+            self.loss.tail_curvature = max(self.loss.tail_curvature / 5, 1e-6)
         return 0
+
+    cdef double choose_tolerance(self) noexcept nogil:
+        """The share of the gradient that the next solve may leave, from 1e-6 to 0.1.
+
+        There is no gain in solving much more finely than the curvature is known over the coming
+        move, or than it takes to reach the target.
+        """
+        cdef double uncertainty = self.contraction * self.move
+        cdef double enough = self.target / (30 * self.contraction * self.decrement)
+        if self.loss.traits.is_quadratic:
+            uncertainty = 0
+        # Where the objective is flat, steps stay long while gains shrink, and a rough solve would
+        # miss some of what is left.
+        uncertainty = min(uncertainty, 100 * self.decrement / sqrt(self.curvature))
+        if self.hidden_gain > self.decrement * self.decrement:
+            enough = 0
+        return min(max(uncertainty / 10, enough, self.loss.tail_curvature / 10, 1e-6), 0.1)
 
     cdef double find_hidden_gain(self, const Point* point, const double* step) noexcept nogil:
         """A bound on what the unsolved part of the gradient is worth.
@@ -253,19 +276,20 @@ cdef class TruncatedStep(NewtonStep):
         The ridge is the least curvature that any coefficient has, and it draws none further than
         to zero.
         """
+        cdef const double* ridge = self.objective.ridge
         cdef double slope, total = 0, length = norm(point.gradient, self.rows.size)
         cdef Py_ssize_t j
         for j in range(self.rows.size if length else 0):
-            if self.rows.penalty[j]:
+            if ridge[j]:
                 slope = fabs(length * self.conjugate.residual[j] + self.conjugate.damping * step[j])
-                total += slope * min(slope / self.rows.penalty[j] / 2, fabs(point.x[j] + step[j]))
+                total += slope * min(slope / ridge[j] / 2, fabs(point.x[j] + step[j]))
         return total
 
     cdef int precondition(self, const Point* point) except -1:
         cdef Py_ssize_t size = self.rows.size
         if self.diagonal == NULL:
-            self.means, self.diagonal = self.rows.arena.vector(size), self.rows.arena.vector(size)
-            self.conjugate.means = self.means
+            self.means = self.conjugate.means = self.objective.arena.vector(size)
+            self.diagonal = self.objective.arena.vector(size)
         means, variances = self.scaling(to_array(point.x, size))
         from_array(means, self.means, size)
         from_array(1 / (variances + self.conjugate.damping), self.diagonal, size)

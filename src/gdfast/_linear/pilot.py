@@ -7,13 +7,14 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.medians import median
 from gdfast._linear.clipping import Bulk, residual_sizes, target_range, weighted_rows
-from gdfast._linear.likelihood import QUIET
-from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.solve import solve
-from gdfast._losses.family import Loss
+from gdfast._losses.family import Family
+from gdfast._losses.penalty import Penalty
+from gdfast._losses.squared import SQUARED
+from gdfast._solvers.control import QUIET
 from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
-from gdfast.methods import Newton
 
 _NORMAL_MAD = 0.6744897501960817  # the median of |Z|
 # With normal errors, a threshold of 1.345 standard deviations keeps 95% efficiency (Huber, 1981).
@@ -41,19 +42,26 @@ class CollapsedScale(ValueError):
         self.delta = delta
 
 
-def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
+def with_threshold(problem: Problem, penalty: Penalty, allows_few: bool = False) -> Family:
+    """The problem's family, with a threshold from a pilot fit if it needs one."""
+    if not problem.family.needs_threshold:
+        return problem.family
+    return problem.family.replace(delta=_find_threshold(problem, penalty, allows_few))
+
+
+def _find_threshold(problem: Problem, penalty: Penalty, allows_few: bool) -> float:
     """1.345 times the median absolute residual of a pilot fit, on the scale of a normal error.
 
     The pilot is least squares, unless outliers have pulled that. Then it is a fit of nearly least
     absolute errors, on which their size has no effect. Any threshold serves an exact fit.
     """
-    data, n_parameters = squared.data, squared.data.n_cols + squared.fit_intercept
-    if data.n_weighted <= n_parameters and not (squared.l2 or squared.l1 or allows_few):
+    data, n_parameters = problem.data, problem.data.n_cols + problem.fit_intercept
+    if data.n_weighted <= n_parameters and penalty.is_zero and not allows_few:
         raise ValueError(
             "With no more rows than parameters, a pilot fit leaves no residuals to take a scale "
             "from. Pass loss=gdfast.Huber(delta)."
         )
-    x = solve(squared, Newton(), True, None, 0, _CONTROL).run.x
+    x = solve(Problem(problem.design, SQUARED), penalty, control=_CONTROL).run.x
     size, largest = _median_residual(data, x), max(map(abs, target_range(data)))
     rounding = _ROUNDING * (largest + abs(x[0]))
     bulk = Bulk.of(data)
@@ -62,7 +70,7 @@ def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
     if is_small and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
         return largest or 1.0
     if rounding < size <= _PULLED * bulk.spread and (
-        _median_residual(data, _fit(squared, _EFFICIENT * size, x).x) >= _UNPULLED * size
+        _median_residual(data, _fit(problem, penalty, _EFFICIENT * size, x).x) >= _UNPULLED * size
     ):
         return _EFFICIENT * size
     spread = bulk.spread or data.gather(partial(_least_distance, bulk.centre), min)
@@ -70,16 +78,16 @@ def huber_threshold(squared: RowObjective, allows_few: bool = False) -> float:
     if data.n_weighted <= 2 * n_parameters and size > rounding:
         # Least absolute errors would pass through half of these few rows, whatever their noise.
         return _EFFICIENT * min(size, spread)
-    return _EFFICIENT * _robust_residual(squared, bulk.centre, spread)
+    return _EFFICIENT * _robust_residual(problem, penalty, bulk.centre, spread)
 
 
-def _robust_residual(squared: RowObjective, centre: float, spread: float) -> float:
+def _robust_residual(problem: Problem, penalty: Penalty, centre: float, spread: float) -> float:
     """The median residual of a Huber fit whose threshold is a small share of that residual."""
     size, x = spread, None
     while True:
         delta = _NEARLY_ABSOLUTE * size
-        run = _fit(squared, delta, x)
-        x, before, size = run.x, size, _median_residual(squared.data, run.x)
+        run = _fit(problem, penalty, delta, x)
+        x, before, size = run.x, size, _median_residual(problem.data, run.x)
         share = _UNRESOLVED if run.outcome == Outcome.STALLED else _COLLAPSED
         if size <= share * spread + _ROUNDING * (abs(centre) + abs(x[0])):
             raise CollapsedScale(delta)
@@ -87,10 +95,9 @@ def _robust_residual(squared: RowObjective, centre: float, spread: float) -> flo
             return size
 
 
-def _fit(squared: RowObjective, delta: float, start: "Floats | None") -> Monitor:
-    loss = Loss("huber", delta=delta)
-    pilot = RowObjective(squared.data, squared.l2, squared.fit_intercept, loss, squared.l1)
-    return solve(pilot, Newton(), True, start, 0, _CONTROL).run
+def _fit(problem: Problem, penalty: Penalty, delta: float, start: "Floats | None") -> Monitor:
+    pilot = Problem(problem.design, problem.family.replace(delta=delta))
+    return solve(pilot, penalty, control=_CONTROL, start=start).run
 
 
 def _median_residual(data: Data, x: Floats) -> float:

@@ -54,7 +54,7 @@ cdef class ProximalStep:
         for k in range(size):
             j = place(hessians, k)
             self.x[k], self.slope[k] = point.x[j], point.gradient[j]
-            self.l1[k], self.ridge[k] = hessians.rows.shrinkage[j], hessians.rows.penalty[j]
+            self.l1[k], self.ridge[k] = hessians.objective.shrinkage[j], hessians.objective.ridge[j]
             if self.l1[k] < FAINT * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
                 self.l1[k] = 0
         while not self.finished and rounds < MAX_ROUNDS:
@@ -69,7 +69,7 @@ cdef class ProximalStep:
             rounds += 1
             check_signals(&self.deadline)
         # The rounds can also circle for ever where the Hessian hides a direction.
-        if (self.last_pivot < HIDDEN and not hessians.rows.single
+        if (self.last_pivot < HIDDEN and not hessians.objective.single
                 and (self.outputs == 1 or hessians.curvature > CERTAIN)
                 and (not self.finished or self.promise() > NOISE * point.value)):
             self.refine(hessians, point)
@@ -244,10 +244,10 @@ cdef class ProximalStep:
             if j < width:
                 self.shift[j] = self.direction[j]
             self.direction[j] -= self.shift[j % width]
-        hessians.rows.hessian_times(point, self.direction, self.image)
+        hessians.objective.hessian_times(point, self.direction, self.image)
         bend = dot(self.direction, self.image, size)
         for j in range(shared):
-            pull = hessians.rows.penalty[j] * self.shift[j % width]
+            pull = hessians.objective.ridge[j] * self.shift[j % width]
             self.image[j] += pull
             bend += pull * (2 * self.direction[j] + self.shift[j % width])
         return bend

@@ -15,18 +15,18 @@ cdef double MAX_CANCELLATION = 1e3
 @cython.no_gc
 cdef class Quadratic(Objective):
     """A quadratic objective, expanded about a recent point where its rows were really summed."""
-    cdef Objective rows
+    cdef Objective exact
     cdef double* hessian
     cdef double* offset
     cdef Py_ssize_t stride
     cdef Point anchor
     cdef bint anchored
 
-    def __init__(self, Objective rows not None, const double[:, ::1] hessian):
-        cdef Py_ssize_t i, size = rows.size
-        self.rows, self.size, self.stride = rows, size, (size + 7) // 8 * 8
+    def __init__(self, Objective exact not None, const double[:, ::1] hessian):
+        cdef Py_ssize_t i, size = exact.size
+        self.exact, self.size, self.stride = exact, size, (size + 7) // 8 * 8
         self.hessian = self.arena.block(size * self.stride)
-        self.offset, self.shrinkage = self.arena.vector(size), rows.shrinkage
+        self.offset, self.shrinkage = self.arena.vector(size), exact.shrinkage
         new_point(self.arena, size, &self.anchor)
         for i in range(size):
             memcpy(self.hessian + i * self.stride, &hessian[i, 0], size * sizeof(double))
@@ -47,20 +47,20 @@ cdef class Quadratic(Objective):
             point.value = self.anchor.value + change + self.l1_change(self.anchor.x, self.offset)
             if terms <= MAX_CANCELLATION * point.value:
                 return 0
-        self.rows.evaluate(point)
+        self.exact.evaluate(point)
         copy_vector(point.x, self.anchor.x, size)
         copy_vector(point.gradient, self.anchor.gradient, size)
         self.anchor.value, self.anchored = point.value, True
         return 0
 
     cdef void from_user(self, const double* user, double* x) noexcept nogil:
-        self.rows.from_user(user, x)
+        self.exact.from_user(user, x)
 
     cdef void to_user(self, const double* x, const double* correction, double* user) noexcept nogil:
-        self.rows.to_user(x, correction, user)
+        self.exact.to_user(x, correction, user)
 
     cdef void gradient_to_user(self, const double* gradient, double* user) noexcept nogil:
-        self.rows.gradient_to_user(gradient, user)
+        self.exact.gradient_to_user(gradient, user)
 
     cdef double value_to_user(self, double value) noexcept nogil:
-        return self.rows.value_to_user(value)
+        return self.exact.value_to_user(value)

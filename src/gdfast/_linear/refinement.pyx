@@ -1,54 +1,153 @@
-"""When a least-squares fit has converged, and the Newton direction that gets it there."""
+"""Iterative refinement of least squares, and the tests that a least-squares fit has converged."""
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 
 from gdfast._design.moments cimport Moments
+from gdfast._design.rows cimport ScaledRows
 from gdfast._linalg.whitener cimport Whitener
+from gdfast._linear.gap cimport allowed_gap
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._solvers.monitor cimport Criterion, Outcome
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.objective cimport Objective, Point, new_point
 
-# A near-perfect fit is judged against this share of the intercept-only objective, not its own.
-cdef double BASELINE_SHARE = 1e-8
-# Double-double gradients are used once float64 ones would cost a coefficient this relative error,
+# Gradients are summed in double-double once float64 would cost a coefficient this relative error.
 cdef double PLAIN_ERROR = 1e-14
-# and always on data so small that they cost about a microsecond.
+# They always are on data with so few entries, where that costs about a microsecond.
 cdef double FREE_ENTRIES = 1000
-# Residuals this small beside the terms that they come from are an exact fit, and no yardstick.
+# Residuals below this share of their terms are an exact fit, and give no standard errors to go by.
 cdef double EXACT_FIT = 1e-10
+
+
+@cython.final
+@cython.no_gc
+cdef class RefinementStep(Direction):
+    """Newton steps with one Hessian. The first also adds `shift`, unless that is None.
+
+    Errors are measured in the Hessian's norm: by what they add to the predictions, in root mean
+    square. So are the step's `decrement`, the `noise` of a float64 gradient, and the `resolution`,
+    which is the least error that could double a coefficient. Where that noise matters, the next
+    gradients are summed in double-double. `was_exact` says that the last one was.
+    """
+    cdef RowObjective objective
+    cdef ScaledRows rows
+    cdef Moments moments
+    cdef Whitener whitener
+    cdef double* shift
+    cdef double* to_intercept  # Its product with the parameters gives the user's intercept.
+    cdef double decrement, noise, resolution, intercept_variance
+    cdef bint was_exact
+
+    def __init__(self, RowObjective objective not None, Moments moments not None,
+                 Whitener whitener not None, shift):
+        cdef Py_ssize_t size = objective.size
+        self.objective, self.rows = objective, objective.rows
+        self.moments, self.whitener = moments, whitener
+        if shift is not None:
+            self.shift = objective.arena.vector(size)
+            from_array(shift, self.shift, size)
+        self.to_intercept = objective.arena.vector(size)
+        self.rows.units.intercept_weights(self.to_intercept)
+        self.intercept_variance = whitener.whiten(self.to_intercept) ** 2
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef Py_ssize_t j
+        self.decrement = self.whitener.newton_step(point.gradient, step)
+        for j in range(0 if self.shift == NULL else self.rows.size):
+            step[j] += self.shift[j]
+        self.shift, self.was_exact = NULL, self.objective.exact
+        self.measure_errors(point, step)
+        self.objective.exact |= self.noise > PLAIN_ERROR * self.resolution or (
+            self.rows.data.n_rows * <double>self.rows.size <= FREE_ENTRIES)
+        return 0
+
+    cdef void measure_errors(self, const Point* point, const double* step) noexcept nogil:
+        """An error of e moves coefficient j by at most e * sqrt(variances[j]).
+
+        A coefficient counts as at least as large as its standard error.
+        """
+        cdef double x, sigma, terms = self.moments.y_square
+        cdef double intercept = self.rows.units.y_centre * self.rows.units.y_factor
+        cdef double smallest = INFINITY, root_n = sqrt(self.rows.data.n_weighted)
+        cdef double gap = self.decrement * self.decrement / 2
+        cdef Py_ssize_t j
+        for j in range(self.rows.size):
+            x = point.x[j] + step[j]
+            terms += x * x * self.moments.squares[j]
+            intercept += x * self.to_intercept[j]
+            if j and self.whitener.variances[j] > 0:
+                smallest = min(smallest, x * x / self.whitener.variances[j])
+        if self.intercept_variance > 0:
+            smallest = min(smallest, intercept * intercept / self.intercept_variance)
+        terms = sqrt(terms)
+        sigma = max(sqrt(2 * max(point.value - gap, 0)), EXACT_FIT * terms)
+        # Each residual is rounded, and so is each product with a column, which the condition
+        # magnifies. Both kinds of error average out over the rows.
+        self.noise = DBL_EPSILON / 2 * (terms + sigma * sqrt(self.whitener.condition)) / root_n
+        self.resolution = max(sqrt(smallest), sigma / root_n)
 
 
 @cython.no_gc
 cdef class GapCriterion(Criterion):
     """The gap to the optimum, which is half the squared Newton decrement, is within `tol`."""
-    cdef RowObjective rows
+    cdef RowObjective objective
     cdef Moments moments
     cdef Whitener whitener
     cdef double tol
 
-    def __init__(self, Moments moments not None, Whitener whitener not None, double tol):
-        self.rows, self.moments, self.whitener, self.tol = moments.objective, moments, whitener, tol
-
     cdef bint accepts(self, const Point* point, double gap) noexcept nogil:
         cdef double allowed, terms
         cdef Py_ssize_t j
-        terms = fabs(point.x[0] + self.rows.scaling.y_centre * self.rows.scaling.y_factor)
-        for j in range(1, self.rows.size):
+        terms = fabs(
+            point.x[0] + self.objective.rows.units.y_centre * self.objective.rows.units.y_factor)
+        for j in range(1, self.objective.size):
             terms += fabs(point.x[j]) * self.moments.norms[j]
-        allowed = max(self.tol * max(point.value - gap, BASELINE_SHARE * self.moments.baseline),
+        allowed = max(allowed_gap(self.tol, point.value - gap, self.moments.baseline),
                       DBL_EPSILON * point.value,
-                      2 * (DBL_EPSILON * terms) ** 2)  # what rounding the coefficients may cost
+                      2 * (DBL_EPSILON * terms) ** 2)  # Rounding the coefficients may cost this.
         gap *= 1 + self.whitener.contraction
-        self.measured, self.allowed = self.rows.value_to_user(gap), self.rows.value_to_user(allowed)
+        self.measured = self.objective.value_to_user(gap)
+        self.allowed = self.objective.value_to_user(allowed)
         return gap <= allowed
 
 
 @cython.final
+@cython.no_gc
+cdef class RefinementCriterion(GapCriterion):
+    """For Newton's method: also, the step about to be added leaves only rounding behind."""
+    cdef RefinementStep step
+    cdef double previous
+    cdef bint previous_exact
+
+    def __init__(self, RefinementStep step not None, double tol):
+        self.step, self.objective, self.tol = step, step.objective, tol
+        self.moments, self.whitener = step.moments, step.whitener
+
+    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+                   bint last) except -1 nogil:
+        cdef double decrement = self.step.decrement, previous = self.previous
+        cdef double contraction = self.whitener.contraction
+        cdef bint was_exact = self.step.was_exact
+        cdef bint is_near = self.accepts(point, decrement * decrement / 2)
+        cdef bint is_comparable = iteration > 1 and was_exact == self.previous_exact
+        self.previous, self.previous_exact = decrement, was_exact
+        if not last and (iteration == 0 or self.objective.exact != was_exact):
+            return Outcome.RUNNING
+        if is_comparable and decrement > previous / 2:  # The steps are rounding by now.
+            return Outcome.CONVERGED if is_near else Outcome.STALLED
+        if is_comparable:
+            contraction = max(contraction, decrement / previous)
+        if is_near and iteration and contraction * decrement <= max(
+                DBL_EPSILON * self.step.resolution, 0 if was_exact else self.step.noise):
+            return Outcome.CONVERGED
+        return Outcome.CONVERGED if is_near and last else Outcome.RUNNING
+
+
+@cython.final
 cdef class DescentCriterion(GapCriterion):
-    """For first-order runs on `source`, which may have other units or cached sums.
+    """For first-order runs on `source`, which may have other units than `objective`.
 
     `null_gap(x)` is the penalty on the part of x that the whitener cannot see, if there is one.
     """
@@ -58,121 +157,31 @@ cdef class DescentCriterion(GapCriterion):
     cdef double* user
     cdef Py_ssize_t next_look
 
-    def __init__(self, Objective source not None, Moments moments, Whitener whitener, double tol,
-                 null_gap):
-        GapCriterion.__init__(self, moments, whitener, tol)
-        self.source, self.null_gap = source, null_gap
-        self.user = self.rows.arena.vector(self.rows.size)
-        new_point(self.rows.arena, self.rows.size, &self.point)
+    def __init__(self, Objective source not None, RowObjective objective not None,
+                 Moments moments not None, Whitener whitener not None, double tol, null_gap):
+        self.source, self.objective, self.null_gap = source, objective, null_gap
+        self.moments, self.whitener, self.tol = moments, whitener, tol
+        self.user = objective.arena.vector(objective.size)
+        new_point(objective.arena, objective.size, &self.point)
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
-        cdef double gap, factor = self.rows.scaling.y_factor
+        cdef double gap, factor = self.objective.rows.units.y_factor
         if iteration < self.next_look and not last:
             return Outcome.RUNNING
-        self.next_look = iteration + 1 + iteration // 32  # so a run is at most 3% too long
+        self.next_look = iteration + 1 + iteration // 32  # So a run is at most 3% too long.
         self.source.to_user(point.x, NULL, self.user)
-        self.rows.from_user(self.user, self.point.x)
+        self.objective.from_user(self.user, self.point.x)
         self.source.gradient_to_user(point.gradient, self.user)
-        self.rows.gradient_from_user(self.user, self.point.gradient)
+        self.objective.rows.units.gradient_from_user(self.user, self.point.gradient)
         self.point.value = self.source.value_to_user(point.value) * factor * factor
         gap = self.whitener.whiten(self.point.gradient) ** 2 / 2
         if not last and not self.accepts(&self.point, gap):
             return Outcome.RUNNING
-        # The run's own gradient only says when to look. The rows decide.
-        self.rows.evaluate(&self.point)
+        # The run's own gradient may be inaccurate, so it only says when to take a pass.
+        self.objective.evaluate(&self.point)
         gap = self.whitener.whiten(self.point.gradient) ** 2 / 2
         if self.null_gap is not None:
             with gil:
-                gap += self.null_gap(to_array(self.point.x, self.rows.size))
+                gap += self.null_gap(to_array(self.point.x, self.objective.size))
         return Outcome.CONVERGED if self.accepts(&self.point, gap) else Outcome.RUNNING
-
-
-@cython.final
-@cython.no_gc
-cdef class Refinement(GapCriterion):
-    """For Newton's method: also, the step about to be added leaves only rounding behind.
-
-    It switches the objective to double-double gradients when float64 ones would be too noisy.
-    Errors are measured by what they add to the predictions, in root mean square.
-    """
-    cdef double* work
-    cdef double previous, intercept_variance
-    cdef bint previous_exact
-
-    def __init__(self, Moments moments, Whitener whitener, double tol):
-        cdef Py_ssize_t j
-        GapCriterion.__init__(self, moments, whitener, tol)
-        self.work = self.rows.arena.vector(self.rows.size)
-        for j in range(self.rows.size):
-            self.work[j] = -self.rows.centre[j] * self.rows.scale[j] if j else 1
-        self.intercept_variance = whitener.whiten(self.work) ** 2
-
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
-                   bint last) except -1 nogil:
-        cdef double decrement = self.whitener.whiten(point.gradient)
-        cdef double gap = decrement * decrement / 2, contraction = self.whitener.contraction
-        cdef double noise, resolution, previous
-        cdef bint was_exact = self.rows.exact, comparable, small = self.accepts(point, gap)
-        self.gauge(point, step, gap, &noise, &resolution)
-        if noise > PLAIN_ERROR * resolution or (
-                self.rows.data.n_rows * <double>self.rows.size <= FREE_ENTRIES):
-            self.rows.exact = True
-        comparable = iteration > 1 and was_exact == self.previous_exact
-        previous, self.previous, self.previous_exact = self.previous, decrement, was_exact
-        if not last and (iteration == 0 or self.rows.exact != was_exact):
-            return Outcome.RUNNING
-        if comparable and decrement > previous / 2:  # the corrections are rounding by now
-            return Outcome.CONVERGED if small else Outcome.STALLED
-        if comparable:
-            contraction = max(contraction, decrement / previous)
-        if small and iteration and contraction * decrement <= max(
-                DBL_EPSILON * resolution, 0 if was_exact else noise):
-            return Outcome.CONVERGED
-        return Outcome.CONVERGED if small and last else Outcome.RUNNING
-
-    cdef void gauge(self, const Point* point, const double* step, double gap, double* noise,
-                    double* resolution) noexcept nogil:
-        """The noise of a float64 gradient, and the least error that could double a coefficient.
-
-        A coefficient counts as at least as large as its standard error.
-        """
-        cdef double x, sigma, terms = self.moments.y_square, intercept
-        cdef double smallest = INFINITY, root_n = sqrt(self.rows.data.n_weighted)
-        cdef Py_ssize_t j
-        intercept = self.rows.scaling.y_centre * self.rows.scaling.y_factor
-        for j in range(self.rows.size):
-            x = point.x[j] + step[j]
-            terms += x * x * self.moments.squares[j]
-            intercept += x * self.work[j]
-            if j and self.whitener.variances[j] > 0:
-                smallest = min(smallest, x * x / self.whitener.variances[j])
-        if self.intercept_variance > 0:
-            smallest = min(smallest, intercept * intercept / self.intercept_variance)
-        terms = sqrt(terms)
-        sigma = max(sqrt(2 * max(point.value - gap, 0)), EXACT_FIT * terms)
-        noise[0] = DBL_EPSILON / 2 * (terms + sigma * sqrt(self.whitener.condition)) / root_n
-        resolution[0] = max(sqrt(smallest), sigma / root_n)
-
-
-@cython.final
-@cython.no_gc
-cdef class FixedHessian(Direction):
-    """Newton steps with one Hessian. The first also adds `shift`, unless that is None."""
-    cdef Whitener whitener
-    cdef double* shift
-
-    def __init__(self, Whitener whitener not None, shift):
-        self.whitener = whitener
-        if shift is not None:
-            self.shift = whitener.arena.vector(whitener.size)
-            from_array(shift, self.shift, whitener.size)
-
-    cdef int propose(self, const Point* point, double* step) except -1 nogil:
-        cdef Py_ssize_t j
-        self.whitener.newton_step(point.gradient, step)
-        if self.shift != NULL:
-            for j in range(self.whitener.size):
-                step[j] += self.shift[j]
-            self.shift = NULL
-        return 0

@@ -14,17 +14,18 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.merging import greatest
 from gdfast._data.tables import row_slices
-from gdfast._design.decompose import analyse
+from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
+from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._linear.gains import Iterate, gains, roles, sides
-from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block
 from gdfast._linear.separation_search import Undecided, search_direction
+from gdfast._losses.penalty import Penalty
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
 
-_TAME = 0.1  # a step that moves no prediction by more is within reach of the quadratic model
+_SHORT_MOVE = 0.1  # a step that moves no prediction by more is within reach of the quadratic model
 _PERFECT = 1e-8  # a row's share of the slope; a separated run has brought its rows far below this
 _NULL = 1e-11  # the share of a direction's variance that may lie in the other rows
 _ROUNDING = 1e-7  # of the largest change along a direction
@@ -44,7 +45,7 @@ class Separation(NamedTuple):
     columns: tuple[int, ...]
 
 
-class _Census(NamedTuple):
+class _RowReport(NamedTuple):
     """What the rows say of an iterate and its step."""
 
     largest_move: float
@@ -52,8 +53,8 @@ class _Census(NamedTuple):
     n_perfect: int = 0
     least_slope: float = np.inf  # of the gains that could grow for ever
 
-    def merge(self, other: "_Census") -> "_Census":
-        return _Census(
+    def merge(self, other: "_RowReport") -> "_RowReport":
+        return _RowReport(
             max(self.largest_move, other.largest_move),
             min(self.least_gain, other.least_gain),
             self.n_perfect + other.n_perfect,
@@ -61,7 +62,7 @@ class _Census(NamedTuple):
         )
 
 
-class Inspector:
+class SeparationCheck:
     """Looks at the rows for `NewtonCriterion`, and keeps the `separation` that it finds.
 
     With a `geometry` it finds the null space outright. `separate(A)` is then a direction v for
@@ -71,13 +72,15 @@ class Inspector:
 
     def __init__(
         self,
-        rows: RowObjective,
+        rows: ScaledRows,
+        penalty: Penalty,
         geometry: Geometry | None,
         block: Block | None,
         separate: "Callable[[Data], Floats | None]",
     ) -> None:
         self.rows, self.geometry, self.block, self.separate = rows, geometry, block, separate
         self.separation: Separation | None = None
+        self.is_possible = rows.family.can_separate and penalty.is_zero
         self.n_cleared, self.is_undecided = -1, False
 
     def __call__(
@@ -85,44 +88,43 @@ class Inspector:
     ) -> Outcome:
         """`residual` is the length of that part of the gradient which the step leaves unsolved."""
         rows, at = self.rows, Iterate(x, _PERFECT * unit)
-        is_free = rows.loss.name != "gamma" and not (rows.l2 or rows.l1)
-        needs_slopes = is_free and (is_near or self.geometry is None)
-        census = rows.gather(partial(_census, at if needs_slopes else None, step), _Census.merge)
-        is_tame = census.largest_move <= _TAME
-        # A tame step rules out separation only for rows that are too steep for it to have missed.
-        sees_all = census.least_slope > max(
+        needs_slopes = self.is_possible and (is_near or self.geometry is None)
+        report = rows.gather(partial(_report, at if needs_slopes else None, step), _RowReport.merge)
+        is_short = report.largest_move <= _SHORT_MOVE
+        # A short step rules out separation only for rows that are too steep for it to have missed.
+        sees_all = report.least_slope > max(
             _RESIDUAL_MARGIN * residual, _LEAST_VISIBLE * at.perfect
         )
         direction = None
-        if is_near and not is_free:
+        if is_near and not self.is_possible:
             direction = self._intercept_direction()
-        elif is_near and not (self.geometry is None and is_tame and sees_all):
+        elif is_near and not (self.geometry is None and is_short and sees_all):
             try:
-                direction = self._find_direction(at, step, census)
+                direction = self._find_direction(at, step, report)
             except Undecided:
                 self.is_undecided = True
                 return Outcome.STALLED
             sees_all = sees_all or residual <= at.perfect
         if direction is not None:
-            change = rows.user_of(direction)
+            change = rows.units.user_of(direction)
             self.separation = Separation(direction, change, self._name_columns(direction))
             return Outcome.SEPARATED
         is_certain = sees_all or self.geometry is not None
-        return Outcome.CONVERGED if is_tame and is_certain else Outcome.RUNNING
+        return Outcome.CONVERGED if is_short and is_certain else Outcome.RUNNING
 
     def _intercept_direction(self) -> "Floats | None":
         """A penalty leaves only the intercept free, which takes counts that are all zero."""
         rows = self.rows
-        if rows.fit_intercept and rows.loss.name == "poisson" and not rows.data.summary()[1]:
+        if rows.fit_intercept and rows.family.has_counts and not rows.data.summary().high:
             return -np.eye(1, rows.size)[0]
         return None
 
-    def _find_direction(self, at: Iterate, step: Floats, census: _Census) -> "Floats | None":
-        if census.least_gain > 0:
+    def _find_direction(self, at: Iterate, step: Floats, report: _RowReport) -> "Floats | None":
+        if report.least_gain > 0:
             return at.x
-        if census.n_perfect in (0, self.n_cleared):
+        if report.n_perfect in (0, self.n_cleared):
             return None
-        self.n_cleared = census.n_perfect
+        self.n_cleared = report.n_perfect
         if self.geometry is None:
             return search_direction(self.rows, at, self.block)
         null = self._null_space(self.geometry, at)
@@ -147,7 +149,7 @@ class Inspector:
         return None if found is None else found @ null
 
     def _is_proof(self, at: Iterate, direction: Floats) -> bool:
-        def extremes(part: RowObjective) -> Floats:
+        def extremes(part: ScaledRows) -> Floats:
             found, (perfect, held) = gains(part, direction), sides(part, at)
             sets = found[perfect], -found[perfect], np.abs(found[held])
             return np.array([values.max(initial=0) for values in sets])
@@ -169,22 +171,17 @@ class Inspector:
         others = rows.data.derive(held_rows)
         if others is None:
             return whole.basis
-        own = analyse(RowObjective(others, 0, rows.fit_intercept), allow_float32=False)
-        source, target = own.moments.objective, RowObjective(others, 0, rows.fit_intercept)
-        target.use_units(rows.units[0], 1 / rows.units[1], 0, 1)
+        own = Design(others, rows.fit_intercept).geometry()
 
         def converted(vectors: Floats) -> Floats:
-            found = [
-                target.coordinates_of(source.user_of(v)) for v in vectors.reshape(-1, rows.width)
-            ]
-            return np.reshape(found, vectors.shape)
+            return rows.units.coordinates_of(own.units.user_of(vectors))
 
         null: Array = np.empty((0, rows.size))
         if own.project and own.rank < geometry.rank:
             axes = np.eye(rows.width)[list(np.add(own.dependent_columns, 1))]
             idle = converted(np.array([axis - own.project(axis) for axis in axes]))
             # A column that is empty in these rows has no unit there, so count steps in the others.
-            idle *= (target.units[1] / source.units[1])[list(own.dependent_columns), None]
+            idle *= (rows.units.scale / own.units.scale)[list(own.dependent_columns), None]
             if geometry.project:  # leave out what changes no prediction at all
                 idle = np.array([geometry.project(vector) for vector in idle])
             idle = np.linalg.svd(idle, full_matrices=False)[2][: geometry.rank - own.rank]
@@ -202,7 +199,7 @@ class Inspector:
         parts = np.ptp(table, axis=0) if rows.outputs > 1 else np.abs(table[0])
         order = np.argsort(-parts[1:], kind="stable")
         named = order[parts[1 + order] > _NAMED * parts.max()]
-        if rows.loss.name == "logistic" and rows.fit_intercept and not rows.data.is_sparse:
+        if rows.family.has_proportions and rows.fit_intercept and not rows.data.is_sparse:
             # One column that splits the classes cleanly drags all the others along.
             high, negated_low = rows.data.gather(_class_ranges, greatest)
             alone = (high[0] < -negated_low[1]) | (high[1] < -negated_low[0])
@@ -210,23 +207,23 @@ class Inspector:
         return tuple(named.tolist())
 
 
-def _census(at: Iterate | None, step: Floats, rows: RowObjective) -> _Census:
+def _report(at: Iterate | None, step: Floats, rows: ScaledRows) -> _RowReport:
     moves, weight = np.abs(rows.margins(step)), rows.data.weight
     largest = (moves if weight is None else moves[:, weight > 0]).max()
     if at is None:
-        return _Census(largest)
+        return _RowReport(largest)
     counts, is_open = roles(rows)
     least = gains(rows, at.x)[counts].min() if is_open[counts].all() else -np.inf
-    slopes = np.abs(rows.row_terms(at.x)[0])[is_open]
-    return _Census(largest, least, int((slopes <= at.perfect).sum()), slopes.min(initial=np.inf))
+    slopes = np.abs(rows.row_terms(at.x).slopes)[is_open]
+    return _RowReport(largest, least, int((slopes <= at.perfect).sum()), slopes.min(initial=np.inf))
 
 
-def _perfect_gains(rows: RowObjective, at: Iterate, directions: Floats) -> Floats:
+def _perfect_gains(rows: ScaledRows, at: Iterate, directions: Floats) -> Floats:
     perfect = sides(rows, at)[0]
     return np.array([gains(rows, direction)[perfect] for direction in directions]).T
 
 
-def _held_products(whitened: Whitened, at: Iterate, rows: RowObjective) -> Floats:
+def _held_products(whitened: Whitened, at: Iterate, rows: ScaledRows) -> Floats:
     held, y = np.asarray(sides(rows, at)[1], np.float64), rows.data.y
     return whitened.over_pairs(rows.data, lambda a, b: (y == a) * held[b] + (y == b) * held[a])
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdfast._design.rows import ScaledRows
 from gdfast._linear.gains import Iterate, gains, gains_gradient, sides
-from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block
 from gdfast._types import Floats
 
@@ -47,7 +47,7 @@ class _Violations(NamedTuple):
         )
 
 
-def search_direction(rows: RowObjective, at: Iterate, block: Block | None) -> "Floats | None":
+def search_direction(rows: ScaledRows, at: Iterate, block: Block | None) -> "Floats | None":
     """A direction of separation, or None if there is none. It may raise `Undecided`.
 
     The search runs in coordinates in which the columns of the `block` are uncorrelated.
@@ -103,11 +103,11 @@ def _stretched(outputs: int, block: Block | None, power: int, vector: Floats) ->
     return table.ravel()
 
 
-def _perfect_sum_gradient(at: Iterate, rows: RowObjective) -> Floats:
+def _perfect_sum_gradient(at: Iterate, rows: ScaledRows) -> Floats:
     return gains_gradient(rows, sides(rows, at)[0].astype(np.float64))
 
 
-def _violations(at: Iterate, direction: Floats, rows: RowObjective) -> _Violations:
+def _violations(at: Iterate, direction: Floats, rows: ScaledRows) -> _Violations:
     values, (perfect, held) = gains(rows, direction), sides(rows, at)
     violations = np.where(held | (perfect & (values < 0)), values, 0)
     return _Violations(

@@ -1,41 +1,43 @@
-"""Send a linear model to the solver that its method and its size call for."""
+"""Send a linear model to the route that its loss, its method and its size call for."""
 
 from functools import partial
 
 from gdfast._linear import descent, huber, least_squares, likelihood
-from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
-from gdfast._solvers.control import Control
+from gdfast._losses.penalty import Penalty
+from gdfast._solvers.control import QUIET, Control
 from gdfast._types import Floats
 from gdfast.methods import Method, Newton
 
 
 def solve(
-    user: RowObjective,
-    method: Method,
-    is_automatic: bool,
-    start: "Floats | None",
-    seed: int,
-    control: Control,
+    problem: Problem,
+    penalty: Penalty,
+    method: Method | None = None,
+    control: Control = QUIET,
+    start: "Floats | None" = None,
 ) -> Solution:
-    """Only an automatic choice of Newton's method may do without a Hessian."""
-    if user.loss.name == "huber":
-        solver = partial(_solve, method, is_automatic, start, seed)
-        return huber.solve(user, solver, method, start, control)
-    return _solve(method, is_automatic, start, seed, user, control)
+    """`start` is in the user's units.
+
+    With no method it is Newton's, by conjugate gradients where a Hessian would cost too much.
+    """
+    if problem.family.is_robust:
+        solver = partial(_solve, penalty, method, start)
+        return huber.solve(problem, penalty, solver, method or Newton(), control, start)
+    return _solve(penalty, method, start, problem, control)
 
 
 def _solve(
-    method: Method,
-    is_automatic: bool,
+    penalty: Penalty,
+    method: Method | None,
     start: "Floats | None",
-    seed: int,
-    user: RowObjective,
+    problem: Problem,
     control: Control,
 ) -> Solution:
-    if not isinstance(method, Newton):
-        return descent.solve(user, method, start, seed, control)
-    is_direct = not is_automatic or likelihood.prefers_hessian(user)
-    if is_direct and user.loss.name == "squared" and not user.l1:
-        return least_squares.solve(user, method, start, control)
-    return likelihood.solve(user, method, start, control, is_direct)
+    if not (method is None or isinstance(method, Newton)):
+        return descent.solve(problem, penalty, method, control, start)
+    is_linear_system = problem.family.is_quadratic and not penalty.has_lasso
+    if is_linear_system and (method or problem.prefers_hessian(penalty)):
+        return least_squares.solve(problem, penalty, method, control, start)
+    return likelihood.solve(problem, penalty, method, control, start)

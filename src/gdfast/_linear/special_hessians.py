@@ -7,6 +7,8 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.tables import row_slices, take_columns
+from gdfast._design.decompose import stack_triangles
+from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._linalg.whitener import DAMPING, Cholesky, Product, Whitener
 from gdfast._linear.hessians import DenseHessians, PythonHessians
@@ -18,26 +20,28 @@ _QR_ROUNDING = 1e-30  # of a column's sum of squares
 _LEAST_NEWCOMERS = 50
 
 
-def whitened_hessians(rows: RowObjective, whitened: Whitened) -> PythonHessians:
+def whitened_hessians(objective: RowObjective, whitened: Whitened) -> PythonHessians:
     """For dependent or nearly dependent columns. Steps keep the coefficients' norm smallest."""
-
-    basis, ridge = Whitener(whitened.basis, 1, 0), whitened.ridge(rows)
+    rows, penalty = objective.rows, objective.penalty
+    basis, ridge = Whitener(whitened.basis, 1, 0), whitened.ridge(penalty)
 
     def source(x: Floats, value: float, gradient: Floats) -> tuple[float, Whitener]:
-        H = ridge + rows.gather(lambda part: whitened.hessian(part.data, part.row_terms(x)[1]))
+        H = ridge + rows.gather(
+            lambda part: whitened.hessian(part.data, part.row_terms(x).curvatures)
+        )
         if not len(H):
             return 1.0, Whitener(np.zeros((1, rows.size)), 1, 0)
         H.flat[:: len(H) + 1] *= 1 + DAMPING
         factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
         curvature = float(H.diagonal().mean())
-        if rows.l2 and factor.hides_gain(value):
-            return curvature, factor_rows(rows, whitened.basis, x, value)
+        if penalty.has_ridge and factor.hides_gain(value):
+            return curvature, factor_rows(objective, whitened.basis, x, value)
         return curvature, Product(factor, basis)
 
-    return PythonHessians(rows, source)
+    return PythonHessians(objective, source)
 
 
-def factor_rows(rows: RowObjective, basis: Floats, x: Floats, value: float) -> Whitener:
+def factor_rows(objective: RowObjective, basis: Floats, x: Floats, value: float) -> Whitener:
     """The Hessian's whitener within the rows of `basis`, by a QR decomposition of the data.
 
     It resolves curvatures down to 1e-30 of the largest, where a Cholesky factor loses those below
@@ -45,20 +49,18 @@ def factor_rows(rows: RowObjective, basis: Floats, x: Floats, value: float) -> W
     """
     from scipy.linalg import solve_triangular
 
-    R = rows.gather(partial(_root_of_hessian, basis, x), _stack)
+    rows = objective.rows
+    ridge = objective.penalty.ridge_in(rows.units, rows.outputs)
+    R = rows.gather(partial(_root_of_hessian, basis, x), stack_triangles)
     damping = np.maximum(DAMPING * value, _QR_ROUNDING * np.square(R).sum(axis=0))
-    R = _stack(R, np.vstack([(basis * np.sqrt(rows.penalties)).T, np.diag(np.sqrt(damping))]))
+    R = stack_triangles(R, np.vstack([(basis * np.sqrt(ridge)).T, np.diag(np.sqrt(damping))]))
     return Whitener(np.ascontiguousarray(solve_triangular(R, basis, trans="T")), 1, 0)
 
 
-def _stack(upper: Floats, lower: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
-
-
-def _root_of_hessian(basis: Floats, x: Floats, rows: RowObjective) -> Floats:
-    """A triangle R for which R.T @ R is the unpenalised Hessian within the basis."""
-    X, curvatures = rows.data.X, rows.row_terms(x)[1]
-    centre, scale, _, _ = rows.units
+def _root_of_hessian(basis: Floats, x: Floats, rows: ScaledRows) -> Floats:
+    """A matrix R for which R.T @ R is the unpenalised Hessian within the basis."""
+    X, curvatures = rows.data.X, rows.row_terms(x).curvatures
+    centre, scale = rows.units.centre, rows.units.scale
     by_output = basis.reshape(len(basis), rows.outputs, rows.width).transpose(1, 2, 0)
     R = np.empty((0, len(basis)))
     for part in row_slices(X, 4 * len(basis)):
@@ -66,38 +68,39 @@ def _root_of_hessian(basis: Floats, x: Floats, rows: RowObjective) -> Floats:
         weights = curvatures[:, part][:, used, None]
         z = (X[part][used] - centre) * scale @ by_output[:, 1:] + by_output[:, :1]
         if rows.outputs == 1:
-            R = _stack(R, np.sqrt(weights[0]) * z[0])
+            R = stack_triangles(R, np.sqrt(weights[0]) * z[0])
         for a, b in combinations(range(rows.outputs), 2):
-            R = _stack(R, np.sqrt(weights[a] * weights[b]) * (z[a] - z[b]))
+            R = stack_triangles(R, np.sqrt(weights[a] * weights[b]) * (z[a] - z[b]))
     return R
 
 
-def working_set_hessians(rows: RowObjective) -> PythonHessians:
-    """Under an l1 penalty: only the columns in use, and those that most want to be."""
-    centre, scale, y_centre, y_factor = rows.units
-    data, thresholds = rows.data, rows.l1 * scale * y_factor
-    last: tuple[Indices, Floats, float] | None = None
+def working_set_hessians(objective: RowObjective) -> PythonHessians:
+    """Under an l1 penalty: only the columns in use, and those whose slopes exceed it the most."""
+    rows, penalty = objective.rows, objective.penalty
+    thresholds = penalty.l1 * rows.units.scale * rows.units.y_factor
+    index, H, curvature = np.empty(0, np.intp), np.empty((0, 0)), 0.0
 
     def source(
         x: Floats, value: float, gradient: Floats
     ) -> tuple[float, tuple[Indices, Floats, bool]]:
-        nonlocal last
+        nonlocal index, H, curvature
         is_used = np.asarray(x.reshape(rows.outputs, -1)[:, 1:].any(axis=0))
         excess = np.abs(gradient.reshape(rows.outputs, -1)[:, 1:]).max(axis=0) - thresholds
-        wanting = np.flatnonzero((excess > 0) & ~is_used)
-        room = max(int(is_used.sum()), _LEAST_NEWCOMERS)
-        is_used[wanting[np.argsort(-excess[wanting])[:room]]] = True
+        violators = np.flatnonzero((excess > 0) & ~is_used)
+        room = max(int(is_used.sum()), _LEAST_NEWCOMERS)  # The set doubles at most.
+        is_used[violators[np.argsort(-excess[violators])[:room]]] = True
         columns = np.flatnonzero(is_used)
-        index = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
-        if last is None or rows.loss.name != "squared" or not np.isin(index, last[0]).all():
-            require_memory(5 * len(index) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
-            part = rows.like(data.derive(partial(with_columns, columns)))
-            part.use_units(centre[columns], 1 / scale[columns], y_centre, 1 / y_factor)
-            part.softness = rows.softness
-            last = index, *DenseHessians(part, False).matrix_at(x[index])
-        return last[2], (last[0], last[1], len(wanting) <= room)
+        needed = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
+        if not (rows.family.is_quadratic and np.isin(needed, index).all()):
+            require_memory(5 * len(needed) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
+            narrow = rows.data.derive(partial(with_columns, columns))
+            assert narrow is not None
+            part = rows.blueprint(rows.units.of_columns(columns))(narrow)
+            hessians = DenseHessians(RowObjective(part, penalty.of_columns(columns)), False)
+            index, (H, curvature) = needed, hessians.matrix_at(x[needed])
+        return curvature, (index, H, len(violators) <= room)
 
-    return PythonHessians(rows, source)
+    return PythonHessians(objective, source)
 
 
 def with_columns(columns: Indices, data: Data) -> Data:

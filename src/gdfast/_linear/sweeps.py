@@ -4,13 +4,14 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.tables import Columns, Sparse, row_major, row_slices
+from gdfast._design.rows import ScaledRows
 from gdfast._linear.epochs import AnchoredStepper, Epochs
 from gdfast._linear.objective import RowObjective
 from gdfast._solvers.steppers import Stepper, UpdateRule
 from gdfast._types import Floats
 from gdfast.methods import SGD, Adam, FirstOrder
 
-_HEAVY_ROW = 2  # a row with more than this times the mean curvature is split into lighter visits
+_HEAVY_ROW = 2  # A row with more than this times the mean curvature is split into lighter visits.
 
 
 def is_summed(method: FirstOrder) -> bool:
@@ -20,10 +21,10 @@ def is_summed(method: FirstOrder) -> bool:
 
 
 def make_epochs(
-    rows: RowObjective, method: SGD | Adam, seed: int, visits: "Floats | None"
+    objective: RowObjective, method: SGD | Adam, seed: int, visits: "Floats | None"
 ) -> Epochs:
     """Sweeps in which row i comes `visits[i]` times, each with that share of its weight."""
-    data = rows.data
+    data = objective.rows.data
     X, weight, order = data.X, data.weight, None
     if method.shuffle and data.n_cols > 1 and not isinstance(X, Sparse):
         is_scattered = isinstance(X, Columns) or abs(X.strides[1]) > abs(X.strides[0])
@@ -35,7 +36,7 @@ def make_epochs(
         order = np.flatnonzero(weight).astype(np.int64, copy=False)
     batch_size = int(min(method.batch_size or data.n_rows, 2 * data.n_rows))
     return Epochs(
-        rows,
+        objective,
         Data(X, data.y, weight, offset=data.offset),
         order,
         batch_size,
@@ -45,13 +46,13 @@ def make_epochs(
     )
 
 
-def row_curvatures(rows: RowObjective) -> Floats:
+def row_curvatures(rows: ScaledRows) -> Floats:
     """The largest eigenvalue of each row's share of the Hessian, on the scale of their mean."""
     data = rows.data
-    centre, scale, _, _ = rows.units
+    centre, scale = rows.units.centre, rows.units.scale
     result = np.empty(data.n_rows)
     with np.errstate(all="ignore"):
-        if isinstance(X := data.X, Sparse):  # whose gaps are not centred
+        if isinstance(X := data.X, Sparse):  # Its gaps are not centred.
             squares = ((X.values - centre[X.columns]) * scale[X.columns]) ** 2
             result = np.add.reduceat(np.r_[squares, 0], X.starts[:-1]) * (np.diff(X.starts) > 0)
         else:
@@ -66,13 +67,13 @@ def row_curvatures(rows: RowObjective) -> Floats:
 
 
 def anchored_stepper(
-    rows: RowObjective, method: SGD | Adam, rule: UpdateRule, seed: int
+    objective: RowObjective, method: SGD | Adam, rule: UpdateRule, seed: int
 ) -> tuple[Stepper, float]:
     """Variance-reduced epochs with momentum between them, and a stable rate for their steps."""
-    data, curvatures = rows.data, row_curvatures(rows)
+    data, curvatures = objective.rows.data, row_curvatures(objective.rows)
     limit = max(_HEAVY_ROW * curvatures.sum() / data.n_weighted, 1)
     visits, steepest = None, curvatures.max()
-    if steepest > 2 * limit:  # otherwise one rare row would set the rate for all
+    if steepest > 2 * limit:  # Otherwise one rare row would set the rate for all.
         visits = np.maximum(
             np.ceil(curvatures / limit), True if data.weight is None else data.weight > 0
         )
@@ -80,8 +81,8 @@ def anchored_stepper(
     rate = 1 / (1 + steepest / min(method.batch_size or 1, data.n_weighted))
     if isinstance(method, SGD) and not method.dampened:
         rate *= 1 - (method.momentum or 0)
-    outer = UpdateRule(rows.size, None if isinstance(method, SGD) else 0.0)
-    epochs = make_epochs(rows, method, seed, visits)
+    outer = UpdateRule(objective.size, None if isinstance(method, SGD) else 0.0)
+    epochs = make_epochs(objective, method, seed, visits)
     if isinstance(X := data.X, Sparse):
         if visits is None:
             visits = np.ones(data.n_rows) if data.weight is None else np.sign(data.weight)

@@ -1,22 +1,121 @@
-"""The losses, as the compiled objective needs to know them."""
+"""What a loss must say of itself. No other code asks for a loss by its name."""
 
-from typing import NamedTuple
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple, Self
 
-NAMES = ("squared", "huber", "logistic", "poisson", "gamma", "multinomial")  # as in `LossKind`
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._kernels.dispatch import LOSS_KINDS
+from gdfast._types import Floats
+from gdfast.methods import Huber
 
 
-class Loss(NamedTuple):
-    """`outputs` counts the classes of a multinomial loss, and `constant` is added to the mean."""
+class NullModel(NamedTuple):
+    """The model with no columns: an intercept per output, and the mean curvature of the rows there.
 
-    name: str
-    outputs: int = 1
-    delta: float = 0.0
-    constant: float = 0.0
+    With an output per class, that is the sum of the `pair_curvatures`, one per pair of classes.
+    """
+
+    intercepts: "float | Floats"
+    curvature: float
+    pair_curvatures: list[float]
+
+
+class RowTerms(NamedTuple):
+    """The first two derivatives of each row's loss in its prediction, with a row per output."""
+
+    slopes: Floats
+    curvatures: Floats
+
+
+class Family(ABC):
+    """A loss of the target y and the linear prediction z. An instance is never changed.
+
+    It has one prediction per row, or `outputs` of them. `delta` is the threshold of a robust loss,
+    or 0 until one is chosen. `constant` is the part of the mean loss that the kernels leave out.
+    """
+
+    name: ClassVar[str]
+    is_quadratic = False  # The Hessian is the same everywhere.
+    is_residual = False  # It depends on y - z alone, so y may be centred and scaled.
+    is_robust = False  # It is linear in residuals beyond `delta`, and is no likelihood.
+    has_dispersion = False  # The variance of y must be estimated, as the mean does not fix it.
+    has_classes = False  # The targets may be labels.
+    has_output_per_class = False  # If not, there are two classes at most.
+    has_proportions = False  # A target from 0 to 1 is the share of successes in some trials.
+    has_counts = False  # The loss grows in proportion to y, and an offset is a log exposure.
+    # A row whose target is at a limit of the mean has no best z: its loss falls for ever as z goes
+    # down, or up. Such rows can separate the data, and a message calls them `separable_outcomes`.
+    lower_limit = upper_limit = math.nan
+    separable_outcomes = ""
+    least_target, target_rule = -math.inf, ""
+
+    def __init__(self, outputs: int = 1, delta: float = 0.0, constant: float = 0.0) -> None:
+        self.kind = LOSS_KINDS[self.name]
+        self.outputs, self.delta, self.constant = outputs, delta, constant
+
+    def replace(self, *, delta: float | None = None, constant: float | None = None) -> Self:
+        return type(self)(
+            self.outputs,
+            self.delta if delta is None else delta,
+            self.constant if constant is None else constant,
+        )
+
+    def with_classes(self, count: int) -> Self:
+        """The family for targets that are the numbers of so many classes."""
+        return type(self)(count if self.has_output_per_class else 1)
+
+    def for_targets(self, data: Data) -> Self:
+        """The family with the `constant` of these rows."""
+        return self
 
     @property
-    def is_residual(self) -> bool:
-        """Whether it depends on y - z alone, so that y may be centred and scaled."""
-        return self.name in ("squared", "huber")
+    def argument(self) -> str | Huber:
+        """The value of `loss=` that stands for it."""
+        return self.name
+
+    @property
+    def needs_threshold(self) -> bool:
+        return self.is_robust and not self.delta
+
+    @property
+    def can_separate(self) -> bool:
+        return bool(self.separable_outcomes)
+
+    @abstractmethod
+    def mean(self, z: Floats) -> Floats:
+        """The mean response at these linear predictions, which it may overwrite."""
+
+    def mean_of_one(self, z: float) -> float:
+        """The same for a number below 700 in size. A family may spare NumPy's calls here."""
+        return float(self.mean(np.array([z]))[0])
+
+    @abstractmethod
+    def link(self, mean: float) -> float:
+        """The inverse of `mean`. It is finite also at a limit."""
+
+    def curvature(self, mean: float) -> float:
+        """The second derivative of the loss in z, for a row that is predicted exactly."""
+        return 1.0
+
+    def null_model(self, data: Data, fit_intercept: bool) -> NullModel:
+        """Exact without an offset, and near enough with one."""
+        mean = data.summary().mean
+        if self.has_proportions and not fit_intercept:
+            mean = self.mean_of_one(0.0)
+        intercept = self.link(mean) if fit_intercept else 0.0
+        if data.has_offset and fit_intercept:
+            intercept -= self.typical_offset(data)
+        curvature = self.curvature(mean)
+        return NullModel(intercept, curvature, [curvature])
+
+    def typical_offset(self, data: Data) -> float:
+        return data.gather(_mean_offset)
 
 
-SQUARED = Loss("squared")
+def _mean_offset(part: Data) -> float:
+    if part.offset is None:
+        return 0.0
+    return part.with_targets(part.offset).summary().mean * part.share

@@ -10,8 +10,9 @@ from gdfast._data.tables import row_slices
 from gdfast._inputs import arrays, forms
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.grouping import find_groups, read_labels
+from gdfast._losses import family_of
 from gdfast._results.messages import STATUSES
-from gdfast._results.model import likeliest, mean_response, read_offset
+from gdfast._results.model import likeliest, read_offset
 from gdfast._results.unseen import Policy
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats, Unseen
@@ -88,8 +89,8 @@ class GroupFits:
 
         A level counts as unseen in a group that did not have it.
         """
-        return mean_response(
-            self.loss, self.predict_linear(X, groups, offset=offset, unseen=unseen)
+        return family_of(self.loss).mean(
+            self.predict_linear(X, groups, offset=offset, unseen=unseen)
         )
 
     def predict_class(

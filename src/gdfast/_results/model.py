@@ -1,6 +1,5 @@
 """`Fit`: a fitted linear model, and its predictions."""
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._data.data import Data, predict_one
-from gdfast._data.tables import row_slices
 from gdfast._inputs import arrays, forms
 from gdfast._inputs.encoding import Encoding
+from gdfast._losses import family_of
+from gdfast._losses.penalty import Penalty
 from gdfast._results.runs import Run
 from gdfast._results.unseen import Policy
 from gdfast._types import Array, Floats, Unseen
@@ -23,16 +23,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gdfast._results.summary import Summary
-
-
-_LEAST_MARGIN = -709.0  # its exponential is still finite, and its probability is 1e-308
-
-# The mean response of one row, where NumPy's calls would cost more than the prediction.
-_MEANS: dict[object, Callable[[float], float]] = {
-    "poisson": math.exp,
-    "gamma": math.exp,
-    "logistic": lambda z: 1 / (1 + math.exp(-z)),
-}
 
 
 class Details(NamedTuple):
@@ -46,13 +36,17 @@ class Details(NamedTuple):
     total_weight: float
     fit_intercept: bool
     has_offset: bool
-    l2: float
-    l1: float
+    l2: "float | Floats"
+    l1: "float | Floats"
     weight_type: str | None = None
     covariance: str | None = None
     degrees_of_freedom: float = 0
     undetermined: tuple[int, ...] = ()
     caveat: str = ""
+
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(self.l1, self.l2)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -121,10 +115,8 @@ class Fit(Run):
 
     @property
     def deviance(self) -> float:
-        l2, l1, penalty = self.details.l2, self.details.l1, 0.0
-        if l2 or l1:
-            penalty = np.sum((l2 / 2 * np.abs(self.coef) + l1) * np.abs(self.coef))
-        return 2 * self.details.total_weight * max(self.objective - float(penalty), 0)
+        mean_loss = self.objective - self.details.penalty.value(self.coef)
+        return 2 * self.details.total_weight * max(mean_loss, 0)
 
     def summary(self, level: float = 0.95, reference: Any = None) -> "Summary":
         """A table of the estimates, with errors, p-values and intervals if the fit has errors.
@@ -153,19 +145,19 @@ class Fit(Run):
             Without a penalty `"auto"` refuses it, and `"mean"` gives it the mean effect of the
             training rows. `"mean"` never warns, and `"error"` always refuses.
         """
-        if offset is None and unseen == "auto" and self._takes_plain_rows():
-            one = predict_one(X, self.coef, self.intercept)
-            if one is not None and (self.loss == "squared" or abs(one) < 700):
+        family, has_factors = family_of(self.loss), self.encoding and self.encoding.has_factors
+        is_plain = (
+            offset is None and unseen == "auto" and not (has_factors or self.details.has_offset)
+        )
+        if is_plain and self.coef.ndim == 1:
+            z = predict_one(X, self.coef, self.intercept)
+            if z is not None and (family.is_residual or abs(z) < 700):
                 result = np.empty(1)
-                result[0] = _MEANS[self.loss](one) if self.loss in _MEANS else one
+                result[0] = z if family.is_residual else family.mean_of_one(z)
                 return result
         if forms.is_dask(X):
             return self._lazily(partial(self.predict, unseen=unseen), X, offset, self.coef[..., 0])
-        return mean_response(self.loss, self.predict_linear(X, offset=offset, unseen=unseen))
-
-    def _takes_plain_rows(self) -> bool:
-        has_factors = self.encoding is not None and self.encoding.has_factors
-        return self.coef.ndim == 1 and not (self.details.has_offset or has_factors)
+        return family.mean(self.predict_linear(X, offset=offset, unseen=unseen))
 
     def predict_class(
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
@@ -220,23 +212,6 @@ def read_offset(
     shift = arrays.per_row("offset", offset, n_rows)
     arrays.require_finite("offset", shift)
     return shift
-
-
-def mean_response(loss: str | Huber, z: Floats) -> Floats:
-    """From linear predictions, which it may overwrite."""
-    if loss in ("poisson", "gamma"):
-        with np.errstate(over="ignore"):
-            return np.exp(z, out=z)
-    if loss == "logistic":
-        np.exp(np.negative(np.maximum(z, _LEAST_MARGIN, out=z), out=z), out=z)
-        z += 1
-        return np.reciprocal(z, out=z)
-    if loss == "multinomial":
-        for rows in row_slices(z, 4096):  # which stay in the cache
-            part = z[rows]
-            part -= part.max(axis=1, keepdims=True)
-            part /= np.exp(part, out=part).sum(axis=1, keepdims=True)
-    return z
 
 
 def likeliest(loss: str | Huber, classes: "Array | None") -> Callable[[Floats], Array]:

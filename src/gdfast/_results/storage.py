@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from gdfast import _checks, methods, schedules
-from gdfast._inputs import targets
 from gdfast._inputs.encoding import Encoding, Variable, as_key
+from gdfast._losses import read_loss
 from gdfast._results.model import Details, Fit
 from gdfast._results.runs import History, Status, UnsavedSchedule
 from gdfast._types import Array
@@ -175,11 +175,11 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
 
 def _check(model: Fit) -> None:
     """Refuse a model that no fit could have made, since it would predict nonsense."""
-    loss, shape = targets.loss_name(model.loss), model.coef.shape
+    family, shape = read_loss(model.loss), model.coef.shape
     if not (np.isfinite(model.coef).all() and np.isfinite(model.intercept).all()):
         raise ValueError("its coefficients are not all finite")
     n_classes = 0 if model.classes is None else len(model.classes)
-    outputs = (n_classes,) if loss == "multinomial" else ()
+    outputs = (n_classes,) if family.has_output_per_class else ()
     d = len(model.encoding.feature_names) if model.encoding else shape[-1]
     expected = [
         (model.coef, (*outputs, d)),
@@ -188,7 +188,7 @@ def _check(model: Fit) -> None:
         (model.intercept_stderr, outputs),
         (model.contrast_stderr, (*outputs, *outputs, d + 1)),
     ]
-    if n_classes != (2 if loss == "logistic" else sum(outputs)) or any(
+    if n_classes != (sum(outputs) if outputs else 2 * family.has_classes) or any(
         values is not None and np.shape(values) != wanted for values, wanted in expected
     ):
         raise ValueError("its parts do not agree in size")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gdfast._inputs.arrays import by_output
-from gdfast._results.distributions import critical_value, two_sided
+from gdfast._losses import family_of
 from gdfast._types import Floats
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def summarise(model: "Fit", level: float, reference: Any) -> Summary:
         f"deviance: {model.deviance:.8g}   objective: {model.objective:.8g}",
     ]
     header = ["", "estimate"]
-    degrees = details.degrees_of_freedom if model.loss == "squared" else None
+    degrees = details.degrees_of_freedom if family_of(model.loss).is_quadratic else None
     if details.covariance:
         letter, tail = "z" if degrees is None else "t", 50 * (1 - level)
         header += ["std err", letter, f"P>|{letter}|", f"{tail:g}%", f"{100 - tail:g}%"]
@@ -63,7 +63,7 @@ def summarise(model: "Fit", level: float, reference: Any) -> Summary:
         )
     columns = model.feature_names or [f"x{j}" for j in range(model.coef.shape[-1])]
     base, undetermined = _reference_class(model, reference), set(details.undetermined)
-    table, width = [header], critical_value(level, degrees or None)
+    table, width = [header], critical_value(level, degrees)
     for prefix, estimates, errors in _blocks(model, base):
         for j, name in enumerate(["intercept", *columns]):
             if j or details.fit_intercept:
@@ -71,6 +71,21 @@ def summarise(model: "Fit", level: float, reference: Any) -> Summary:
                 cells = _cells(estimate, errors.item(j), width, degrees)
                 table.append([prefix + name, *cells][: len(header)])
     return Summary.of(facts, table, [*_reading_notes(model, base), *_caveats(model)])
+
+
+def two_sided(statistic: float, degrees: float | None) -> float:
+    """The chance of a statistic this far from zero: under Student's t, or the normal for None."""
+    from scipy.special import stdtr
+
+    return 2 * float(stdtr(degrees or math.inf, -abs(statistic)))
+
+
+def critical_value(level: float, degrees: float | None) -> float:
+    """The half-width, in standard errors, of an interval with this coverage."""
+    from scipy.special import ndtri, stdtrit
+
+    tail = (1 - level) / 2
+    return -float(stdtrit(degrees, tail) if degrees else ndtri(tail))
 
 
 def _reference_class(model: "Fit", reference: Any) -> int | None:
@@ -147,11 +162,11 @@ def _caveats(model: "Fit") -> list[str]:
     elif details.undetermined and model.converged:
         notes.append("A dash marks a coefficient of dependent columns, which the data leave open.")
     if model.stderr is None:
-        if model.dependent_columns is None and not (details.l1 or details.l2):
+        if model.dependent_columns is None and details.penalty.is_zero:
             notes.append(
                 "Dependent columns were not looked for. The estimates of any would be arbitrary."
             )
-        if not details.l1:
+        if not details.penalty.has_lasso:
             notes.append("For standard errors, fit with covariance='classical' or 'robust'.")
     elif not np.any(by_output(model.intercept_stderr, model.stderr)):
         notes.append("The model fits y exactly, so there is no noise to test the estimates by.")

@@ -18,21 +18,30 @@ from gdfast.schedules import ReduceOnPlateau
 
 
 class Control(NamedTuple):
-    """When a run stops, and who watches it. A negative `min_decrease` is off."""
+    """When a run stops, and who watches it. A negative `min_decrease` is off.
+
+    If the `start_is_a_hint`, only the answer matters, so a route may use a better start of its own.
+    """
 
     tol: float
     max_iter: int
-    min_decrease: float
-    record_path: bool
-    callback: "Callable[[int, Floats, float, float, float], object] | None"
-    progress: Callable[[int, float], None] | None
+    min_decrease: float = -1.0
+    record_path: bool = False
+    callback: "Callable[[int, Floats, float, float, float], object] | None" = None
+    progress: Callable[[int, float], None] | None = None
+    seed: int = 0
+    start_is_a_hint: bool = False
 
     def monitor(self, objective: Objective, criterion: Criterion | None) -> Monitor:
-        tol, max_iter, min_decrease, record_path, callback, progress = self
+        tol, max_iter, min_decrease, record_path, callback, progress, _, _ = self
         criterion = criterion if tol else None
         return Monitor(
             objective, criterion, max_iter, min_decrease, record_path, callback, progress
         )
+
+
+# The control of the fits that gdfast runs for its own purposes.
+QUIET = Control(1e-12, 500, start_is_a_hint=True)
 
 
 def make_rule(method: FirstOrder, size: int, accelerate: bool) -> UpdateRule:

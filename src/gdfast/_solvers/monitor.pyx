@@ -172,7 +172,7 @@ cdef class Monitor:
 
     def confirm_value(self, Objective exact not None):
         """Take the final value from an objective that this run's one only stood in for."""
-        value = exact.value_to_user(exact.at(exact.coordinates_of(self.x))[0])
+        value = exact.value_to_user(exact.at(exact.coordinates_of(self.x)).value)
         if isfinite(value):
             self.value = last_row(&self.log)[LOSS] = value
 

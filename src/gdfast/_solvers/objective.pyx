@@ -4,6 +4,8 @@ from libc.string cimport memcpy
 
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 
+from gdfast._types import Evaluation
+
 
 cdef class Objective:
     """A function of `size` parameters, in coordinates of its own choice.
@@ -83,15 +85,8 @@ cdef class Objective:
         from_array(x, point.x, self.size)
         with nogil:
             self.evaluate(&point)
-        return point.value, to_array(point.gradient, self.size), is_finite(&point, self.size)
-
-    def user_of(self, x):
-        cdef Arena arena = Arena.__new__(Arena)
-        cdef double* source = arena.vector(self.size)
-        cdef double* user = arena.vector(self.size)
-        from_array(x, source, self.size)
-        self.to_user(source, NULL, user)
-        return to_array(user, self.size)
+        gradient = to_array(point.gradient, self.size)
+        return Evaluation(point.value, gradient, is_finite(&point, self.size))
 
     def coordinates_of(self, user):
         cdef Arena arena = Arena.__new__(Arena)

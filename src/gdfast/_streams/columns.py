@@ -3,11 +3,13 @@
 import numpy as np
 
 from gdfast._data.data import Data
+from gdfast._data.units import Units
+from gdfast._design.design import Design
+from gdfast._design.rows import ScaledRows
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
-from gdfast._linear.starts import null_model
-from gdfast._linear.units import measure, standardised
+from gdfast._losses.penalty import NO_PENALTY
 from gdfast._streams.scan import N_PROBES
 from gdfast._types import Floats
 
@@ -19,30 +21,30 @@ _MOST_CHANGE = 0.5  # One step of calibration changes no weight by a larger shar
 class Columns:
     """The matrix A = [1, X] of some rows, with X centred and scaled as in an objective."""
 
-    def __init__(self, data: Data, units: tuple[Floats, Floats]) -> None:
+    def __init__(self, data: Data, units: Units) -> None:
         self.X, self.n_rows, self.width = data.X, data.n_rows, data.n_cols + 1
-        self.centre, self.scale = units
+        self.units, self.centre, self.scale = units.with_target(0, 1), units.centre, units.scale
 
     def times(self, vector: Floats) -> Floats:
         """A @ vector."""
-        return self._objective(np.zeros(self.n_rows)).margins(vector)[0]
+        return self._objective(np.zeros(self.n_rows)).rows.margins(vector)[0]
 
     def total(self, values: Floats) -> Floats:
         """values @ A, which is a gradient of least squares at zero."""
         size = np.abs(values).max() or 1.0  # Tiny slopes times a tiny column would underflow.
-        return -self.n_rows * size * self._objective(values / size).at(np.zeros(self.width))[1]
+        return (
+            -self.n_rows * size * self._objective(values / size).at(np.zeros(self.width)).gradient
+        )
 
     def factor_gram(self, weight: Floats) -> Cholesky:
         """Of A' diag(weight) A, with a faint ridge for the directions that no row shows."""
         rows = self._objective(weight, weight)
         gram, _ = DenseHessians(rows, False).matrix_at(np.zeros(self.width))
         gram += np.diag(_RIDGE * np.maximum(gram.diagonal(), 1))
-        return Cholesky(self.width).decompose(gram * rows.data.total_weight)
+        return Cholesky(self.width).decompose(gram * rows.rows.data.total_weight)
 
     def _objective(self, y: Floats, weight: "Floats | None" = None) -> RowObjective:
-        rows = RowObjective(Data(self.X, y, weight), 0, True)
-        rows.use_units(self.centre, 1 / self.scale, 0, 1)
-        return rows
+        return RowObjective(ScaledRows(Data(self.X, y, weight), True, self.units), NO_PENALTY)
 
 
 def leverage_probes(columns: Columns, weight: Floats) -> Floats:
@@ -76,10 +78,10 @@ def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
     return factor
 
 
-def in_standard_units(user: RowObjective) -> RowObjective:
+def in_standard_units(objective: RowObjective) -> RowObjective:
     """Of the columns only, since the mean and the spread of y may be those of a few outliers."""
-    curvature = max(null_model(user).curvature, _LEAST_CURVATURE)
-    rows = standardised(user, measure(user), curvature)
-    centre, scale, _, _ = rows.units
-    rows.use_units(centre, 1 / scale, 0, 1)
-    return rows
+    rows, penalty = objective.rows, objective.penalty
+    curvature = rows.family.null_model(rows.data, rows.fit_intercept).curvature
+    design = Design(rows.data, rows.fit_intercept)
+    units = design.standard_units(penalty, max(curvature, _LEAST_CURVATURE)).with_target(0, 1)
+    return RowObjective(rows.blueprint(units)(rows.data), penalty)

@@ -29,10 +29,14 @@ class Expansion:
     def optimum_with(self, more: Data) -> "Floats | None":
         """By one Newton step, or None if these rows move it too far for that."""
         fitted, x, hessian = self._fitted
-        rows, share = fitted.blueprint()(more), more.total_weight / fitted.data.total_weight
+        rows, share = (
+            fitted.rows.blueprint()(more),
+            more.total_weight / fitted.rows.data.total_weight,
+        )
+        objective = RowObjective(rows, fitted.penalty)
         with np.errstate(all="ignore"):
-            hessian = hessian + share * DenseHessians(rows, False).matrix_at(x)[0]
-            step = Cholesky(len(x)).decompose(hessian).solve(-share * rows.at(x)[1])
+            hessian = hessian + share * DenseHessians(objective, False).matrix_at(x)[0]
+            step = Cholesky(len(x)).decompose(hessian).solve(-share * objective.at(x).gradient)
         if not (np.isfinite(hessian).all() and np.abs(rows.margins(step)).max() <= _SHORT_STEP):
             return None
-        return self.parameters + rows.user_of(step)
+        return self.parameters + rows.units.user_of(step)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._linear.objective import RowObjective
+from gdfast._design.rows import ScaledRows
 from gdfast._streams.columns import Columns, leverage_probes
 from gdfast._streams.scan import row_sizes
 from gdfast._types import Floats
@@ -22,14 +22,14 @@ class Importance:
     formed.
     """
 
-    def __init__(self, rows: RowObjective, parameters: Floats, whitens: bool) -> None:
+    def __init__(self, rows: ScaledRows, parameters: Floats, whitens: bool) -> None:
         data = rows.data
         self.blueprint, self.parameters = rows.blueprint(), parameters
-        self.weight, self.units = data.total_weight, rows.units[:2]
-        self.usual_target = data.summary()[2]
+        self.weight, self.units = data.total_weight, rows.units
+        self.usual_target = data.summary().mean
         self.rarities = 1 / data.class_shares(rows.outputs) if rows.outputs > 1 else None
         # A residual's slope stops growing here. It is 0 for the losses that have no residuals.
-        self.delta = (rows.loss.delta or np.inf) if rows.loss.is_residual else 0.0
+        self.delta = (rows.family.delta or np.inf) if rows.family.is_residual else 0.0
         self.probes = None
         if whitens:
             self.probes = leverage_probes(Columns(data, self.units), weights_of(data) / self.weight)
@@ -42,7 +42,7 @@ class Importance:
         own = data.with_targets(data.y)
         own.share = data.total_weight / self.weight
         rows = self.blueprint(own)
-        return rows.row_terms(rows.coordinates_of(self.parameters))[0]
+        return rows.row_terms(rows.units.coordinates_of(self.parameters)).slopes
 
     def terms(self, data: Data) -> Floats:
         """What `row_sizes` takes a row's misfit from."""

@@ -101,8 +101,8 @@ class Sample(NamedTuple):
 
     def _resized(self, rows: SampledRows, fit: SampleFit) -> "Sample":
         """Thinned to the size that the fit calls for. If that is more rows, the room doubles."""
-        data, loss = rows.data, fit.objective.loss
-        least = LEAST_SKEWED_ROWS if loss.name in ("poisson", "gamma") else LEAST_ROWS
+        data, family = rows.data, fit.objective.rows.family
+        least = LEAST_ROWS if family.is_residual or family.has_classes else LEAST_SKEWED_ROWS
         n_parameters = self.n_outputs * (data.n_cols + 1)
         count = sample_size(data, n_parameters, least, fit.optimum, fit.is_sorted)
         empty = self._emptied(data, 2 * min(count, data.n_rows))
@@ -111,7 +111,7 @@ class Sample(NamedTuple):
         if count >= data.n_rows:
             return empty._with(rows)
         with np.errstate(all="ignore"):
-            importance = Importance(fit.objective, fit.parameters, whitens=self.n_outputs > 0)
+            importance = Importance(fit.objective.rows, fit.parameters, whitens=self.n_outputs > 0)
             terms = importance.terms(data)
             sizes, _ = row_sizes(data, terms, importance)
             empty = empty._replace(importance=importance, threshold=find_threshold(sizes, count))

@@ -118,8 +118,9 @@ def _expected_excess(
     groups: list[Data],
 ) -> tuple[float, int]:
     """The mean of g' H^-1 g / 2 for the sampling error g of the gradient, and the length of g."""
-    rows = in_standard_units(objective)
-    x, borrowed = rows.coordinates_of(parameters), records["borrowed"]
+    objective = in_standard_units(objective)
+    rows = objective.rows
+    x, borrowed = objective.coordinates_of(parameters), records["borrowed"]
     share = weights_of(rows.data) / rows.data.total_weight
     # Calibration made the gradient exact at the past fits, so only the change of slope is in error.
     slopes = borrowed * rows.row_terms(x)[0]
@@ -127,10 +128,10 @@ def _expected_excess(
     change /= np.sqrt(np.where(borrowed > 0, borrowed, 1))
     totals = []
     for index, group in zip(indices, groups, strict=True):
-        columns = Columns(group, rows.units[:2])
+        columns = Columns(group, rows.units)
         totals.append(np.concatenate([columns.total(output) for output in change[:, index]]))
     is_free = x != 0  # The lasso's zeros and an absent intercept do not move.
-    hessian = DenseHessians(rows, False).matrix_at(x)[0][np.ix_(is_free, is_free)]
+    hessian = DenseHessians(objective, False).matrix_at(x)[0][np.ix_(is_free, is_free)]
     factor = Cholesky(len(hessian)).decompose(hessian)
     errors = np.ascontiguousarray((totals - np.mean(totals, axis=0))[:, is_free])
     return sum(g @ factor.solve(g) for g in errors) / 2, len(hessian)

@@ -2,20 +2,20 @@ from collections.abc import Callable
 
 from gdfast._data.data import Data
 from gdfast._linear.objective import RowObjective
-from gdfast._losses.family import Loss
+from gdfast._losses.family import Family
+from gdfast._losses.penalty import Penalty
 from gdfast._solvers.steppers import UpdateRule
 from gdfast._types import Floats
 
 class Steps:
     capacity: int
-    l2: float
+    penalty: Penalty
     takes_any_number: bool
     def __init__(
         self,
         n_cols: int,
-        loss: Loss,
-        l2: float,
-        l1: float,
+        family: Family,
+        penalty: Penalty,
         fit_intercept: bool,
         make_rule: Callable[[int], UpdateRule],
         rate: float | Callable[[int], float],

@@ -6,10 +6,12 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from gdfast._data.data cimport Data
+from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Rule, RuleKind, Scaling, Sweep
 from gdfast._linalg.vectors cimport all_finite, clear_vector
 from gdfast._linear.objective cimport RowObjective
+from gdfast._losses.penalty cimport Penalty
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.objective cimport Point
@@ -39,7 +41,8 @@ cdef class Steps:
     cdef tuple settings
     cdef object schedule
     cdef Arena arena
-    cdef RowObjective rows
+    cdef RowObjective model
+    cdef ScaledRows rows
     cdef Sweep sweep
     cdef Progress now
     cdef Point point
@@ -48,20 +51,21 @@ cdef class Steps:
     cdef double* backup
     cdef Py_ssize_t length
 
-    def __init__(self, Py_ssize_t n_cols, loss, double l2, double l1, bint fit_intercept, make_rule,
+    def __init__(self, Py_ssize_t n_cols, family, Penalty penalty, bint fit_intercept, make_rule,
                  rate, Py_ssize_t batch_size, bint summed):
         self.settings = make_rule, rate, batch_size, summed
-        self.rows = RowObjective(Data(zeros((1, n_cols))), l2, fit_intercept, loss, l1)
+        self.rows = ScaledRows(Data(zeros((1, n_cols))), fit_intercept, None, family)
+        self.model = RowObjective(self.rows, penalty)
         self.arena, self.capacity = Arena.__new__(Arena), batch_size
         self.now.rule = (<UpdateRule?>make_rule(self.rows.size)).rule
         self.place_vectors()
         self.schedule = rate if callable(rate) else None
-        self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.rows.shrinkage
+        self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.model.shrinkage
         sweep = &self.sweep
-        sweep.scaling, self.l2 = Scaling(NULL, NULL, NULL, 0, 1), l2
+        sweep.scaling, self.penalty = Scaling(NULL, NULL, NULL, 0, 1), penalty
         sweep.batch_size, sweep.summed, sweep.fit_intercept = batch_size, summed, fit_intercept
         sweep.gradient = self.arena.vector(self.rows.size)
-        sweep.scratch = self.arena.block(kernels.sweep_scratch(&self.rows.rows))
+        sweep.scratch = self.arena.block(kernels.sweep_scratch(&self.rows.view))
         sweep.slopes = self.arena.block(batch_size * self.rows.outputs)
 
     cdef int place_vectors(self) except -1:
@@ -79,17 +83,18 @@ cdef class Steps:
         return 0
 
     @property
-    def l2(self):
-        return self.rows.l2
+    def penalty(self):
+        return self.model.penalty
 
-    @l2.setter
-    def l2(self, double l2):
-        self.rows.l2, self.sweep.penalty = l2, self.rows.penalty if l2 else NULL
-        self.rows.set_penalties()
+    @penalty.setter
+    def penalty(self, Penalty penalty):
+        """Only its ridge may change."""
+        self.model.set_penalty(penalty)
+        self.sweep.penalty = self.model.ridge if penalty.has_ridge else NULL
 
     def __reduce__(self):
         cdef Progress* now = &self.now
-        model = self.rows.width - 1, self.rows.loss, self.l2, self.rows.l1, self.rows.fit_intercept
+        model = self.rows.width - 1, self.rows.family, self.penalty, self.rows.fit_intercept
         return Steps, model + self.settings, (
             to_array(self.vectors, self.length), now.rule.rate, now.rule.steps,
             now.rule.momentum_power, now.rule.beta2_power, now.n_rows, now.weight)
@@ -124,7 +129,7 @@ cdef class Steps:
         cdef bint is_even = weight == NULL and self.now.weight == self.now.n_rows
         cdef double deadline = 0
         self.sweep.rows, self.sweep.n_visits = data.rows, n
-        self.sweep.rows.loss = self.rows.rows.loss
+        self.sweep.rows.loss = self.rows.view.loss
         next_look = between_looks = kernels.sweep_slice(&self.sweep, &self.now.rule)
         # The mean weight is that of the rows up to the end of each batch, so it may change at each.
         if self.schedule is None and is_even:
@@ -155,7 +160,7 @@ cdef class Steps:
         try:
             with nogil:
                 self.rows.read(data)
-                self.rows.evaluate(&self.point)
+                self.model.evaluate(&self.point)
         finally:
             self.rows.data = None
         return isfinite(self.rows.sums[0])
@@ -170,4 +175,4 @@ cdef class Steps:
 
     def objective(self, Data data not None):
         """What the steps minimise, on these rows and in the user's units."""
-        return self.rows.like(data)
+        return RowObjective(self.rows.blueprint()(data), self.penalty)

@@ -1,7 +1,6 @@
 """What an `OnlineModel` holds once it knows its columns: a learner, its queue and its counts."""
 
 import copy
-import math
 from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,15 +9,21 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.tables import Sparse, Table
-from gdfast._fitting.options import Plan, split_parameters
+from gdfast._design.design import Design
+from gdfast._fitting.fit_rows import fit_rows
+from gdfast._fitting.options import Options
+from gdfast._fitting.parameters import split_parameters
 from gdfast._inputs import arrays, targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.classes import in_declared_order
 from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
 from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.labels import is_numeric
 from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._linear.sweeps import is_summed
-from gdfast._losses.family import SQUARED, Loss
+from gdfast._losses.family import Family
+from gdfast._losses.penalty import Penalty
 from gdfast._results.model import Details, Fit
 from gdfast._results.runs import History, Status
 from gdfast._solvers.control import make_rule, rate_at
@@ -33,33 +38,32 @@ from gdfast._streams.score import Scorer
 from gdfast._streams.steps import Steps
 from gdfast._streams.summary import Summary
 from gdfast._types import Array
-from gdfast.methods import SGD, Adam, Huber, Newton
+from gdfast.methods import SGD, Adam, Newton
 from gdfast.schedules import ReduceOnPlateau
 
 _MOST_PARAMETERS = 4096  # a square matrix of this size takes 134 MB
 _LARGEST_OFFSET = 300
-_LEAST_TARGETS = {"logistic": 0.0, "poisson": 0.0, "gamma": math.ulp(0)}
 _SCALARS = {float, int, bool, str, np.float64, np.int64, np.int32, np.bool_, np.str_}
 
 
-def check_plan(plan: Plan) -> None:
+def check_plan(plan: Options) -> None:
     method, rate = plan.method, getattr(plan.method, "learning_rate", "auto")
     if isinstance(method, (Newton, SGD)) and rate == "auto":
-        return _refuse_idle_settings(method, targets.loss_name(plan.loss))
+        return _refuse_idle_settings(method, plan.family)
     is_stochastic = isinstance(method, (SGD, Adam)) and method.batch_size is not None
     if not is_stochastic or isinstance(rate, (str, ReduceOnPlateau)):
         raise ValueError(
             f"{method} needs all the rows for each step or for its rate. A stream takes 'auto', "
             "SGD(learning_rate=...) or Adam(batch_size=...), with a number or a schedule."
         )
-    if isinstance(plan.loss, str) and plan.loss == "huber":
+    if plan.family.needs_threshold:
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
 
 
-def _refuse_idle_settings(method: Newton | SGD, loss: str) -> None:
+def _refuse_idle_settings(method: Newton | SGD, family: Family) -> None:
     """With no rate given, a stream takes no stochastic steps and no unchecked ones."""
     if isinstance(method, Newton):
-        if not method.line_search and loss != "squared":
+        if not method.line_search and not family.is_quadratic:
             raise ValueError(
                 "Newton(line_search=False) needs all the rows for each step. Use method='auto' "
                 "in a stream, or gdfast.fit_chunks."
@@ -87,8 +91,8 @@ class _Anchor(NamedTuple):
 
 
 class Stream:
-    def __init__(self, plan: Plan, classes: "Array | None", first: Batch) -> None:
-        if classes is None and plan.loss == "logistic" and first.declared is not None:
+    def __init__(self, plan: Options, classes: "Array | None", first: Batch) -> None:
+        if classes is None and plan.family.has_proportions and first.declared is not None:
             classes = np.array([0, 1])
         if classes is not None:
             classes = in_declared_order(classes, first.declared)
@@ -99,10 +103,7 @@ class Stream:
             self.encoding = first.X.find_encoding(plan.coding, weight, keeps_declared=True)
             self.n_cols = len(self.encoding.feature_names)
         self.level_weights = LevelWeights(self.encoding)
-        name = targets.loss_name(plan.loss)
-        outputs = len(classes) if name == "multinomial" and classes is not None else 1
-        delta = plan.loss.delta if isinstance(plan.loss, Huber) else 0.0
-        self.kind = Loss(name, outputs, float(delta))
+        self.kind = plan.family if classes is None else plan.family.with_classes(len(classes))
         block = block_size(self.n_cols, isinstance(first.X, Sparse))
         self.learner = _make_learner(plan, self.kind, self.n_cols, block)
         self.queue = Queue(self.learner, self.n_cols)
@@ -115,17 +116,17 @@ class Stream:
             None  # It serves until the sample changes.
         )
         self.anchor: _Anchor | None = None
-        self.least_target, self.codes = _LEAST_TARGETS.get(name, -np.inf), {}
-        if name in ("logistic", "multinomial"):
+        self.least_target, self.codes = self.kind.least_target, {}
+        if self.kind.has_classes:
             labels = [0, 1] if classes is None else classes.tolist()
             self.codes = {label: float(code) for code, label in enumerate(labels)}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"calibrated": None, "anchor": None}
 
-    def use_ridge(self, l2: float) -> None:
+    def use_penalty(self, penalty: Penalty) -> None:
         if not isinstance(self.learner, Summary):
-            self.learner.l2, self.anchor = l2, None
+            self.learner.penalty, self.anchor = penalty, None
 
     def add_plain(self, X: Any, y: Any) -> bool:
         """The short way for arrays of float64. False, with nothing changed, for anything else."""
@@ -214,12 +215,12 @@ class Stream:
 
     def _rows(self, batch: Batch, X: Table) -> Data:
         """Those with some weight, which is in the user's units."""
-        if self.kind.name == "logistic" and self.classes is None:
+        if self.kind.has_proportions and self.classes is None:
             batch = batch._replace(declared=None)  # A later batch's type must not renumber them.
-            is_plain = targets.is_numeric(batch.y) and not ((batch.y < 0) | (batch.y > 1)).any()
+            is_plain = is_numeric(batch.y) and not ((batch.y < 0) | (batch.y > 1)).any()
             if not is_plain:
                 raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")
-        data, _, _ = batch.prepare(self.plan.loss, X, self.classes, None)
+        data, _, _ = batch.prepare(self.plan.family, X, self.classes, None)
         if data.offset is not None and np.abs(data.offset).max() > _LARGEST_OFFSET:
             row = int(np.abs(data.offset).argmax())
             raise ValueError(
@@ -242,8 +243,8 @@ class Stream:
             classes = np.array([0, 1])
         encoding = self.level_weights.encoding()
         if isinstance(learner, Summary):
-            exact = Plan(plan.loss, "newton", plan.l2, plan.l1, plan.fit_intercept)
-            model, _ = exact.run(learner.stand_ins(), SQUARED, None, encoding, False)
+            rows = targets.Prepared(learner.stand_ins(), self.kind)
+            model, _ = fit_rows(self._options(method="newton"), rows, encoding)
         elif isinstance(learner, Refits):
             near = self._near_anchor(learner.sample, encoding) if is_for_predictions else None
             model = near or self._fit_sample(learner, classes, encoding, is_for_predictions)
@@ -259,16 +260,19 @@ class Stream:
     ) -> Fit:
         plan, start = self.plan, learner.parameters
         data, records = rows = self._sampled_rows(learner.sample, self.queue)
-        kind = learner.loss_for(data)._replace(constant=self._constant(data))
+        kind = learner.family_for(Design(data, plan.fit_intercept)).for_targets(data)
         tol = None if start is None else TOL
-        loss = Huber(kind.delta) if plan.loss == "huber" else plan.loss
         if start is not None:
             start = start.reshape(self._shape)[..., 0 if plan.fit_intercept else 1 :]
-        fitting = Plan(loss, "auto", plan.l2, plan.l1, plan.fit_intercept, init=start, tol=tol)
-        model, _ = fitting.run(data, kind, classes, encoding, self.has_offset)
+        prepared = targets.Prepared(data, kind, classes)
+        model, _ = fit_rows(self._options(init=start, tol=tol), prepared, encoding, self.has_offset)
         parameters = arrays.by_output(model.intercept, model.coef).ravel()
         # The rows of a short stream move its fit too far, and those of any move Huber's threshold.
-        if anchors and start is not None and plan.loss != "huber" and not plan.l1:
+        if (
+            anchors
+            and start is not None
+            and not (self.kind.needs_threshold or plan.penalty.has_lasso)
+        ):
             expansion = Expansion(self._objective(kind, data), parameters)
             anchor = _Anchor(model, expansion, learner.sample, self.queue.count)
             self.anchor = anchor if model.converged and not model.dependent_columns else None
@@ -292,7 +296,7 @@ class Stream:
         if (x := anchor.expansion.optimum_with(more)) is None:
             return None
         model = copy.copy(anchor.model)
-        model.coef, model.intercept = split_parameters(x, self._shape, bool(self.plan.l2))
+        model.coef, model.intercept = split_parameters(x, self._shape, self.plan.penalty.has_ridge)
         model.encoding = encoding
         return model
 
@@ -324,12 +328,17 @@ class Stream:
             value, self.inaccuracy = max(found.objective, 0), found.warning()
             message = f"{message} {self.inaccuracy}".strip()
         coef, intercept = split_parameters(
-            learner.parameters, self._shape, bool(plan.l1 or plan.l2)
+            learner.parameters, self._shape, not plan.penalty.is_zero
         )
         details = Details(
-            self.n_rows, self.weight, plan.fit_intercept, self.has_offset, plan.l2, plan.l1
+            self.n_rows,
+            self.weight,
+            plan.fit_intercept,
+            self.has_offset,
+            plan.penalty.l2,
+            plan.penalty.l1,
         )
-        facts = plan.loss, coef, intercept, value, None, None, classes, details, encoding
+        facts = self.kind.argument, coef, intercept, value, None, None, classes, details, encoding
         return Fit(status, message, n_steps, plan.method, _last_entry(value, grad_norm), *facts)
 
     @property
@@ -342,31 +351,34 @@ class Stream:
             "the rows, and the objective is estimated from a sample of them."
         )
 
-    def _objective(self, kind: Loss, data: Data) -> RowObjective:
-        plan, kind = self.plan, kind._replace(constant=self._constant(data))
-        return RowObjective(data, plan.l2, plan.fit_intercept, kind, plan.l1)
+    def _objective(self, kind: Family, data: Data) -> RowObjective:
+        """The entropy of proportions may nearly cancel the loss, so both use the same rows."""
+        kind = kind.replace(constant=0.0).for_targets(data)
+        return Problem(Design(data, self.plan.fit_intercept), kind).objective(self.plan.penalty)
 
-    def _constant(self, sample: Data) -> float:
-        """The entropy of proportions. It may nearly cancel the loss, so both use the same rows."""
-        if self.kind.name != "logistic":
-            return 0.0
-        rows = sample.X, sample.y, sample.weight, None, None
-        return targets.prepare("logistic", *rows, is_whole=False)[1].constant
+    def _options(self, **settings: Any) -> Options:
+        penalty: Any = self.plan.penalty
+        return Options(
+            loss=self.kind.argument,
+            l2=penalty.l2,
+            l1=penalty.l1,
+            fit_intercept=self.plan.fit_intercept,
+            **settings,
+        )
 
 
 def _last_entry(value: float, grad_norm: float) -> History:
     return History(np.array([value]), np.array([grad_norm]), np.empty(0), None)
 
 
-def _make_learner(plan: Plan, kind: Loss, n_cols: int, block: int) -> Summary | Refits | Steps:
+def _make_learner(plan: Options, kind: Family, n_cols: int, block: int) -> Summary | Refits | Steps:
     method, size = plan.method, kind.outputs * (n_cols + 1)
     if isinstance(method, (SGD, Adam)) and method.learning_rate != "auto":
         rate: Any = method.learning_rate
         return Steps(
             n_cols,
             kind,
-            plan.l2,
-            plan.l1,
+            plan.penalty,
             plan.fit_intercept,
             partial(make_rule, method, accelerate=False),
             partial(rate_at, rate) if callable(rate) else float(rate),
@@ -378,6 +390,6 @@ def _make_learner(plan: Plan, kind: Loss, n_cols: int, block: int) -> Summary | 
             f"method='auto' keeps a square matrix, so it serves up to {_MOST_PARAMETERS:,} "
             f"parameters, not {size:,}. Use SGD(learning_rate=...), or gdfast.fit_chunks."
         )
-    if kind.name == "squared":
+    if kind.is_quadratic:
         return Summary(n_cols)
-    return Refits(n_cols, kind, plan.l2, plan.l1, plan.fit_intercept, block)
+    return Refits(n_cols, kind, plan.penalty, plan.fit_intercept, block)

@@ -7,8 +7,9 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.rounding import SINGLE_LEVEL, levels_of
+from gdfast._data.units import guess_units
 from gdfast._design.moments import Gram
-from gdfast._linear.objective import RowObjective
+from gdfast._design.rows import ScaledRows
 from gdfast._streams.scan import note_digits
 from gdfast._streams.triangle import add_gram, add_rows
 from gdfast._types import Floats
@@ -93,6 +94,4 @@ def _moved(R: Floats, origin: Floats, data: Data) -> tuple[Floats, Floats]:
 
 
 def _gram(data: Data) -> Gram:
-    columns = RowObjective(data, 0, True)
-    columns.use_sample_units()
-    return Gram(columns, False)
+    return Gram(ScaledRows(data, True, guess_units(data, True, 0)), False)

@@ -8,9 +8,9 @@ from libc.string cimport memset
 
 from gdfast._data.data cimport Data
 from gdfast._design.moments cimport Gram
+from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._linalg.whitener cimport Cholesky
-from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena
 from gdfast._runtime.signals cimport check_signals
 
@@ -64,7 +64,7 @@ def add_rows(double[:, ::1] R, const double[::1] origin, Data data not None):
 
 def add_gram(double[:, ::1] R, const double[::1] origin, Gram gram not None):
     """The same as `add_rows` for the Gram matrix's rows. False if it has lost too many digits."""
-    cdef RowObjective rows = gram.objective
+    cdef ScaledRows rows = gram.rows
     cdef Py_ssize_t i, j, side = gram.side
     cdef Cholesky factor = Cholesky(side)
     cdef double* row = factor.arena.block(side)
@@ -88,10 +88,11 @@ def add_gram(double[:, ::1] R, const double[::1] origin, Gram gram not None):
             memset(row, 0, side * sizeof(double))
             for j in range(i, side):
                 row[j] = upper[j] * root / (
-                    rows.scale[j] if j < side - 1 else rows.scaling.y_factor)
+                    rows.scaling.scale[j] if j < side - 1 else rows.scaling.y_factor)
             for j in range(1, side if i == 0 else 0):
                 row[j] += row[0] * (
-                    (rows.centre[j] if j < side - 1 else rows.scaling.y_centre) - origin[j - 1])
+                    (rows.units.centres[j] if j < side - 1 else rows.units.y_centre)
+                    - origin[j - 1])
             rotate_in(&R[0, 0], row, side)
             check_signals(&deadline)
     return True

@@ -12,9 +12,11 @@ import numpy as np
 from gdfast._api import functions
 from gdfast._api.fit import fit
 from gdfast._api.minimize import minimize
+from gdfast._design.rows import ScaledRows
 from gdfast._inputs import forms, targets
 from gdfast._inputs.encoding import Coding, read_categorical
 from gdfast._linear.objective import RowObjective
+from gdfast._losses import family_of
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning, Result, Run
 from gdfast._types import Floats
@@ -67,7 +69,7 @@ class FunctionLandscape(Landscape):
         self.function = functions.as_function(fun, slope, None, args, shape)
 
     def value(self, point: Floats) -> float:
-        return self.function.at(point)[0]
+        return self.function.at(point).value
 
     def solve(self, start: Floats, **options: Any) -> Run:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -97,14 +99,15 @@ class FitLandscape(Landscape):
     def objective(self) -> RowObjective:
         X, y, weight, offset = map(self.arguments.get, _FIT_ARGUMENTS[:4])
         details, categorical = self.best.details, self.arguments.get("categorical")
-        is_penalised = bool(details.l1 or details.l2)
-        coding = Coding(self.has_intercept, is_penalised, read_categorical(categorical))
+        coding = Coding(
+            self.has_intercept, not details.penalty.is_zero, read_categorical(categorical)
+        )
         rows, _, _ = forms.as_table(X, coding, sample_weight=weight)
-        data, kind, _ = targets.prepare(self.best.loss, rows, y, weight, offset, None)
-        return RowObjective(data, details.l2, self.has_intercept, kind, details.l1)
+        data, family, _ = targets.prepare(family_of(self.best.loss), rows, y, weight, offset, None)
+        return RowObjective(ScaledRows(data, self.has_intercept, None, family), details.penalty)
 
     def value(self, point: Floats) -> float:
-        return self.objective.at(point if self.has_intercept else np.array([0, *point]))[0]
+        return self.objective.at(point if self.has_intercept else np.array([0, *point])).value
 
     def solve(self, start: "Floats | None", **options: Any) -> Fit:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

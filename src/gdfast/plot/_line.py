@@ -8,6 +8,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from gdfast._inputs import arrays, forms, targets
+from gdfast._losses import family_of
 from gdfast._results.model import Fit
 from gdfast._types import Floats
 from gdfast.plot._landscape import require_one_output
@@ -103,7 +104,7 @@ def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     table, _ = forms.table_for(X, 1, model.encoding)
     has_labels = model.classes is not None and model.classes.tolist() != [0, 1]
     classes = model.classes if has_labels else None
-    data, _, _ = targets.prepare(model.loss, table, y, None, None, None, False, classes)
+    data = targets.prepare(family_of(model.loss), table, y, None, None, None, False, classes).data
     arrays.require_finite("X", table)
     arrays.require_finite("y", data.y)
     response = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"

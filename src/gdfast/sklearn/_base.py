@@ -183,7 +183,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 )
         self._online, self._result = online, None
         self._stream_settings: dict[str, Any] = self._settings_for(
-            online._plan.loss, online._plan.l2
+            online._plan.family.argument, online._plan.penalty.largest_l2
         )
 
 

@@ -9,11 +9,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from gdfast import _checks
-from gdfast._inputs import arrays, labels, targets, weightless
-from gdfast._inputs.classes import find_classes
+from gdfast._inputs import arrays, labels, weightless
+from gdfast._inputs.classes import find_classes, number_known, refuse_one_class
 from gdfast._inputs.levels import is_missing
+from gdfast._losses.multinomial import MULTINOMIAL
 from gdfast._results.messages import warn_caller
-from gdfast._results.model import Fit, mean_response
+from gdfast._results.model import Fit
 from gdfast._results.runs import Status
 from gdfast._types import Array, Floats
 from gdfast.methods import Method
@@ -67,7 +68,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         else:
             classes, codes = _number_text(y, declared, sample_weight)
         if len(classes) == 1:
-            targets.refuse_one_class(classes.tolist()[0])
+            refuse_one_class(classes.tolist()[0])
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
         if weight is not None and weight.any():
             fitted = np.flatnonzero(np.bincount(codes, weight))
@@ -121,7 +122,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 f"class_weight={self.class_weight!r} needs all the rows. Pass a dict, as "
                 "sklearn.utils.class_weight.compute_class_weight makes from a sample."
             )
-        codes = targets.number_known(y, classes, None).astype(np.intp)
+        codes = number_known(y, classes, None).astype(np.intp)
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
         total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
         online = self._stream(_loss_for(classes), self._ridge(total), fitted)
@@ -192,7 +193,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         if len(self.classes_ if self.__sklearn_is_fitted__() else ()) > 2:
-            return mean_response("multinomial", self.decision_function(X))
+            return MULTINOMIAL.mean(self.decision_function(X))
         p = np.asarray(self.result_.predict(self._checked(X, reset=False), unseen=UNSEEN))
         return np.column_stack([1 - p, p])
 
@@ -214,7 +215,7 @@ def _number_text(y: Array, declared: "Array | None", sample_weight: Any) -> tupl
         y = y.copy()
         y[missing] = y[dropped.argmin()]
     text = labels.Labels(y, None if declared is None else np.sort(declared))
-    classes, codes = find_classes("y", text, "multinomial")
+    classes, codes = find_classes("y", text, MULTINOMIAL)
     return classes.astype(y.dtype), codes.astype(np.intp)
 
 

@@ -1,5 +1,6 @@
 """`GDRegressor`."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
@@ -7,6 +8,7 @@ from sklearn.metrics import r2_score
 
 from gdfast import _checks
 from gdfast._inputs.containers import is_dask
+from gdfast._losses import read_loss
 from gdfast._types import Floats
 from gdfast.methods import Huber, Method
 from gdfast.sklearn._base import UNSEEN, Estimator, by_position
@@ -49,7 +51,8 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        with suppress(TypeError, ValueError):  # Only `fit` may refuse a setting.
+            tags.target_tags.positive_only = read_loss(self.loss).least_target >= 0
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -69,7 +72,7 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return self
 
     def _loss(self) -> str | Huber:
-        if self.loss in ("logistic", "multinomial"):
+        if read_loss(self.loss).has_classes:
             raise ValueError(f"loss={self.loss!r} predicts classes. Use GDClassifier.")
         return self.loss
 

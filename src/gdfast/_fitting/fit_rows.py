@@ -1,0 +1,108 @@
+"""From checked options and rows to a `Fit`. Every way of fitting a linear model ends here."""
+
+from functools import partial
+
+from gdfast._design.design import Design
+from gdfast._fitting import caveats
+from gdfast._fitting.options import Options
+from gdfast._fitting.parameters import (
+    present_parameters,
+    read_start,
+    settle_lasso_ties,
+    split_parameters,
+)
+from gdfast._fitting.status import describe_outcome
+from gdfast._inference.weights import find_weight_type
+from gdfast._inputs.encoding import Encoding, label_columns
+from gdfast._inputs.targets import Prepared
+from gdfast._linear.pilot import with_threshold
+from gdfast._linear.problem import Problem
+from gdfast._linear.solution import Solution
+from gdfast._linear.solve import solve
+from gdfast._results.model import Details, Fit
+from gdfast._results.runs import ConvergenceWarning, History, Status
+from gdfast._solvers.monitor import NonFiniteStart
+from gdfast.methods import FirstOrder
+
+
+def fit_rows(
+    options: Options, rows: Prepared, encoding: Encoding | None = None, has_offset: bool = False
+) -> tuple[Fit, Warning | None]:
+    """The model, and what to warn of. `NonFiniteStart` is left for the caller to explain."""
+    data, family, classes = rows
+    penalty, fit_intercept = options.penalty, options.fit_intercept
+    weight_type = options.weight_type or find_weight_type(data, family, options.covariance)
+    problem = Problem(Design(data, fit_intercept), family)
+    shape = (family.outputs, problem.width) if family.outputs > 1 else (problem.width,)
+    start = present = None
+    if options.init is not None:
+        start = read_start(options.init, shape, fit_intercept, options.seed, encoding)
+    if family.outputs > 1 or not fit_intercept:
+        present = partial(present_parameters, shape=shape, fit_intercept=fit_intercept)
+
+    control, bar = options.control(problem.size, present)
+    try:
+        if family.needs_threshold:
+            problem = Problem(problem.design, with_threshold(problem, penalty))
+        method = None if options.is_automatic else options.method
+        solution = solve(problem, penalty, method, control, start)
+        run, geometry = solution.run, solution.geometry
+        if bar and bar.forced:
+            bar(run.n_iter, run.value)
+    finally:
+        if bar:
+            bar.close()
+    if not run.is_representable():
+        raise NonFiniteStart
+
+    history = History._make(run.history())
+    if present and history.path is not None:
+        history = history._replace(path=present(history.path))
+    status, message, is_unwanted = describe_outcome(
+        solution, history, options.method, problem, penalty, control, encoding
+    )
+    coef, intercept = split_parameters(run.x, shape, not penalty.is_zero)
+    weight = data.total_weight * data.weight_unit
+    model = Fit(
+        status,
+        message + solution.note,
+        run.n_iter,
+        solution.method,
+        history,
+        problem.family.argument,
+        coef,
+        intercept,
+        run.value,
+        geometry.rank if geometry else None,
+        label_columns(geometry.dependent_columns, encoding) if geometry else None,
+        classes,
+        Details(
+            data.n_weighted, weight, fit_intercept, has_offset, penalty.l2, penalty.l1, weight_type
+        ),
+        encoding,
+    )
+    _complete(model, options, problem, solution)
+    caveat = model.details.caveat
+    if is_unwanted:
+        return model, ConvergenceWarning(f"{message} {caveat}".strip())
+    return model, UserWarning(caveat) if caveat else None
+
+
+def _complete(model: Fit, options: Options, problem: Problem, solution: Solution) -> None:
+    """Choose among equal optima, mark what the data leave open, and add any errors."""
+    encoding, penalty = model.encoding, options.penalty
+    has_levels = encoding is not None and encoding.has_factors and model.converged
+    if encoding and has_levels and options.has_lasso_ties:
+        before = penalty.value(model.coef)
+        model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
+        # A run that stopped at a loose tol may not have had the least penalty for its fit.
+        model.objective -= before - penalty.value(model.coef)
+    if penalty.is_zero:  # A penalty determines every coefficient.
+        caveats.add_dependence(model, problem.design, solution.geometry)
+        # First-order methods stop too early to show which residuals lie within the threshold.
+        if has_levels and problem.family.is_robust and not isinstance(options.method, FirstOrder):
+            caveats.add_flat_levels(model, problem)
+    if solution.separation and model.status is Status.separated:
+        caveats.add_separation(model, solution.separation)
+    if options.covariance:
+        caveats.add_errors(model, problem, penalty, options.covariance)

@@ -1,0 +1,46 @@
+"""The logistic loss, for two classes or proportions: log(1 + exp(z)) - y z, less y's entropy."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._losses.family import Family
+from gdfast._types import Floats
+
+_LEAST_MARGIN = -709.0  # Its exponential is still finite, and its probability is 1e-308.
+_LOWEST, _HIGHEST = 1e-300, 1 - 1e-16  # These probabilities still have finite log odds.
+
+
+class Logistic(Family):
+    name = "logistic"
+    has_classes = has_proportions = True
+    lower_limit, upper_limit, separable_outcomes = 0.0, 1.0, "the class of some or all rows"
+    least_target = 0.0
+
+    def for_targets(self, data: Data) -> Self:
+        if not data.summary().fractional:  # Zeros and ones have no entropy.
+            return self
+        p = np.clip(data.y, _LOWEST, _HIGHEST)
+        entropy = np.where((data.y > 0) & (data.y < 1), p * np.log(p) + (1 - p) * np.log1p(-p), 0)
+        return self.replace(constant=data.with_targets(entropy).summary().mean)
+
+    def mean(self, z: Floats) -> Floats:
+        np.exp(np.negative(np.maximum(z, _LEAST_MARGIN, out=z), out=z), out=z)
+        z += 1
+        return np.reciprocal(z, out=z)
+
+    def mean_of_one(self, z: float) -> float:
+        return 1 / (1 + math.exp(-z))
+
+    def link(self, mean: float) -> float:
+        p = min(max(mean, _LOWEST), _HIGHEST)
+        return math.log(p / (1 - p))
+
+    def curvature(self, mean: float) -> float:
+        p = min(max(mean, _LOWEST), _HIGHEST)
+        return p * (1 - p)
+
+
+FAMILY = LOGISTIC = Logistic()

@@ -1,0 +1,40 @@
+"""The multinomial loss, with a prediction per class: log(sum(exp(z))) - z[y]."""
+
+import math
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._data.tables import row_slices
+from gdfast._losses.family import Family, NullModel
+from gdfast._types import Floats
+
+_LEAST_SHARE = 1e-300  # It gives a class with no rows a finite intercept.
+
+
+class Multinomial(Family):
+    name = "multinomial"
+    has_classes = has_output_per_class = True
+    separable_outcomes = "the class of some or all rows"
+
+    def mean(self, z: Floats) -> Floats:
+        for rows in row_slices(z, 4096):  # A block stays in the cache for all three operations.
+            part = z[rows]
+            part -= part.max(axis=1, keepdims=True)
+            part /= np.exp(part, out=part).sum(axis=1, keepdims=True)
+        return z
+
+    def link(self, mean: float) -> float:
+        """Of one class's probability, up to a constant that all the classes share."""
+        return math.log(max(mean, _LEAST_SHARE))
+
+    def null_model(self, data: Data, fit_intercept: bool) -> NullModel:
+        shares = np.full(self.outputs, 1 / self.outputs)
+        if fit_intercept:
+            shares = np.maximum(data.class_shares(self.outputs), _LEAST_SHARE)
+        intercepts = np.log(shares) - np.log(shares).mean()
+        pairs = np.outer(shares, shares)[np.tri(self.outputs, k=-1, dtype=bool)].tolist()
+        return NullModel(intercepts * fit_intercept, sum(pairs), pairs)
+
+
+FAMILY = MULTINOMIAL = Multinomial()
