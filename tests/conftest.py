@@ -1,4 +1,13 @@
+"""Settings for every test: seeded examples, and no time lost between parallel workers."""
+
+import gc
+import os
+
 from hypothesis import HealthCheck, settings
+
+# Idle BLAS threads spin, and would take the cores from the other workers, which inherit this.
+# gdfast's own threads do not depend on it.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded",
@@ -9,3 +18,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The imported libraries and the tests stay alive, so the garbage collector can skip them."""
+    gc.freeze()

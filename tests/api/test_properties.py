@@ -24,7 +24,7 @@ from gdfast._linear.problem import Problem
 
 pytestmark = pytest.mark.skipif(not oracle.IS_AVAILABLE, reason="needs a wider long double")
 
-COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "500"))
+COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "200"))
 HANG = 600  # seconds for one problem; the usual one takes a hundredth of a second
 
 

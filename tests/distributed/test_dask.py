@@ -106,6 +106,7 @@ def test_bad_input():
         gdfast.fit(lazy[["x"]], lazy["z"].map_partitions(lambda part: part[::-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["diamonds", "ames", "credit", "insurance"])
 def test_real_data(real_data, client, name):
     X, y, loss = real_data.load(name)
@@ -115,6 +116,7 @@ def test_real_data(real_data, client, name):
     assert model.objective == pytest.approx(real_data.OPTIMUM[name], rel=1e-10)
 
 
+@pytest.mark.slow
 def test_separation_on_a_cluster(client):
     X, y = simulate("multinomial", 400)
     X[:, 1] = (y == 2) & (X[:, 1] > 0)
@@ -134,6 +136,7 @@ def made_on_workers(n_blocks, n):
     return X, da.concatenate([da.from_delayed(block[1], (n,), float) for block in blocks])
 
 
+@pytest.mark.slow
 def test_only_sums_travel(client):
     X, y = dask.persist(*made_on_workers(4, 200_000))
     wait([X, y])
@@ -148,6 +151,7 @@ def test_only_sums_travel(client):
     assert sent() - before < 100_000  # of 45 MB
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_bit(client):
     X, y = made_on_workers(8, 5000)
     expected = gdfast.fit(X, y, loss="logistic")
@@ -448,6 +452,7 @@ def test_the_indexes_of_vectors_are_compared_with_each_other():
         gdfast.fit(X, table["y"], offset=table["shift"][::-1])
 
 
+@pytest.mark.slow
 def test_frames_on_a_cluster(client):
     table = shops()
     lazy = dd.from_pandas(table, npartitions=4).shuffle("z")

@@ -26,6 +26,7 @@ KERNEL_TESTS = [
     "losses/test_losses.py",
     "linear/test_likelihood.py",
 ]
+OTHER_LEVELS = [level for level in INFO["supported_levels"] if level != INFO["cpu_level"]]
 HAS_LEVELS = find_spec("gdfast._kernels.x86_64_v3") is not None
 FITS = """
 import json, gdfast
@@ -42,23 +43,33 @@ print(json.dumps([gdfast.build_info()["cpu_level"], fits]))
 """
 
 
-def run_fits(*emulator):
+def run_fits(*emulator, **environment):
     """Neither gdfast nor NumPy's BLAS may be held to the kernels of the real CPU."""
     forcing = {"GDFAST_CPU_LEVEL", "OPENBLAS_CORETYPE"}
     output = subprocess.check_output(
         [*emulator, sys.executable, "-c", FITS],
         cwd=TESTS / "support",
-        env={name: value for name, value in os.environ.items() if name not in forcing},
+        env={name: value for name, value in os.environ.items() if name not in forcing}
+        | environment,
         timeout=600,
     )
     return json.loads(output)
 
 
-@pytest.mark.parametrize("level", [v for v in INFO["supported_levels"] if v != INFO["cpu_level"]])
+@pytest.mark.parametrize("level", INFO["supported_levels"][:-1])
+def test_a_lower_level_gives_the_same_fits(level):
+    chosen, fits = run_fits(GDFAST_CPU_LEVEL=level)
+    assert chosen == level
+    assert_allclose(fits, run_fits()[1], rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", OTHER_LEVELS)
 def test_other_level(level):
     assert python("-c", SHOW, GDFAST_CPU_LEVEL=level).stdout.strip() == level
     files = [TESTS / name for name in KERNEL_TESTS]
-    run = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, GDFAST_CPU_LEVEL=level)
+    options = ["-qx", "-m", "", "-p", "no:cacheprovider"]
+    run = python("-m", "pytest", *options, *files, GDFAST_CPU_LEVEL=level)
     assert " passed" in run.stdout
 
 
@@ -80,6 +91,7 @@ def test_the_probe_agrees_with_linux():
     assert len(INFO["supported_levels"]) == 1 + (v3 <= flags) + (v4 <= flags)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
 )

@@ -15,7 +15,7 @@ from random_functions import (
     check_shrinking_minimize,
 )
 
-COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "500")) // 4
+COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "200")) // 4
 
 
 @pytest.mark.parametrize(

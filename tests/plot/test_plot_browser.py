@@ -8,7 +8,7 @@ from test_plot import START, X, Y, descend, fitted, heavy_ball, valley
 
 from gdfast import GD, plot
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 # The corners of each line that can be seen in the first axes, from pixels back to coordinates.
 LINES = """() => {

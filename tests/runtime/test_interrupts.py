@@ -5,7 +5,7 @@ import sys
 import pytest
 from helpers import python
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs signals")]
 
 # The timer is a Python thread, so a run must also release the GIL. On a busy machine the signal may
 # come before the loop has begun, so it is sent later and later until the traceback shows the loop.

@@ -71,6 +71,7 @@ def calls():
     ]
 
 
+@pytest.mark.slow
 def test_small_fits_leak_nothing():
     """All of gdfast's memory comes from Python's allocators, so tracemalloc sees it."""
     kinds = calls()

@@ -179,6 +179,7 @@ def awkward_stream(kind, n=1_000_000):
     return X, 1.0 * (noise < z), "logistic"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [
