@@ -63,14 +63,6 @@ cdef class Units:
         units.y_centre, units.y_factor = y_centre, y_factor
         return units
 
-    def resolves_below(self, double spread):
-        """Whether some column is taken to have a smaller spread than this."""
-        cdef Py_ssize_t j
-        for j in range(1, self.width):
-            if self.scales[j] * spread > 1:
-                return True
-        return False
-
     cdef void from_spreads(self, double least_spread) noexcept nogil:
         """Turn `scales`, which hold the spreads of the columns, into their inverses."""
         cdef Py_ssize_t j

@@ -1,7 +1,6 @@
 """`Design`: the rows of a fit, and what is known of their columns."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,15 +15,15 @@ from gdfast._design.decompose import ColumnBasis, RowSpace
 from gdfast._design.geometry import FactoredGram, Geometry, ridge_geometry
 from gdfast._design.moments import Gram, Moments
 from gdfast._design.rows import ScaledRows
-from gdfast._design.sampling import sample_rows
+from gdfast._design.sampling import LEAST_SAMPLED_ROWS, sample_rows
 from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats
 
 _FLOAT32_COLUMNS = 40  # With fewer, reading X costs more than multiplying it.
-_FLOAT32_ROWS = 16  # per column; with fewer, the matrix is seldom well enough conditioned
-_MEMORY_CHECK_FROM = 1 << 24  # entries; below this the check costs more than it could save
+_FLOAT32_ROWS = 16  # With fewer for each column, the matrix is seldom well enough conditioned.
+_MEMORY_CHECK_FROM = 1 << 24  # With fewer entries, the check costs more than it could save.
 _WORKING_COPIES = 6  # of the Hessian, or of the rows when those are fewer
 
 T = TypeVar("T")
@@ -34,12 +33,22 @@ M = TypeVar("M", bound=Moments)
 class Design:
     """Whatever takes a pass over the rows is found on demand and kept, for any loss and penalty.
 
-    The units take no column's spread to be below `least_spread`.
+    The units take no column's spread to be below `least_spread`. A sample of rows has the factors
+    of the design that it is `like`.
     """
 
-    def __init__(self, data: Data, fit_intercept: bool, least_spread: float = 0.0) -> None:
+    def __init__(
+        self,
+        data: Data,
+        fit_intercept: bool,
+        least_spread: float = 0.0,
+        like: "Design | None" = None,
+    ) -> None:
         self.data, self.fit_intercept, self.least_spread = data, fit_intercept, least_spread
-        self.factors = whole_factors(data.X)
+        self.factors = factors = whole_factors(data.X) if like is None else like.factors
+        # Each full set of dummies sums to one, as does the intercept or else the first set.
+        self.greatest_rank = data.n_cols - (len(factors) - (not fit_intercept) if factors else 0)
+        self.may_have_sample = data.n_weighted >= LEAST_SAMPLED_ROWS or not data.is_in_memory
         self._units: Units | None = None
         self._found: dict[Any, Any] = {}
 
@@ -56,11 +65,8 @@ class Design:
         return self._once(("sample", find_rare), self._draw_sample, find_rare)
 
     def _draw_sample(self, find_rare: "Callable[[Floats], Array] | None") -> "Design | None":
-        if (rows := sample_rows(self.data, find_rare)) is None:
-            return None
-        sample = Design(rows, self.fit_intercept)
-        sample.factors = self.factors
-        return sample
+        rows = sample_rows(self.data, find_rare)
+        return None if rows is None else Design(rows, self.fit_intercept, like=self)
 
     def moments(self) -> Moments:
         moments = self._once("moments", self._measure, Moments)
@@ -70,9 +76,9 @@ class Design:
 
     def gram(self, single: bool = False) -> Gram:
         """With `single`, its products are in float32. It may not be finite."""
-        return self._once(("gram", single), self._measure, partial(Gram, single=single))
+        return self._once(("gram", single), self._measure, Gram, single)
 
-    def _measure(self, measure: Callable[[ScaledRows], M]) -> M:
+    def _measure(self, measure: Callable[..., M], *arguments: Any) -> M:
         """Take moments in units that make them accurate. This is the one place that checks units.
 
         Units are guessed from a few rows, since the moments of all the rows are needed anyway and
@@ -82,14 +88,14 @@ class Design:
         if self._units is None and isinstance(data, Scattered):
             self._units = data.totals.extent.units(self.fit_intercept, least)
         self._units = units = self._units or guess_units(data, self.fit_intercept, least)
-        moments = measure(self.rows(units))
+        moments = measure(self.rows(units), *arguments)
         if not (moments.is_well_centred or data.is_sparse):  # The exact extent takes dense rows.
             self._units = self._exact_units()
         elif moments.finite and not moments.is_well_scaled:
             spread = np.sqrt(moments.mean_square) / units.scale
             y_spread = np.sqrt(2 * moments.baseline) / units.y_factor
             self._units = units_for(units.centre, spread, units.y_centre, y_spread, least)
-        return moments if self._units is units else measure(self.rows(self._units))
+        return moments if self._units is units else measure(self.rows(self._units), *arguments)
 
     def _exact_units(self) -> Units:
         with np.errstate(all="ignore"):
@@ -139,32 +145,26 @@ class Design:
         return spread <= self._once("rounding", self.data.rounding) * norms
 
     def float32_pays(self, least_columns: int = _FLOAT32_COLUMNS) -> bool:
-        data = self.data
-        is_tall = data.n_weighted >= _FLOAT32_ROWS * data.n_cols
-        return not data.is_sparse and data.n_cols >= least_columns and is_tall
-
-    @property
-    def greatest_rank(self) -> int:
-        """Each full set of dummies sums to one, as does the intercept or else the first set."""
-        return self.data.n_cols - max(len(self.factors) - (not self.fit_intercept), 0)
+        data, d = self.data, self.data.n_cols
+        return d >= least_columns and data.n_weighted >= _FLOAT32_ROWS * d and not data.is_sparse
 
     def geometry(self, ridge: Penalty = NO_PENALTY, allow_float32: bool = False) -> Geometry:
         """The rank, and the inverse Hessian of least squares, by the cheapest sound route."""
         data, geometry = self.data, None
         n, d = data.n_weighted, data.n_cols
-        if min(n, d) * d > _MEMORY_CHECK_FROM:
+        is_wide = n - self.fit_intercept < d
+        if (entries := (n if is_wide else d) * d) > _MEMORY_CHECK_FROM:
             require_memory(
-                _WORKING_COPIES * min(n, d) * d,
+                _WORKING_COPIES * entries,
                 f"The Hessian of X, with {d:,} columns,",
                 "Use method='auto' with no covariance, which needs none.",
             )
-        is_wide = n - self.fit_intercept < d
         if not is_wide:
             if allow_float32 and data.is_in_memory and self.float32_pays():
                 geometry = self.gram_geometry(ridge, True)
             geometry = geometry or self.gram_geometry(ridge, False)
         geometry = geometry or self._decompose(ridge, is_wide)
-        if not self.least_spread and geometry.units.resolves_below(ridge.least_spread):
+        if not self.least_spread and ridge.overflows_in(geometry.moments.rows.units):
             # The ridge on a column of 1e-100 or so would overflow in that column's own units.
             limited = Design(data, self.fit_intercept, ridge.least_spread)
             return limited.geometry(ridge, allow_float32)

@@ -26,5 +26,6 @@ cdef class ScaledRows:
     cdef void unscale(self, const double* x, double* coef) noexcept nogil
     cdef double evaluate(self, PassKind kind, bint single, const double* x, double* sums,
                          double* gradient) except? -1 nogil
+    cdef double intercept_loss(self, const double* x) except? -1 nogil
     cdef int hessian_times(self, const double* x, const double* v, double* out) except -1 nogil
     cdef object per_row(self, x, PassKind kind, Py_ssize_t count)

@@ -8,7 +8,7 @@ from libc.math cimport sqrt
 from gdfast._data.data cimport Data
 from gdfast._data.units cimport Units
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport Loss, Pass, PassKind, Traits
+from gdfast._kernels.table cimport Layout, Loss, Matrix, Pass, PassKind, Traits
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 
 from numpy import empty
@@ -154,6 +154,21 @@ cdef class ScaledRows:
             if not self.fit_intercept:
                 gradient[c * self.width] = 0
         return sums[0] * self.per_weight
+
+    cdef double intercept_loss(self, const double* x) except? -1 nogil:
+        """The mean loss where all coefficients are zero. In memory, that needs no look at X."""
+        cdef Matrix X = self.view.X
+        cdef Py_ssize_t c
+        self.unscale(x, self.coef)
+        if self.data.is_in_memory:
+            self.view.X.layout, self.view.X.n_cols, self.view.X.row_stride = Layout.CONVERTED, 0, 0
+            for c in range(self.outputs):
+                self.coef[c] = x[c * self.width]
+        try:
+            self.run(PassKind.GRADIENT, False, self.sums, NULL)
+        finally:
+            self.view.X = X
+        return self.sums[0] * self.per_weight
 
     cdef int hessian_times(self, const double* x, const double* v, double* out) except -1 nogil:
         if self.direction == NULL:

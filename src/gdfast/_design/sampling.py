@@ -14,6 +14,7 @@ _LARGEST_SHARE = 1 / 12  # The sample is a copy, and a fit may take a tenth of t
 _ROWS_PER_COLUMN = 100  # With so many, the sample's Hessian is within about 15% of the whole one.
 _LEAST_ROWS_PER_COLUMN = 10  # With fewer that have weight, it is no guide at all.
 _LEAST_ROWS = 2048
+LEAST_SAMPLED_ROWS = _LEAST_ROWS / _LARGEST_SHARE
 _RUN = 8  # So many neighbouring rows are taken together, since they share cache lines.
 _GOLDEN_RATIO = 0.6180339887498949
 

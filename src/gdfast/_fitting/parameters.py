@@ -11,9 +11,8 @@ import numpy as np
 from gdfast import _checks
 from gdfast._inputs import arrays
 from gdfast._inputs.encoding import Encoding
-from gdfast._linear.ties import centre_levels
 from gdfast._results.model import Fit
-from gdfast._types import Floats
+from gdfast._types import Array, Floats
 
 
 def split_parameters(x: Floats, shape: tuple[int, ...], is_penalised: bool) -> tuple[Floats, Any]:
@@ -38,10 +37,27 @@ def settle_lasso_ties(
         is_present = np.array(variable.shares) > 0
         if shares is not None:
             is_present = np.expand_dims(shares[k] > 0, tuple(range(1, coef.ndim - 1)))
-        intercept = intercept + centre_levels(coef[..., span], is_present)
+        intercept = intercept + _centre_levels(coef[..., span], is_present)
     if coef.ndim - (shares is not None) == 2:  # The classes' intercepts sum to zero.
         return intercept - intercept.mean(axis=-1, keepdims=True)
     return intercept if np.ndim(intercept) else float(intercept)
+
+
+def _centre_levels(effects: Floats, is_present: Array) -> Floats:
+    """Shift each row of a factor's coefficients in place, and return what the intercept gains.
+
+    Moving an amount from every level to the intercept changes no fitted value, and the l1 penalty
+    is least wherever zero is a median of the levels. With an even number of them that leaves an
+    interval, and a solver's choice in it would depend on their order. This takes the point of
+    smallest norm, which an elastic net tends to as its ridge vanishes.
+    """
+    is_present = np.broadcast_to(is_present, effects.shape)
+    count = is_present.sum(axis=-1, keepdims=True)
+    rising = np.sort(np.where(is_present, effects, np.inf))
+    low, high = (np.take_along_axis(rising, k, -1) for k in ((count - 1) // 2, count // 2))
+    shift = np.clip(effects.mean(axis=-1, where=is_present, keepdims=True), low, high)
+    effects -= shift * is_present
+    return shift[..., 0]
 
 
 def present_parameters(x: Floats, shape: tuple[int, ...], fit_intercept: bool) -> Floats:
@@ -75,5 +91,6 @@ def read_start(
             raise ValueError(f"init must have the shape {plain}{longer}, not {given.shape}.")
         arrays.require_finite("init", given)
         x[..., shape[-1] - given.shape[-1] :] = given
-    x[..., 0] *= fit_intercept
+    if not fit_intercept:
+        x[..., 0] = 0
     return x.ravel()

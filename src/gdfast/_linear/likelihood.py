@@ -110,7 +110,7 @@ def _choose_units(
         geometry = sample.gram_geometry(ridge, is_single)
     # Columns that are independent in some of the rows are independent in all of them.
     is_full = geometry and geometry.rank == design.greatest_rank
-    if not (geometry and is_full) or geometry.units.resolves_below(ridge.least_spread):
+    if not (geometry and is_full) or ridge.overflows_in(geometry.units):
         geometry = design.geometry(ridge, allow_float32=True)
     return geometry.units, geometry
 
@@ -157,8 +157,7 @@ def _start_from_null(
     null = problem.null_parameters()
     if start is None and not is_textbook:
         return _Start(null)
-    loss, _ = objective.rows.loss_and_gradient(objective.coordinates_of(null))
-    baseline = loss + problem.family.constant
+    baseline = objective.null_value(null)
     if start is None or is_textbook:
         return _Start(start, baseline)
     value = objective.start_value(start)
@@ -223,7 +222,7 @@ def _without_idle_parts(
     rows = objective.rows
     table = start.reshape(rows.outputs, -1)
     if rows.outputs > 1 and not objective.penalty.has_lasso:
-        table = table - table.mean(axis=0)
+        table = table - sum(table) / rows.outputs
     if geometry and geometry.project:
         x = rows.units.coordinates_of(table)
         table = rows.units.user_of(np.array([geometry.project(row) for row in x]))

@@ -6,13 +6,14 @@ it leaves about that share of the error. The constants below are such distances 
 """
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, log, sqrt
+from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 
-from gdfast._linalg.vectors cimport copy_vector, dot, norm
+from gdfast._linalg.vectors cimport add_scaled, clear_vector, copy_vector, dot, norm
+from gdfast._linalg.whitener cimport Cholesky
 from gdfast._linear.hessians cimport Hessians
 from gdfast._linear.objective cimport RowObjective
-from gdfast._linear.proximal cimport ProximalStep
-from gdfast._runtime.memory cimport from_array, to_array
+from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.objective cimport Point
 from gdfast._solvers.quasi_newton cimport Corrected
@@ -20,6 +21,9 @@ from gdfast._solvers.systems cimport ConjugateGradients
 
 from gdfast._linalg.whitener import DAMPING
 
+include "proximal.pxi"
+
+cdef double DIAGONAL_DAMPING = DAMPING
 cdef double STALE = 0.3  # A Hessian from further away than this may not confirm convergence.
 cdef double NEAR = 0.03  # A Hessian from this near the optimum is the last one that a run needs.
 cdef double CHEAP = 1.6  # A Hessian that costs no more passes than this is not worth putting off.
@@ -221,23 +225,22 @@ cdef class TruncatedStep(NewtonStep):
     """
     cdef ConjugateGradients conjugate
     cdef object scaling
-    cdef double damping
     cdef double* means
     cdef double* diagonal
 
     def __init__(self, RowObjective objective not None, double curvature, scaling, block):
         NewtonStep.__init__(self, objective)
         self.conjugate, self.curvature, self.move = ConjugateGradients(objective), curvature, 1
-        self.contraction, self.scaling, self.damping = 1, scaling, DAMPING
+        self.contraction, self.scaling = 1, scaling
         self.conjugate.width = self.rows.width
         if block is not None:
             self.conjugate.use_block(block.places, block.whitener())
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double tolerance = self.choose_tolerance()
-        self.conjugate.damping = self.damping * self.curvature
+        self.conjugate.damping = DIAGONAL_DAMPING * self.curvature
         if self.objective.penalty.has_ridge:
-            self.conjugate.damping = min(self.conjugate.damping, self.damping * point.value)
+            self.conjugate.damping = min(self.conjugate.damping, DIAGONAL_DAMPING * point.value)
         if self.scaling is not None and (
                 self.diagonal != NULL or self.conjugate.n_steps > LONG_SOLVE):
             with gil:

@@ -17,6 +17,6 @@ cdef class RowObjective(Objective):
     cdef bint has_hessian  # The last pass left one in `sums`, after the gradient.
     cdef Point known  # The start of the coming run, if it has been evaluated already.
 
-    cdef void set_penalty(self, Penalty penalty) except *
     cdef void scale_penalty(self) noexcept nogil
+    cdef Point point_at(self, parameters) except *
     cdef void allow_for_rounding(self, double noise) noexcept nogil

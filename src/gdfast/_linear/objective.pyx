@@ -24,17 +24,13 @@ cdef class RowObjective(Objective):
     def __init__(self, ScaledRows rows not None, Penalty penalty not None, double damping=0):
         cdef Py_ssize_t j
         self.rows, self.size, self.loss = rows, rows.size, &rows.view.loss
-        self.constant, self.sums = rows.family.constant, rows.sums
+        self.penalty, self.constant, self.sums = penalty, rows.family.constant, rows.sums
         self.ridge = self.arena.vector(self.size)
         self.shrinkage = self.arena.vector(self.size) if penalty.has_lasso else NULL
-        self.set_penalty(penalty)
+        self.scale_penalty()
         self.allow_for_rounding(0)
         for j in range(self.size if damping else 0):
             self.ridge[j] += damping if j % rows.width else 0
-
-    cdef void set_penalty(self, Penalty penalty) except *:
-        self.penalty = penalty
-        self.scale_penalty()
 
     cdef void scale_penalty(self) noexcept nogil:
         self.penalty.in_units(self.rows.units, self.rows.outputs, self.ridge, self.shrinkage)
@@ -71,16 +67,27 @@ cdef class RowObjective(Objective):
             out[k] += self.ridge[k] * v[k]
         return 0
 
-    def start_value(self, parameters):
-        """The value at the user's parameters. A run from there does not compute it again."""
+    cdef Point point_at(self, parameters) except *:
         cdef Point point
         new_point(self.arena, self.size, &point)
         from_array(parameters, point.gradient, self.size)
         self.from_user(point.gradient, point.x)
+        return point
+
+    def start_value(self, parameters):
+        """The value at the user's parameters. A run from there does not compute it again."""
+        cdef Point point = self.point_at(parameters)
         with nogil:
             self.evaluate(&point)
         self.known = point
         return point.value if is_finite(&point, self.size) else INFINITY
+
+    def null_value(self, parameters):
+        """The value at the user's parameters, of which only the intercepts are not zero."""
+        cdef Point point = self.point_at(parameters)
+        with nogil:
+            point.value = self.rows.intercept_loss(point.x)
+        return point.value + self.constant
 
     def start_at_zero(self, Moments moments not None):
         """Spare least squares its pass at the user's zeros, which moments in its units imply."""

@@ -48,11 +48,14 @@ class Problem:
 
     def null_parameters(self) -> Floats:
         parameters = np.zeros(self.size)
-        parameters[:: self.width] = self.null_model.intercepts
+        places = slice(None, None, self.width) if self.size > self.width else 0  # 0 is far quicker.
+        parameters[places] = self.null_model.intercepts
         return parameters
 
     def sample(self) -> Design | None:
         """A rare class, or the few counts that are not zero, get more than their share of it."""
+        if not self.design.may_have_sample:
+            return None
         family, null = self.family, self.null_model
         if not (family.can_separate and family.outputs == 1 and null.curvature < _RARE):
             return self.design.sample()

@@ -35,12 +35,16 @@ class Logistic(Family):
         return 1 / (1 + math.exp(-z))
 
     def link(self, mean: float) -> float:
-        p = min(max(mean, _LOWEST), _HIGHEST)
+        p = _inside(mean)
         return math.log(p / (1 - p))
 
     def curvature(self, mean: float) -> float:
-        p = min(max(mean, _LOWEST), _HIGHEST)
+        p = _inside(mean)
         return p * (1 - p)
+
+
+def _inside(p: float) -> float:
+    return _LOWEST if p < _LOWEST else _HIGHEST if p > _HIGHEST else p
 
 
 FAMILY = LOGISTIC = Logistic()

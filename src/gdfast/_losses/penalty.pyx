@@ -76,6 +76,13 @@ cdef class Penalty:
         """In units that take a column's spread to be smaller, the ridge could overflow."""
         return sqrt(self.largest_l2) / LARGEST_ROOT
 
+    def overflows_in(self, Units units not None):
+        cdef Py_ssize_t j
+        for j in range(1, units.width if self.has_ridge else 0):
+            if units.scales[j] * sqrt(self.largest_l2) > LARGEST_ROOT:
+                return True
+        return False
+
     def norm_scale(self, Units units not None):
         """Factors from parameters to the vector whose length the ridge shrinks evenly.
 

@@ -1,5 +1,6 @@
 """Workspace for the kernels, and copies between it and NumPy."""
 cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.string cimport memcpy
 
@@ -70,10 +71,11 @@ cdef inline double* aligned(double* p) noexcept:
 
 
 cdef object to_array(const double* values, Py_ssize_t size):
+    cdef Py_buffer view  # A typed memoryview would cost more than the rest of a small copy.
     array = empty(size)
-    cdef double[::1] view = array
-    if size:
-        memcpy(&view[0], values, size * sizeof(double))
+    PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)
+    memcpy(view.buf, values, size * sizeof(double))
+    PyBuffer_Release(&view)
     return array
 
 

@@ -89,7 +89,8 @@ cdef class Steps:
     @penalty.setter
     def penalty(self, Penalty penalty):
         """Only its ridge may change."""
-        self.model.set_penalty(penalty)
+        self.model.penalty = penalty
+        self.model.scale_penalty()
         self.sweep.penalty = self.model.ridge if penalty.has_ridge else NULL
 
     def __reduce__(self):

@@ -1,35 +1,25 @@
-"""The Newton step under an l1 penalty: the exact minimum of the quadratic model plus the penalty.
+# The Newton step under an l1 penalty: the exact minimum of the quadratic model plus the penalty.
+#
+# Coordinate descent finds the support, which is the set of coefficients that are not zero, but it
+# converges slowly on correlated columns. So it alternates with a linear solve on the support, whose
+# step is cut short where a coefficient would change sign.
+#
+# A Hessian squares the condition of the columns. Where a direction is then lost in its rounding,
+# conjugate gradients on the rows themselves finish the solve.
 
-Coordinate descent finds the support quickly, but crawls on correlated columns. So it alternates
-with a linear solve on the support, cut short where a coefficient would change sign.
-
-A Hessian squares the condition of the columns. Where that hides a direction, conjugate gradients
-on the rows themselves finish the solve.
-"""
-cimport cython
-from libc.math cimport INFINITY, copysign, fabs, sqrt
-
-from gdfast._linalg.vectors cimport add_scaled, clear_vector, dot
-from gdfast._linalg.whitener cimport Cholesky
-from gdfast._linear.hessians cimport Hessians
-from gdfast._runtime.memory cimport Arena
-from gdfast._runtime.signals cimport check_signals
-from gdfast._solvers.objective cimport Point
-
-cdef double DAMPING = 1e-13  # dependent columns then get a long step, which ends on a zero
-cdef double SLACK = 1e-12  # a slope may exceed its penalty by this share, for rounding
-cdef double HIDDEN = 1e-10  # at a smaller pivot, the damping shortens the step noticeably
-cdef double NOISE = 1e-17  # of the objective: the gain that rounding in the slopes may promise
-cdef double CERTAIN = 1e-4  # with less curvature, products with the Hessian of classes cancel
-cdef double LONGEST = 1e10  # times the damped step: beyond it the curvature is only rounding
-cdef double FAINT = 1e-18  # of a slope's terms: such a penalty cannot hold a coefficient at zero
+cdef double SLACK = 1e-12  # A slope may exceed its l1 strength by this share, for rounding.
+cdef double LOST_PIVOT = 1e-10  # At a smaller pivot, the damping shortens the step noticeably.
+cdef double NOISE = 1e-17  # Rounding in the slopes may predict a gain of this share of the value.
+cdef double LEAST_CLASS_CURVATURE = 1e-4  # With less, products with a Hessian of classes cancel.
+cdef double LONGEST = 1e10  # Along a step of so many damped ones, the curvature is only rounding.
+cdef double LEAST_L1 = 1e-18  # A strength of this share of a slope's terms is lost in its rounding.
 
 cdef enum:
-    SWEEPS = 10  # per round; they cost about as much as a solve
+    SWEEPS = 10  # So many cost about as much as a solve.
     MAX_ROUNDS = 2000
-    MIXED_ROUNDS = 64  # by then sweeps are adding coefficients as fast as cut solves drop them
+    MIXED_ROUNDS = 64  # By then, sweeps add coefficients as fast as cut solves drop them.
     MAX_ROW_ROUNDS = 50
-    MAX_CG_STEPS = 30
+    MAX_ROW_STEPS = 30
 
 
 cdef inline Py_ssize_t place(Hessians hessians, Py_ssize_t k) noexcept nogil:
@@ -41,6 +31,25 @@ cdef inline Py_ssize_t place(Hessians hessians, Py_ssize_t k) noexcept nogil:
 @cython.no_gc
 cdef class ProximalStep:
     """`finished` says that the model's optimality conditions hold."""
+    cdef Arena arena
+    cdef Cholesky factor  # It is that of `reduced`, which is H on the `count` in the `support`.
+    cdef Py_ssize_t* support
+    cdef const double* H
+    # Of the `size` parameters that H covers: their values, the model's slopes, and their penalties.
+    cdef double* x
+    cdef double* slope
+    cdef double* l1
+    cdef double* ridge
+    cdef double* reduced
+    cdef double* right  # This and the next two have an entry for each member of the support.
+    cdef double* change
+    cdef double* heading
+    cdef double* direction  # This and the next two serve the products with the rows.
+    cdef double* image
+    cdef double* shift
+    cdef Py_ssize_t size, outputs, count, capacity
+    cdef double least_pivot, last_pivot, value, deadline
+    cdef bint finished
 
     cdef int solve(self, Hessians hessians, const Point* point, double* step) except -1 nogil:
         cdef Py_ssize_t _, j, k, rounds = 0, size = hessians.size
@@ -55,7 +64,7 @@ cdef class ProximalStep:
             j = place(hessians, k)
             self.x[k], self.slope[k] = point.x[j], point.gradient[j]
             self.l1[k], self.ridge[k] = hessians.objective.shrinkage[j], hessians.objective.ridge[j]
-            if self.l1[k] < FAINT * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
+            if self.l1[k] < LEAST_L1 * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
                 self.l1[k] = 0
         while not self.finished and rounds < MAX_ROUNDS:
             # Sweeps would undo the zero that a cut solve has just found, so mostly solve again.
@@ -68,10 +77,10 @@ cdef class ProximalStep:
             self.finished = is_whole and self.is_optimal()
             rounds += 1
             check_signals(&self.deadline)
-        # The rounds can also circle for ever where the Hessian hides a direction.
-        if (self.last_pivot < HIDDEN and not hessians.objective.single
-                and (self.outputs == 1 or hessians.curvature > CERTAIN)
-                and (not self.finished or self.promise() > NOISE * point.value)):
+        # Where a direction is lost in H, the rounds may also cycle without finishing.
+        if (self.last_pivot < LOST_PIVOT and not hessians.objective.single
+                and (self.outputs == 1 or hessians.curvature > LEAST_CLASS_CURVATURE)
+                and (not self.finished or self.predict() > NOISE * point.value)):
             self.refine(hessians, point)
         clear_vector(step, hessians.rows.size)
         for k in range(size):
@@ -111,14 +120,14 @@ cdef class ProximalStep:
             self.move(j, target)
         return gain
 
-    cdef bint is_spare(self, Py_ssize_t j) noexcept nogil:
+    cdef bint is_redundant(self, Py_ssize_t j) noexcept nogil:
         """Whether this is the last class of a column whose classes can all shift at no cost.
 
-        It then stands still, or rounding would set off that shift.
+        It is then left out of the solve, which would otherwise take a long step along that shift.
         """
         cdef Py_ssize_t c, k, width = self.size // self.outputs
         cdef double pull = 0, largest = 0
-        if j < self.size - width or j % width == 0:  # the Hessian itself holds the intercepts
+        if j < self.size - width or j % width == 0:  # H already fixes the intercepts' shift.
             return False
         for c in range(self.outputs):
             k = j - c * width
@@ -127,20 +136,20 @@ cdef class ProximalStep:
             pull += copysign(self.l1[k], self.x[k]) + self.ridge[k] * self.x[k]
             largest = max(largest, fabs(self.x[k]))
         return fabs(pull) * largest <= NOISE * self.value and (
-            self.ridge[j] < HIDDEN * self.H[j * (self.size + 1)])
+            self.ridge[j] < LOST_PIVOT * self.H[j * (self.size + 1)])
 
     cdef int factor_support(self) except -1 nogil:
         cdef Py_ssize_t a, b, j, count = 0
         for j in range(self.size):
             if (self.x[j] or not self.l1[j]) and self.H[j * (self.size + 1)] > 0 and not (
-                    self.outputs > 1 and self.is_spare(j)):
+                    self.outputs > 1 and self.is_redundant(j)):
                 self.support[count] = j
                 count += 1
         for a in range(count):
             j = self.support[a]
             for b in range(a, count):
                 self.reduced[a * count + b] = self.H[j * self.size + self.support[b]]
-            self.reduced[a * (count + 1)] *= 1 + DAMPING
+            self.reduced[a * (count + 1)] *= 1 + DIAGONAL_DAMPING
         self.factor.resize(count)
         self.factor.factor(self.reduced, count, NULL, 0)
         self.count, self.last_pivot = count, 1
@@ -150,7 +159,7 @@ cdef class ProximalStep:
         clear_vector(self.right, self.capacity)
         return 0
 
-    cdef double promise(self) noexcept nogil:
+    cdef double predict(self) noexcept nogil:
         """Put the factor's step on the support in `change`. It returns about twice the gain."""
         cdef Py_ssize_t a, j
         for a in range(self.count):
@@ -172,7 +181,7 @@ cdef class ProximalStep:
         cdef Py_ssize_t a, j, blocker
         cdef double length = 1
         self.factor_support()
-        self.promise()
+        self.predict()
         blocker = self.find_blocker(self.change, &length)
         for a in range(self.count):
             j = self.support[a]
@@ -208,18 +217,18 @@ cdef class ProximalStep:
     cdef bint solve_on_rows(self, Hessians hessians, const Point* point) except -1 nogil:
         """Conjugate gradients on the support, preconditioned by its factor. False if cut short."""
         cdef Py_ssize_t _, a, j, blocker
-        cdef double square, bend, length, previous = INFINITY
+        cdef double square, curvature, length, previous = INFINITY
         clear_vector(self.heading, self.capacity)
-        for _ in range(MAX_CG_STEPS):
-            square = self.promise()
+        for _ in range(MAX_ROW_STEPS):
+            square = self.predict()
             if square <= NOISE * point.value:
                 break
             clear_vector(self.direction, hessians.rows.size)
             for a in range(self.count):
                 self.heading[a] = self.change[a] + square / previous * self.heading[a]
                 self.direction[place(hessians, self.support[a])] = self.heading[a]
-            bend = self.multiply(hessians, point)
-            length, previous = square / bend if bend > 0 else INFINITY, square
+            curvature = self.multiply(hessians, point)
+            length, previous = square / curvature if curvature > 0 else INFINITY, square
             blocker = self.find_blocker(self.heading, &length)
             if length > LONGEST:
                 break
@@ -239,18 +248,18 @@ cdef class ProximalStep:
         """
         cdef Py_ssize_t j, width = hessians.rows.width, size = hessians.rows.size
         cdef Py_ssize_t shared = size if self.outputs > 1 else 0
-        cdef double bend, pull
+        cdef double curvature, pull
         for j in range(shared):
             if j < width:
                 self.shift[j] = self.direction[j]
             self.direction[j] -= self.shift[j % width]
         hessians.objective.hessian_times(point, self.direction, self.image)
-        bend = dot(self.direction, self.image, size)
+        curvature = dot(self.direction, self.image, size)
         for j in range(shared):
             pull = hessians.objective.ridge[j] * self.shift[j % width]
             self.image[j] += pull
-            bend += pull * (2 * self.direction[j] + self.shift[j % width])
-        return bend
+            curvature += pull * (2 * self.direction[j] + self.shift[j % width])
+        return curvature
 
     cdef bint is_optimal(self) noexcept nogil:
         """The support is solved for, so only the zeros need a look."""
