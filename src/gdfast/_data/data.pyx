@@ -1,4 +1,5 @@
 """Rows in memory, described for the kernels without a copy."""
+from operator import add
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport NAN, frexp, isfinite, ldexp
@@ -176,7 +177,7 @@ cdef class Data:
         data.weight_unit = self.weight_unit
         return data
 
-    def gather(self, work, merge=None):
+    def gather(self, work, merge=add):
         """`work(part)` for each part of the rows, merged. Rows in memory are a single part."""
         return work(self)
 

@@ -45,7 +45,8 @@ class Design:
         like: "Design | None" = None,
     ) -> None:
         self.data, self.fit_intercept, self.least_spread = data, fit_intercept, least_spread
-        self.factors = factors = whole_factors(data.X) if like is None else like.factors
+        factors = whole_factors(data.X) if like is None else like.factors
+        self.factors: tuple[range, ...] = factors
         # Each full set of dummies sums to one, as does the intercept or else the first set.
         self.greatest_rank = data.n_cols - (len(factors) - (not fit_intercept) if factors else 0)
         self.may_have_sample = data.n_weighted >= LEAST_SAMPLED_ROWS or not data.is_in_memory

@@ -1,4 +1,4 @@
-"""Targets with their wild values clipped, which changes Huber's loss only by a constant.
+"""Targets with their outliers clipped, which changes Huber's loss only by a constant.
 
 Beyond the threshold the loss is linear. Moving a target towards its prediction therefore lowers
 the loss by `delta` times the distance and leaves the gradient alone, for as long as the row stays

@@ -15,7 +15,7 @@ from gdfast._linear.problem import Problem
 from gdfast._linear.quadratic import Quadratic
 from gdfast._linear.refinement import DescentCriterion
 from gdfast._linear.solution import Solution
-from gdfast._linear.sweeps import anchored_stepper, is_summed, make_epochs
+from gdfast._linear.sweeps import variance_reduced_stepper, is_summed, make_epochs
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend
@@ -118,7 +118,7 @@ def _descend(
         stepper = Stepper(rule)
         gain = rows.data.total_weight if is_summed(method) else 1.0
     elif is_auto:
-        stepper, rate = anchored_stepper(exact, method, rule, seed)
+        stepper, rate = variance_reduced_stepper(exact, method, rule, seed)
     else:
         stepper = EpochStepper(rule, make_epochs(exact, method, seed, None))
     rate = (

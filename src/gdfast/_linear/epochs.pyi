@@ -20,5 +20,5 @@ class Epochs:
 class EpochStepper(Stepper):
     def __init__(self, rule: UpdateRule, epochs: Epochs) -> None: ...
 
-class AnchoredStepper(Stepper):
+class VarianceReducedStepper(Stepper):
     def __init__(self, rule: UpdateRule, inner: UpdateRule, epochs: Epochs) -> None: ...

@@ -151,7 +151,7 @@ cdef inline const double* result_of(UpdateRule rule, const double* live) noexcep
 
 @cython.final
 @cython.no_gc
-cdef class AnchoredStepper(Stepper):
+cdef class VarianceReducedStepper(Stepper):
     """A variance-reduced epoch of the `inner` rule, whose net move is the gradient of `rule`."""
     cdef Epochs epochs
     cdef UpdateRule inner

@@ -2,6 +2,10 @@
 
 A row's gain is the change in its prediction, with the sign that favours its own outcome. A row of
 the multinomial loss has a gain over each other class. Gains come as a row of values per output.
+
+A gain is open if it could grow for ever with a falling loss, as that of a zero count can. It is
+perfect if it is open and has grown so far that its slope is negligible. Every other gain is held:
+the loss would rise if it changed by much.
 """
 
 from typing import NamedTuple
@@ -18,6 +22,11 @@ class Iterate(NamedTuple):
 
     x: Floats
     perfect: float
+
+
+class Split(NamedTuple):
+    perfect: Array
+    held: Array
 
 
 def gains(rows: ScaledRows, direction: Floats) -> Floats:
@@ -48,23 +57,22 @@ def column_sums(rows: ScaledRows, values: Floats) -> Floats:
     return -data.n_rows * gradient
 
 
-def roles(rows: ScaledRows) -> tuple[Array, Array]:
-    """Which gains count at all, and which of them are open: they could grow for ever."""
+def open_gains(rows: ScaledRows) -> tuple[Array, Array]:
+    """Which gains exist in rows with some weight, and which of those are open."""
     data = rows.data
-    counts = np.ones((1, data.n_rows), bool) if data.weight is None else data.weight[None] > 0
+    exists = np.ones((1, data.n_rows), bool) if data.weight is None else data.weight[None] > 0
     if rows.outputs > 1:
-        counts = counts & (np.arange(rows.outputs)[:, None] != data.y)
-        return counts, counts
-    return counts, counts & (
+        exists = exists & (np.arange(rows.outputs)[:, None] != data.y)
+        return exists, exists
+    return exists, exists & (
         (data.y == rows.family.lower_limit) | (data.y == rows.family.upper_limit)
     )
 
 
-def sides(rows: ScaledRows, at: Iterate) -> tuple[Array, Array]:
-    """Which gains are already perfect, and which others must be held."""
-    counts, is_open = roles(rows)
+def split_gains(rows: ScaledRows, at: Iterate) -> Split:
+    exists, is_open = open_gains(rows)
     perfect = is_open & (np.abs(rows.row_terms(at.x).slopes) <= at.perfect)
-    return perfect, counts & ~perfect
+    return Split(perfect, exists & ~perfect)
 
 
 def largest_gain(rows: ScaledRows, change: Floats) -> float:
@@ -76,7 +84,8 @@ def untouched_sums(rows: ScaledRows, change: Floats, negligible: float) -> Float
     """The number of rows that a change of the parameters leaves alone, and their columns' sums."""
 
     def sums(part: ScaledRows) -> Floats:
-        is_untouched = roles(part)[0].any(axis=0) & (_row_moves(part, change) <= negligible)
+        exists, _ = open_gains(part)
+        is_untouched = exists.any(axis=0) & (_row_moves(part, change) <= negligible)
         found = column_sums(part, is_untouched.astype(np.float64))
         found[0] = is_untouched.sum()
         return found
@@ -85,4 +94,5 @@ def untouched_sums(rows: ScaledRows, change: Floats, negligible: float) -> Float
 
 
 def _row_moves(rows: ScaledRows, change: Floats) -> Floats:
-    return np.asarray(np.abs(gains(rows, change)).max(axis=0, initial=0, where=roles(rows)[0]))
+    exists, _ = open_gains(rows)
+    return np.asarray(np.abs(gains(rows, change)).max(axis=0, initial=0, where=exists))

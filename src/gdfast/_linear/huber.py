@@ -1,9 +1,12 @@
 """Huber fits whose accuracy does not depend on the size of the outliers.
 
-A wild target would set the solver's units and its start, and would make up nearly all of the
-objective, by which the gap to the optimum is judged. So the solver sees the targets clipped to an
-interval around the predictions (see `clipping.py`), and its tolerance is cut down to the part of
-the objective that is not owed to outliers. The constant is added back to all that is reported.
+A huge outlier would set the solver's units and its start, and would make up nearly all of the
+objective, by which the gap to the optimum is judged. So such a fit takes three steps:
+
+1. Quiet Newton fits find an interval that holds all the predictions with some room to spare.
+2. The user's method runs on the targets clipped to that interval, which has the same optimum (see
+   `clipping.py`). Its tolerance is cut down to the part of the objective not owed to outliers.
+3. The constant that clipping took away is added to every value that is reported.
 """
 
 from collections.abc import Callable
@@ -36,18 +39,18 @@ from gdfast.methods import BFGS, LBFGS, Method, Newton
 # A mean residual of this many typical ones is owed to outliers. A typical residual is the median
 # one, or delta if that is larger.
 DOMINANT = 100
-# Targets this many spreads from their median are looked into before the run. Newton's method gets
-# over all but the wildest, and is quicker to try than to prepare. Other methods would crawl.
+# Targets this many spreads from their median are clipped before any run. Newton's method copes with
+# all but the largest outliers, and is quicker to try than to prepare. Other methods would be slow.
 _FAR, FAR_FOR_NEWTON = 30, 1e10
-_FIRST_REACH = 1e3  # spreads; few predictions lie further from the median of the targets
-_ROOM = 4  # times the range of the predictions: a searched step does not overshoot by as much
-_ROOM_AT_A_GIVEN_RATE = 100  # such steps may overshoot, and their units do not depend on the room
-_FURTHEST_START = 1e4  # times that range; making room for more would cost accuracy
-_TOO_WIDE = 1e4  # a fit to an interval this many times wider than needed is repeated
-_COUNTED = 3  # typical residuals; the tolerance treats any larger residual as this large
-_ROUNDING = 1e-15  # of the largest prediction
-_WIDE = 1e6  # deltas; the rounding of predictions that far apart reaches the promised accuracy
-_MOST_ROUNDS = 20  # ten widenings span all of float64, and each narrowing gains four digits
+_FIRST_REACH = 1e3  # Few predictions lie more spreads than this from the median of the targets.
+# The interval has so many times the range of the predictions to spare, for steps that overshoot. A
+# given rate overshoots more, and its units do not depend on the interval.
+_ROOM, _ROOM_AT_A_GIVEN_RATE = 4, 100
+_TOO_WIDE = 1e4  # An interval so many times wider than needed would cost accuracy.
+_COUNTED = 3  # The tolerance counts a residual as at most so many typical ones.
+_ROUNDING = 1e-15  # A prediction is rounded by about this share of itself.
+_WIDE = 1e6  # The rounding of predictions that are so many deltas apart would show in the fit.
+_MOST_ROUNDS = 20  # Ten widenings span all of float64, and each narrowing gains four digits.
 
 Solver = Callable[[Problem, Control], Solution]
 
@@ -73,7 +76,7 @@ def solve(
 def _refined(problem: Problem, run: Monitor) -> Monitor:
     """Correct a fit with huge predictions by fits to its residuals.
 
-    A fit must follow a wild target that has a column to itself, such as the only row of a level.
+    A fit must follow an outlier that has a column to itself, such as the only row of a level.
     Centring spreads the rounding of that coefficient over all the others, but in the user's units
     it touches no other row's residual. A penalty does not let a coefficient grow that far.
     """
@@ -115,7 +118,7 @@ def _solve_clipped(
 ) -> Solution:
     data, delta = problem.data, problem.family.delta
     has_given_rate = _has_given_rate(method)
-    if has_given_rate and not control.tol:  # only gradients matter, and those are exact
+    if has_given_rate and not control.tol:  # Only the gradients matter, and those are exact.
         return solver(problem, control)
     extent = target_range(data)
     if not _FAR * delta < extent.width < np.inf:
@@ -143,7 +146,7 @@ def _solve_clipped(
     if run.outcome == Outcome.CONVERGED and data.gather(
         partial(_count_followed, run.x, interval, delta)
     ):
-        run.outcome = Outcome.STALLED  # only the clipped targets are known to have this optimum
+        run.outcome = Outcome.STALLED  # Only the clipped targets are known to have this optimum.
     return solution._replace(run=cast("Monitor", run))
 
 
@@ -215,7 +218,7 @@ def _find_optimum(problem: Problem, penalty: Penalty, bulk: Bulk, extent: Interv
         if interval.within(extent).width <= _TOO_WIDE * needed.width:
             return optimum
         interval, growth = needed, _FIRST_REACH
-    return _Optimum(x, extent, delta)  # which leaves every target as it is
+    return _Optimum(x, extent, delta)  # This interval leaves every target as it is.
 
 
 def _clipped(problem: Problem, interval: Interval) -> Problem:
@@ -243,14 +246,14 @@ def _count_followed(x: Floats, interval: Interval, margin: float, data: Data) ->
 def _interval_for_run(
     problem: Problem, optimum: _Optimum, start: "Floats | None", has_given_rate: bool
 ) -> Interval:
-    """One that the predictions stay in from the start on, so that the history is the true one."""
+    """An interval that the predictions stay in from the start on, so that the history is the true one."""
     if start is None and problem.fit_intercept and not has_given_rate:
-        return optimum.interval(_ROOM)  # the start is the mean of the clipped targets
+        return optimum.interval(_ROOM)  # The start is the mean of the clipped targets.
     first = np.zeros(problem.size) if start is None else start
     with np.errstate(all="ignore"):
         starts = problem.data.gather(partial(_prediction_range, first), Interval.union)
     if not has_given_rate:
-        limit = optimum.interval(_FURTHEST_START)
+        limit = optimum.interval(_TOO_WIDE)
         starts = Interval(*np.clip(starts, *limit).tolist())
     spanned = optimum._replace(predictions=optimum.predictions.union(starts))
     return spanned.interval(_ROOM_AT_A_GIVEN_RATE if has_given_rate else _ROOM)

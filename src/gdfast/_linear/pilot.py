@@ -16,16 +16,17 @@ from gdfast._solvers.control import QUIET
 from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 
-_NORMAL_MAD = 0.6744897501960817  # the median of |Z|
 # With normal errors, a threshold of 1.345 standard deviations keeps 95% efficiency (Huber, 1981).
-_EFFICIENT = 1.345 / _NORMAL_MAD  # median residuals
-_UNPULLED = 0.9  # a median residual that keeps this share under Huber's loss was not inflated
-_PULLED = 1.5  # least squares that misses by this many spreads of y itself follows outliers
-_NEARLY_ABSOLUTE = 0.15  # median residuals; such a threshold gives nearly least absolute errors
-_SETTLED = 0.5  # while that threshold is above the noise, each round shrinks the residuals by more
-_ROUNDING = 1e-14  # of the terms of a prediction: a smaller residual is zero
-_COLLAPSED = 1e-12  # of the spread of y: the pilot fits resolve no smaller residual
-_UNRESOLVED = 1e-7  # of that spread: a pilot that stalls below this has met rounding, not noise
+# Their median size is 0.6745 standard deviations, so this is the threshold in median residuals.
+_EFFICIENT = 1.345 / 0.6744897501960817
+# Outliers have inflated the median residual of least squares if it exceeds so many spreads of y, or
+# if Huber's loss cuts it below this share.
+_INFLATED, _UNINFLATED = 1.5, 0.9
+_NEARLY_ABSOLUTE = 0.15  # A threshold of so many median residuals gives nearly the median's fit.
+_SETTLED = 0.5  # While that threshold is above the noise, each round shrinks the residuals by more.
+_ROUNDING = 1e-14  # A residual below this share of a prediction's terms is zero.
+_COLLAPSED = 1e-12  # The pilot fits resolve no residual below this share of the spread of y.
+_UNRESOLVED = 1e-7  # A pilot fit that stalls below this share has met rounding, and not noise.
 _CONTROL = QUIET._replace(tol=1e-6)
 
 
@@ -52,7 +53,7 @@ def with_threshold(problem: Problem, penalty: Penalty, allows_few: bool = False)
 def _find_threshold(problem: Problem, penalty: Penalty, allows_few: bool) -> float:
     """1.345 times the median absolute residual of a pilot fit, on the scale of a normal error.
 
-    The pilot is least squares, unless outliers have pulled that. Then it is a fit of nearly least
+    The pilot is least squares, unless outliers have distorted that. Then it is a fit of nearly least
     absolute errors, on which their size has no effect. Any threshold serves an exact fit.
     """
     data, n_parameters = problem.data, problem.data.n_cols + problem.fit_intercept
@@ -65,12 +66,12 @@ def _find_threshold(problem: Problem, penalty: Penalty, allows_few: bool) -> flo
     size, largest = _median_residual(data, x), max(map(abs, target_range(data)))
     rounding = _ROUNDING * (largest + abs(x[0]))
     bulk = Bulk.of(data)
-    # The rounding of one wild target can exceed the noise of all the others.
+    # The rounding of one outlier can exceed the noise of all the others.
     is_small = size <= min(rounding, _UNRESOLVED * bulk.spread or np.inf)
     if is_small and data.gather(partial(_largest_residual, x), max) <= 10 * rounding:
         return largest or 1.0
-    if rounding < size <= _PULLED * bulk.spread and (
-        _median_residual(data, _fit(problem, penalty, _EFFICIENT * size, x).x) >= _UNPULLED * size
+    if rounding < size <= _INFLATED * bulk.spread and (
+        _median_residual(data, _fit(problem, penalty, _EFFICIENT * size, x).x) >= _UNINFLATED * size
     ):
         return _EFFICIENT * size
     spread = bulk.spread or data.gather(partial(_least_distance, bulk.centre), min)

@@ -6,7 +6,7 @@ from gdfast._kernels.dispatch cimport kernels
 from gdfast._linalg.vectors cimport copy_vector
 from gdfast._solvers.objective cimport Objective, Point, new_point
 
-# The expansion is renewed once its terms are this much larger than their sum. Cancellation then
+# The expansion is taken afresh once its terms are this much larger than their sum. Cancellation then
 # never costs more than three digits, and a run needs about one pass per three digits gained.
 cdef double MAX_CANCELLATION = 1e3
 
@@ -19,38 +19,38 @@ cdef class Quadratic(Objective):
     cdef double* hessian
     cdef double* offset
     cdef Py_ssize_t stride
-    cdef Point anchor
-    cdef bint anchored
+    cdef Point origin
+    cdef bint has_origin
 
     def __init__(self, Objective exact not None, const double[:, ::1] hessian):
         cdef Py_ssize_t i, size = exact.size
         self.exact, self.size, self.stride = exact, size, (size + 7) // 8 * 8
         self.hessian = self.arena.block(size * self.stride)
         self.offset, self.shrinkage = self.arena.vector(size), exact.shrinkage
-        new_point(self.arena, size, &self.anchor)
+        new_point(self.arena, size, &self.origin)
         for i in range(size):
             memcpy(self.hessian + i * self.stride, &hessian[i, 0], size * sizeof(double))
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         cdef Py_ssize_t j, size = self.size
         cdef double change, terms
-        if self.anchored:
+        if self.has_origin:
             for j in range(size):
-                self.offset[j] = point.x[j] - self.anchor.x[j]
+                self.offset[j] = point.x[j] - self.origin.x[j]
             kernels.multiply(self.hessian, self.stride, size, size, self.offset, point.gradient)
-            terms = self.anchor.value
+            terms = self.origin.value
             for j in range(size):
-                point.gradient[j] += self.anchor.gradient[j]
+                point.gradient[j] += self.origin.gradient[j]
                 terms += self.hessian[j * self.stride + j] * self.offset[j] * self.offset[j]
             change = (kernels.dot(point.gradient, self.offset, size)
-                      + kernels.dot(self.anchor.gradient, self.offset, size)) / 2
-            point.value = self.anchor.value + change + self.l1_change(self.anchor.x, self.offset)
+                      + kernels.dot(self.origin.gradient, self.offset, size)) / 2
+            point.value = self.origin.value + change + self.l1_change(self.origin.x, self.offset)
             if terms <= MAX_CANCELLATION * point.value:
                 return 0
         self.exact.evaluate(point)
-        copy_vector(point.x, self.anchor.x, size)
-        copy_vector(point.gradient, self.anchor.gradient, size)
-        self.anchor.value, self.anchored = point.value, True
+        copy_vector(point.x, self.origin.x, size)
+        copy_vector(point.gradient, self.origin.gradient, size)
+        self.origin.value, self.has_origin = point.value, True
         return 0
 
     cdef void from_user(self, const double* user, double* x) noexcept nogil:

@@ -1,8 +1,9 @@
 """Whether the likelihood has no maximum, because some direction only ever improves it.
 
-Along such a direction the rows that are already predicted perfectly improve or stay, and no other
-row's prediction changes. So it lies in the null space of those other rows, which is usually empty.
-If not, what is left is a smaller problem of the same kind.
+`gains.py` defines a row's gain, and which gains are perfect or held. A direction of separation
+changes no held gain, lowers no perfect one, and raises at least one. So it lies in the null space
+of the held rows, which is usually empty. If not, the perfect rows within that null space pose a
+smaller problem of the same kind.
 """
 
 from collections.abc import Callable
@@ -18,26 +19,26 @@ from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
-from gdfast._linear.gains import Iterate, gains, roles, sides
+from gdfast._linear.gains import Iterate, gains, open_gains, split_gains
 from gdfast._linear.preconditioners import Block
 from gdfast._linear.separation_search import Undecided, search_direction
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
 
-_SHORT_MOVE = 0.1  # a step that moves no prediction by more is within reach of the quadratic model
-_PERFECT = 1e-8  # a row's share of the slope; a separated run has brought its rows far below this
-_NULL = 1e-11  # the share of a direction's variance that may lie in the other rows
-_ROUNDING = 1e-7  # of the largest change along a direction
-_RESIDUAL_MARGIN = 10  # correlated columns let a row this much steeper than the residual hide in it
-_LEAST_VISIBLE = 1e-6  # of a perfect slope; anything smaller is lost in the gradient's rounding
-_NAMED = 1e-5  # the least part in a direction for which a column is named
+_SHORT_MOVE = 0.1  # The quadratic model holds for a step that moves no prediction by more.
+_PERFECT = 1e-8  # A separated run has brought its rows' weighted slopes far below this.
+_NULL = 1e-11  # A null direction may have this share of its variance in the held rows.
+_ROUNDING = 1e-7  # A gain below this share of the largest one counts as zero.
+_RESIDUAL_MARGIN = 10  # Correlated columns let a slope of so many residuals hide in the residual.
+_LEAST_VISIBLE = 1e-6  # A slope below this share of a perfect one is lost in the gradient.
+_NAMED = 1e-5  # A column is named if it has at least this share of a direction.
 
 
 class Separation(NamedTuple):
     """`direction` is in the objective's units, and `change` is the same in the user's.
 
-    `columns` take part in it, the weightiest first.
+    `columns` take part in it, those with the largest parts first.
     """
 
     direction: Floats
@@ -49,9 +50,9 @@ class _RowReport(NamedTuple):
     """What the rows say of an iterate and its step."""
 
     largest_move: float
-    least_gain: float = -np.inf  # at the iterate, if every gain could grow for ever
+    least_gain: float = -np.inf  # It is that at the iterate, and known if all gains are open.
     n_perfect: int = 0
-    least_slope: float = np.inf  # of the gains that could grow for ever
+    least_slope: float = np.inf  # It is that of the open gains.
 
     def merge(self, other: "_RowReport") -> "_RowReport":
         return _RowReport(
@@ -81,35 +82,39 @@ class SeparationCheck:
         self.rows, self.geometry, self.block, self.separate = rows, geometry, block, separate
         self.separation: Separation | None = None
         self.is_possible = rows.family.can_separate and penalty.is_zero
-        self.n_cleared, self.is_undecided = -1, False
+        self.n_searched, self.is_undecided = -1, False
 
     def __call__(
         self, x: Floats, step: Floats, is_near: bool, unit: float, residual: float
     ) -> Outcome:
-        """`residual` is the length of that part of the gradient which the step leaves unsolved."""
+        """SEPARATED, CONVERGED if the step from x shows an optimum, STALLED or RUNNING.
+
+        A direction is looked for only once the value `is_near` its infimum, on the scale of `unit`.
+        `residual` is the length of that part of the gradient which the step leaves unsolved.
+        """
         rows, at = self.rows, Iterate(x, _PERFECT * unit)
         needs_slopes = self.is_possible and (is_near or self.geometry is None)
         report = rows.gather(partial(_report, at if needs_slopes else None, step), _RowReport.merge)
         is_short = report.largest_move <= _SHORT_MOVE
         # A short step rules out separation only for rows that are too steep for it to have missed.
-        sees_all = report.least_slope > max(
+        sees_every_row = report.least_slope > max(
             _RESIDUAL_MARGIN * residual, _LEAST_VISIBLE * at.perfect
         )
         direction = None
         if is_near and not self.is_possible:
             direction = self._intercept_direction()
-        elif is_near and not (self.geometry is None and is_short and sees_all):
+        elif is_near and not (self.geometry is None and is_short and sees_every_row):
             try:
                 direction = self._find_direction(at, step, report)
             except Undecided:
                 self.is_undecided = True
                 return Outcome.STALLED
-            sees_all = sees_all or residual <= at.perfect
+            sees_every_row = sees_every_row or residual <= at.perfect
         if direction is not None:
             change = rows.units.user_of(direction)
             self.separation = Separation(direction, change, self._name_columns(direction))
             return Outcome.SEPARATED
-        is_certain = sees_all or self.geometry is not None
+        is_certain = sees_every_row or self.geometry is not None
         return Outcome.CONVERGED if is_short and is_certain else Outcome.RUNNING
 
     def _intercept_direction(self) -> "Floats | None":
@@ -120,17 +125,19 @@ class SeparationCheck:
         return None
 
     def _find_direction(self, at: Iterate, step: Floats, report: _RowReport) -> "Floats | None":
-        if report.least_gain > 0:
+        if report.least_gain > 0:  # Every row is on its own side, so x itself separates them.
             return at.x
-        if report.n_perfect in (0, self.n_cleared):
+        if report.n_perfect in (0, self.n_searched):  # No row has become perfect since last time.
             return None
-        self.n_cleared = report.n_perfect
+        self.n_searched = report.n_perfect
         if self.geometry is None:
             return search_direction(self.rows, at, self.block)
         null = self._null_space(self.geometry, at)
         if not len(null):
             return None
-        for guess in np.linalg.lstsq(null.T, np.c_[at.x, step], rcond=None)[0].T @ null:
+        # The iterate and the step have mostly followed any such direction, so they are tried first.
+        coordinates, *_ = np.linalg.lstsq(null.T, np.c_[at.x, step], rcond=None)
+        for guess in coordinates.T @ null:
             if self._is_proof(at, guess):
                 return guess
         rows_of = self.rows.blueprint()
@@ -150,12 +157,12 @@ class SeparationCheck:
 
     def _is_proof(self, at: Iterate, direction: Floats) -> bool:
         def extremes(part: ScaledRows) -> Floats:
-            found, (perfect, held) = gains(part, direction), sides(part, at)
+            found, (perfect, held) = gains(part, direction), split_gains(part, at)
             sets = found[perfect], -found[perfect], np.abs(found[held])
             return np.array([values.max(initial=0) for values in sets])
 
-        gain, loss, tilt = self.rows.gather(extremes, greatest)
-        return bool(gain > 0 and max(loss, tilt) <= _ROUNDING * gain)
+        gain, loss, held_change = self.rows.gather(extremes, greatest)
+        return bool(gain > 0 and max(loss, held_change) <= _ROUNDING * gain)
 
     def _null_space(self, geometry: Geometry, at: Iterate) -> Floats:
         """The directions, one per row, that change some prediction but none of the held gains."""
@@ -163,7 +170,7 @@ class SeparationCheck:
         whole = Whitened(geometry, rows.outputs)
 
         def held_rows(part: Data) -> Data | None:
-            weight = np.asarray(sides(rows_of(part), at)[1].any(axis=0), np.float64)
+            weight = np.asarray(split_gains(rows_of(part), at).held.any(axis=0), np.float64)
             zeros = np.zeros(part.n_rows)
             return Data(part.X, zeros, weight, part.n_threads) if weight.any() else None
 
@@ -179,14 +186,15 @@ class SeparationCheck:
         null: Array = np.empty((0, rows.size))
         if own.project and own.rank < geometry.rank:
             axes = np.eye(rows.width)[list(np.add(own.dependent_columns, 1))]
-            idle = converted(np.array([axis - own.project(axis) for axis in axes]))
-            # A column that is empty in these rows has no unit there, so count steps in the others.
-            idle *= (rows.units.scale / own.units.scale)[list(own.dependent_columns), None]
-            if geometry.project:  # leave out what changes no prediction at all
-                idle = np.array([geometry.project(vector) for vector in idle])
-            idle = np.linalg.svd(idle, full_matrices=False)[2][: geometry.rank - own.rank]
-            null = np.kron(whole.contrasts.T, idle)
-        if rows.outputs > 1:  # a row may also hold some pairs of classes and not others
+            unseen = converted(np.array([axis - own.project(axis) for axis in axes]))
+            # A column that is empty in these rows has an arbitrary unit there. Rescaling each
+            # vector to a unit step of its column in all the rows keeps them comparable in size.
+            unseen *= (rows.units.scale / own.units.scale)[list(own.dependent_columns), None]
+            if geometry.project:  # What changes no prediction at all is left out.
+                unseen = np.array([geometry.project(vector) for vector in unseen])
+            *_, V = np.linalg.svd(unseen, full_matrices=False)
+            null = np.kron(whole.contrasts.T, V[: geometry.rank - own.rank])
+        if rows.outputs > 1:  # A row may also hold its gains over some classes and not others.
             whitened = Whitened(own, rows.outputs)
             products = rows.gather(partial(_held_products, whitened, at)) / others.total_weight
             values, vectors = np.linalg.eigh(products)
@@ -200,7 +208,7 @@ class SeparationCheck:
         order = np.argsort(-parts[1:], kind="stable")
         named = order[parts[1 + order] > _NAMED * parts.max()]
         if rows.family.has_proportions and rows.fit_intercept and not rows.data.is_sparse:
-            # One column that splits the classes cleanly drags all the others along.
+            # If one column splits the classes cleanly, the direction involves all the others too.
             high, negated_low = rows.data.gather(_class_ranges, greatest)
             alone = (high[0] < -negated_low[1]) | (high[1] < -negated_low[0])
             named = named if not alone.any() else np.flatnonzero(alone)
@@ -212,19 +220,19 @@ def _report(at: Iterate | None, step: Floats, rows: ScaledRows) -> _RowReport:
     largest = (moves if weight is None else moves[:, weight > 0]).max()
     if at is None:
         return _RowReport(largest)
-    counts, is_open = roles(rows)
-    least = gains(rows, at.x)[counts].min() if is_open[counts].all() else -np.inf
+    exists, is_open = open_gains(rows)
+    least = gains(rows, at.x)[exists].min() if is_open[exists].all() else -np.inf
     slopes = np.abs(rows.row_terms(at.x).slopes)[is_open]
     return _RowReport(largest, least, int((slopes <= at.perfect).sum()), slopes.min(initial=np.inf))
 
 
 def _perfect_gains(rows: ScaledRows, at: Iterate, directions: Floats) -> Floats:
-    perfect = sides(rows, at)[0]
+    perfect = split_gains(rows, at).perfect
     return np.array([gains(rows, direction)[perfect] for direction in directions]).T
 
 
 def _held_products(whitened: Whitened, at: Iterate, rows: ScaledRows) -> Floats:
-    held, y = np.asarray(sides(rows, at)[1], np.float64), rows.data.y
+    held, y = np.asarray(split_gains(rows, at).held, np.float64), rows.data.y
     return whitened.over_pairs(rows.data, lambda a, b: (y == a) * held[b] + (y == b) * held[a])
 
 

@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._design.rows import ScaledRows
-from gdfast._linear.gains import Iterate, gains, gains_gradient, sides
+from gdfast._linear.gains import Iterate, gains, gains_gradient, split_gains
 from gdfast._linear.preconditioners import Block
 from gdfast._types import Floats
 
-_ROUNDING = 1e-10  # of the largest gain; a smaller loss or change in a held gain counts as none
-_LEFT_OVER = 1e-7  # of the largest entry; the block's whitener would magnify such a remnant
-_LEAST_COSINE = 1e-6  # of c @ u, which is about 1 / sqrt(n) if u separates a single row
-_MAX_STEPS = 10_000  # a few hundred are usual
+_ROUNDING = 1e-10  # A violation below this share of the largest gain counts as none.
+_LEFT_OVER = 1e-7  # Entries below this share are zeroed, as the block's whitener magnifies them.
+_LEAST_COSINE = 1e-6  # This bounds c @ u, which is about 1 / sqrt(n) if u separates a single row.
+_MAX_STEPS = 10_000  # A few hundred are usual.
 
 
 class Undecided(Exception):
@@ -88,7 +88,7 @@ def search_direction(rows: ScaledRows, at: Iterate, block: Block | None) -> "Flo
         callback=stop_if_over,
         options=options,
     )
-    # Only a minimum above zero can stop the steps by rounding, which has another status.
+    # Status 1 is the limit on steps. A run that rounding ended is at a minimum above zero.
     if not is_over and result.status == 1:
         raise Undecided
     return found
@@ -104,11 +104,11 @@ def _stretched(outputs: int, block: Block | None, power: int, vector: Floats) ->
 
 
 def _perfect_sum_gradient(at: Iterate, rows: ScaledRows) -> Floats:
-    return gains_gradient(rows, sides(rows, at)[0].astype(np.float64))
+    return gains_gradient(rows, split_gains(rows, at).perfect.astype(np.float64))
 
 
 def _violations(at: Iterate, direction: Floats, rows: ScaledRows) -> _Violations:
-    values, (perfect, held) = gains(rows, direction), sides(rows, at)
+    values, (perfect, held) = gains(rows, direction), split_gains(rows, at)
     violations = np.where(held | (perfect & (values < 0)), values, 0)
     return _Violations(
         float(np.square(violations).sum()),

@@ -1,4 +1,4 @@
-"""Hessians that take some NumPy: for awkward columns, and for a few of very many."""
+"""Hessians that need NumPy: for dependent columns, for a faint ridge, and on working sets."""
 
 from functools import partial
 from itertools import combinations
@@ -16,8 +16,8 @@ from gdfast._linear.objective import RowObjective
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
 
-_QR_ROUNDING = 1e-30  # of a column's sum of squares
-_LEAST_NEWCOMERS = 50
+_QR_ROUNDING = 1e-30  # A QR factor resolves this share of a column's sum of squares.
+_LEAST_NEWCOMERS = 50  # A working set may always take in so many more columns.
 
 
 def whitened_hessians(objective: RowObjective, whitened: Whitened) -> PythonHessians:

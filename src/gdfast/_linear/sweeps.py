@@ -5,7 +5,7 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.tables import Columns, Sparse, row_major, row_slices
 from gdfast._design.rows import ScaledRows
-from gdfast._linear.epochs import AnchoredStepper, Epochs
+from gdfast._linear.epochs import VarianceReducedStepper, Epochs
 from gdfast._linear.objective import RowObjective
 from gdfast._solvers.steppers import Stepper, UpdateRule
 from gdfast._types import Floats
@@ -66,7 +66,7 @@ def row_curvatures(rows: ScaledRows) -> Floats:
     return result
 
 
-def anchored_stepper(
+def variance_reduced_stepper(
     objective: RowObjective, method: SGD | Adam, rule: UpdateRule, seed: int
 ) -> tuple[Stepper, float]:
     """Variance-reduced epochs with momentum between them, and a stable rate for their steps."""
@@ -88,4 +88,4 @@ def anchored_stepper(
             visits = np.ones(data.n_rows) if data.weight is None else np.sign(data.weight)
         touches = np.bincount(X.columns, np.repeat(visits, np.diff(X.starts)), data.n_cols)
         epochs.use_rarity(visits.sum() / np.maximum(touches, 1))
-    return AnchoredStepper(outer, rule, epochs), rate
+    return VarianceReducedStepper(outer, rule, epochs), rate
