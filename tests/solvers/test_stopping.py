@@ -14,6 +14,7 @@ from sklearn.datasets import load_digits
 import gdfast
 from gdfast import GD, SGD, Adam, ConvergenceWarning, schedules
 from gdfast._fitting import progress
+from gdfast._results.messages import short
 
 X, y = regression()
 METHODS = [
@@ -211,3 +212,10 @@ def test_a_result_prints_and_pickles():
     copy = pickle.loads(pickle.dumps(model))
     assert copy.converged
     assert_array_equal(copy.predict(X), model.predict(X))
+
+
+def test_numbers_in_messages_have_two_rounded_digits():
+    numbers = 10 ** np.random.default_rng(0).uniform(-310, 308, 5000)
+    for number in [*numbers, -numbers[0], 9.94, 9.96, 1.0, 1e-5, 1e22, np.inf]:
+        assert float(short(number)) == float(f"{number:.1e}")
+    assert [short(x) for x in (7e-4, 0.0, -12.0)] == ["7.0e-4", "0", "-1.2e+1"]

@@ -75,8 +75,9 @@ def _gap(run: Monitor) -> str:
     if measured != measured:
         return "Newton's method could not confirm an optimum to compare with"
     if measured <= allowed and STATUSES[run.outcome] is not Status.converged:
-        return f"the gap to the optimum seems to be {measured:.1e}, but the steps do not confirm it"
-    return f"the gap to the optimum is {measured:.1e}, and tol allows {allowed:.1e}"
+        gap = short(measured)
+        return f"the gap to the optimum seems to be {gap}, but the steps do not confirm it"
+    return f"the gap to the optimum is {short(measured)}, and tol allows {short(allowed)}"
 
 
 def _faster(method: Method) -> str:

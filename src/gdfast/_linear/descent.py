@@ -15,7 +15,7 @@ from gdfast._linear.problem import Problem
 from gdfast._linear.quadratic import Quadratic
 from gdfast._linear.refinement import DescentCriterion
 from gdfast._linear.solution import Solution
-from gdfast._linear.sweeps import variance_reduced_stepper, is_summed, make_epochs
+from gdfast._linear.sweeps import is_summed, make_epochs, variance_reduced_stepper
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
 from gdfast._solvers.descent import descend

@@ -246,7 +246,7 @@ def _count_followed(x: Floats, interval: Interval, margin: float, data: Data) ->
 def _interval_for_run(
     problem: Problem, optimum: _Optimum, start: "Floats | None", has_given_rate: bool
 ) -> Interval:
-    """An interval that the predictions stay in from the start on, so that the history is the true one."""
+    """The predictions stay in it from the start on, so that the history is the true one."""
     if start is None and problem.fit_intercept and not has_given_rate:
         return optimum.interval(_ROOM)  # The start is the mean of the clipped targets.
     first = np.zeros(problem.size) if start is None else start

@@ -53,8 +53,8 @@ def with_threshold(problem: Problem, penalty: Penalty, allows_few: bool = False)
 def _find_threshold(problem: Problem, penalty: Penalty, allows_few: bool) -> float:
     """1.345 times the median absolute residual of a pilot fit, on the scale of a normal error.
 
-    The pilot is least squares, unless outliers have distorted that. Then it is a fit of nearly least
-    absolute errors, on which their size has no effect. Any threshold serves an exact fit.
+    The pilot is least squares, unless outliers have distorted that. Then it is a fit of nearly
+    least absolute errors, on which their size has no effect. Any threshold serves an exact fit.
     """
     data, n_parameters = problem.data, problem.data.n_cols + problem.fit_intercept
     if data.n_weighted <= n_parameters and penalty.is_zero and not allows_few:

@@ -6,8 +6,8 @@ from gdfast._kernels.dispatch cimport kernels
 from gdfast._linalg.vectors cimport copy_vector
 from gdfast._solvers.objective cimport Objective, Point, new_point
 
-# The expansion is taken afresh once its terms are this much larger than their sum. Cancellation then
-# never costs more than three digits, and a run needs about one pass per three digits gained.
+# The expansion is taken afresh once its terms are this much larger than their sum. Cancellation
+# then never costs more than three digits, and a run needs about one pass per three digits gained.
 cdef double MAX_CANCELLATION = 1e3
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.tables import Columns, Sparse, row_major, row_slices
 from gdfast._design.rows import ScaledRows
-from gdfast._linear.epochs import VarianceReducedStepper, Epochs
+from gdfast._linear.epochs import Epochs, VarianceReducedStepper
 from gdfast._linear.objective import RowObjective
 from gdfast._solvers.steppers import Stepper, UpdateRule
 from gdfast._types import Floats

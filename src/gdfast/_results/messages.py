@@ -6,6 +6,7 @@ import warnings
 from gdfast._results.runs import Status
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor, Outcome
+from gdfast._solvers.monitor import short as short
 
 STATUSES = {outcome.value: Status[outcome.name.lower()] for outcome in Outcome if outcome}
 
@@ -34,8 +35,3 @@ def warn_caller(warning: Warning) -> None:
 
 def iterations(count: int) -> str:
     return "1 iteration" if count == 1 else f"{count:,} iterations"
-
-
-def short(number: float) -> str:
-    """Two digits, as in 7.0e-4."""
-    return f"{number:.1e}".replace("e-0", "e-").replace("e+0", "e+")

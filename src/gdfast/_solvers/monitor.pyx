@@ -3,7 +3,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from cpython.time cimport monotonic
-from libc.math cimport fabs, isfinite
+from libc.math cimport fabs, floor, isfinite, log10, pow
 from libc.string cimport memcpy
 
 from gdfast._linalg.vectors cimport all_finite, dot, norm
@@ -210,3 +210,13 @@ cdef class Monitor:
         if self.record_path:
             path = to_array(self.path.values, n * self.path.width).reshape(n, self.path.width)
         return columns[:n], columns[n:2 * n], columns[2 * n:], path
+
+
+def short(double number):
+    """Two digits, as in 7.0e-4. Python's own format would take a tenth of a small fit's time."""
+    cdef int exponent, digits
+    if not 1e-300 < fabs(number) < 1e300:
+        return f"{number:.1e}" if number else "0"
+    exponent = <int>floor(log10(fabs(number) / 0.995))  # From 9.95, it rounds up to the next power.
+    digits = <int>max(fabs(number) / pow(10, exponent - 1) + 0.5, 10)
+    return f"{'-' * (number < 0)}{digits // 10}.{digits % 10}e{'+' * (exponent >= 0)}{exponent}"
