@@ -237,9 +237,9 @@ class Stream:
 
     def result(self, is_for_predictions: bool = False) -> Fit:
         """Of a model that is for predictions, nothing else need be up to date."""
-        plan, learner, classes = self.plan, self.learner, self.classes
+        learner, classes = self.learner, self.classes
         self.inaccuracy = ""
-        if classes is None and self.kind.name == "logistic":
+        if classes is None and self.kind.has_proportions:
             classes = np.array([0, 1])
         encoding = self.level_weights.encoding()
         if isinstance(learner, Summary):
