@@ -73,6 +73,60 @@ def test_every_loss(loss, variant):
     assert_like_a_loop(X, y, groups, loss=loss, **options)
 
 
+def rounded_sum(dtype):
+    return lambda a, b, c: np.c_[a, b, a + b].astype(dtype).astype(float)
+
+
+AWKWARD = {
+    "dependent": lambda a, b, c: np.c_[a, b, 3 * a + 1],
+    "dependent and badly scaled": lambda a, b, c: np.c_[1e-4 * a, 1e5 * b, 1e3 * a],
+    "dependent beside a small column": lambda a, b, c: np.c_[a, 1e-9 * b, 0.3 * a],
+    "nearly dependent": lambda a, b, c: np.c_[a, b, a + 1e-3 * c],
+    "constant": lambda a, b, c: np.c_[a, 0 * b + 0.1, 0 * c],
+    "rounded to float32": rounded_sum(np.float32),
+    "rounded to float16": rounded_sum(np.float16),
+    "badly scaled": lambda a, b, c: np.c_[1e-9 * a, 1e9 * b, c + 1e6],
+}
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("columns", AWKWARD)
+@pytest.mark.parametrize(
+    ("loss", "covariance"), [("squared", "classical"), ("logistic", "HC1"), ("poisson", "HC3")]
+)
+def test_awkward_groups(loss, covariance, columns, fit_intercept):
+    """Groups of one row and more, of which the last has only zeros for targets."""
+    groups = np.repeat(np.arange(9), [1, 2, 3, 4, 6, 30, 60, 90, 20])
+    X, y = simulate(loss, len(groups), 3)
+    X, y[groups == 8] = AWKWARD[columns](*X.T), 0
+    options = {"loss": loss, "covariance": covariance, "fit_intercept": fit_intercept}
+    fits = assert_like_a_loop(X, y, groups, **options)
+    for k in fits.groups:
+        rows = groups == k
+        # `fit` refuses one class, but least squares has the same rank.
+        is_refused = loss == "logistic" and len(set(y[rows])) == 1
+        own = options | {"loss": "squared"} if is_refused else options
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            one = gdfast.fit(X[rows], y[rows], **own)
+        assert fits.rank[k] == one.rank
+        if fits.converged[k] and not is_refused:
+            assert tuple(np.flatnonzero(fits.undetermined[k])) == one.details.undetermined
+            assert_allclose(fits.predict(X[rows], k), one.predict(X[rows]), 1e-5, 1e-5)
+        assert fit_intercept or not fits.undetermined[k, 0]
+
+
+def test_a_nearly_repeated_column_is_not_repeated_in_a_wide_group():
+    X, y = simulate("squared", 8, 4)
+    X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    fits = assert_like_a_loop(X, y, np.arange(8) // 4)
+    assert fits.undetermined[:, 1:].all()
+
+
+def test_an_offset_that_predicts_the_classes_is_no_separation():
+    X, y = simulate("logistic", 80, 2)
+    assert_like_a_loop(X, y, np.arange(80) % 2, loss="logistic", offset=50 * y - 25)
+
+
 @pytest.mark.parametrize("loss", ["squared", *LOSSES], ids=str)
 def test_against_the_reference(loss):
     X, y = simulate(loss, 1200, 3)
@@ -273,6 +327,7 @@ def test_to_frame(backend):
         ({"X": [1, 2, np.inf, 4], "y": [0, 1, 0, 0], "loss": "logistic"}, "infinity at row 2"),
         ({"y": [1, 2, 3, np.inf]}, "y has infinity at row 3"),
         ({"y": [0, 0, 1, 2], "loss": "poisson", "offset": [0, np.nan, 0, 0]}, "offset has NaN"),
+        ({"y": [0, 0, 0, 2], "loss": "poisson", "offset": [0, 0, -np.inf, 0]}, "offset has"),
         ({"groups": "shop"}, "a label for each row, not 'shop'"),
         ({"groups": [1, "1", "1", "1"]}, "holds 1 among text"),
         ({"tol": 0}, "tol must be above 0"),

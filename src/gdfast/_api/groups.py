@@ -70,7 +70,7 @@ def fit_groups(
     ConvergenceWarning
         Once, if any group is separated or did not converge.
     UserWarning
-        Otherwise once, if some group leaves a frame's coefficients or standard errors open.
+        Otherwise once, if a group has dependent columns of a frame, or standard errors of NaN.
 
     Examples
     --------
@@ -105,7 +105,7 @@ def fit_groups(
         options.family, rows, y, sample_weight, offset, n_threads
     )
     grouping = group_rows(read_labels(groups, data.n_rows, data.weight), data.weight)
-    # The weights are read once for all groups, although some group's might all be whole.
+    # All groups share one weight type, even if the weights within some group are all whole.
     options.weight_type = (
         weight_type or find_weight_type(data, family, options.covariance) or "precision"
     )
@@ -172,7 +172,7 @@ def _warn(fits: GroupFits) -> None:
 
 
 def _describe_dependence(fits: GroupFits, encoding: Encoding) -> list[str]:
-    """A level that a group lacks costs it a rank, but a fit to that group would have no column."""
+    """Levels that a group lacks are not reported, as its own fit would have no such column."""
     assert fits.rank is not None
     n_absent = sum((shares == 0).sum(axis=1) for shares in fits.level_shares)
     is_dependent = fits.undetermined.any(axis=1) & fits.converged
@@ -188,7 +188,6 @@ def _describe_dependence(fits: GroupFits, encoding: Encoding) -> list[str]:
 
 def _describe(fits: GroupFits, is_member: Any, what: str) -> list[str]:
     labels = fits.groups[is_member]
-    shown = ", ".join(map(repr, labels[:_MOST_NAMED].tolist())) + ", ..." * (
-        len(labels) > _MOST_NAMED
-    )
-    return [f"{len(labels):,} ({shown}) {what}"] if len(labels) else []
+    shown = ", ".join(map(repr, labels[:_MOST_NAMED].tolist()))
+    more = ", ..." if len(labels) > _MOST_NAMED else ""
+    return [f"{len(labels):,} ({shown}{more}) {what}"] if len(labels) else []

@@ -1,4 +1,4 @@
-"""Walks over the rows in NumPy, for work that is done at most once per fit."""
+"""Passes over the rows in NumPy, for work that is done at most once per fit."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from gdfast._types import Floats
 
 
 def weighted_blocks(data: Data, at_least: int = 1) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """Float64 copies of X and y without the rows of zero weight, and each row's share."""
+    """Float64 copies of X and y without the rows of zero weight, and the normalised weights."""
     for rows in row_slices(data.X, at_least):
         X, y = data.X[rows], data.y[rows]
         weight = np.ones(len(y)) if data.weight is None else data.weight[rows]

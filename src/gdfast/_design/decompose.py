@@ -1,4 +1,4 @@
-"""The geometry of data that a Gram matrix of the columns cannot settle: wide or ill-conditioned."""
+"""The `Geometry` of wide or ill-conditioned data, for which a Gram matrix is not good enough."""
 
 from functools import reduce
 
@@ -13,14 +13,14 @@ from gdfast._linalg.whitener import Cholesky, Whitener
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats, Indices
 
-_WIDE_CONDITION = 1e8  # The rows' Gram matrix is inverted twice, so it may cost half the digits.
+_WIDE_CONDITION = 1e8  # The Gram matrix of the rows may cost half of the digits, but no more.
 
 
 class RowSpace:
-    """The span of independent rows that are fewer than the columns.
+    """The span of the rows, when they are independent and fewer than the columns.
 
-    The coefficients of smallest norm lie in it, as do those under a ridge. With A for the centred
-    rows in the units of that norm, it holds A = T Q, where Q has orthonormal rows.
+    The coefficients of smallest norm lie in it, as do those under a ridge. The centred rows A, in
+    the units of that norm, are factored as A = T Q, where Q has orthonormal rows.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class RowSpace:
         A *= spread
         K = A @ A.T
         keep = np.arange(len(A))
-        if moments.rows.fit_intercept:  # Centred rows sum to zero, so one is spare.
+        if moments.rows.fit_intercept:  # Centred rows sum to zero, so one is redundant.
             keep = np.delete(keep, K.diagonal().argmax())
         factor = _factor(K[np.ix_(keep, keep)]) if len(keep) else None
         if factor is None:
@@ -58,7 +58,7 @@ class RowSpace:
         W = factor.matrix @ Q
         W *= self.spread
         whitener = Whitener(_with_intercept(self.moments, W), condition, 16 * EPSILON * condition)
-        # A column whose axis lies within the span of the rows has a coefficient of its own.
+        # A column whose axis lies within the span of the rows has a unique coefficient.
         shared = np.flatnonzero(1 - np.einsum("ij,ij->j", Q, Q) > 64 * EPSILON * condition)
         return Geometry(self.moments, whitener, len(Q), tuple(shared.tolist()), self.project)
 
@@ -68,7 +68,7 @@ class RowSpace:
 
 
 class ColumnBasis:
-    """As many well separated columns as the singular values show the rank to be."""
+    """A well-conditioned basis among the columns. The singular values decide its size, the rank."""
 
     def __init__(self, moments: Moments) -> None:
         rows, norms = moments.rows, moments.uncentred_norm
@@ -85,8 +85,8 @@ class ColumnBasis:
             return Geometry(moments, self._whiten(self._axes(basis), triangle, ridge), self.rank)
         dependence = self._dependence(ridge.norm_scale(moments.rows.units))
         if ridge.has_ridge:
-            # A ridge would make the directions of small columns all but parallel, and this basis
-            # has the large ones.
+            # Under a ridge, a basis of small columns is badly conditioned. `Dependence` has chosen
+            # one of large columns.
             basis = dependence.basis[1:] - 1
             triangle = _r_factor(self.R[:, basis])
         axes = self._axes(basis)
@@ -106,7 +106,7 @@ class ColumnBasis:
         return _with_intercept(self.moments, axes)
 
     def _whiten(self, directions: Floats, triangle: Floats, ridge: Penalty) -> Whitener:
-        """The whitener within directions that predict as do the columns whose QR factor this is."""
+        """The whitener in the span of `directions`. `triangle` is the R of their predictions."""
         if ridge.has_ridge:
             root = np.sqrt(ridge.ridge_in(self.moments.rows.units))
             triangle = stack_triangles(triangle, (directions[1:] * root).T)
@@ -133,13 +133,13 @@ def _r_factor(A: Floats) -> Floats:
 
 
 def stack_triangles(upper: Floats, lower: Floats) -> Floats:
-    """A matrix with the Gram matrix of both sets of rows, and no more rows than columns."""
+    """An R with R'R = upper'upper + lower'lower, and with no more rows than columns."""
     R = np.vstack([upper, lower]) if len(upper) else lower
     return _r_factor(R) if len(R) > R.shape[1] else R
 
 
 def _triangle(moments: Moments) -> Floats:
-    """A matrix with the Gram matrix of the centred columns: their QR factor, or the few rows."""
+    """An R with R'R = A'A for the centred, weighted rows A. It is A itself if they are few."""
     means = moments.mean
     empty = np.empty((0, len(means)))
     return moments.rows.gather(
@@ -148,7 +148,7 @@ def _triangle(moments: Moments) -> Floats:
 
 
 def _with_intercept(moments: Moments, W: Floats) -> Floats:
-    """From rows of coefficients for exactly centred columns to parameters in the moments' units."""
+    """Turn rows of coefficients for centred columns into parameters, after an intercept's row."""
     result = np.zeros((len(W) + 1, W.shape[1] + 1))
     result[0, 0] = moments.rows.fit_intercept
     result[1:, 0], result[1:, 1:] = -(W @ moments.mean), W
@@ -161,16 +161,16 @@ def _factor(H: Floats) -> Cholesky | None:
 
 
 def _may_be_rounding(data: Data, ratios: Floats) -> bool:
-    """`ratios` are the columns' norms over the least singular value."""
+    """Whether rounding could explain a singular value. `ratios` are the column norms over it."""
     return bool(
         ratios.max() * data.coarsest_rounding() >= 1 and (ratios * data.rounding()).max() >= 1
     )
 
 
 def _significant_directions(data: Data, R: Floats) -> Floats:
-    """The right singular vectors that exceed the rounding, for columns of unit norm.
+    """The right singular vectors whose values exceed the rounding, for columns of unit norm.
 
-    Where that is in doubt, each column is taken in units of its own rounding.
+    If a value is that small, each column is first divided by its own level of rounding.
     """
     _, singular, V = np.linalg.svd(R, full_matrices=False)
     if (singular > data.coarsest_rounding()).all():

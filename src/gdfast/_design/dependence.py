@@ -4,19 +4,19 @@ import numpy as np
 
 from gdfast._types import Floats, Indices
 
-_ROUNDING_MARGIN = 8  # an entry within this many of its own errors may be zero
-_HARMLESS = 1e-4  # an error that slows the refinement by no more than this share per step
-_LARGEST_ENTRY = 16  # in the user's units; it keeps the projection well conditioned
-_CANCELLED = 1e-12  # what an exchange leaves of an entry that should be zero
+ROUNDING_MARGIN = 8  # An entry of a null vector counts as zero up to this many times its error.
+_HARMLESS = 1e-4  # With errors this small, each step of refinement still gains four digits.
+_LARGEST_ENTRY = 16  # Larger entries of the table would make the projection badly conditioned.
+_CANCELLED = 1e-12  # An exchange may leave this share of an entry that should be zero.
 
 
 class Dependence:
     """The `free` columns equal the `basis` columns times `table`, in a solver's units.
 
-    Columns are numbered like parameters, so 0 is the intercept's. A parameter times its `scale` is
-    the user's coefficient, or whatever else has the norm that `project` makes smallest.
-    `whitener` is that of the basis, and `noise` is the root mean square by which each free column
-    misses its combination.
+    Columns are numbered like parameters, so 0 is the intercept's. `project` minimises the norm of
+    the parameters times `scale`, which usually are the user's coefficients. `whitener` is that of
+    the basis, and `noise` is the root mean square residual of each free column. `tied` has the
+    places in the basis of the columns that some free column depends on.
     """
 
     def __init__(
@@ -36,14 +36,14 @@ class Dependence:
 
     @property
     def columns(self) -> tuple[int, ...]:
-        """The user's columns that take part."""
+        """The user's columns that take part in a dependency."""
         return tuple((np.sort(np.r_[self.basis[self.tied], self.free]) - 1).tolist())
 
     def _in_user_units(self) -> Floats:
         return self.table * self.scale[self.basis, None] / self.scale[self.free]
 
     def _exchange(self) -> None:
-        """Swap columns into the basis until it holds the larger ones, in the user's units."""
+        """Swap free and basis columns by pivoting, until no entry is large in the user's units."""
         while self.table.size:
             sizes = np.abs(self._in_user_units())
             i, j = np.unravel_index(sizes.argmax(), sizes.shape)
@@ -65,14 +65,14 @@ class Dependence:
         result = np.zeros_like(x)
         result[..., self.free] = shared @ C / self.scale[self.free]
         result[..., self.basis] = basic - result[..., self.free] @ self.table.T
-        result[..., self.basis[self.tied]] = shared / tied_scale  # the same, with no cancellation
+        result[..., self.basis[self.tied]] = shared / tied_scale  # This form cancels no digits.
         return result
 
 
 def _without_rounding(table: Floats, whitener: Floats, noise: Floats) -> Floats:
-    """Zero the entries that are only rounding. Unscaled, they could outweigh the real ones."""
+    """Zero the entries that are only rounding. In the user's units they could be the largest."""
     errors = np.linalg.norm(whitener, axis=0)
-    spurious = np.abs(table) <= _ROUNDING_MARGIN * np.outer(errors, noise)
+    spurious = np.abs(table) <= ROUNDING_MARGIN * np.outer(errors, noise)
     harm = np.abs(table * spurious).sum(axis=0) * errors.max(initial=0)
     table = table.copy()
     for j in np.flatnonzero(harm > _HARMLESS):

@@ -15,7 +15,7 @@ cdef class Moments:
     cdef readonly bint finite
 
     cdef int allocate(self, ScaledRows rows) except -1
-    cdef void derive(self) noexcept nogil
+    cdef void find_norms_and_baseline(self) noexcept nogil
 
 
 cdef class Gram(Moments):
@@ -25,5 +25,5 @@ cdef class Gram(Moments):
 
     cdef int prepare(self, ScaledRows rows, bint single) except -1
     cdef int compute(self) except -1 nogil
-    cdef bint factor_into(self, Cholesky factor, const double* ridge, double enough) except -1 nogil
-    cdef double closeness(self, Cholesky factor, const double* levels) noexcept nogil
+    cdef bint factor_into(self, Cholesky factor, const double* ridge,
+                          double worst_condition) except -1 nogil

@@ -3,7 +3,6 @@ cimport cython
 from libc.math cimport isfinite, sqrt
 from libc.string cimport memcpy, memset
 
-from gdfast._data.rounding cimport HALF
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport PassKind
 from gdfast._linalg.vectors cimport all_finite
@@ -15,13 +14,14 @@ from numpy import empty
 # Each of these has a value for float64 products, and then one for float32 products.
 # This is the relative error of a Gram matrix's entries, averaged over many rows.
 cdef double[2] ROUNDING = [1e-15, 1e-7]
-# A worse condition is not trusted. A singular matrix shows one a hundred times larger or more.
+# A worse condition is not trusted. Rounding gives a singular matrix at least 100 times this one.
 cdef double[2] TRUSTED_CONDITION = [1e10, 1e4]
 # Below this mean square, some products may have underflowed.
 cdef double[2] SMALLEST_SQUARE = [1e-250, 1e-20]
 
 cdef double WORST_SQUARE = 1e10  # Convergence tests take mean squares to be nearer to 1 than this.
-cdef double LEAST_VARIANCE = 1e-6  # of a mean square; subtracting the mean then costs six digits
+# A variance that is this share of the mean square loses six digits when the mean is subtracted.
+cdef double LEAST_VARIANCE = 1e-6
 
 
 @cython.no_gc
@@ -43,7 +43,7 @@ cdef class Moments:
         if not rows.fit_intercept:
             memset(self.means, 0, size * sizeof(double))
             self.squares[0] = self.y_products[0] = 0
-        self.derive()
+        self.find_norms_and_baseline()
 
     cdef int allocate(self, ScaledRows rows) except -1:
         self.arena, self.rows = Arena.__new__(Arena), rows
@@ -53,7 +53,7 @@ cdef class Moments:
         self.norms = self.y_products + rows.size
         return 0
 
-    cdef void derive(self) noexcept nogil:
+    cdef void find_norms_and_baseline(self) noexcept nogil:
         cdef double mean, variance
         cdef Py_ssize_t j
         for j in range(self.rows.size):
@@ -64,7 +64,7 @@ cdef class Moments:
 
     @property
     def is_well_centred(self):
-        """Whether the variances of the columns can be had from these moments."""
+        """Whether the variances of the columns follow accurately from these moments."""
         cdef Py_ssize_t j
         for j in range(1, self.rows.size):
             if self.means[j] * self.means[j] > (1 - LEAST_VARIANCE) * self.squares[j]:
@@ -103,7 +103,7 @@ cdef class Moments:
 @cython.final
 @cython.no_gc
 cdef class Gram(Moments):
-    """All the products, from one pass. Between the columns they are the unpenalised Hessian."""
+    """The mean products of the columns and the target, which hold the Hessian of least squares."""
 
     def __init__(self, ScaledRows rows not None, bint single):
         self.prepare(rows, single)
@@ -132,7 +132,7 @@ cdef class Gram(Moments):
             self.means[j], self.squares[j] = square[j], square[j * side + j]
             self.y_products[j] = square[size * side + j]
         self.y_square = square[side * side - 1]
-        self.derive()
+        self.find_norms_and_baseline()
         return 0
 
     @property
@@ -144,56 +144,29 @@ cdef class Gram(Moments):
             memcpy(&out[i, 0], self.square + i * self.side, size * sizeof(double))
         return result
 
-    def factor(self, const double[::1] ridge=None):
-        """The Cholesky factor of the columns that it can tell apart, or None if not even those.
-
-        Whether the skipped columns really depend on the others is for the rows to decide.
-        """
+    def factor(self, const double[::1] ridge not None):
+        """The Cholesky factor with this ridge on the diagonal, or None if it cannot be trusted."""
         cdef Cholesky factor = Cholesky(self.side - 1)
-        cdef const double* shift = NULL
-        cdef bint is_sound
-        if ridge is not None:
-            shift = &ridge[0]
         with nogil:
-            is_sound = self.factor_into(factor, shift, 0)
+            is_sound = self.factor_into(factor, &ridge[0], 0)
         return factor if is_sound else None
 
     cdef bint factor_into(self, Cholesky factor, const double* ridge,
-                          double enough) except -1 nogil:
-        """`ridge` may be NULL. A bound on the condition stands in for it, if below `enough`."""
+                          double worst_condition) except -1 nogil:
+        """Whether the factor can be trusted. It may skip columns only if `ridge` is NULL.
+
+        A `worst_condition` other than 0 replaces the usual limit, and lets a cheap upper bound
+        stand in for any condition below it.
+        """
         cdef double limit = TRUSTED_CONDITION[self.single]
         cdef Py_ssize_t j
         if not self.finite:
             return False
         factor.factor(self.square, self.side, ridge, 1 / limit)
-        factor.estimate_condition(enough)
+        factor.estimate_condition(worst_condition)
         for j in range(factor.size):
             if 0 < factor.diagonal[j] < SMALLEST_SQUARE[self.single]:
                 return False
         factor.contraction = 4 * ROUNDING[self.single] * factor.condition
-        return factor.condition < limit
-
-    def clears(self, Cholesky factor not None):
-        """Whether every combination of the factored columns is larger than their rounding.
-
-        It tries the cheapest bounds on that rounding first, since the exact levels take a pass.
-        """
-        cdef const double[::1] levels
-        cdef double closeness = self.closeness(factor, NULL)
-        data = self.rows.data
-        if closeness * HALF < 1 or closeness * data.coarsest_rounding() < 1:
-            return True
-        levels = data.rounding()
-        return self.closeness(factor, &levels[0]) < 1
-
-    cdef double closeness(self, Cholesky factor, const double* levels) noexcept nogil:
-        """A bound on 1 over the least singular value of the factored columns.
-
-        Each is divided by its norm, and by its level of rounding unless `levels` is NULL.
-        """
-        cdef double size, trace = 0  # of the inverse Gram matrix
-        cdef Py_ssize_t j
-        for j in range(1, self.side - 1):
-            size = self.norms[j] * (1 if levels == NULL else levels[j - 1])
-            trace += factor.variances[j] * size * size
-        return sqrt(trace)
+        return factor.condition < (worst_condition or limit) and (
+            ridge == NULL or factor.n_skipped == (not self.rows.fit_intercept))

@@ -7,16 +7,16 @@ from gdfast._types import Floats
 
 # A standard normal vector has a part shorter than this in a null space once in 10,000 times.
 _VANISHED = 1e-4
-_SOLVED = 1e-13  # The share of the first gradient at which conjugate gradients meet rounding.
+_SOLVED = 1e-13  # A gradient below this share of the first one is only rounding.
 _MAX_STEPS = 10_000
 
 
 def random_flat_vector(rows: ScaledRows) -> "Floats | None":
-    """Parameters that change the predictions by next to nothing, or None if there are none.
+    """Parameters that hardly change the predictions, or None if there are none.
 
     Conjugate gradients minimise the mean square of the predictions from a random start. They do not
-    move in directions with next to no curvature, so they end at the start's part in those. That
-    part involves every column of every dependency, exact or nearly so.
+    move in directions of almost no curvature, so they end at the start's projection onto those.
+    That involves every column of every dependency, exact or nearly so.
     """
     x = np.random.default_rng(0).standard_normal(rows.width)
     x[0] *= rows.fit_intercept

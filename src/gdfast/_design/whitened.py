@@ -1,6 +1,6 @@
-"""Weighted products of the columns, in coordinates where the plain products are the identity.
+"""Weighted Gram matrices, in coordinates where the ordinary Gram matrix is the identity.
 
-There they are well conditioned whatever the data, and dependent columns have dropped out.
+In those coordinates, correlated columns do no harm to the condition and dependent ones are gone.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Whitened:
     """`basis` has a row of parameters for each whitened coordinate.
 
     With an output per class, the coordinates are `contrasts`, which sum to zero over the classes.
-    It is sent to each part of the rows, so it keeps none unless they are few and in memory.
+    This object is sent to workers, so it keeps no rows unless they are few and in memory.
     """
 
     def __init__(self, geometry: Geometry, outputs: int) -> None:
@@ -32,19 +32,17 @@ class Whitened:
         self.columns_of, self.units = columns.blueprint(), columns.units
         limit = _SPARSE_CONDITION if columns.data.is_sparse else _GRAM_CONDITION
         self.by_gram = isinstance(geometry.moments, Gram) and geometry.whitener.condition < limit
-        self.contrasts = np.ones((1, 1))
+        self.contrasts, self.basis = np.ones((1, 1)), self.W
         if outputs > 1:
             self.contrasts = np.linalg.qr(np.eye(outputs) - 1 / outputs)[0][:, :-1]
-        self.basis = (
-            self.W if outputs == 1 else np.kron(self.contrasts.T, self.W).astype(np.float64)
-        )
+            self.basis = np.kron(self.contrasts.T, self.W).astype(np.float64)
         self.few_rows: tuple[Table, Floats] | None = None
-        if columns.data.is_in_memory and columns.data.n_rows <= columns.width:  # no larger than W
+        if columns.data.is_in_memory and columns.data.n_rows <= columns.width:
             self.few_rows = columns.data.X, self._whiten(columns.data.X[:])
 
     def _whiten(self, X: Array) -> Floats:
         centre, scale = self.units.centre, self.units.scale
-        with np.errstate(all="ignore"):  # a row of no weight may overflow
+        with np.errstate(all="ignore"):  # A row of zero weight may overflow.
             return (X - centre) * scale @ self.W[:, 1:].T + self.W[:, 0]
 
     def products(self, data: Data, weight: Floats) -> Floats:
@@ -55,7 +53,8 @@ class Whitened:
             weighted = Data(data.X, data.y, weight / weight.max(), data.n_threads)
             return self.W @ Gram(self.columns_of(weighted), False).hessian @ self.W.T * weight.sum()
         if self.few_rows and self.few_rows[0] is data.X:
-            block = self.few_rows[1][weight > 0] * np.sqrt(weight[weight > 0])[:, None]
+            _, whitened = self.few_rows
+            block = whitened[weight > 0] * np.sqrt(weight[weight > 0])[:, None]
             return block.T @ block
         total = np.zeros((len(self.W), len(self.W)))
         for part in row_slices(data.X, 256):
@@ -66,7 +65,7 @@ class Whitened:
         return total
 
     def over_pairs(self, data: Data, weight_of: Callable[[int, int], Floats]) -> Floats:
-        """The sum over each pair of classes of the products, along their difference.
+        """The sum over pairs of classes of kron(d d', products), where d is their difference.
 
         Every matrix whose rows and columns sum to zero over the classes has this form.
         """
@@ -79,7 +78,7 @@ class Whitened:
         return total
 
     def hessian(self, data: Data, curvatures: Floats) -> Floats:
-        """From the curvatures of `ScaledRows.row_terms`."""
+        """The Hessian of the loss, from the curvatures of `ScaledRows.row_terms`."""
         if len(curvatures) == 1:
             return self.products(data, curvatures[0])
         return self.over_pairs(data, lambda a, b: curvatures[a] * curvatures[b])

@@ -7,11 +7,9 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._design.design import Design
-from gdfast._design.rows import ScaledRows
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
-from gdfast._groups.solver import GroupSolver, one_outcome_intercept
-from gdfast._groups.window import Window, cut_into_tasks
+from gdfast._groups.solver import GroupSolver
 from gdfast._inference.dependence import find_undetermined_parameters
 from gdfast._inputs import arrays
 from gdfast._inputs.grouping import Grouping
@@ -19,25 +17,26 @@ from gdfast._inputs.targets import Prepared
 from gdfast._linear.pilot import CollapsedScale, with_threshold
 from gdfast._linear.problem import Problem
 from gdfast._losses.family import Family
-from gdfast._losses.squared import SQUARED
 from gdfast._runtime import pool
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.monitor import NonFiniteStart, Outcome
 from gdfast._types import Array, Floats
 
-_MOST_PARAMETERS = 200
-# Work is counted in rows times parameters times (parameters + 20).
-_MOST_WORK = 5e7  # a larger group gains more from threads of its own than it loses to set-up
-_TASK_WORK = 2e7  # half a millisecond or so of least squares, between two looks at Ctrl-C
-_GROUP_WORK = 1e4  # what a group costs whatever its size
-_NEWTON_PASSES = 8
-_ABSENT = -40.0  # the intercept of a class that a group lacks; it leaves a probability of 4e-18
+_MOST_PARAMETERS = 200  # With more, `fit` may do without a Hessian.
+# The work of a pass is counted as rows * parameters * (parameters + 20).
+_MOST_WORK = 5e7  # A larger group gains more from threads of its own than it loses to set-up.
+_TASK_WORK = 2e7  # This takes about half a millisecond, after which a thread looks for Ctrl-C.
+_GROUP_WORK = 1e4  # A group costs this much whatever its size.
+_NEWTON_PASSES = 8  # A typical run of Newton's method takes this many.
+_NEAR_LIMIT = 1e-13  # A group whose targets are all at a limit gets a mean this near to it.
+_ABSENT_SHARE = 4e-18  # A class that a group lacks gets about this probability.
+_LEAST_SQUARES = Options(loss="squared", l2=0.0, l1=0.0, fit_intercept=True)
 
 
 class GroupResults(NamedTuple):
     """A row per group, in which each output has its intercept and then its coefficients.
 
-    `undetermined` marks the intercept and the columns whose parameters the data leave open.
+    `undetermined` marks the intercept and the columns whose parameters the data do not determine.
     """
 
     parameters: Floats
@@ -54,22 +53,72 @@ class GroupResults(NamedTuple):
             f"{n_groups:,} models of {size:,} parameters",
             "Use fewer groups or columns.",
         )
-        errors = np.full((n_groups, size) if has_errors else (1, 1), np.nan)
+        errors = np.full((n_groups, size if has_errors else 0), np.nan)
         ranks, outcomes = np.zeros(n_groups, np.int64), np.zeros(n_groups, np.int8)
         undetermined = np.zeros((n_groups, width), np.int8)
         return cls(np.zeros((n_groups, size)), ranks, outcomes, errors, undetermined)
 
 
 def solve_groups(options: Options, data: Data, family: Family, grouping: Grouping) -> GroupResults:
+    # A Gram matrix reveals any X or y that is not finite, but it does not read the offsets.
+    if data.offset is not None and not np.isfinite(data.offset[grouping.used_rows]).all():
+        raise NonFiniteStart
     n_groups, width = len(grouping.sizes), data.n_cols + 1
     results = GroupResults.empty(n_groups, family.outputs, width, bool(options.covariance))
-    if family.has_output_per_class and options.fit_intercept:
+    if options.fit_intercept and family.has_output_per_class:
         _solve_by_classes(options, data, family, grouping, results)
     else:
+        # A loss of the residual gets centred targets, for which the intercept starts at zero.
+        if options.fit_intercept and not family.is_residual:
+            _fit_null_models(data, family, grouping, results)
         _solve(options, data, family.replace(constant=0.0), grouping, results)
-    if not options.penalty.is_zero:  # Only the intercept can then run off.
+    if not options.fit_intercept:
+        results.undetermined[:, 0] = False
+    if not options.penalty.is_zero:  # Only the intercept can then be infinite.
         results.undetermined[:, 1:] = False
     return results
+
+
+@np.errstate(all="ignore")  # A start that is not finite sends its group to `fit`.
+def _fit_null_models(data: Data, family: Family, grouping: Grouping, results: GroupResults) -> None:
+    """Start each group's intercept at the link of its mean target, less its mean offset.
+
+    That finishes a group with one outcome, whose targets are all at the same limit of the mean.
+    """
+    rows, by_start = grouping.used_rows, np.argsort(grouping.starts, kind="stable")
+    y, weight = data.y[rows], None if data.weight is None else data.weight[rows]
+
+    def reduce(operation: np.ufunc, values: Floats) -> Floats:
+        found = np.empty(len(by_start))
+        found[by_start] = operation.reduceat(values, grouping.starts[by_start])
+        return found
+
+    def mean(values: Floats) -> Floats:
+        if weight is None:
+            return reduce(np.add, values) / grouping.sizes
+        return reduce(np.add, weight * values) / reduce(np.add, weight)
+
+    sides = reduce(np.logical_and, y == family.upper_limit)
+    sides -= reduce(np.logical_and, y == family.lower_limit)
+    means, places = np.unique(mean(y) - sides * _NEAR_LIMIT, return_inverse=True)
+    results.parameters[:, 0] = np.array([*map(family.link, means.tolist())])[places]
+    if data.offset is not None:  # With one outcome, the intercept must outweigh every offset.
+        offset = data.offset[rows]
+        largest = reduce(np.maximum, np.abs(offset))
+        results.parameters[:, 0] += np.where(sides, sides * largest, -mean(offset))
+    _mark_one_outcome(data, grouping, results, np.flatnonzero(sides))
+
+
+def _mark_one_outcome(data: Data, grouping: Grouping, results: GroupResults, chosen: Array) -> None:
+    """Such groups are separated. Only their ranks are unknown, and least squares finds them."""
+    if len(chosen):
+        own = solve_groups(_LEAST_SQUARES, data, _LEAST_SQUARES.family, _take(grouping, chosen))
+        results.ranks[chosen], results.outcomes[chosen] = own.ranks, Outcome.SEPARATED
+        results.undetermined[chosen] = True
+
+
+def _take(grouping: Grouping, chosen: Array) -> Grouping:
+    return grouping._replace(starts=grouping.starts[chosen], sizes=grouping.sizes[chosen])
 
 
 def _solve_by_classes(
@@ -84,22 +133,19 @@ def _solve_by_classes(
     y[rows] = (np.cumsum(is_present, axis=1) - 1)[groups, classes]
     renumbered, counts = data.with_targets(y), is_present.sum(axis=1)
     parameters = results.parameters.reshape(*is_present.shape, width)
-    parameters[:, :, 0] = _ABSENT
-    for count in np.unique(counts).tolist():
+    parameters[~is_present, 0] = family.link(_ABSENT_SHARE)
+    _mark_one_outcome(renumbered, grouping, results, np.flatnonzero(counts == 1))
+    for count in np.unique(counts[counts > 1]).tolist():
         chosen = np.flatnonzero(counts == count)
-        some = grouping._replace(starts=grouping.starts[chosen], sizes=grouping.sizes[chosen])
         own = GroupResults.empty(len(chosen), count, width, bool(options.covariance))
-        # With one class there is only the rank to find, which least squares on zeros gives.
-        _solve(options, renumbered, family.with_classes(count) if count > 1 else SQUARED, some, own)
-        places = np.nonzero(is_present[chosen])
-        parameters[chosen[places[0]], places[1]] = own.parameters.reshape(-1, width)
+        _solve(options, renumbered, family.with_classes(count), _take(grouping, chosen), own)
+        members, present = np.nonzero(is_present[chosen])
+        parameters[chosen[members], present] = own.parameters.reshape(-1, width)
         results.ranks[chosen], results.outcomes[chosen] = own.ranks, own.outcomes
         results.undetermined[chosen] = own.undetermined | (count < family.outputs)
-        if count == 1:
-            results.outcomes[chosen] = Outcome.SEPARATED
-        elif count < family.outputs:
+        if count < family.outputs:
             results.outcomes[chosen[own.outcomes == Outcome.CONVERGED]] = Outcome.SEPARATED
-        elif options.covariance:
+        else:
             results.errors[chosen] = own.errors
 
 
@@ -111,51 +157,36 @@ def _solve(
     ):
         _solve_small(options, data, family, grouping, results)
     for group in np.flatnonzero(results.outcomes == int(Outcome.RUNNING)).tolist():
-        _solve_alone(options, _rows_of(data, grouping, group), family, results, group)
+        start, stop = grouping.starts[group], grouping.starts[group] + grouping.sizes[group]
+        order = grouping.order
+        rows = data.slice(start, stop) if order is None else data.take(order[start:stop])
+        _solve_alone(options, rows, family.for_targets(rows), results, group)
 
 
 def _solve_small(
     options: Options, data: Data, family: Family, grouping: Grouping, results: GroupResults
 ) -> None:
-    size, control = results.parameters.shape[1], options.control()[0]
+    size = results.parameters.shape[1]
     row_work = size * (size + 20)
-    capacity = min(int(grouping.sizes.max()), int(_MOST_WORK / row_work))
+    most_rows = min(int(grouping.sizes.max()), int(_MOST_WORK / row_work))
     passes = 1 if family.is_quadratic and not options.penalty.has_lasso else _NEWTON_PASSES
-    cuts = cut_into_tasks(grouping.sizes, _GROUP_WORK / row_work, _TASK_WORK / passes / row_work)
+    # The groups are cut into tasks of about equal work, which is counted in rows.
+    rows_done = grouping.sizes + int(_GROUP_WORK / row_work)
+    np.cumsum(rows_done, out=rows_done)
+    marks = np.arange(0, rows_done[-1], int(_TASK_WORK / passes / row_work))
+    cuts = [*np.unique(np.searchsorted(rows_done, marks)).tolist(), len(rows_done)]
 
     def make_worker() -> Callable[[int], None]:
-        window = Window(data, grouping.order, capacity)
-        solver = GroupSolver(
-            window,
-            family,
-            options.penalty,
-            options.fit_intercept,
-            control.tol,
-            control.max_iter,
-            options.covariance,
-            options.weight_type == "frequency",
-        )
-        return lambda k: solver.fit(cuts[k], cuts[k + 1], grouping.starts, grouping.sizes, *results)
+        solver = GroupSolver(options, data, family, grouping, results, most_rows)
+        return lambda task: solver.fit(cuts[task], cuts[task + 1])
 
     pool.share(make_worker, len(cuts) - 1, pool.count_threads(data.n_threads))
-
-
-def _rows_of(data: Data, grouping: Grouping, group: int) -> Data:
-    start, stop = grouping.starts[group], grouping.starts[group] + grouping.sizes[group]
-    order = grouping.order
-    return data.slice(start, stop) if order is None else data.take(order[start:stop])
 
 
 def _solve_alone(
     options: Options, data: Data, family: Family, results: GroupResults, group: int
 ) -> None:
-    intercept = one_outcome_intercept(ScaledRows(data, options.fit_intercept, None, family))
-    if intercept:
-        results.parameters[group, 0], results.outcomes[group] = intercept, Outcome.SEPARATED
-        results.ranks[group], results.undetermined[group] = _rank(options, data), True
-        return
-    has_scale = True
-    design = Design(data, options.fit_intercept)
+    design, has_scale = Design(data, options.fit_intercept), True
     try:
         family = with_threshold(Problem(design, family), options.penalty, allows_few=True)
     except CollapsedScale as collapse:  # The other groups still get their fits.
@@ -166,16 +197,8 @@ def _solve_alone(
     undetermined = model.details.undetermined
     if model.rank is None and options.penalty.is_zero:
         undetermined += find_undetermined_parameters(design)
+    results.undetermined[group] = False
     results.undetermined[group, list(undetermined)] = True
     results.outcomes[group] = Outcome[model.status.upper()] if has_scale else Outcome.STALLED
     if model.stderr is not None and has_scale:
         results.errors[group] = arrays.by_output(model.intercept_stderr, model.stderr).ravel()
-
-
-def _rank(options: Options, data: Data) -> int:
-    """The rank that `fit` would report, or -1. Least squares on zeros finds it with little work."""
-    if not data.is_finite():
-        raise NonFiniteStart
-    zeros = Data(data.X, np.zeros(data.n_rows), data.weight, data.n_threads)
-    model, _ = fit_rows(options, Prepared(zeros, SQUARED))
-    return -1 if model.rank is None else model.rank

@@ -1,32 +1,7 @@
-from gdfast._design.rows import ScaledRows
-from gdfast._groups.window import Window
-from gdfast._losses.family import Family
-from gdfast._losses.penalty import Penalty
-from gdfast._types import Array, Floats
-
-def one_outcome_intercept(rows: ScaledRows) -> float: ...
+from typing import Any
 
 class GroupSolver:
     def __init__(
-        self,
-        window: Window,
-        family: Family,
-        penalty: Penalty,
-        fit_intercept: bool,
-        tol: float,
-        max_iter: int,
-        covariance: str | None,
-        counts_rows: bool,
+        self, options: Any, data: Any, family: Any, grouping: Any, results: Any, most_rows: int
     ) -> None: ...
-    def fit(
-        self,
-        first: int,
-        stop: int,
-        starts: Array,
-        sizes: Array,
-        parameters: Floats,
-        ranks: Array,
-        outcomes: Array,
-        errors: Floats,
-        undetermined: Array,
-    ) -> None: ...
+    def fit(self, first: int, stop: int) -> None: ...

@@ -1,271 +1,229 @@
-"""Fits the groups that need no special care, and leaves the others marked as RUNNING."""
+"""Fits one small group after another without the GIL, in the same workspace.
+
+A group that is badly conditioned, or unusual in another way, keeps the outcome RUNNING. The caller
+then passes it to `fit`.
+"""
 
 cimport cython
-from libc.math cimport INFINITY, exp, fabs, log, log1p, sqrt
+from libc.math cimport INFINITY, fabs, pow, sqrt
 from libc.stdint cimport int64_t, int8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from gdfast._data.data cimport Data
 from gdfast._data.units cimport Units
 from gdfast._design.rows cimport ScaledRows
-from gdfast._groups.columns cimport Columns
-from gdfast._groups.errors cimport Errors
-from gdfast._groups.window cimport Window
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport TargetSums, Traits
-from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, dot
+from gdfast._kernels.table cimport PassKind
+from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, dot, norm
 from gdfast._linear.objective cimport RowObjective
-from gdfast._losses.penalty cimport Penalty
-from gdfast._runtime.memory cimport Arena
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
 from gdfast._solvers.newton cimport Direction, iterate
 from gdfast._solvers.objective cimport Point, new_point
 
+from gdfast._linear import huber
 from gdfast._linear.convergence import NewtonCriterion
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.newton_step import FactoredStep
+from gdfast._solvers.monitor import NonFiniteStart
 
-cdef double WORST_CONDITION = 1e8  # of a ridge; each refinement then gains six digits or more
-cdef double UNREFINED = 1e-11  # a bound on the relative error; the error itself is far smaller
-cdef double FROZEN = 1e30  # a ridge that holds a dependent column's coefficient at zero
-cdef double NEAR_INFIMUM = 1e-9
-cdef double CERTAIN = 30  # a margin that leaves a loss of 1e-13
+include "rows.pxi"
+include "design.pxi"
+include "errors.pxi"
 
-
-def leave_to_caller(*_):
-    """Stands in for the inspection of the rows, so that a doubtful group is fitted alone."""
-    return Outcome.STOPPED
-
-
-cdef double largest_offset(Data data) noexcept nogil:
-    cdef double largest = 0
-    cdef Py_ssize_t i
-    for i in range(0 if data.rows.offset == NULL else data.n_rows):
-        largest = max(largest, fabs(data.rows.offset[i]))
-    return largest
-
-
-cdef double certain_intercept(Data data, const Traits* traits,
-                              const TargetSums* summary) noexcept nogil:
-    """An intercept that predicts rows of one class, or zero counts, perfectly. Otherwise 0."""
-    if summary.low == traits.upper_limit:
-        return CERTAIN + largest_offset(data)
-    if summary.high == traits.lower_limit:
-        return -CERTAIN - largest_offset(data)
-    return 0
-
-
-def one_outcome_intercept(ScaledRows rows not None):
-    """If the intercept alone separates these rows, a value of it near the infimum. Otherwise 0."""
-    cdef TargetSums summary
-    if not rows.fit_intercept:
-        return 0.0
-    kernels.summarise(&rows.data.rows, &summary)
-    return certain_intercept(rows.data, &rows.view.loss.traits, &summary)
+cdef double DOMINANT = huber.DOMINANT, FAR_FOR_NEWTON = huber.FAR_FOR_NEWTON
+cdef double LEAST_SQUARES_ERROR = 1e-11  # Refinement ends once a bound on the error is below this.
+cdef double SMALLEST_SQUARE = 1e-250  # Smaller targets may underflow in their products.
+cdef double HOLDING_RIDGE = 1e30  # It holds the coefficient of a dependent column at zero.
+cdef double NEAR_INFIMUM = 1e-9  # This is ten times closer than a separated fit promises.
+cdef double CERTAIN_LOSS = 0.1  # A row with less loss gives its own class a probability above 0.9.
 
 
 @cython.final
-cdef class GroupCriterion(Criterion):
-    """Also sees complete separation: a mean loss so small that no row can be misjudged."""
+cdef class CompleteSeparation(Criterion):
+    """It adds to `inner` a test for complete separation that needs no search of the rows.
 
+    The loss of a class is minus its log probability, and no row's loss exceeds the total. So a
+    small enough total shows that the columns put every row on the side of its own class.
+    """
     cdef Criterion inner
-    cdef double certain
+    cdef ScaledRows rows
+    cdef double* sums
+
+    def __init__(self, Criterion inner not None, ScaledRows rows not None):
+        self.inner, self.rows, self.sums = inner, rows, rows.arena.block(rows.size + 1)
 
     cdef void restart(self) noexcept nogil:
         self.inner.restart()
 
     cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
-        if point.value < self.certain:
+        if point.value < NEAR_INFIMUM and self.separates(point):
             return Outcome.SEPARATED
         return self.inner.judge(point, step, iteration, last)
+
+    cdef bint separates(self, const Point* point) except -1 nogil:
+        cdef const double* weight = self.rows.view.weight
+        cdef double loss = point.value, lightest = 1 if weight == NULL else INFINITY
+        cdef Py_ssize_t i
+        for i in range(0 if weight == NULL else self.rows.data.n_rows):
+            lightest = min(lightest, weight[i])
+        if self.rows.view.offset != NULL:  # The columns must do it without the offset's help.
+            self.rows.view.offset = NULL
+            loss = self.rows.evaluate(PassKind.GRADIENT, False, point.x, self.sums, self.sums + 1)
+            self.rows.view.offset = self.rows.data.rows.offset
+        return loss * self.rows.data.total_weight < CERTAIN_LOSS * lightest
 
 
 @cython.final
 cdef class GroupSolver:
-    """`model` is the objective on the window's rows. `covariance` is None or its kind."""
+    """It fills in the `GroupResults` of the RUNNING groups that have at most `most_rows` rows.
 
-    cdef Arena arena
-    cdef Window window
-    cdef Columns columns
-    cdef Errors errors
-    cdef RowObjective model
+    Newton's method starts from the intercept that it finds in those results.
+    """
+    cdef GroupRows group
+    cdef GroupDesign design
+    cdef GroupErrors errors
+    cdef RowObjective objective
     cdef ScaledRows rows
-    cdef double least_spread
-    cdef Direction newton_step
+    cdef Direction direction
     cdef LineSearch search
-    cdef GroupCriterion criterion
+    cdef Criterion criterion
     cdef Monitor monitor
     cdef Point current, trial
     cdef double* step
-    cdef bint is_quadratic
+    cdef double least_spread
+    cdef Py_ssize_t most_rows
+    cdef const int64_t[::1] starts, sizes
+    cdef int64_t[::1] ranks
+    cdef int8_t[::1] outcomes
+    cdef double[:, ::1] parameters, stderr
+    cdef int8_t[:, ::1] undetermined
 
-    def __init__(self, Window window not None, family, Penalty penalty not None, bint fit_intercept,
-                 double tol, Py_ssize_t max_iter, covariance, bint counts_rows):
-        cdef RowObjective model
-        cdef Units units = Units(window.data.n_cols).with_target(0, 1)
-        self.window, self.columns = window, Columns(window.data, fit_intercept, window.capacity)
-        self.is_quadratic = family.is_quadratic and not penalty.has_lasso
-        self.rows = self.columns.rows if self.is_quadratic else ScaledRows(
-            window.data, fit_intercept, units, family)
-        self.model = model = RowObjective(self.rows, penalty)
-        self.least_spread = penalty.least_spread
-        if not self.is_quadratic:
-            self.newton_step = FactoredStep(DenseHessians(model, False), False, 0)
-            self.search, self.criterion = LineSearch(model), GroupCriterion()
-            self.criterion.inner = NewtonCriterion(
-                self.newton_step, tol, -1, None,
-                None if family.is_residual else leave_to_caller, False)
-            self.monitor = Monitor(model, self.criterion, max_iter, -1, False, None, None)
-        self.arena = Arena.__new__(Arena)
-        new_point(self.arena, model.size, &self.current)
-        new_point(self.arena, model.size, &self.trial)
-        self.step = self.arena.vector(model.size)
-        if covariance is not None:
-            self.errors = Errors(self.columns, self.model, covariance, counts_rows, window.capacity)
-
-    def fit(self, Py_ssize_t first, Py_ssize_t stop, const int64_t[::1] starts,
-            const int64_t[::1] sizes, double[:, ::1] parameters, int64_t[::1] ranks,
-            int8_t[::1] outcomes, double[:, ::1] errors, int8_t[:, ::1] undetermined):
-        """Fill in these groups' rows of the last five arguments, if they fit in the window."""
-        cdef Py_ssize_t g, j
-        cdef int outcome
-        with nogil:
-            for g in range(first, stop):
-                if sizes[g] > self.window.capacity:
-                    continue
-                self.window.show(starts[g], sizes[g])
-                outcome = self.solve(&parameters[g, 0])
-                if outcome == Outcome.CONVERGED and self.errors is not None and (
-                        not self.errors.find(&parameters[g, 0], &errors[g, 0])):
-                    outcome = Outcome.RUNNING
-                ranks[g], outcomes[g] = self.columns.rank, outcome
-                if outcome == Outcome.SEPARATED:  # which is complete, if it is seen here
-                    undetermined[g, :] = True
-                elif outcome != Outcome.RUNNING and self.columns.n_null and (
-                        self.model.penalty.is_zero):
-                    for j in range(self.columns.width):
-                        undetermined[g, j] = not self.columns.is_determined(j)
-
-    cdef int solve(self, double* parameters) except -1 nogil:
-        cdef Py_ssize_t c
-        cdef int outcome
-        if not self.columns.analyse():
-            return Outcome.RUNNING
-        if self.is_quadratic:
-            outcome = self.solve_quadratic(parameters)
+    def __init__(self, options, data, family, grouping, results, most_rows):
+        self.starts, self.sizes, self.most_rows = grouping.starts, grouping.sizes, most_rows
+        self.parameters, self.ranks, self.outcomes, self.stderr, self.undetermined = results
+        self.group = GroupRows(data, grouping.order, most_rows)
+        self.design = GroupDesign(self.group.data, options.fit_intercept, most_rows)
+        if family.is_quadratic and not options.penalty.has_lasso:
+            self.rows = self.design.rows
+            self.objective = RowObjective(self.rows, options.penalty)
         else:
-            outcome = self.solve_by_newton(parameters)
-        for c in range(self.rows.outputs if self.model.penalty.is_zero else 0):
-            self.columns.project(parameters + c * self.rows.width)
-        return outcome if all_finite(parameters, self.model.size) else Outcome.RUNNING
+            self.prepare_newton(options, self.group.data, family)
+        new_point(self.objective.arena, self.rows.size, &self.current)
+        new_point(self.objective.arena, self.rows.size, &self.trial)
+        self.step = self.objective.arena.vector(self.rows.size)
+        if options.covariance:
+            self.errors = GroupErrors(self.design, self.objective, options, most_rows)
 
-    cdef int solve_quadratic(self, double* parameters) except -1 nogil:
-        """A Newton step from zero, and as many more as the condition calls for."""
-        cdef Py_ssize_t j, size = self.model.size
-        cdef double error
-        if self.model.penalty.has_ridge:
-            if not (self.columns.gram.factor_into(
-                        self.columns.factor, self.model.ridge, WORST_CONDITION)
-                    and self.columns.factor.condition < WORST_CONDITION
-                    and self.columns.factor.n_skipped == (not self.rows.fit_intercept)):
-                return Outcome.RUNNING
-        if 0 < self.columns.gram.y_square < 1e-250:  # its products may have underflowed
+    cdef prepare_newton(self, options, data, family):
+        units, penalty = Units(data.n_cols).with_target(0, 1), options.penalty
+        self.rows = ScaledRows(data, options.fit_intercept, units, family)
+        self.objective, self.least_spread = RowObjective(self.rows, penalty), penalty.least_spread
+        self.direction = FactoredStep(DenseHessians(self.objective, False), False, 0)
+        self.search = LineSearch(self.objective)
+        # Where `fit` would search the rows for separation, this run stops and hands the group over.
+        check_rows = None if family.is_residual else lambda *_: Outcome.STOPPED
+        criterion = self.criterion = NewtonCriterion(
+            self.direction, options.tol, -1, None, check_rows, False)
+        if family.has_classes and family.can_separate and penalty.is_zero:
+            criterion = CompleteSeparation(criterion, self.rows)
+        self.monitor = Monitor(self.objective, criterion, options.max_iter, -1, False, None, None)
+
+    def fit(self, Py_ssize_t first, Py_ssize_t stop):
+        while first < stop:
+            try:
+                with nogil:
+                    while first < stop:
+                        if self.outcomes[first] == Outcome.RUNNING and (
+                                self.sizes[first] <= self.most_rows):
+                            self.outcomes[first] = self.fit_group(first)
+                        first += 1
+            except NonFiniteStart:  # `fit` finds a better start, or reports the bad value.
+                first += 1
+
+    cdef int fit_group(self, Py_ssize_t g) except -1 nogil:
+        cdef double* parameters = &self.parameters[g, 0]
+        cdef Py_ssize_t c, width = self.rows.width
+        cdef int outcome
+        self.group.select(self.starts[g], self.sizes[g])
+        if not self.design.analyse():
             return Outcome.RUNNING
-        for j in range(size):
-            self.current.gradient[j] = -self.columns.gram.y_products[j]
-        self.columns.factor.newton_step(self.current.gradient, self.current.x)
-        error = self.columns.factor.contraction
-        while error > UNREFINED:
-            self.model.evaluate(&self.current)
-            self.columns.factor.newton_step(self.current.gradient, self.step)
-            add_scaled(1, self.step, self.current.x, size)
-            error *= self.columns.factor.contraction
-        for j in range(1, size):  # the columns are centred, but not scaled
+        outcome = self.solve_linear(parameters) if self.monitor is None else self.newton(parameters)
+        self.ranks[g] = self.design.rank
+        if self.design.nullity and self.objective.penalty.is_zero:
+            memcpy(&self.undetermined[g, 0], self.design.undetermined, width)
+            for c in range(self.rows.outputs):
+                self.design.project(parameters + c * width)
+        if not all_finite(parameters, self.rows.size):
+            return Outcome.RUNNING
+        if outcome == Outcome.SEPARATED:  # Complete separation determines no parameter.
+            memset(&self.undetermined[g, 0], True, width)
+        elif outcome == Outcome.CONVERGED and self.errors is not None:
+            return outcome if self.errors.find(parameters, &self.stderr[g, 0]) else Outcome.RUNNING
+        return outcome
+
+    cdef int solve_linear(self, double* parameters) except -1 nogil:
+        """Solve the normal equations, and refine as often as their condition calls for.
+
+        `fit` refines until it sees only rounding, which takes two more passes at the least.
+        """
+        cdef Py_ssize_t j, width = self.rows.width
+        cdef double error
+        if 0 < self.design.gram.y_square < SMALLEST_SQUARE or (
+                self.objective.penalty.has_ridge and not self.design.gram.factor_into(
+                    self.design.factor, self.objective.ridge, WORST_CONDITION)):
+            return Outcome.RUNNING
+        for j in range(width):
+            self.current.gradient[j] = -self.design.gram.y_products[j]
+        self.design.factor.newton_step(self.current.gradient, self.current.x)
+        error = self.design.factor.contraction
+        while error > LEAST_SQUARES_ERROR:
+            self.objective.evaluate(&self.current)
+            self.design.factor.newton_step(self.current.gradient, self.step)
+            add_scaled(1, self.step, self.current.x, width)
+            error *= self.design.factor.contraction
+        for j in range(1, width):  # The columns are centred, but not scaled.
             parameters[j] = self.current.x[j]
         parameters[0] = self.current.x[0] + (
-            self.rows.units.y_centre - dot(self.rows.units.centres + 1, parameters + 1, size - 1))
+            self.rows.units.y_centre - dot(self.rows.units.centres + 1, parameters + 1, width - 1))
         return Outcome.CONVERGED
 
-    cdef int solve_by_newton(self, double* parameters) except -1 nogil:
-        cdef bint is_certain = False
-        cdef double intercept = self.find_intercept(&is_certain)
-        if intercept != intercept:
-            return Outcome.RUNNING
-        if is_certain:
-            memset(parameters, 0, self.model.size * sizeof(double))
-            parameters[0] = intercept
-            return Outcome.SEPARATED
-        if largest_offset(self.window.data) + fabs(intercept) > 300:  # the value could overflow
-            return Outcome.RUNNING
-        self.standardise()
-        clear_vector(self.current.x, self.model.size)
-        self.current.x[0], self.criterion.certain = intercept, self.certain_loss()
-        self.newton_step.restart()
+    cdef int newton(self, double* parameters) except -1 nogil:
+        cdef Py_ssize_t k
+        self.design.standardise(self.rows, self.least_spread)
+        self.objective.scale_penalty()
+        if self.design.nullity and self.objective.penalty.is_zero:
+            for k in range(self.rows.size):
+                if k % self.rows.width and self.design.factor.is_skipped(k % self.rows.width):
+                    self.objective.ridge[k] = HOLDING_RIDGE
+        clear_vector(self.current.x, self.rows.size)
+        self.current.x[0] = parameters[0]
+        self.direction.restart()
         self.monitor.restart()
-        iterate(self.model, self.newton_step, self.search, self.monitor, &self.current, &self.trial,
-                self.step)
-        if self.criterion.inner.doubts_step or self.monitor.outcome not in (
-                Outcome.CONVERGED, Outcome.SEPARATED):
+        iterate(self.objective, self.direction, self.search, self.monitor, &self.current,
+                &self.trial, self.step)
+        if self.monitor.outcome == Outcome.SEPARATED:
+            self.objective.to_user(self.current.x, NULL, parameters)
+            return Outcome.SEPARATED
+        self.objective.to_user(self.current.x, self.step, parameters)
+        if self.monitor.outcome != Outcome.CONVERGED or self.criterion.doubts_step or (
+                self.objective.loss.traits.is_robust and self.is_dominated()):
             return Outcome.RUNNING
-        if self.model.loss.traits.is_robust and (
-                self.columns.has_dominant_outliers(self.model, &self.current)):
-            return Outcome.RUNNING
-        self.model.to_user(
-            self.current.x, self.step if self.monitor.outcome == Outcome.CONVERGED else NULL,
-            parameters)
-        return self.monitor.outcome
+        return Outcome.CONVERGED
 
-    cdef void standardise(self) noexcept nogil:
-        cdef const double* means = self.columns.gram.means
-        cdef Py_ssize_t c, j, width = self.rows.width
-        for j in range(1, width):
-            self.rows.units.centres[j] = self.columns.units.centres[j] + means[j]
-            self.rows.units.scales[j] = sqrt(
-                max(self.columns.gram.squares[j] - means[j] * means[j], 0))
-        self.rows.units.from_spreads(self.least_spread)
-        if self.model.loss.traits.is_residual:
-            self.rows.units.set_target(
-                self.columns.units.y_centre + self.columns.gram.y_products[0],
-                sqrt(2 * self.columns.gram.baseline))
-        self.rows.read(self.window.data)
-        self.model.scale_penalty()
-        for j in range(1, width if self.model.penalty.is_zero else 0):
-            for c in range(self.rows.outputs if self.columns.factor.is_skipped(j) else 0):
-                self.model.ridge[c * width + j] = FROZEN
-
-    cdef double find_intercept(self, bint* is_certain) noexcept nogil:
-        """About that of the model with no columns, in the solver's units. NaN for bad offsets.
-
-        It `is_certain` if it predicts every row perfectly.
-        """
-        cdef const Traits* traits = &self.model.loss.traits
-        cdef const double* offset = self.window.data.rows.offset
-        cdef Py_ssize_t i, n = self.window.data.n_rows
-        cdef double certain, mean, shift = 0
-        cdef TargetSums summary
-        for i in range(0 if offset == NULL else n):
-            shift += offset[i] / n
-        if not self.rows.fit_intercept or traits.is_residual or self.rows.outputs > 1:
-            return 0 * shift
-        kernels.summarise(&self.window.data.rows, &summary)
-        certain = certain_intercept(self.window.data, traits, &summary)
-        if certain:
-            is_certain[0] = True
-            return certain + 0 * shift
-        mean = summary.total / (self.window.data.total_weight * self.window.data.rows.weight_scale)
-        mean = log(mean / (1 - mean) if traits.has_proportions else mean) - shift
-        return mean + 0 * mean
-
-    cdef double certain_loss(self) noexcept nogil:
-        """A mean loss below this leaves even the lightest row on its own side. Negative: none."""
-        cdef const double* weight = self.window.data.rows.weight
-        cdef double least = 1 if weight == NULL else INFINITY
-        cdef Py_ssize_t i
-        if not (self.model.penalty.is_zero and self.model.loss.traits.has_classes):
-            return -1
-        for i in range(0 if weight == NULL else self.window.data.n_rows):
-            least = min(least, weight[i])
-        least /= self.window.data.total_weight
-        return min(NEAR_INFIMUM, least * log1p(exp(-largest_offset(self.window.data))))
+    cdef bint is_dominated(self) except -1 nogil:
+        """Whether outliers make up so much of a robust loss that `huber.solve` would clip them."""
+        cdef double delta = self.objective.loss.delta, size = self.current.value / delta / DOMINANT
+        if size <= delta:
+            return False
+        if delta * FAR_FOR_NEWTON < 1:  # The targets have a spread near 1 in these units.
+            return True
+        # They do if most residuals are below `size`. With that as the threshold, their share is the
+        # mean curvature, which is the intercept's entry of the Hessian.
+        self.objective.loss.delta, self.objective.loss.tail_curvature = size, 0
+        clear_vector(self.step, self.rows.size)
+        self.step[0] = 1
+        self.rows.hessian_times(self.current.x, self.step, self.trial.gradient)
+        self.objective.loss.delta = delta
+        return self.rows.sums[1] * self.rows.per_weight > 0.5

@@ -1,1 +1,1 @@
-"""What the data say about a fit's coefficients: their errors, and whether they have any value."""
+"""The standard errors of a fit's coefficients, and which of them the data do not determine."""

@@ -18,7 +18,7 @@ from gdfast._linear.problem import Problem
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats
 
-_SINGULAR = 1e-13  # of a diagonal entry, in coordinates where the columns are orthonormal
+_SINGULAR = 1e-13  # With whitened columns, a pivot below this share of its diagonal entry is zero.
 _FLAT = 1e-10  # A smaller share of a curvature, or of a variance, is rounding.
 _EXACT_FIT = 2 * EPSILON  # Residuals below this share of a prediction's terms are its rounding.
 
@@ -26,10 +26,10 @@ _EXACT_FIT = 2 * EPSILON  # Residuals below this share of a prediction's terms a
 class Errors(NamedTuple):
     """`values` has a row per output, with the intercept first, and NaN where no error exists.
 
-    For classes, `contrasts[k, l]` has the errors of class k less class l. `undetermined` parameters
-    belong to dependent columns, `unchecked` ones rest on a row of leverage one, and `flat` ones can
-    move at no cost to Huber's loss; all count the intercept as 0.
-    `reason` says why there are no errors at all.
+    For classes, `contrasts[k, l]` has the errors of class k minus class l. `undetermined`
+    parameters belong to dependent columns, `unchecked` ones depend on a row of leverage one, and
+    `flat` ones can move without changing Huber's loss. In these three, the intercept is number 0.
+    If there are no errors at all, `reason` says why.
     """
 
     values: Floats
@@ -58,7 +58,7 @@ class _Sums(NamedTuple):
 
 
 class _NoErrors(Exception):
-    """Its text says why."""
+    """No standard error exists, for the reason in the message."""
 
 
 def standard_errors(
@@ -102,7 +102,7 @@ def standard_errors(
 
 
 class _Estimate:
-    """The factored information of a fit, from which each kind of error follows."""
+    """The factored information matrix of a fit, from which each kind of error follows."""
 
     def __init__(
         self,
@@ -136,7 +136,7 @@ class _Estimate:
             self.factor, flat = (axes / np.sqrt(np.abs(curvatures))).T[~is_flat], axes.T[is_flat]
         # These are the coordinates in which the Hessian is the identity, as rows of parameters.
         self.root = self.factor @ basis
-        # This is the change of the user's parameters along each of them, but for their scales.
+        # This is the change of the user's parameters along each, before the columns' scales.
         self.effects = self._in_user_terms(self.root)
         self.flat: tuple[int, ...] = ()
         if len(flat):
@@ -163,8 +163,8 @@ class _Estimate:
 
     def robust(self, power: float, counts_rows: bool, correction: float) -> Errors:
         effects = self.effects.reshape(len(self.root), -1)
-        # A standardised residual is at most the root of 1 - leverage times the length of them all,
-        # plus what a Newton step would still take away. So few rows need their leverage computed.
+        # At the optimum, the standardised residuals r obey |r[i]| <= sqrt(1 - leverage[i]) * |r|.
+        # Near it, add the Newton decrement. Only rows within that bound can have leverage one.
         decrement = np.linalg.norm(self.root @ self.sums.gradient)
         bound = float(np.sqrt(LEVERAGE_ROUNDING * self.sums.residuals) + decrement)
         if is_exact := self._is_exact():
@@ -234,16 +234,16 @@ def _sum_of_ratios(squares: Floats, divisors: Floats) -> float:
 
 
 def _ridge_alone(geometry: Geometry, whitened: Whitened, penalty: Penalty) -> Floats:
-    """The inverse Hessian between outputs, in the directions that only the ridge sees.
+    """The covariances from the null space of the columns, where only the ridge gives curvature.
 
-    The whitener leaves those out. They are at right angles to its own, once each parameter is
-    multiplied by the root of its ridge.
+    The whitener leaves out that space. It is orthogonal to the whitener's rows, once each parameter
+    is multiplied by the root of its ridge.
     """
     units, fit_intercept = geometry.units, geometry.moments.rows.fit_intercept
     scale = penalty.norm_scale(units)
-    seen, _ = np.linalg.qr((whitened.W[fit_intercept:, 1:] * scale).T)
+    span, _ = np.linalg.qr((whitened.W[fit_intercept:, 1:] * scale).T)
     means = (units.centre + geometry.moments.mean / units.scale) * (units.scale / scale)
-    unseen = means - seen @ (means @ seen)
-    diagonal = np.r_[unseen @ unseen, (1 - np.sum(seen**2, axis=1)).clip(0) / scale**2]
+    null_part = means - span @ (means @ span)
+    diagonal = np.r_[null_part @ null_part, (1 - np.sum(span**2, axis=1)).clip(0) / scale**2]
     contrasts = whitened.contrasts
     return np.multiply.outer(contrasts @ contrasts.T, diagonal / penalty.largest_l2)

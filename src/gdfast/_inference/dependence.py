@@ -16,9 +16,9 @@ from gdfast._losses.penalty import NO_PENALTY
 from gdfast._losses.squared import SQUARED
 from gdfast._types import Floats
 
-_ROUNDING = 1e-9  # A smaller share of the terms of a sum is what cancellation leaves.
+CANCELLED = 1e-9  # A sum below this share of its terms is taken to be zero.
 _FLAT = 1e-14  # Along standardised columns, conjugate gradients cannot resolve less curvature.
-_NAMED = 1e-5  # The least part in a null vector for which a column counts, beside the largest.
+LEAST_PART = 1e-5  # An entry of a direction counts as zero below this share of the largest one.
 
 
 def undetermined_parameters(geometry: Geometry) -> tuple[int, ...]:
@@ -30,7 +30,7 @@ def undetermined_parameters(geometry: Geometry) -> tuple[int, ...]:
     if not moments.uncentred_norm.take(geometry.dependent_columns).any():
         return positions  # Columns of zeros do not repeat the intercept.
     x = np.sin(1.0 + np.arange(moments.rows.width))  # Any vector with no pattern will do.
-    is_free = _moves_intercept(geometry.units, x - project(x), _ROUNDING)
+    is_free = _moves_intercept(geometry.units, x - project(x), CANCELLED)
     return (0, *positions) if is_free else positions
 
 
@@ -44,14 +44,14 @@ def find_undetermined_parameters(design: Design) -> tuple[int, ...]:
     half_curvature, _ = rows.gram_times(null)
     if 2 * half_curvature > _FLAT * (null @ null):
         return ()
-    null[np.abs(null) <= _NAMED * np.abs(null).max()] = 0
+    null[np.abs(null) <= LEAST_PART * np.abs(null).max()] = 0
     positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
-    is_free = rows.fit_intercept and _moves_intercept(rows.units, null, _NAMED)
+    is_free = rows.fit_intercept and _moves_intercept(rows.units, null, LEAST_PART)
     return (0, *positions) if is_free else positions
 
 
 def flat_parameters(problem: Problem, x: Floats) -> tuple[int, ...]:
-    """Those that can move from Huber's optimum x at no cost, since its tails have no curvature."""
+    """Those that can move from Huber's optimum x at no cost, as the loss is linear beyond delta."""
     inside = problem.data.derive(partial(_within_threshold, x, problem.family.delta))
     if inside is None:
         return tuple(range(not problem.fit_intercept, problem.width))
@@ -60,7 +60,7 @@ def flat_parameters(problem: Problem, x: Floats) -> tuple[int, ...]:
 
 def _within_threshold(x: Floats, delta: float, data: Data) -> Data | None:
     """The same rows with no targets, and with no weight where the loss is linear."""
-    is_inside = residual_sizes(x, data) < delta * (1 - _ROUNDING)
+    is_inside = residual_sizes(x, data) < delta * (1 - CANCELLED)
     weight = np.asarray(is_inside & (data.weight is None or data.weight > 0), np.float64)
     return Data(data.X, np.zeros(data.n_rows), weight, data.n_threads) if weight.any() else None
 
@@ -75,10 +75,10 @@ def separated_parameters(separation: Separation, coef: Floats) -> tuple[int, ...
     parts = np.abs(direction).max(axis=0)
     largest = parts.max()
     parts[0] = np.abs(change[:, 0]).max()
-    return tuple(np.flatnonzero(parts > _NAMED * largest).tolist())
+    return tuple(np.flatnonzero(parts > LEAST_PART * largest).tolist())
 
 
 def _moves_intercept(units: Units, direction: Floats, share: float) -> bool:
     """Whether the intercept in the user's units changes along a direction in these units."""
     terms = direction[1:] * units.centre * units.scale
-    return bool(abs(direction[0] - terms.sum()) > _NAMED + share * np.abs(terms).sum())
+    return bool(abs(direction[0] - terms.sum()) > LEAST_PART + share * np.abs(terms).sum())

@@ -1,4 +1,4 @@
-"""The middle of a sandwich: the scatter of the rows' gradients, corrected for their leverage.
+"""The middle matrix of a sandwich covariance: the scatter of the rows' gradients.
 
 A row's leverage is the share of a change in its target that its own prediction follows. The fit
 shrinks the row's residual by one minus that, which HC2 and HC3 undo (MacKinnon and White, 1985). At
@@ -17,8 +17,9 @@ from gdfast._design.whitened import Whitened
 from gdfast._losses.family import RowTerms
 from gdfast._types import Floats, Indices
 
-POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 / (1 - leverage), on a residual
-LEVERAGE_ROUNDING = 1e-8  # A leverage this near to one is one.
+# Each residual is divided by this power of 1 - leverage.
+POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+LEVERAGE_ROUNDING = 1e-8  # A leverage this near to one counts as one.
 _BLOCK_ENTRIES = 1 << 18
 _LEAST_BLOCK_ROWS = 256
 
@@ -74,14 +75,14 @@ class Sandwich(NamedTuple):
     ) -> Floats:
         """Correct the squared slopes in place. Returns the variances from rows of leverage one."""
         unchecked = np.zeros(rows.size)
-        for chosen, images in self._images(rows, needed):
-            images = images[:, 0] * np.sqrt(curvatures[chosen])[:, None]
-            rest = 1 - np.einsum("ij,ij->i", images, images) / copies[chosen]
+        for chosen, block in self._blocks(rows, needed):
+            block = block[:, 0] * np.sqrt(curvatures[chosen])[:, None]
+            rest = 1 - np.einsum("ij,ij->i", block, block) / copies[chosen]
             is_one = rest <= LEVERAGE_ROUNDING
             if self.power:
                 squares[chosen] /= np.where(is_one, 1, rest) ** (2 * self.power)
             if is_one.any():
-                unchecked += np.sum((images[is_one] @ self.effects) ** 2, axis=0)
+                unchecked += np.sum((block[is_one] @ self.effects) ** 2, axis=0)
         return unchecked
 
     def _correct_classes(
@@ -92,17 +93,17 @@ class Sandwich(NamedTuple):
         A row's curvature is F F', with F = diag(sqrt(p)) - p sqrt(p)' for its probabilities p. Its
         slopes are F times its Pearson residuals, on which the symmetric block acts.
         """
-        for chosen, images in self._images(rows, np.flatnonzero(shares)):
+        for chosen, block in self._blocks(rows, np.flatnonzero(shares)):
             p = roots[:, chosen].T / np.sqrt(shares[chosen])[:, None]
             root_p = np.sqrt(np.maximum(p, np.finfo(float).tiny))
             F = root_p[:, None] * (np.eye(rows.outputs) - p[:, :, None])
-            half = F.swapaxes(1, 2) @ images * np.sqrt(shares / copies)[chosen, None, None]
+            half = F.swapaxes(1, 2) @ block * np.sqrt(shares / copies)[chosen, None, None]
             leverages, axes = np.linalg.eigh(half @ half.swapaxes(1, 2))
             residuals = np.einsum("ikl,ki->il", axes, slopes[:, chosen] / root_p.T)
             residuals /= np.maximum(1 - leverages, LEVERAGE_ROUNDING) ** self.power
             slopes[:, chosen] = np.einsum("ijk,ikl,il->ji", F, axes, residuals, optimize=True)
 
-    def _images(self, rows: ScaledRows, wanted: Indices) -> Iterator[tuple[Indices, Floats]]:
+    def _blocks(self, rows: ScaledRows, wanted: Indices) -> Iterator[tuple[Indices, Floats]]:
         """Blocks of rows, with each output's prediction along each coordinate of `root`."""
         if not len(wanted):
             return
@@ -117,7 +118,7 @@ class Sandwich(NamedTuple):
             if isinstance(X, Sparse):
                 from scipy.sparse import csr_array
 
-                images = csr_array((X.values, X.columns, X.starts), X.shape) @ coef - centre @ coef
+                block = csr_array((X.values, X.columns, X.starts), X.shape) @ coef - centre @ coef
             else:
-                images = (X[:] - centre) @ coef
-            yield chosen, (images + table[:, 0]).reshape(len(chosen), rows.outputs, -1)
+                block = (X[:] - centre) @ coef
+            yield chosen, (block + table[:, 0]).reshape(len(chosen), rows.outputs, -1)

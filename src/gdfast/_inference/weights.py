@@ -9,8 +9,8 @@ from gdfast._losses.family import Family
 
 
 def find_weight_type(data: Data, family: Family, covariance: str | None) -> str | None:
-    """The reading of weights whose type was not given, or None if it makes no difference."""
-    # Where the variance follows from the mean, classical errors are the same for both readings.
+    """The type of weights that came with none, or None if it makes no difference to the errors."""
+    # Where the variance follows from the mean, classical errors are the same for both types.
     if covariance is None or (covariance == "classical" and not family.has_dispersion):
         return None
     if data.is_in_memory and data.weight is None:

@@ -11,12 +11,17 @@ from gdfast._types import Array, Floats
 
 
 class Grouping(NamedTuple):
-    """Group g has the rows `order[starts[g]:][:sizes[g]]`. An order of None is the rows' own."""
+    """Group g has the rows `order[starts[g]:][:sizes[g]]`. None keeps the rows' own order."""
 
     labels: Array
     starts: Array
     sizes: Array
     order: "Array | None"
+
+    @property
+    def used_rows(self) -> "Array | slice":
+        """An index for the rows of all the groups, in which `starts` has each group's place."""
+        return slice(None) if self.order is None else self.order[: self.sizes.sum()]
 
     def members(self) -> tuple[Array, Array]:
         """All the rows, and the group of each."""
@@ -26,7 +31,7 @@ class Grouping(NamedTuple):
 
 
 def read_labels(groups: Any, n_rows: int, weight: "Floats | None" = None) -> Labels:
-    """One label serves for all the rows. Those of zero weight need none."""
+    """A single label applies to all the rows. A row of zero weight may lack its label."""
     values, declared = Labels.read("groups", groups, weightless.find(weight))
     values = np.broadcast_to(values, n_rows) if values.ndim == 0 else values
     return Labels(arrays.one_per_row("groups", values, n_rows), declared)
@@ -35,15 +40,16 @@ def read_labels(groups: Any, n_rows: int, weight: "Floats | None" = None) -> Lab
 def group_rows(labels: Labels, weight: "Floats | None") -> Grouping:
     """Sorted by label. Rows of zero weight are left out, and so are groups with no others."""
     values, dropped = labels.values, weightless.find(weight)
-    heads = _find_runs(values) if dropped is None else None
-    distinct, codes = number_labels("groups", values, dropped, heads)
+    run_starts = _find_runs(values) if dropped is None else None
+    distinct, codes = number_labels("groups", values, dropped, run_starts)
     if labels.declared is None:
         check_text("groups", distinct, values, dropped)
-    if heads is not None and len(distinct) == len(heads):  # each group is one run of rows
-        starts, sizes = np.empty_like(heads), np.empty_like(heads)
-        starts[codes], sizes[codes] = heads, np.diff(heads, append=len(values))
+    if run_starts is not None and len(distinct) == len(run_starts):
+        # Each group is one run of consecutive rows, so they need no sorting.
+        starts, sizes = np.empty_like(run_starts), np.empty_like(run_starts)
+        starts[codes], sizes[codes] = run_starts, np.diff(run_starts, append=len(values))
         return Grouping(distinct, starts, sizes, None)
-    codes = _of_rows(codes, heads, len(values))
+    codes = _of_rows(codes, run_starts, len(values))
     sizes = np.bincount(codes).astype(np.int64, copy=False)
     starts, kept = np.cumsum(sizes) - sizes, slice(len(distinct))
     return Grouping(distinct, starts[kept], sizes[kept], sort_by_code(codes, starts))
@@ -51,12 +57,12 @@ def group_rows(labels: Labels, weight: "Floats | None") -> Grouping:
 
 def find_groups(known: Array, labels: Labels) -> Array:
     """Each label's place among the sorted labels of a fit."""
-    heads = _find_runs(labels.values)
-    distinct, codes = number_labels("groups", labels.values, None, heads)
+    run_starts = _find_runs(labels.values)
+    distinct, codes = number_labels("groups", labels.values, None, run_starts)
     places = _search(known, distinct)
     if places is None:
         places = find_labels(known, distinct)
-    places = _of_rows(places[codes], heads, len(labels.values))
+    places = _of_rows(places[codes], run_starts, len(labels.values))
     if (places < 0).any():
         row = int(places.argmin())
         raise ValueError(
@@ -67,23 +73,23 @@ def find_groups(known: Array, labels: Labels) -> Array:
 
 
 def _find_runs(values: Array) -> "Array | None":
-    """The rows where the label changes, if that is at most every other one."""
+    """The first row of each run of equal labels, or None if runs are too short to save work."""
     if values.dtype.kind in "OT":
         return None
-    is_head = np.ones(len(values), bool)
-    is_head[1:] = values[1:] != values[:-1]
-    if np.count_nonzero(is_head) > len(values) // 2:
+    is_start = np.ones(len(values), bool)
+    is_start[1:] = values[1:] != values[:-1]
+    if np.count_nonzero(is_start) > len(values) // 2:
         return None
-    return np.flatnonzero(is_head).astype(np.int64, copy=False)
+    return np.flatnonzero(is_start).astype(np.int64, copy=False)
 
 
-def _of_rows(codes: Array, heads: "Array | None", n_rows: int) -> Array:
+def _of_rows(codes: Array, run_starts: "Array | None", n_rows: int) -> Array:
     """A code for each row, from one for each run."""
-    return codes if heads is None else np.repeat(codes, np.diff(heads, append=n_rows))
+    return codes if run_starts is None else np.repeat(codes, np.diff(run_starts, append=n_rows))
 
 
 def _search(known: Array, distinct: Array) -> "Array | None":
-    """The places by bisection, which spares a look at every group. None unless it finds all."""
+    """The places by bisection, which is quick for a few labels. None unless it finds them all."""
     if not len(distinct):
         return np.empty(0, np.intp)
     are_text = isinstance(known[0], str) and isinstance(distinct[0], str)

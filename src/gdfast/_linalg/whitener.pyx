@@ -10,18 +10,19 @@ from gdfast._runtime.signals cimport check_signals
 
 from numpy import empty
 
-# Every Newton system gets this share of its diagonal, or of the objective if that is smaller, as
-# extra curvature. Rounding then sends no step far along a flat direction, and the gain that such
-# a direction can hide from the Newton decrement is about that share of the objective.
+# This share of the Hessian's diagonal, or of the objective if that is smaller, is added to the
+# diagonal of every Newton system. It keeps rounding from causing long steps in flat directions. In
+# return, the Newton decrement may miss a decrease of about this share of the objective.
 DAMPING = 1e-13
 
-cdef double LOST_PIVOT = 1e-11  # of its diagonal entry; a smaller one is largely damping
-cdef double SMALL_OBJECTIVE = 1e-2  # of that entry; the damping then nears the default tol of it
+cdef double LOST_PIVOT = 1e-11  # A pivot below this share of its diagonal entry is largely damping.
+# For an objective below this share of that entry, the missed decrease can exceed the default tol.
+cdef double SMALL_OBJECTIVE = 1e-2
 
 cdef enum:
-    LINE = 8
-    BAND = 32  # rows of a triangle that are handled as one rectangle
-    POWER_STEPS = 2  # the start is already the worst row of W, and a factor of two will do
+    LINE = 8  # A cache line holds this many doubles.
+    BAND = 32  # This many rows of a triangle are handled as one rectangle.
+    POWER_STEPS = 2  # These find the condition within a factor of about two, which is enough.
 
 
 @cython.no_gc
@@ -104,19 +105,22 @@ cdef class Whitener:
 @cython.final
 @cython.no_gc
 cdef class Cholesky(Whitener):
-    """A Cholesky factor that skips each column which the earlier ones nearly explain."""
+    """A Cholesky factor that skips each column which is nearly a combination of earlier ones.
+
+    Each row of the workspace `A` holds a row of the factor, and then a row of its inverse W.
+    """
 
     def __init__(self, Py_ssize_t size):
         cdef Py_ssize_t half = (size + LINE - 1) // LINE * LINE
         self.allocate(size, size)
-        self.stride, self.triangular = 2 * half + LINE, True  # an odd number of cache lines
+        self.stride, self.triangular = 2 * half + LINE, True  # Odd, to avoid cache conflicts.
         self.A = self.arena.block(half * self.stride)
         self.W = self.A + half
         self.pivots, self.diagonal = self.arena.block(size), self.arena.block(size)
         self.probe, self.image = self.arena.vector(size), self.arena.vector(size)
 
     cdef void resize(self, Py_ssize_t size) noexcept nogil:
-        """Serve another size, which must not exceed the first."""
+        """Prepare for a matrix of another size, which must not exceed the original size."""
         cdef Py_ssize_t i, half = (size + LINE - 1) // LINE * LINE
         self.size, self.n_rows, self.W = size, size, self.A + half
         for i in range(half):
@@ -148,7 +152,8 @@ cdef class Cholesky(Whitener):
         self.n_skipped = 0
         for i in range(size):
             if self.is_skipped(i):
-                # The row's null vector moves to the empty left half, out of the way of solves.
+                # This row of W is a null vector. Keep it in the unused lower triangle of the
+                # factor, and zero it in W so that steps leave the column alone.
                 self.n_skipped += 1
                 memcpy(self.A + i * self.stride, self.W + i * self.stride, i * sizeof(double))
                 memset(self.W + i * self.stride, 0, (i + 1) * sizeof(double))
@@ -158,7 +163,7 @@ cdef class Cholesky(Whitener):
         return self.A[i * self.stride + i] == 0
 
     cpdef bint hides_gain(self, double value) noexcept nogil:
-        """Whether some curvature is lost in rounding, and matters to an objective this small."""
+        """Whether damping dominates a pivot, and could hide a notable decrease of this value."""
         cdef Py_ssize_t i
         for i in range(self.size):
             if self.pivots[i] < LOST_PIVOT * self.diagonal[i] and (
@@ -169,7 +174,7 @@ cdef class Cholesky(Whitener):
     cdef void estimate_condition(self, double enough) noexcept nogil:
         """Find the variances, then the condition by power iteration from the worst column.
 
-        The trace bounds the condition, and stands in for it if below `enough`.
+        The trace is an upper bound on the condition. If it is below `enough`, it is used instead.
         """
         cdef Py_ssize_t _, j, worst = 0
         cdef double length
@@ -208,23 +213,13 @@ cdef class Cholesky(Whitener):
             self.estimate_condition(0)
         return self.condition
 
-    @property
-    def skipped(self):
-        return [i for i in range(self.size) if self.is_skipped(i)]
-
-    def null_vector(self, Py_ssize_t i):
-        """For a skipped column, the v with v[i] = 1 and nothing after it that minimises v'Hv."""
-        vector = to_array(self.A + i * self.stride, self.size)
-        vector[i] = 1
-        return vector
-
 
 @cython.final
 @cython.no_gc
 cdef class Product(Whitener):
-    """`inner` in the coordinates that `outer` whitens to. It spares multiplying the two matrices.
+    """The whitener `inner.W @ outer.W`, applied in two steps so that the product is never formed.
 
-    Its variances are unknown, which is to say infinite.
+    Its variances are not computed, and are set to infinity.
     """
 
     cdef Whitener inner, outer
