@@ -40,11 +40,13 @@ cdef class GroupErrors:
 
     cdef bint find(self, const double* parameters, double* errors) except -1 nogil:
         """Fill in the errors that exist. False if they cannot be found accurately here."""
-        cdef Py_ssize_t j, n = self.data.n_rows, n_skipped = self.design.factor.n_skipped
+        cdef Py_ssize_t j, n = self.data.n_rows
         cdef double total_weight = self.data.total_weight * self.data.weight_unit
         cdef double count = total_weight if self.counts_rows else n
         cdef double spare = count - self.design.rank - self.design.rows.fit_intercept
         cdef bint has_dispersion = self.objective.loss.traits.has_dispersion
+        cdef bint is_factored = self.ridge == NULL and (
+            self.design.factor.condition < ERRORS_CONDITION)
         cdef double scale, variance
         if spare <= 0 and (has_dispersion or self.is_sandwich):
             return True
@@ -52,8 +54,8 @@ cdef class GroupErrors:
         if self.is_sandwich or not has_dispersion:
             scale = count / spare if self.is_hc1 else 1 if self.is_sandwich else 1 / total_weight
             self.reweight_gram(self.squares + n)
-        if not self.design.gram.factor_into(self.design.factor, self.ridge, ERRORS_CONDITION) or (
-                self.ridge == NULL and self.design.factor.n_skipped != n_skipped):
+            is_factored = False
+        if not (is_factored or self.refactor()):
             return False
         if self.is_sandwich:
             self.correct_squares()
@@ -68,6 +70,12 @@ cdef class GroupErrors:
             if not errors[j] < 1e150:  # Its square may have overflowed.
                 return False
         return True
+
+    cdef bint refactor(self) except -1 nogil:
+        """Factor the Hessian. False if it is badly conditioned, or of another rank than X."""
+        cdef Py_ssize_t n_skipped = self.design.factor.n_skipped
+        return self.design.gram.factor_into(self.design.factor, self.ridge, ERRORS_CONDITION) and (
+            self.ridge != NULL or self.design.factor.n_skipped == n_skipped)
 
     cdef double read_terms(self, const double* parameters) except -1 nogil:
         """Fill in the squared slopes and the curvatures. Returns Pearson's statistic."""
