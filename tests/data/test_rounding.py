@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gdfast
-from gdfast._data.scattered import Scattered
+from gdfast._data.chunked import ChunkedData
 
 
 def in_chunks(X, y, **options):
@@ -191,8 +191,8 @@ def test_standard_errors_follow_the_rank():
 
 
 def test_only_a_doubtful_rank_takes_a_pass_for_the_rounding(monkeypatch):
-    calls, rounding = [], Scattered.rounding
-    monkeypatch.setattr(Scattered, "rounding", lambda data: calls.append(1) or rounding(data))
+    calls, rounding = [], ChunkedData.rounding
+    monkeypatch.setattr(ChunkedData, "rounding", lambda data: calls.append(1) or rounding(data))
     X, y, _ = rounded_total("f4")
     years = np.column_stack([X[:, :2], 2000 + X[:, 3]])
     dummies = np.eye(3, dtype="f4")[np.arange(len(y)) % 3]

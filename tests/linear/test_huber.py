@@ -10,9 +10,9 @@ from scipy import sparse
 
 import gdfast
 from gdfast import GD, Huber, Newton, reference
+from gdfast._data.chunked import ChunkedData, Totals
 from gdfast._data.data import Data
 from gdfast._data.medians import median
-from gdfast._data.scattered import Scattered, Totals
 
 LOSS = Huber(1.5)
 SENTINELS = [1e3, -99_999, 999_999_999, -1e20, 1e150]
@@ -314,6 +314,6 @@ def test_the_median_of_many_weighted_rows_is_exact(kind):
     def fold(work, merge):
         return merge(*map(work, parts))
 
-    scattered = Scattered(fold, lambda part: part, fold(Totals.of, Totals.merge))
+    scattered = ChunkedData(fold, lambda part: part, fold(Totals.of, Totals.merge))
     for rows in (data, scattered):
         assert median(rows, lambda part: part.y) == np.median(y.repeat(counts))

@@ -39,7 +39,7 @@ def fit_chunks(
 ) -> Fit:
     """What `fit` would return for all the chunks together, with two of them in memory at a time.
 
-    The other arguments are those of `fit`. Every method serves that uses all rows for each step.
+    The other arguments are those of `fit`. The method must use all rows in each step.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ def fit_chunks(
     Raises
     ------
     ValueError
-        If a pass does not get the rows that the first one got. Their order and cuts may differ.
+        If a pass does not get the rows that the first one got. Order and chunking may differ.
 
     Examples
     --------

@@ -9,6 +9,7 @@ import numpy as np
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.containers import is_dask
 from gdfast._results.model import Fit
 from gdfast._results.runs import State
 from gdfast._solvers.monitor import NonFiniteStart
@@ -136,7 +137,7 @@ def fit(
         callback=callback,
         progress=progress,
     )
-    if type(X) is not np.ndarray and forms.is_dask(X):
+    if type(X) is not np.ndarray and is_dask(X):
         from gdfast._distributed.cluster import fit_on_workers
 
         model, warning = fit_on_workers(options, X, y, sample_weight, offset, n_threads)

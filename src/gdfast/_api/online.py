@@ -8,6 +8,7 @@ import numpy as np
 
 from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.containers import is_dask
 from gdfast._losses.family import Family
 from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import warn_caller
@@ -118,7 +119,7 @@ class OnlineModel:
         from gdfast._inputs.batch import Batch
         from gdfast._streams.stream import Stream
 
-        if forms.is_dask(X):
+        if is_dask(X):
             raise TypeError(
                 "X is a Dask collection. Pass it to gdfast.fit, or pass its blocks here."
             )

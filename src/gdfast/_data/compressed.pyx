@@ -8,14 +8,14 @@ ctypedef fused position:
     int64_t
 
 
-def survey(const position[::1] indices, const int64_t[::1] starts, Py_ssize_t limit):
-    """Whether every index is within the limit, and whether they rise within each line.
+def check_indices(const position[::1] indices, const int64_t[::1] starts, Py_ssize_t limit):
+    """Whether every index is within the limit, and whether they rise within each row.
 
     `starts` must already be known to rise from 0 to the number of indices.
     """
     cdef Py_ssize_t i, k, n = indices.shape[0]
     cdef uint32_t falls = 0  # narrow, so that the loop vectorises
-    cdef position signs = 0
+    cdef position signs = 0  # becomes negative if any index is below 0 or above `last`
     cdef position last = min(limit - 1, INT32_MAX) if position is int32_t else limit - 1
     with nogil:
         for k in range(1, n):
@@ -23,7 +23,7 @@ def survey(const position[::1] indices, const int64_t[::1] starts, Py_ssize_t li
             signs |= indices[k] | (last - indices[k])
         if n:
             signs |= indices[0] | (last - indices[0])
-        for i in range(1, starts.shape[0] - 1):  # a fall from one line to the next is in order
+        for i in range(1, starts.shape[0] - 1):  # indices may fall from one row to the next
             k = starts[i]
             if starts[i - 1] < k < n:
                 falls -= indices[k] <= indices[k - 1]
@@ -31,7 +31,7 @@ def survey(const position[::1] indices, const int64_t[::1] starts, Py_ssize_t li
 
 
 def full_columns(const position[::1] columns, const int64_t[::1] starts):
-    """Those with an entry in every row. Most matrices have none, which a few rows show."""
+    """The columns with an entry in every row. For most matrices a few rows rule them all out."""
     cdef Py_ssize_t i, k, a, kept, count = starts[1] - starts[0]
     found = zeros(count + 1, int64)
     cdef int64_t[::1] common = found

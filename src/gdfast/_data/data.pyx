@@ -1,14 +1,14 @@
 """Rows in memory, described for the kernels without a copy."""
 from operator import add
 cimport cython
-from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.math cimport NAN, frexp, isfinite, ldexp
+from cpython.buffer cimport PyBUF_ND, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from libc.math cimport NAN, fabs, frexp, isfinite, ldexp
 from libc.stdint cimport int64_t
 
 from gdfast._data.rounding cimport Digits, coarsest_level, scan
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Matrix, Pass, PassKind, TargetSums
-from gdfast._runtime.memory cimport Arena, from_array
+from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.reducer cimport Reducer
 
 from numpy import (
@@ -17,9 +17,10 @@ from numpy import (
 
 from gdfast._data.compressed import full_columns
 from gdfast._data.rounding import levels_of
-from gdfast._data.tables import Sparse, TargetSummary, slice_rows, take_rows
+from gdfast._data.tables import Sparse, TargetSummary, take_rows
 
 cdef object FLOAT64 = numpy_dtype("f8")
+cdef double LARGEST_EXPONENT = 700  # exp overflows a little above this
 
 cdef dict ELEMENTS = {
     ("f", 8): Element.FLOAT64, ("f", 4): Element.FLOAT32, ("f", 2): Element.FLOAT16,
@@ -40,7 +41,7 @@ cdef Layout choose_layout(const Matrix* X) noexcept:
 
 
 cdef int describe(X, Matrix* matrix) except -1:
-    """The caller keeps X alive."""
+    """Point `matrix` at a 2-D array. The caller must keep the array alive."""
     cdef Py_buffer view
     dtype = X.dtype
     if X.ndim != 2:
@@ -50,24 +51,33 @@ cdef int describe(X, Matrix* matrix) except -1:
     matrix.n_rows, matrix.n_cols, matrix.row_stride = view.shape[0], view.shape[1], view.strides[0]
     matrix.col_stride = view.strides[1] if matrix.n_cols > 1 else matrix.item_size
     PyBuffer_Release(&view)
-    matrix.element = ELEMENTS[dtype.kind, matrix.item_size]
-    matrix.swapped = not dtype.isnative
+    if dtype is FLOAT64:
+        matrix.element, matrix.swapped = Element.FLOAT64, False
+    else:
+        matrix.element, matrix.swapped = ELEMENTS[dtype.kind, matrix.item_size], not dtype.isnative
     matrix.layout = choose_layout(matrix)
     return 0
 
 
-cdef const double* first_of(const double[::1] values, Py_ssize_t n_rows) except NULL:
-    if values.shape[0] != n_rows:
-        raise ValueError("X and a vector of the rows differ in length")
-    return &values[0]
+cdef const double* address_of(vector, Py_ssize_t n_rows) except NULL:
+    """The address of a contiguous float64 vector, at less cost than a typed memoryview."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(vector, &view, PyBUF_ND)
+    cdef const double* values = <const double*>view.buf
+    cdef bint has_length = view.ndim == 1 and view.shape[0] == n_rows
+    PyBuffer_Release(&view)
+    if not has_length or (vector.dtype is not FLOAT64 and vector.dtype != FLOAT64):
+        raise ValueError("a vector of the rows needs one float64 value for each row of X")
+    return values
 
 
 @cython.no_gc
 cdef class Data:
     """A `Table` of real numbers, with float64 targets, weights and offsets if it is to be fitted.
 
-    `total_weight` is NaN when a weight is negative or NaN. The user's weights are these times
-    `weight_unit`. Rows that are one part of a fit have their `share` of its weight.
+    `total_weight` is NaN when a weight is negative or NaN, and `n_weighted` counts the positive
+    weights. The user's weights are `weight * weight_unit`. If these rows are one chunk of a fit,
+    `share` is their fraction of its total weight.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
@@ -80,15 +90,16 @@ cdef class Data:
         self.n_cols, self.weight_unit, self.share = self.rows.X.n_cols, 1, 1
         self.X, self.y, self.weight, self.offset = X, y, weight, offset
         self.rows.loss.outputs, self.is_in_memory = 1, True
-        self.n_threads, self.reducer = n_threads, Reducer(n_threads)
+        self.reducer = Reducer.__new__(Reducer)
+        self.n_threads = self.reducer.asked_threads = n_threads
         if y is not None:
-            self.rows.y = first_of(y, self.rows.X.n_rows)
+            self.rows.y = address_of(y, self.rows.X.n_rows)
         if offset is not None:
-            self.rows.offset, self.has_offset = first_of(offset, self.rows.X.n_rows), True
+            self.rows.offset, self.has_offset = address_of(offset, self.rows.X.n_rows), True
         if weight is None:
             self.count_rows()
         else:
-            self.rows.weight = first_of(weight, self.rows.X.n_rows)
+            self.rows.weight = address_of(weight, self.rows.X.n_rows)
             with nogil:
                 self.count_rows()
 
@@ -152,7 +163,7 @@ cdef class Data:
             total = positive = n
         self.n_rows, self.n_weighted, self.total_weight = n, positive, NAN if invalid else total
         frexp(self.total_weight, &exponent)
-        self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # its root is exact too
+        self.rows.weight_scale = ldexp(1, -(exponent & ~1))  # an even power has an exact root
 
     def __reduce__(self):
         return Data, (self.X, self.y, self.weight, self.n_threads, self.offset)
@@ -164,15 +175,12 @@ cdef class Data:
 
     def slice(self, Py_ssize_t start, Py_ssize_t stop):
         """These rows, with no copy."""
-        return self.with_rows(slice_rows(self.X, start, stop), slice(start, stop))
+        return self.take(slice(start, stop))
 
     def take(self, rows):
-        """A copy of these rows."""
-        return self.with_rows(take_rows(self.X, rows), rows)
-
-    def with_rows(self, X, rows):
+        """A copy of the rows with these indices."""
         weight = None if self.weight is None else self.weight[rows]
-        data = Data(X, self.y[rows], weight, self.n_threads,
+        data = Data(take_rows(self.X, rows), self.y[rows], weight, self.n_threads,
                     None if self.offset is None else self.offset[rows])
         data.weight_unit = self.weight_unit
         return data
@@ -182,11 +190,11 @@ cdef class Data:
         return work(self)
 
     def derive(self, change):
-        """The rows that `change(part)` makes of each part. It returns None for no rows."""
+        """New data, with `change(part)` in place of each part. None stands for no rows."""
         return change(self)
 
     def is_finite(self):
-        """Whether X, the targets and the offsets all are. It takes a pass."""
+        """Whether X, the targets and the offsets are all finite. It takes a pass."""
         vectors = (vector for vector in (self.y, self.offset) if vector is not None)
         return self.predict(zeros(self.n_cols + 1), 1)[1] and all(
             [numpy_isfinite(vector).all() for vector in vectors])
@@ -195,7 +203,7 @@ cdef class Data:
         return bincount(self.y.astype(intp), self.weight, classes) / self.total_weight
 
     def digits(self, most_rows=None):
-        """A row of `Digits` per column, from all rows or so many. Parts merge by their maximum."""
+        """The `Digits` of each column, as a row of integers. Parts merge by their maximum."""
         cdef int64_t[:, ::1] out
         cdef double[::1] row = empty(self.n_cols + 1)
         cdef Py_ssize_t limit = self.n_rows if most_rows is None else most_rows
@@ -243,13 +251,17 @@ cdef class Data:
         task.rows.loss.outputs, task.per_row = outputs, &out[0, 0]
         task.scaling.centre, task.scaling.stored_centre = arena.vector(self.n_cols + 1), NULL
         with nogil:
-            kernels.plan(&task)
+            kernels.configure(&task)
             self.reducer.run(&task, &total)
         return result, isfinite(total)
 
 
-def predict_one(X, coef, double intercept):
-    """The linear prediction of a single contiguous float64 row, or None for anything else."""
+def predict_one(X, coef, intercept, inverse_link):
+    """The mean response to a single contiguous float64 row, as an array of one value.
+
+    `inverse_link` maps a float to a float, or is None for the identity. The result is None for any
+    other X or `coef`, and where the link could overflow. The caller then takes the general route.
+    """
     cdef Py_buffer row, weights
     cdef double z = NAN
     if not (type(X) is type(coef) is ndarray and X.dtype is coef.dtype is FLOAT64):
@@ -259,7 +271,12 @@ def predict_one(X, coef, double intercept):
     if (weights.ndim == 1 and 1 <= row.ndim <= 2 and row.len == weights.len
             and row.shape[row.ndim - 1] == weights.shape[0]
             and row.strides[row.ndim - 1] == weights.strides[0] == 8):
-        z = intercept + kernels.dot(<double*>row.buf, <double*>weights.buf, weights.shape[0])
+        z = kernels.dot(<double*>row.buf, <double*>weights.buf, weights.shape[0])
     PyBuffer_Release(&row)
     PyBuffer_Release(&weights)
-    return z if isfinite(z) else None
+    if not isfinite(z):
+        return None
+    z += <double>intercept
+    if inverse_link is not None:
+        z = inverse_link(z) if fabs(z) < LARGEST_EXPONENT else NAN
+    return to_array(&z, 1) if isfinite(z) else None

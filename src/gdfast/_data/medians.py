@@ -12,7 +12,7 @@ from gdfast._types import Floats
 _STEP = 2.0**-9  # values are counted in bins of about this relative width
 _FEW_ROWS = 1 << 16  # the values of this many rows are cheap to collect from the parts
 _MOST_NARROWINGS = 3  # if many rows are still left after these passes, they are mostly ties
-_TIE = 1e-10  # a cumulative weight this near to a half is a half, but for rounding
+_TIE = 1e-10  # a cumulative weight this near to a half differs from it only by rounding
 
 
 class _Counts(NamedTuple):
@@ -30,7 +30,7 @@ class _Counts(NamedTuple):
         return self.of(np.r_[self.values, other.values], np.r_[self.shares, other.shares])
 
     def middle(self) -> tuple[int, int]:
-        """The places of the values just below and just above half of the weight."""
+        """The indices of the values just below and just above half of the weight."""
         below = np.cumsum(self.shares)
         first, last = np.searchsorted(below, below[-1] * np.array([0.5 - _TIE, 0.5 + _TIE]))
         return int(first), int(last)
@@ -43,8 +43,8 @@ class _Counts(NamedTuple):
 def median(data: Data, values_of: Callable[[Data], Floats]) -> float:
     """The weighted median of `values_of(part)`, which gives a value for each row of a part.
 
-    Many rows in parts are first counted in coarse bins. That shows which values are needed
-    exactly, so the others need not be kept or sorted.
+    For rows in chunks, each pass makes a histogram and narrows [low, high] to the bins around the
+    median. Values outside that range are clipped to it, so the last pass keeps few distinct ones.
     """
     if data.is_in_memory:
         return _median_of(values_of(data), data.weight)

@@ -1,4 +1,4 @@
-"""Ways to merge what two parts of the rows have found."""
+"""Ways to merge the results of two parts of the rows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -38,19 +38,19 @@ def greatest(first: Floats, second: Floats) -> Floats:
 
 
 def or_either(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
-    """None stands for a part with no rows."""
+    """Merge two results, either of which may be None for a part with no rows."""
     if first is None or second is None:
         return second if first is None else first
     return merge(first, second)
 
 
 def mean_of(first: Any, second: Any, weight: float, second_weight: float) -> Any:
-    """Of two weighted means. Equal ones come back exactly."""
+    """Combine two weighted means, in a form that is exact if they are equal."""
     return first + (second - first) * (second_weight / (weight + second_weight))
 
 
 class Extent(NamedTuple):
-    """Where the target and then each column lie, and how far they reach from there."""
+    """The location (`centre`) and spread (`reach`) of the target, and then of each column."""
 
     weight: float
     centre: Floats

@@ -1,8 +1,9 @@
 """The rounding that each column carries, judged by its values.
 
-A column's *level* is the relative change below which its values say nothing. A column that was
-rounded to float32 keeps that level when it is widened, and whole numbers in float32 carry no
-rounding at all. So the values decide, and the type only where they could be either.
+A column's *level* is the relative rounding error of its values, which sets the threshold of the
+tests for rank. The dtype alone does not give it: a column that was rounded to float32 keeps that
+error when it is cast to float64, and small whole numbers in float32 are exact. So the level is
+inferred from the significant bits that the values use, and the dtype only settles doubtful cases.
 """
 from libc.math cimport ilogb
 from libc.stdint cimport int32_t, int64_t
@@ -24,14 +25,18 @@ cdef enum:
     EXPONENT_BITS = 11
     EXPONENT_MASK = 2047
     EXPONENT_BIAS = 1023
-    FEW_ROWS = 8  # so many float16 values all but certainly show nine bits or more
+    FEW_ROWS = 8  # among so many float16 values, one almost surely uses nine bits or more
     PLAIN_PLACES = 4  # binary places: halves to sixteenths occur in exact data
 
 cdef int64_t LEADING_BIT = (<int64_t>1) << FRACTION_BITS
 
 
 cdef inline void note(double value, Digits* digits) noexcept nogil:
-    """A key orders values by their number of significant bits, and then by their exponent."""
+    """Update a column's `Digits` with one value.
+
+    A key has the position of the value's lowest set bit above its exponent. So the greatest key
+    belongs to the value with the most significant bits, and the exponent breaks ties.
+    """
     cdef int64_t pattern, significand, exponent, key
     if value == 0:
         return
@@ -54,9 +59,9 @@ cdef void note_sparse_row(const Matrix* X, Py_ssize_t i, Digits* digits) noexcep
 
 
 cdef void scan(const Rows* rows, Py_ssize_t most_rows, Digits* digits, double* row) noexcept nogil:
-    """Add the rows with some weight to each column's digits. Of too many, an even spread is read.
+    """Update each column's `Digits` from at most `most_rows` evenly spaced rows of positive weight.
 
-    `row` is room for one dense row.
+    `row` is workspace for one dense row.
     """
     cdef const Matrix* X = &rows.X
     cdef Py_ssize_t i = 0, j, step = 1 + (X.n_rows - 1) // max(most_rows, 1)
@@ -89,7 +94,12 @@ cdef inline int least_exponent(const Digits* digits) noexcept nogil:
 
 
 cdef double level_of(const Digits* digits) noexcept nogil:
-    """Rounded values fill the precision of a type. Exact ones rarely do, and lie on one grid."""
+    """Rounded values use all the bits of their type, whatever their magnitude.
+
+    Exact values, such as counts or halves, are multiples of one unit, so only the largest of them
+    can use all the bits. `top` and `bottom` are the greatest and least exponents among the values
+    with the most bits, and `places` is the number of binary places of the least.
+    """
     cdef int bits = most_bits(digits), top = (digits.largest & EXPONENT_MASK) - EXPONENT_BIAS
     cdef int bottom = least_exponent(digits), places = bits - 1 - bottom
     cdef int precision = HALF_BITS if bits <= HALF_BITS else SINGLE_BITS
@@ -97,11 +107,11 @@ cdef double level_of(const Digits* digits) noexcept nogil:
     if not precision - 1 <= bits <= precision:  # a few values may all end in a zero bit
         return EXACT
     if precision == HALF_BITS and not is_stored:
-        # Much exact data has about 11 bits, so only a grid that widens twice over is proof.
+        # Exact data often has about 11 bits, so require full precision over three exponents.
         is_rounded = bits == precision and top - bottom >= 2 and places > 0
     else:
         is_rounded = (
-            bits == precision and top > bottom  # the grid widens as the values grow
+            bits == precision and top > bottom  # full precision at more than one exponent
             or places > PLAIN_PLACES
             or is_stored and top >= precision)  # the type cannot hold every whole number this large
     if not is_rounded:
@@ -112,7 +122,7 @@ cdef double level_of(const Digits* digits) noexcept nogil:
 cdef double coarsest_level(const Rows* rows, Digits* digits, double* row) noexcept nogil:
     """A bound on the levels: that of float32, unless in a few rows some column looks like float16.
 
-    The last two arguments are room to work in.
+    The last two arguments are workspace.
     """
     cdef Py_ssize_t j
     cdef int bits

@@ -1,7 +1,7 @@
 """The forms that X takes besides an array: separate columns, and compressed rows.
 
 Indexing either by rows gives a dense array, for work that goes a small block at a time. Their
-`whole_factors` are the stretches of columns that hold a full set of dummies, and so sum to one.
+`whole_factors` are the ranges of columns that hold a full set of dummies, and so sum to one.
 """
 
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ Table: TypeAlias = "Array | Columns | Sparse"
 
 
 class TargetSummary(NamedTuple):
-    """Of the rows with some weight. `fractional` is the mean of y * (1 - y)."""
+    """The targets of the rows of positive weight. `fractional` is the mean of y * (1 - y)."""
 
     low: float
     high: float
@@ -71,22 +71,18 @@ def whole_factors(X: "Table | None") -> tuple[range, ...]:
     return X.whole_factors if isinstance(X, (Columns, Sparse)) else ()
 
 
-def take_rows(X: Table, rows: Indices) -> Table:
-    if isinstance(X, Sparse):
-        return X.take(rows)
-    return X.take(rows, axis=0) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[rows]
-
-
-def slice_rows(X: Table, start: int, stop: int) -> Table:
-    """Without a copy of the values."""
-    shape = (stop - start, X.shape[1])
+def take_rows(X: Table, rows: "Indices | slice") -> Table:
+    """A copy of these rows, or a view if `rows` is a slice with a start and a stop."""
+    if isinstance(X, np.ndarray):
+        return X[rows] if isinstance(rows, slice) or not X.flags.c_contiguous else X.take(rows, 0)
+    if not isinstance(rows, slice):
+        return X.take(rows) if isinstance(X, Sparse) else X[rows]
+    shape = (rows.stop - rows.start, X.shape[1])
     if isinstance(X, Columns):
-        return Columns([column[start:stop] for column in X.columns], shape)
-    if isinstance(X, Sparse):
-        starts = X.starts[start : stop + 1]
-        entries = slice(starts[0], starts[-1])
-        return Sparse(X.values[entries], X.columns[entries], starts - starts[0], shape)
-    return X[start:stop]
+        return Columns([column[rows] for column in X.columns], shape)
+    starts = X.starts[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return Sparse(X.values[entries], X.columns[entries], starts - starts[0], shape)
 
 
 def stack(tables: list[Table]) -> Table:

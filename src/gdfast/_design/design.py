@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gdfast._data.chunked import ChunkedData
 from gdfast._data.data import Data
 from gdfast._data.rounding import EXACT_LEVEL, SINGLE_LEVEL
-from gdfast._data.scattered import Scattered
 from gdfast._data.tables import whole_factors
 from gdfast._data.units import Units, guess_units, units_for
 from gdfast._design.blocks import exact_extent
@@ -86,7 +86,7 @@ class Design:
         show whether the guess was good. If it was not, they are taken again.
         """
         data, least = self.data, self.least_spread
-        if self._units is None and isinstance(data, Scattered):
+        if self._units is None and isinstance(data, ChunkedData):
             self._units = data.totals.extent.units(self.fit_intercept, least)
         self._units = units = self._units or guess_units(data, self.fit_intercept, least)
         moments = measure(self.rows(units), *arguments)

@@ -104,7 +104,7 @@ cdef class ScaledRows:
                 return self.run_on_parts(kind, single, result)
         task.kind, task.single, task.rows, task.scaling = kind, single, self.view, self.scaling
         task.coef, task.direction, task.per_row = self.coef, self.direction, per_row
-        kernels.plan(&task)
+        kernels.configure(&task)
         return self.data.reducer.run(&task, result)
 
     cdef Py_ssize_t result_size(self, PassKind kind) noexcept nogil:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gdfast._data.chunked import ChunkedData
 from gdfast._data.data import Data
-from gdfast._data.scattered import Scattered
 from gdfast._data.tables import take_rows
 from gdfast._types import Array, Floats, Indices
 
@@ -24,7 +24,7 @@ def sample_rows(data: Data, find_rare: "Callable[[Floats], Array] | None") -> Da
 
     The rows whose targets `find_rare` marks fill up to a third of the sample.
     """
-    sample = data.sample if isinstance(data, Scattered) else _draw(data, find_rare)
+    sample = data.sample if isinstance(data, ChunkedData) else _draw(data, find_rare)
     least = _LEAST_ROWS_PER_COLUMN * (data.n_cols + 1)
     return sample if sample and sample.n_weighted > least else None
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdfast._data.tables import Sparse
-from gdfast._distributed.fingerprint import Fingerprint
+from gdfast._distributed.fingerprint import RowHashes
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._runtime import pool
@@ -18,7 +18,7 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def checksum(batch: Batch, threads: int = 1) -> int:
-    """The same in every process, so the checksums of different workers can be added up."""
+    """It is the same in every process, so the checksums of different workers can be added up."""
     n, sums = len(batch.y), []
     step = max(_TASK_ENTRIES // (batch.X.shape[1] + 1), _TASK_ROWS)
     if n <= step:
@@ -32,7 +32,7 @@ def checksum(batch: Batch, threads: int = 1) -> int:
 
 
 def _checksum(batch: Batch) -> int:
-    X, total = batch.X, Fingerprint(len(batch.y))
+    X, total = batch.X, RowHashes(len(batch.y))
     if isinstance(X, Contents):
         for name, column in X.columns.items():
             total.add_column(_as_floats(column), _hash(name))
@@ -58,7 +58,7 @@ def _as_floats(values: "Array | Categories") -> Array:
 
 
 def _codes(labels: list[Any]) -> Floats:
-    """A number for each label. One that is a number stands for itself, whatever its type."""
+    """A number for each label: its value if it is a number of any type, and else its hash."""
     codes = {label: label if isinstance(label, Real) else _hash(label) for label in set(labels)}
     return np.fromiter(map(codes.__getitem__, labels), float, len(labels))
 

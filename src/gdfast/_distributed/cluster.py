@@ -17,7 +17,7 @@ from gdfast._distributed.passes import fit_by_passes
 from gdfast._fitting.options import Options
 from gdfast._inputs import row_labels
 from gdfast._inputs.batch import Batch
-from gdfast._inputs.lazy import is_in_memory, is_ragged, line_up
+from gdfast._inputs.lazy import align_blocks, is_in_memory, is_ragged
 from gdfast._results.model import Fit
 
 _FAN_IN = 16  # partial sums per merging task
@@ -31,10 +31,10 @@ def fit_on_workers(
     options: Options, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
 ) -> tuple[Fit, Warning | None]:
     vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
-    fold = _Blocks(X, vectors, options.coding.categorical)
-    if n_threads is None and len(fold.references) > 1:
+    map_reduce = _Blocks(X, vectors, options.coding.categorical)
+    if n_threads is None and len(map_reduce.references) > 1:
         n_threads = 1  # Dask already runs a block on each core
-    return fit_by_passes(options, fold, n_threads)
+    return fit_by_passes(options, map_reduce, n_threads)
 
 
 class _Part(NamedTuple):
@@ -46,9 +46,9 @@ class _Part(NamedTuple):
 
 
 class _Blocks:
-    """A `Fold` over batches. Its tree of merges is fixed, so no schedule changes a bit.
+    """A `MapReduce` over Dask blocks. The tree of merges is fixed, so the result is repeatable.
 
-    X and its vectors nearly always have the same blocks, so their rows are counted and cut anew
+    X and its vectors nearly always have the same blocks, so the rows are counted and rechunked
     only if the first pass finds otherwise.
     """
 
@@ -56,10 +56,10 @@ class _Blocks:
         self.X, self.vectors, self.categorical = X, vectors, categorical
         rule = "Dask must compute the same rows each time"
         self.check = PassCheck("block", rule, cure=_CURE, cure_if_empty=_CURE)
-        self._line_up(counts=False)
+        self._align(counts=False)
 
-    def _line_up(self, counts: bool) -> None:
-        blocks = line_up(self.X, self.vectors, counts)
+    def _align(self, counts: bool) -> None:
+        blocks = align_blocks(self.X, self.vectors, counts)
         self.blocks = dask.delayed(blocks)
         self.may_change = not is_in_memory(blocks, self.blocks.dask)
         self.references = [
@@ -70,7 +70,7 @@ class _Blocks:
     def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
         total = self._compute(work, merge)
         if total is None and self.check.is_first:
-            self._line_up(counts=True)
+            self._align(counts=True)
             total = self._compute(work, merge)
         if total is None:
             self.check.refuse("blocks of other sizes than those counted or declared before")
@@ -79,7 +79,7 @@ class _Blocks:
         return total.found
 
     def _compute(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> _Part | None:
-        """None if some block of a vector has not the size of that of X."""
+        """Run one pass. The result is None if some block of a vector differs in size from X's."""
         name = f"gdfast-{uuid4().hex}"
         on_block = partial(_work_on, work, self.check, self.may_change, self.categorical)
         level = [

@@ -23,15 +23,15 @@ cdef inline uint64_t key_of(uint64_t column) noexcept nogil:
 
 
 cdef inline uint64_t bits_of(double value) noexcept nogil:
-    """Zero gives zero, so the gaps of a sparse row need no visit."""
+    """Zero maps to zero, so a sparse row has the same hash as its dense form."""
     cdef uint64_t bits
     memcpy(&bits, &value, sizeof(bits))
     return bits ^ (bits >> 32)
 
 
 @cython.final
-cdef class Fingerprint:
-    """Takes in the columns of n rows, each under a number of its own."""
+cdef class RowHashes:
+    """A hash for each of n rows: the sum of its values' bits, each times a key for its column."""
 
     cdef uint64_t[::1] hashes
 
@@ -68,7 +68,7 @@ cdef class Fingerprint:
                     self.hashes[i] += bits_of(values[k]) * key_of(columns[k])
 
     def total(self):
-        """To be added to that of other rows, modulo 2**64."""
+        """The checksum of these rows. Checksums of separate rows add up, modulo 2**64."""
         cdef uint64_t total = 0
         cdef Py_ssize_t i
         with nogil:

@@ -1,29 +1,31 @@
-"""The first pass over scattered rows: it checks them, and finds their levels, classes and size."""
+"""The first pass over chunks: it checks the rows, and finds their levels, classes and size."""
 
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdfast._data.chunked import Totals
 from gdfast._data.data import Data
 from gdfast._data.merging import Extent, mean_of
-from gdfast._data.scattered import Totals
 from gdfast._data.tables import Table, TargetSummary
 from gdfast._inputs import arrays
 from gdfast._inputs.batch import Batch
-from gdfast._inputs.classes import ClassWeights, refuse_one_class
+from gdfast._inputs.classes import refuse_many_classes, refuse_one_class
 from gdfast._inputs.contents import Categories, Contents, is_compressed
 from gdfast._inputs.encoding import Coding, Encoding, Variable
-from gdfast._inputs.levels import as_levels, common_order, sort_key, unify
-from gdfast._inputs.text import as_categories, check_identifier, check_text
+from gdfast._inputs.labels import check_text, find_labels
+from gdfast._inputs.levels import as_levels, common_order, find_levels, sort_key, unify
+from gdfast._inputs.text import categorical_advice
+from gdfast._inputs.text_columns import check_identifier, check_text_column
 from gdfast._losses.family import Family
 from gdfast._types import Array, Floats
 
 _MANY_LEVELS = 1 << 16  # from here an identifier is refused at once, before it fills the memory
 
 
-class Levels(NamedTuple):
-    """Of one column. `order` is that of its type, for as long as the chunks agree on one."""
+class LevelCounts(NamedTuple):
+    """One column's rows and weight per level. `order` lists them while the chunks agree on it."""
 
     counts: Counter[Any]
     weights: Counter[Any]
@@ -32,27 +34,27 @@ class Levels(NamedTuple):
     is_declared: bool
 
     @classmethod
-    def of(cls, column: Categories, weight: "Floats | None") -> "Levels":
+    def of(cls, column: Categories, weight: "Floats | None") -> "LevelCounts":
         levels = column.present
         counts = Counter(dict(zip(levels, column.counts(weight).tolist(), strict=True)))
         weights = Counter(dict(zip(levels, column.sizes(weight).tolist(), strict=True)))
         return cls(counts, weights, levels, column.is_text, column.is_declared)
 
-    def merge(self, other: "Levels", name: Any) -> "Levels":
+    def merge(self, other: "LevelCounts", name: Any) -> "LevelCounts":
         counts, is_text = self.counts.copy(), self.is_text and other.is_text
         counts.update(other.counts)
         if is_text and len(counts) > _MANY_LEVELS:
             check_identifier(name, len(+counts), counts.total())
         order = common_order(self.order, other.order)
         is_declared = self.is_declared or other.is_declared
-        return Levels(counts, self.weights + other.weights, order, is_text, is_declared)
+        return LevelCounts(counts, self.weights + other.weights, order, is_text, is_declared)
 
-    def settle(self, name: Any, is_named: bool) -> Variable:
-        """`is_named` if `categorical` names the column."""
+    def as_variable(self, name: Any, is_named: bool) -> Variable:
+        """The factor, once all the chunks are in. `is_named` means named in `categorical`."""
         levels = self.order or sorted(self.counts, key=sort_key)
         if self.is_text:
             counts = np.array([self.counts[level] for level in levels])
-            check_text(name, levels, counts, lambda _: "")
+            check_text_column(name, levels, counts, lambda _: "")
         unified, totals = unify(name, levels, is_named), dict[Any, float]()
         for level, same in zip(levels, unified, strict=True):
             totals[same] = totals.get(same, 0) + self.weights[level]
@@ -61,11 +63,89 @@ class Levels(NamedTuple):
         return Variable.factor(name, levels, weights, self.is_declared, keeps_unused=False)
 
 
+class ClassWeights(NamedTuple):
+    """The classes of some chunks, with their weights.
+
+    Logistic targets from 0 to 1 are taken as proportions until some chunk has other values: ones
+    turn out to be labels if a later chunk holds twos. Until then `are_labels` is False, and
+    `classes` is None if there are more than two values. `order` is that of the categorical types,
+    as long as the chunks agree on one.
+    """
+
+    classes: "Array | None"
+    weights: Floats
+    are_labels: bool
+    is_declared: bool = False
+    order: list[Any] | None = None
+
+    @classmethod
+    def of(cls, batch: Batch, data: Data, family: Family, classes: Array) -> "ClassWeights":
+        total = data.total_weight * data.weight_unit
+        if not family.has_proportions or batch.declared is not None or classes.tolist() != [0, 1]:
+            order = None if batch.declared is None else as_levels(batch.declared)
+            weights = data.class_shares(len(classes)) * total
+            return cls(classes, weights, True, order is not None, order)
+        y = data.summary()
+        if y.low == y.high:
+            return cls(np.array([y.low], classes.dtype), np.array([total]), False)
+        share = (y.mean - y.low) / (y.high - y.low)
+        return cls(None if y.fractional else classes, total * np.array([1 - share, share]), False)
+
+    def merge(self, other: "ClassWeights", family: Family) -> "ClassWeights":
+        classes, weights = self._merge_classes(other)
+        if self.is_declared and other.is_declared:
+            order = common_order(self.order, other.order)
+        else:
+            order = self.order or other.order
+        are_labels = self.are_labels or other.are_labels
+        is_declared = self.is_declared or other.is_declared
+        if classes is not None and not is_declared:
+            check_text("y", classes)
+        if not family.has_output_per_class and (classes is None or len(classes) > 2):
+            if are_labels:
+                refuse_many_classes(classes)
+            classes = None
+        return ClassWeights(classes, weights, are_labels, is_declared, order)
+
+    def _merge_classes(self, other: "ClassWeights") -> "tuple[Array | None, Floats]":
+        if self.classes is None or other.classes is None:
+            return None, self.weights
+        first, second = _kind_of(self.classes), _kind_of(other.classes)
+        if first != second:
+            first, second = sorted((first, second))
+            raise TypeError(f"y holds {first} in some rows and {second} in others. Use one type.")
+        places = find_labels(self.classes, other.classes)
+        is_new = places < 0
+        places[is_new] = len(self.classes) + np.arange(is_new.sum())
+        classes = np.concatenate([self.classes, other.classes[is_new]])
+        weights = np.append(self.weights, np.zeros(is_new.sum()))
+        return classes, weights + np.bincount(places, other.weights, len(classes))
+
+    def in_order(self) -> tuple[Array, Floats]:
+        """The classes and their weights, once all the chunks are in."""
+        assert self.classes is not None
+        places = find_levels(self.order or [], as_levels(self.classes))
+        order = np.argsort(self.classes if (places < 0).any() else places)
+        return self.classes[order], self.weights[order]
+
+
+def _kind_of(classes: Array) -> str:
+    if arrays.is_numeric(classes):
+        return "numbers"
+    if isinstance(classes[0], (str, bytes)):
+        return "text" if isinstance(classes[0], str) else "bytes"
+    return "dates" if classes.dtype.kind == "M" else "other labels"
+
+
 class FirstPass(NamedTuple):
-    """A frame has `columns`, with None for numbers, and its totals covers those, in name order."""
+    """What the first pass found in some chunks.
+
+    For a frame, `columns` has the levels of each column, or None for a numeric one. The dummies are
+    not known yet, so `totals` covers only the numeric columns, sorted by name.
+    """
 
     totals: Totals
-    columns: dict[Any, Levels | None] | None
+    columns: dict[Any, LevelCounts | None] | None
     family: Family
     targets: ClassWeights | None
     has_offset: bool
@@ -82,7 +162,7 @@ class FirstPass(NamedTuple):
         totals = Totals.of(data)
         if not np.isfinite(totals.summary.mean):
             arrays.explain_non_finite(data, batch.y, batch.offset, None)
-        targets = None if classes is None else _weigh_classes(batch, data, family, classes)
+        targets = None if classes is None else ClassWeights.of(batch, data, family, classes)
         return cls(totals, columns, family, targets, batch.offset is not None)
 
     @property
@@ -96,7 +176,7 @@ class FirstPass(NamedTuple):
 
     @property
     def class_weights(self) -> "Floats | None":
-        """Only for targets that are labels, and so mean nothing until the classes are known."""
+        """The weight of each class if the targets are labels, and None for any other targets."""
         return self.targets.in_order()[1] if self.targets and self.targets.are_labels else None
 
     def merge(self, other: "FirstPass") -> "FirstPass":
@@ -111,7 +191,7 @@ class FirstPass(NamedTuple):
             self.has_offset or other.has_offset,
         )
 
-    def _merge_columns(self, other: "FirstPass") -> dict[Any, Levels | None] | None:
+    def _merge_columns(self, other: "FirstPass") -> dict[Any, LevelCounts | None] | None:
         if self.columns is None and other.columns is None:
             before, now = (len(found.totals.extent.centre) - 1 for found in (self, other))
             if before != now:
@@ -127,12 +207,12 @@ class FirstPass(NamedTuple):
             if (levels is None) != (more is None):
                 raise TypeError(
                     f"Column {name!r} holds numbers in some rows and categories in others. Give it "
-                    f"one type when you read the data. {as_categories(name)}"
+                    f"one type when you read the data. {categorical_advice(name)}"
                 )
             columns[name] = levels and more and levels.merge(more, name)
         return columns
 
-    def settle(self, coding: Coding) -> tuple[Totals, Family, Encoding | None]:
+    def finish(self, coding: Coding) -> tuple[Totals, Family, Encoding | None]:
         """Once every row is in: the totals of the encoded rows, the loss and the encoding."""
         totals, family, encoding = self.totals, self.family, None
         classes, weights = self.classes, self.class_weights
@@ -145,45 +225,34 @@ class FirstPass(NamedTuple):
             refuse_one_class(int(totals.summary.high))
         if self.columns is not None:
             encoding = coding.apply(
-                levels.settle(name, name in coding.categorical) if levels else Variable(name)
+                levels.as_variable(name, name in coding.categorical) if levels else Variable(name)
                 for name, levels in self.columns.items()
             )
             totals = _with_dummies(totals, encoding, _numeric(self.columns))
         return totals, family, encoding
 
 
-def _weigh_classes(batch: Batch, data: Data, family: Family, classes: Array) -> ClassWeights:
-    total = data.total_weight * data.weight_unit
-    if not family.has_proportions or batch.declared is not None or classes.tolist() != [0, 1]:
-        order = None if batch.declared is None else as_levels(batch.declared)
-        weights = data.class_shares(len(classes)) * total
-        return ClassWeights(classes, weights, True, order is not None, order)
-    low, high, mean, fractional = data.summary()
-    if low == high:
-        return ClassWeights(np.array([low], classes.dtype), np.array([total]), False)
-    share = (mean - low) / (high - low)
-    found = None if fractional else classes
-    return ClassWeights(found, total * np.array([1 - share, share]), False)
-
-
-def _split(batch: Batch) -> tuple[Table, dict[Any, Levels | None] | None, tuple[str, ...] | None]:
-    """The numbers; and for a frame, the levels and the names of those numbers."""
+def _split(
+    batch: Batch,
+) -> tuple[Table, dict[Any, LevelCounts | None] | None, tuple[str, ...] | None]:
+    """The numeric columns; and for a frame, each column's levels and the numeric ones' names."""
     if not isinstance(batch.X, Contents):
         return batch.X, None, None
     columns = {
-        name: Levels.of(content, batch.weight) if isinstance(content, Categories) else None
+        name: LevelCounts.of(content, batch.weight) if isinstance(content, Categories) else None
         for name, content in batch.X.columns.items()
     }
     numbers = Encoding.of_numbers(_numeric(columns))
     return batch.X.encode(numbers), columns, numbers.feature_names
 
 
-def _numeric(columns: dict[Any, Levels | None]) -> list[Any]:
-    """In an order that does not depend on the chunk."""
+def _numeric(columns: dict[Any, LevelCounts | None]) -> list[Any]:
+    """The names of the numeric columns, in an order that does not depend on the chunk."""
     return sorted((name for name, levels in columns.items() if levels is None), key=repr)
 
 
 def _with_dummies(totals: Totals, encoding: Encoding, numeric: list[Any]) -> Totals:
+    """Put the columns in the order of the encoding, and give each dummy centre 0 and reach 1."""
     places, index = {name: 1 + j for j, name in enumerate(numeric)}, [0]
     for variable in encoding.variables:
         index += [places[variable.name]] if variable.levels is None else [-1] * variable.width

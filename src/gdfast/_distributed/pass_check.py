@@ -9,7 +9,7 @@ from gdfast._inputs.contents import UnseenLevel
 
 
 class Digest(NamedTuple):
-    """The count and the checksum of some rows. Neither depends on their order or their cuts."""
+    """The count and the checksum of some rows. Neither depends on their order or chunking."""
 
     n_rows: int = 0
     checksum: int = 0
@@ -39,7 +39,7 @@ class PassCheck:
 
     @contextmanager
     def reading(self, number: int) -> Iterator[None]:
-        """Say which part has bad input. What the first pass accepted can only fail by changing."""
+        """Name the part in an input error. After the first pass, the source must have changed."""
         try:
             yield
         except (TypeError, ValueError) as error:

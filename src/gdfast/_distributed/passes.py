@@ -1,12 +1,12 @@
-"""A fit by passes over batches, wherever they lie."""
+"""A fit by passes over batches, which come from the user's chunks or from Dask."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from gdfast._data.chunked import ChunkedData, MapReduce
 from gdfast._data.data import Data
 from gdfast._data.merging import join, or_either
-from gdfast._data.scattered import Fold, Scattered
 from gdfast._distributed.first_pass import FirstPass
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
@@ -20,20 +20,23 @@ from gdfast._types import Array
 
 
 def fit_by_passes(
-    options: Options, fold: Fold, n_threads: Any, sample: Callable[[], list[Batch]] = list
+    options: Options,
+    map_reduce: MapReduce,
+    n_threads: Any,
+    sample: Callable[[], list[Batch]] = list,
 ) -> tuple[Fit, Warning | None]:
-    """`fold` goes over batches. After its first pass, `sample` may have some of their rows."""
+    """`map_reduce` makes a pass over the batches. `sample` gives any rows kept from the first."""
     _check_options(options, n_threads)
-    found = fold(
+    found = map_reduce(
         partial(FirstPass.of, options.family, n_threads), partial(or_either, FirstPass.merge)
     )
     if found is None:
         raise ValueError("There are no rows to fit, or none with a positive sample_weight.")
-    totals, family, encoding = found.settle(options.coding)
+    totals, family, encoding = found.finish(options.coding)
     labels = None if found.class_weights is None else found.classes
     read = partial(_read, options.family, encoding, labels, n_threads)
     kept = list(filter(None, map(read, sample())))
-    data = Scattered(fold, read, totals, join(kept) if kept else None, found.class_weights)
+    data = ChunkedData(map_reduce, read, totals, join(kept) if kept else None, found.class_weights)
     try:
         return fit_rows(
             options, targets.Prepared(data, family, found.classes), encoding, found.has_offset
@@ -43,7 +46,7 @@ def fit_by_passes(
 
 
 def _check_options(options: Options, n_threads: Any) -> None:
-    """Before the first pass, which may take long."""
+    """Refuse bad options before the first pass, which may take long."""
     arrays.thread_count(n_threads)
     options.control()
     if getattr(options.method, "batch_size", None) is not None:

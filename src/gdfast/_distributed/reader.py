@@ -17,12 +17,12 @@ from gdfast._types import Floats
 _KEYS = {"X", "y", "sample_weight", "offset"}
 _SAMPLE_SHARE = 1 / 8
 _SAMPLE_ENTRIES = 1 << 21  # 16 MB; a warm start from so many spares most passes
-_PIECE_ENTRIES = 200  # what the objects around a piece of the sample weigh
+_PIECE_ENTRIES = 200  # the memory that the Python objects of one piece take, counted in entries
 _THREADED_ROWS = 256  # handing fewer to another thread takes longer than the work
 
 
-class Sample:
-    """Each row is kept with the same chance, which halves whenever they outgrow the budget."""
+class BernoulliSample:
+    """Each row is kept with the same chance, which halves whenever the sample is too large."""
 
     def __init__(self, chance: float) -> None:
         self.random, self.chance, self.entries = np.random.default_rng(0), chance, 0
@@ -50,11 +50,11 @@ class Sample:
 
 
 class Reader:
-    """A `Fold` over batches.
+    """A `MapReduce` over the user's chunks.
 
     The source runs in the caller's thread, as a database cursor needs, while another thread works
-    on the chunk before. That would race with a source that refills one buffer, so the first pass
-    takes its time and looks for one, whose chunks are then copied.
+    on the previous chunk. That would be a race if the source refilled one buffer. So the first pass
+    runs serially and watches for a refill. If it sees one, later passes copy each chunk.
     """
 
     def __init__(
@@ -69,12 +69,8 @@ class Reader:
                 "make_chunks must be a function that starts a new pass on each call, not a "
                 f"{type(make_chunks).__name__}. For a list, pass lambda: chunks."
             )
-        self.make_chunks, self.threads, self.sample = (
-            make_chunks,
-            threads,
-            Sample(_SAMPLE_SHARE * samples),
-        )
-        self.categorical = categorical
+        self.make_chunks, self.categorical, self.threads = make_chunks, categorical, threads
+        self.sample = BernoulliSample(_SAMPLE_SHARE if samples else 0)
         self.refills = False
         self.check = PassCheck(
             "chunk",
@@ -112,14 +108,14 @@ class Reader:
             yield job()
             if batch and self.check.is_first:
                 self.sample.add(batch)
-                last = (batch, _glance(batch)) if is_ahead else None
+                last = (batch, _spot_check(batch)) if is_ahead else None
         self._look_for_refill(last)
         if pending:
             yield pending()
 
     def _look_for_refill(self, last: tuple[Batch, int] | None) -> None:
-        """Whether reading on has changed the last chunk, which gave this glance."""
-        self.refills = self.refills or (last is not None and _glance(last[0]) != last[1])
+        """Note whether reading the next chunk changed the last one, given with its checksum."""
+        self.refills = self.refills or (last is not None and _spot_check(last[0]) != last[1])
 
     def _start(self) -> Iterable[Any]:
         chunks = self.make_chunks()
@@ -139,10 +135,10 @@ class Reader:
             return Digest(len(batch.y), checksum(batch, self.threads)), found
 
 
-def _glance(batch: Batch) -> int:
+def _spot_check(batch: Batch) -> int:
     """A checksum of some rows. A refill that it misses would still fail the checksum of all."""
     n = len(batch.y)
-    if not isinstance(batch.X, np.ndarray):  # whose indices may no longer lead anywhere
+    if not isinstance(batch.X, np.ndarray):  # After a refill, sparse indices may be out of range.
         return checksum(batch)
     return checksum(batch.take(np.arange(0, n, n // _THREADED_ROWS)))
 

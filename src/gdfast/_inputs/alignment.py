@@ -1,4 +1,4 @@
-"""Rows pair up by position, so pandas labels that say otherwise are an error."""
+"""Rows are paired by position, so pandas indexes that would pair them otherwise are refused."""
 
 from itertools import combinations
 from typing import Any
@@ -24,7 +24,7 @@ def require_aligned(X: Any, **row_arguments: Any) -> None:
 
 
 def _compare(first: str, index: Any, second: str, other: Any) -> None:
-    """A default index says nothing against one with different labels altogether."""
+    """Refuse two unequal indexes, unless one is the default and they have no label in common."""
     unlabelled = first if _is_default(index) else second if _is_default(other) else None
     is_shared = index.to_flat_index().isin(other.to_flat_index())
     if unlabelled and not is_shared.any():

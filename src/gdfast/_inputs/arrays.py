@@ -1,4 +1,7 @@
-"""Users' arrays: accept every ordinary form without a copy of X, and name what is wrong."""
+"""Converting the user's arguments to NumPy arrays, with errors that say which value is wrong.
+
+`dropped` is a mask of the rows of zero weight, or None. Those rows may hold missing values.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,57 +14,49 @@ from gdfast import _checks
 from gdfast._data.data import Data
 from gdfast._data.tables import Sparse, Table, row_slices
 from gdfast._inputs import series
-from gdfast._inputs.containers import form_of, is_a
+from gdfast._inputs.containers import form_of, is_a, only_column, unwrap
 from gdfast._inputs.encoding import Encoding
 from gdfast._types import Array, Floats
 
 _FLOAT64 = np.dtype(np.float64)
-_SAFE_WEIGHT = 1e100  # beyond it or its inverse, products with a weight could leave float64
-_KINDS = {
+_NOT_REAL = {
     "c": "complex numbers. Pass the real and imaginary parts as separate columns",
     "U": "text. Convert it to numbers, or one-hot encode it",
     "M": "dates. Convert them to numbers, such as days since a start",
     "m": "durations. Convert them to numbers, such as seconds",
 }
-_KINDS["S"] = _KINDS["T"] = _KINDS["U"]
+_NOT_REAL["S"] = _NOT_REAL["T"] = _NOT_REAL["U"]
 
 
-def _place(index: tuple[Any, ...]) -> str:
+def _describe_index(index: tuple[Any, ...]) -> str:
     if len(index) > 2:
         return f"index {tuple(map(int, index))}"
     return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
 
 
-def as_array(name: str, value: Any, dropped: "Array | None" = None) -> Array:
-    """The rows that are `dropped` may have masked entries."""
-    return value if type(value) is np.ndarray else _to_array(name, value, dropped)
-
-
 def as_real(name: str, value: Any, dropped: "Array | None" = None) -> Array:
-    """An array of real numbers in whatever type and layout they came.
-
-    The rows that are `dropped` may have missing values.
-    """
+    """An array of real numbers, in the type and layout that they came in."""
     if type(value) is not np.ndarray:
-        value = _to_array(name, value, dropped)
+        value = as_array(name, value, dropped)
     kind = value.dtype.kind
     if kind in "fiub":
         return value
     if kind == "O":
         return _from_objects(name, value, dropped)
-    raise TypeError(f"{name} holds {_KINDS.get(kind, f'{value.dtype} values. Pass real numbers')}.")
+    raise TypeError(
+        f"{name} holds {_NOT_REAL.get(kind, f'{value.dtype} values. Pass real numbers')}."
+    )
 
 
-def _to_array(name: str, value: Any, dropped: "Array | None") -> Array:
-    form = form_of(value)
-    if form == "narwhals":
-        return _to_array(name, value.to_native(), dropped)
+def as_array(name: str, value: Any, dropped: "Array | None" = None) -> Array:
+    """An array of any type. Masked entries are refused, except in the dropped rows."""
+    if type(value) is np.ndarray:
+        return value
+    form = form_of(value := unwrap(value))
     if form == "series":
         return series.to_numpy(value)
-    if form == "frame" and value.shape[1] == 1:
-        from gdfast._inputs import frames
-
-        return series.to_numpy(frames.only_column(value))[:, None]
+    if form == "frame" and (column := only_column(value)) is not None:
+        return series.to_numpy(column)[:, None]
     if form == "sparse":
         raise TypeError(f"{name} is a sparse matrix, which only X may be. Pass {name}.toarray().")
     if form == "lazy":
@@ -74,7 +69,7 @@ def _to_array(name: str, value: Any, dropped: "Array | None") -> Array:
         return array
     is_kept = mask & ~_in_rows(dropped, mask)
     if is_kept.any():
-        where = _place(np.unravel_index(is_kept.argmax(), mask.shape))
+        where = _describe_index(np.unravel_index(is_kept.argmax(), mask.shape))
         raise ValueError(f"{name} has a masked entry at {where}. Drop or fill the masked entries.")
     return np.where(mask, np.zeros((), array.dtype), array)
 
@@ -89,7 +84,7 @@ def _with_mask(value: Any) -> "tuple[Array, Array | None]":
         rows = [np.ma.getdata(row) for row in value]
         return np.array(rows), np.array([np.ma.getmaskarray(row) for row in value])
     array = np.asarray(value)
-    if array.dtype.kind in "US":  # NumPy turns NaN and numbers among text into text.
+    if array.dtype.kind in "US":  # NumPy turns any NaN or number in a list of text into text.
         objects = np.array(value, object)
         text = str if array.dtype.kind == "U" else bytes
         if not all(issubclass(kind, text) for kind in set(map(type, objects.flat))):
@@ -98,14 +93,14 @@ def _with_mask(value: Any) -> "tuple[Array, Array | None]":
 
 
 def _in_rows(dropped: "Array | None", values: Array) -> Array:
-    """Which entries lie in the dropped rows. Weights of the wrong length are refused later."""
+    """A mask of the entries in the dropped rows. A mismatch of lengths is reported elsewhere."""
     if dropped is None or values.shape[:1] != dropped.shape:
         return np.zeros(values.shape, bool)
     return np.broadcast_to(dropped.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
 
 
-def blank(name: str, value: Any, dropped: "Array | None") -> Array:
-    """A copy with zeros in the dropped rows, whatever they held."""
+def zero_dropped(name: str, value: Any, dropped: "Array | None") -> Array:
+    """The values as an array, with zeros in the dropped rows, whatever those held."""
     values = as_array(name, value, dropped)
     if dropped is None:
         return values
@@ -119,13 +114,20 @@ def is_real_type(kind: type) -> bool:
     return is_decimal or issubclass(kind, Real | np.bool_)
 
 
+def is_numeric(values: Array) -> bool:
+    if values.dtype.kind != "O":
+        return values.dtype.kind in "biufc"
+    # The first value rules out a column of text without a pass over it.
+    return all(all(map(is_real_type, set(map(type, v)))) for v in (values.flat[:1], values.flat))
+
+
 def _from_objects(name: str, values: Array, dropped: "Array | None") -> Floats:
     if dropped is not None:
         values, is_dropped = values.copy(), _in_rows(dropped, values)
         values[is_dropped] = [v if is_real_type(type(v)) else 0 for v in values[is_dropped]]
-    if not all(map(is_real_type, set(map(type, values.flat)))):
+    if not is_numeric(values):
         index, value = next((i, v) for i, v in np.ndenumerate(values) if not is_real_type(type(v)))
-        where = f" at {_place(index)}" if index else ""
+        where = f" at {_describe_index(index)}" if index else ""
         raise TypeError(
             f"{name} holds {value!r:.60}{where}, which is not a real number. "
             "Convert text to numbers, and drop or fill missing values."
@@ -134,16 +136,6 @@ def _from_objects(name: str, values: Array, dropped: "Array | None") -> Floats:
         return values.astype(np.float64)
     except OverflowError as error:
         raise ValueError(f"{name} holds a number too large for float64. Rescale it.") from error
-
-
-def as_matrix(X: Any, dropped: "Array | None" = None) -> Array:
-    """A 1-D X is one feature."""
-    matrix = as_real("X", X, dropped)
-    if matrix.ndim == 2:
-        return matrix
-    if matrix.ndim != 1:
-        raise ValueError(f"X must have one or two dimensions, but its shape is {matrix.shape}.")
-    return matrix[:, None]
 
 
 def one_per_row(name: str, vector: Array, size: int, per: str = "row") -> Array:
@@ -163,12 +155,13 @@ def one_per_row(name: str, vector: Array, size: int, per: str = "row") -> Array:
 
 def as_vector(name: str, value: Any, size: int, per: str = "row") -> Floats:
     """A contiguous float64 vector, with one value per row or column of X."""
-    vector = one_per_row(name, as_real(name, value), size, per)
-    flags = vector.flags
-    if vector.dtype is _FLOAT64 and flags.c_contiguous and flags.aligned:
-        return vector
-    with np.errstate(over="ignore"):  # the first pass reports the infinity
-        return vector.astype(np.float64, order="C")
+    if type(value) is not np.ndarray or value.dtype is not _FLOAT64 or value.shape != (size,):
+        value = one_per_row(name, as_real(name, value), size, per)
+    flags = value.flags
+    if value.dtype is _FLOAT64 and flags.c_contiguous and flags.aligned:
+        return value
+    with np.errstate(over="ignore"):  # The first pass over the rows reports any infinity.
+        return value.astype(np.float64, order="C")
 
 
 def per_row(name: str, value: Any, n_rows: int) -> Floats:
@@ -178,14 +171,16 @@ def per_row(name: str, value: Any, n_rows: int) -> Floats:
 
 
 def require_finite(name: str, values: Table, names: "Sequence[str] | None" = None) -> None:
-    """This is a pass of its own, so large arrays come here only after a kernel met a NaN."""
+    """Name the first NaN or infinity. That takes a pass, so X is checked only if a fit fails."""
     index = _first_non_finite(values)
     if index is None:
         return
     is_nan = np.isnan(values[np.array(index[:1])][(0, *index[1:])])
     if names is None:
         what = "NaN" if is_nan else "infinity"
-        raise ValueError(f"{name} has {what} at {_place(index)}. Drop or fill such values.")
+        raise ValueError(
+            f"{name} has {what} at {_describe_index(index)}. Drop or fill such values."
+        )
     what = "a missing value (NaN)" if is_nan else "infinity"
     raise ValueError(f"Column {names[index[1]]!r} has {what} at row {index[0]}. Drop or fill it.")
 
@@ -210,35 +205,16 @@ def by_output(intercept: Any, coef: Floats) -> Floats:
 
 
 def thread_count(n_threads: Any) -> int:
-    """0 stands for the default."""
+    """The checked `n_threads` argument, with 0 for the default."""
     return 0 if n_threads is None else _checks.count("n_threads", n_threads, low=1)
 
 
-def as_data(
-    X: Table, y: Any, sample_weight: Any, offset: Any, n_threads: Any, keeps_offset: bool = False
-) -> Data:
-    """The rows of a fit. Unless it `keeps_offset`, that is taken off the target."""
-    n = X.shape[0]
-    if not n:
-        raise ValueError("X has no rows. Pass at least one.")
-    y = as_vector("y", y, n)
-    offset = None if offset is None else per_row("offset", offset, n)
-    if offset is not None and not keeps_offset:
-        with np.errstate(all="ignore"):
-            y, offset = y - offset, None
+def read_weights(sample_weight: Any, n_rows: int) -> "Floats | None":
     if sample_weight is None:
-        return Data(X, y, None, thread_count(n_threads), offset)
-    weight = per_row("sample_weight", sample_weight, n)
-    data = Data(X, y, weight, thread_count(n_threads), offset)
-    if 1 / _SAFE_WEIGHT < data.total_weight < _SAFE_WEIGHT:
-        return data
+        return None
+    weight = per_row("sample_weight", sample_weight, n_rows)
     check_weights(weight)
-    if not weight.any():
-        raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
-    exponent = math.frexp(weight.max())[1]  # only the ratios matter, and this keeps them exact
-    data = Data(X, y, np.ldexp(weight, -exponent), data.n_threads, offset)
-    data.weight_unit = 2.0 * math.ldexp(1, exponent - 1)
-    return data
+    return weight
 
 
 def check_weights(weight: Floats) -> None:
@@ -256,9 +232,11 @@ def explain_non_finite(data: Data, y: Any, offset: Any, encoding: Encoding | Non
     require_finite("X", data.X, encoding.feature_names if encoding else None)
     dropped = None if data.weight is None else data.weight == 0
     if not np.isfinite(data.y).all():
-        require_finite("y", as_vector("y", blank("y", y, dropped), data.n_rows))
+        require_finite("y", as_vector("y", zero_dropped("y", y, dropped), data.n_rows))
     if offset is not None:
-        require_finite("offset", per_row("offset", blank("offset", offset, dropped), data.n_rows))
+        require_finite(
+            "offset", per_row("offset", zero_dropped("offset", offset, dropped), data.n_rows)
+        )
     refuse_overflow()
 
 

@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 from gdfast._data.data import Data
-from gdfast._data.tables import Sparse, Table, slice_rows, take_rows
+from gdfast._data.tables import Sparse, Table, take_rows
 from gdfast._inputs import arrays, forms, targets, weightless
+from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
-from gdfast._inputs.labels import Labels
+from gdfast._inputs.labels import Labels, read_targets
 from gdfast._losses.family import Family
 from gdfast._types import Array, Floats, Indices
 
@@ -34,22 +35,19 @@ class Batch(NamedTuple):
         *,
         categorical: tuple[Any, ...],
     ) -> "Batch | None":
-        """None if it has no rows."""
-        forms.require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
+        """A batch from the user's arguments, or None if they have no rows."""
+        require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
         X = forms.open_table(X, categorical, sample_weight)
         n = X.shape[0]
         dropped = weightless.of_rows(weightless.find(sample_weight), n)
-        y, declared = Labels.read("y", y, dropped)
-        y = arrays.blank("y", arrays.one_per_row("y", y, n), dropped)
+        y, declared = read_targets(y, n, dropped)
         if not n:
             return None
-        if sample_weight is not None:
-            sample_weight = arrays.per_row("sample_weight", sample_weight, n)
-            arrays.check_weights(sample_weight)
+        weight = arrays.read_weights(sample_weight, n)
         if offset is not None:
-            offset = arrays.per_row("offset", arrays.blank("offset", offset, dropped), n)
+            offset = arrays.per_row("offset", arrays.zero_dropped("offset", offset, dropped), n)
             arrays.require_finite("offset", offset)
-        return cls(X, y, sample_weight, offset, declared)
+        return cls(X, y, weight, offset, declared)
 
     @property
     def has_weight(self) -> bool:
@@ -64,7 +62,7 @@ class Batch(NamedTuple):
     def prepare(
         self, family: Family, X: Table, classes: "Array | None", n_threads: Any
     ) -> targets.Prepared:
-        """With X from `table`. Some row must have weight."""
+        """`targets.prepare`, for the X that `table` made. Some row must have positive weight."""
         y = Labels(self.y, self.declared)
         return targets.prepare(family, X, y, self.weight, self.offset, n_threads, False, classes)
 
@@ -75,15 +73,7 @@ class Batch(NamedTuple):
             arrays.require_finite("y", self.y)
 
     def take(self, rows: "Indices | slice") -> "Batch":
-        """A copy of these rows, or a view of a slice with both its ends."""
-        X: Any = self.X
-        if isinstance(X, Contents):
-            X = X.take(rows)
-        else:
-            X = (
-                slice_rows(X, rows.start, rows.stop)
-                if isinstance(rows, slice)
-                else take_rows(X, rows)
-            )
+        """A copy of these rows, or a view if `rows` is a slice with a start and a stop."""
+        X: Any = self.X.take(rows) if isinstance(self.X, Contents) else take_rows(self.X, rows)
         weight, offset = (None if v is None else v[rows] for v in (self.weight, self.offset))
         return Batch(X, self.y[rows], weight, offset, self.declared)

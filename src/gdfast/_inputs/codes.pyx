@@ -5,7 +5,7 @@ from numpy import empty, int64
 
 
 def number_objects(list labels):
-    """The distinct labels in order of appearance, and each one's place among them."""
+    """The distinct labels in order of appearance, and each label's index among them."""
     cdef dict places = {}
     cdef int64_t[::1] out
     cdef Py_ssize_t i

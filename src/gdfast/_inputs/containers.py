@@ -1,10 +1,11 @@
-"""Which kind of container a value is, told by its type.
+"""Recognising the user's containers: frames, series, sparse matrices and Dask collections.
 
-Attributes cannot tell, since a pandas frame has one for each column. NumPy's arrays and Python's
-own types are recognised without importing anything.
+Only the type is examined. `hasattr` would mislead, since a pandas frame has an attribute for each
+of its columns. NumPy's arrays and Python's own types are recognised without importing anything.
 """
 
 import sys
+from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
@@ -40,12 +41,12 @@ def _classify(value: Any) -> Form:
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
-    """Like `isinstance`. No value can be of a type whose module has not been imported."""
+    """`isinstance(value, module.name)`, which is False if the module has not been imported."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def unwrap(value: Any) -> Any:
-    """The frame or series inside one of narwhals'. Anything else is returned as it is."""
+    """The native frame or series inside a narwhals wrapper. Anything else is returned as it is."""
     return value.to_native() if form_of(value) == "narwhals" else value
 
 
@@ -72,3 +73,24 @@ def index_of(value: Any) -> Any:
         return None
     is_unlabelled = type(value).__module__.startswith(("polars.", "pyarrow."))
     return None if is_unlabelled else getattr(value, "index", None)
+
+
+def open_frame(X: Any) -> Any:
+    """A pandas, polars or PyArrow frame in a narwhals wrapper, which reads them all alike."""
+    import narwhals.stable.v2 as nw
+
+    if is_a(X, "pyarrow", "RecordBatch"):
+        X = sys.modules["pyarrow"].Table.from_batches([X])
+    names = X.column_names if is_a(X, "pyarrow", "Table") else X.columns
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"X has the column {name!r} more than once. Rename or drop the copy.")
+    return nw.from_native(X, eager_only=True)
+
+
+def only_column(value: Any) -> Any:
+    """The series in a frame of one column, or None for anything else."""
+    if not (is_frame(value) and value.shape[1] == 1):
+        return None
+    frame = open_frame(unwrap(value))
+    return frame.get_column(frame.columns[0]).to_native()

@@ -7,18 +7,19 @@ import numpy as np
 
 from gdfast._data.tables import Columns, Sparse, Table, row_slices
 from gdfast._inputs.encoding import Coding, Encoding, Variable
+from gdfast._inputs.labels import factorise_values
 from gdfast._inputs.levels import as_levels, find_levels
-from gdfast._inputs.text import check_text
 from gdfast._types import Array, Floats, Indices
 
-_DENSE_DUMMIES = 48  # beyond so many, and more than there are numeric columns, rows are compressed
+_DENSE_DUMMIES = 48  # X is sparse if dummies add more columns than this, and double its width.
 
 
 class Categories(NamedTuple):
-    """A column of levels. `is_text` if it is one only because it holds text, which needs checks.
+    """A column of levels, with each row's index among them.
 
-    A categorical type declares its levels. Missing values, which only rows of zero weight may
-    have, are a last level of None.
+    `is_declared` means that it has a categorical type. `is_text` means that it counts as levels
+    only because it holds text, which is then checked for numbers, dates and identifiers. Missing
+    values, which only rows of zero weight may have, are a last level of None.
     """
 
     levels: list[Any]
@@ -36,7 +37,7 @@ class Categories(NamedTuple):
         return np.bincount(self.codes, weight, len(self.levels))[: len(self.present)]
 
     def counts(self, weight: "Floats | None") -> Array:
-        """The number of its rows that have some weight."""
+        """The number of rows of positive weight, for each level that is `present`."""
         return self.sizes(None if weight is None else weight > 0).astype(np.intp, copy=False)
 
     def place(self, level: Any) -> str:
@@ -44,7 +45,7 @@ class Categories(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """A factor in some rows. `codes` are places among the fit's levels, or -1 for other levels."""
+    """A column as it was `given`, with `codes` among the fit's levels, or -1 for a new level."""
 
     variable: Variable
     columns: slice
@@ -57,10 +58,12 @@ class Factor(NamedTuple):
 
 
 class UnseenLevel(ValueError):
-    """The text says where the level stands. The cure depends on who asks."""
+    """The message names the level and its row. The caller adds the advice."""
 
 
 class Contents(NamedTuple):
+    """The columns of a frame by name, before any is expanded into dummies."""
+
     columns: "dict[Any, Array | Categories]"
     shape: tuple[int, int]
 
@@ -75,7 +78,7 @@ class Contents(NamedTuple):
     def find_encoding(
         self, coding: Coding, weight: "Floats | None", keeps_declared: bool = False
     ) -> Encoding:
-        """Levels are those of the rows with some weight, or all that a type declares."""
+        """Keep the levels of rows of positive weight, and any others if it `keeps_declared`."""
         variables = []
         for name, content in self.columns.items():
             if not isinstance(content, Categories):
@@ -83,7 +86,10 @@ class Contents(NamedTuple):
                 continue
             levels, counts = content.present, content.counts(weight)
             if content.is_text:
-                check_text(name, levels, counts, content.place)
+                # Its patterns take milliseconds to compile, which `import gdfast` should not pay.
+                from gdfast._inputs.text_columns import check_text_column
+
+                check_text_column(name, levels, counts, content.place)
             weights = counts if weight is None else content.sizes(weight / weight.max())
             variables.append(
                 Variable.factor(name, levels, weights, content.is_declared, keeps_declared)
@@ -91,7 +97,7 @@ class Contents(NamedTuple):
         return coding.apply(variables)
 
     def encode(self, encoding: Encoding, weight: "Floats | None" = None) -> Table:
-        """For a fit, in which only a row of zero weight may have a level that is not known."""
+        """X for a fit. An unknown level is refused, except in a row of zero weight."""
         table, factors = self.encode_any(encoding)
         for factor in factors:
             is_unseen = factor.codes < 0 if weight is None else (factor.codes < 0) & (weight > 0)
@@ -100,17 +106,20 @@ class Contents(NamedTuple):
         return table
 
     def encode_any(self, encoding: Encoding) -> tuple[Table, list[Factor]]:
-        """Columns are matched by name. A level that is not known has zero in every dummy."""
-        require_columns(self.columns, encoding)
+        """X and its factors. Columns are matched by name, and an unknown level has no dummy set."""
+        if missing := [v.name for v in encoding.variables if v.name not in self.columns]:
+            raise ValueError(
+                f"X lacks the column {', '.join(map(repr, missing[:10]))}, which the model was "
+                "fitted with. Add it, or rename the column that holds it."
+            )
         values, factors = [], []
         for variable, columns in encoding.spans():
             content = self.columns[variable.name]
             if variable.levels is not None:
-                given = _as_categories(content)
-                factors.append(Factor(variable, columns, given, _places(given, variable.levels)))
+                factors.append(Factor(variable, columns, *_match(content, variable.levels)))
                 content = factors[-1].codes
             elif isinstance(content, Categories):
-                content = _as_numbers(variable.name, content)
+                content = _levels_as_numbers(variable.name, content)
             values.append(content)
         return _table(values, encoding, self.shape[0]), factors
 
@@ -138,7 +147,7 @@ class LevelWeights:
             return
         for variable in self.first.variables:
             if variable.levels is not None:
-                codes = _places(_as_categories(X.columns[variable.name]), variable.levels)
+                _, codes = _match(X.columns[variable.name], variable.levels)
                 # Only rows of zero weight have a code of -1.
                 self.tables[variable.name] += np.bincount(
                     codes.clip(0), weight, len(variable.levels)
@@ -156,20 +165,11 @@ class LevelWeights:
         )
 
 
-def require_columns(present: "dict[Any, Any]", encoding: Encoding) -> None:
-    missing = [variable.name for variable in encoding.variables if variable.name not in present]
-    if missing:
-        raise ValueError(
-            f"X lacks the column {', '.join(map(repr, missing[:10]))}, which the model was fitted "
-            "with. Add it, or rename the column that holds it."
-        )
-
-
 def is_compressed(n_variables: int, n_columns: int) -> bool:
     return n_columns - n_variables > max(_DENSE_DUMMIES, n_variables)
 
 
-def _as_numbers(name: Any, content: Categories) -> Floats:
+def _levels_as_numbers(name: Any, content: Categories) -> Floats:
     for level in content.present:
         if not isinstance(level, Number):
             raise TypeError(
@@ -179,18 +179,14 @@ def _as_numbers(name: Any, content: Categories) -> Floats:
     return np.array([level or 0 for level in content.levels], float)[content.codes]
 
 
-def _as_categories(content: "Array | Categories") -> Categories:
-    if isinstance(content, Categories):
-        return content
-    values, codes = np.unique(content, return_inverse=True)
-    return Categories(as_levels(values), codes)
-
-
-def _places(given: Categories, levels: tuple[Any, ...]) -> Indices:
-    """Each row's place among the levels, or -1."""
-    if tuple(given.levels) == levels:
-        return given.codes
-    return find_levels(levels, given.levels)[given.codes]
+def _match(content: "Array | Categories", levels: tuple[Any, ...]) -> tuple[Categories, Indices]:
+    """The column as levels, and each row's index among the fit's `levels`, or -1."""
+    if not isinstance(content, Categories):
+        values, codes = factorise_values(content)
+        content = Categories(as_levels(values), codes)
+    if tuple(content.levels) == levels:
+        return content, content.codes
+    return content, find_levels(levels, content.levels)[content.codes]
 
 
 def _table(values: list[Array], encoding: Encoding, n: int) -> Table:
@@ -210,7 +206,7 @@ def _table(values: list[Array], encoding: Encoding, n: int) -> Table:
 
 
 def _compressed(values: list[Array], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
-    """One entry per variable in each row. A level with no column leaves a zero in the first."""
+    """One entry per variable in each row. A level with no dummy stores a zero in the first one."""
     parts = [
         (variable, span.start, column)
         for (variable, span), column in zip(encoding.spans(), values, strict=True)

@@ -27,7 +27,7 @@ class Variable(NamedTuple):
     def factor(
         cls, name: Any, levels: list[Any], weights: Floats, is_declared: bool, keeps_unused: bool
     ) -> "Variable":
-        """From the weight of each level. Only declared levels can be kept without any."""
+        """Levels of zero weight are left out, unless they are declared and it `keeps_unused`."""
         is_kept = (weights > 0) | (is_declared and keeps_unused)
         kept = tuple(levels[k] for k in np.flatnonzero(is_kept).tolist())
         unused = tuple(levels[k] for k in np.flatnonzero(~is_kept & is_declared).tolist())
@@ -122,7 +122,7 @@ def as_key(value: Any) -> Any:
 
 
 def label_columns(columns: tuple[int, ...], encoding: Encoding | None) -> tuple[Any, ...]:
-    """Their names, if they have any."""
+    """The names of these columns of X, or their positions if X was an array."""
     if encoding is None or not columns:
         return columns
     names = encoding.feature_names

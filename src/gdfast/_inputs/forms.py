@@ -1,64 +1,51 @@
-"""X in any form, and the arguments that must line up with its rows."""
+"""From X in any container to a `Table`, for a fit or for a prediction."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gdfast._data.tables import Table
-from gdfast._inputs import arrays, series, weightless
+from gdfast._inputs import arrays, frames, series, weightless
 from gdfast._inputs.alignment import require_aligned
-from gdfast._inputs.containers import (
-    form_of,
-    index_of,
-    is_a,
-    is_dask,
-    is_frame,
-    is_series,
-    is_sparse,
-    unwrap,
-)
+from gdfast._inputs.containers import form_of, index_of, is_a, is_frame, is_sparse, unwrap
 from gdfast._inputs.contents import Contents, Factor
 from gdfast._inputs.encoding import Coding, Encoding
 from gdfast._inputs.sparse import as_sparse
 from gdfast._types import Array
 
-__all__ = [
-    "as_one_row",
-    "as_table",
-    "is_dask",
-    "is_frame",
-    "is_sparse",
-    "open_table",
-    "require_aligned",
-    "table_for",
-]
-
-_FEW_ROWS = 5000
+_FEW_ROWS = 5000  # Copying so few rows is faster than reading a frame column by column.
 _FLOAT64 = np.dtype(np.float64)
 
 
-def plain_numbers(X: Any) -> "tuple[Array, list[Any]] | None":
-    """The values and names of a pandas or polars frame of float64, if it is small or one block.
+def _read_float_frame(X: Any) -> "tuple[Array, Encoding] | None":
+    """A shortcut for a pandas or polars frame of float64 that is small, or needs no copy.
 
-    Asking for each column could take longer than the fit.
+    Reading its columns one by one could take longer than the fit. Anything else gives None.
     """
-    if not (is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame")) or not X.shape[0]:
+    if not (is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame")):
         return None
-    names, types = (v if type(v) is list else v.tolist() for v in (X.columns, X.dtypes))
-    if not names or types.count(types[0]) < len(types) or len(set(names)) < len(names):
+    names, types = [v if type(v) is list else v.tolist() for v in (X.columns, X.dtypes)]
+    if not (names and len(X)) or types.count(types[0]) < len(types):
         return None
     if types[0] is not _FLOAT64 and str(types[0]) != "Float64":
         return None
-    if not all(type(name) is int or (type(name) is str and name[:2] != "__") for name in names):
-        return None
-    if X.shape[0] > _FEW_ROWS and not _is_one_block(X):
+    encoding = _numeric_encoding(*names)
+    if encoding is None or (len(X) > _FEW_ROWS and not _is_one_block(X)):
         return None
     values = X.to_numpy()
-    return (values, names) if values.dtype == _FLOAT64 else None
+    return (values, encoding) if values.dtype == _FLOAT64 else None
+
+
+@lru_cache(maxsize=8, typed=True)
+def _numeric_encoding(*names: Any) -> Encoding | None:
+    """None if a name repeats, needs converting, or may be that of a saved pandas index."""
+    are_plain = all(type(n) is int or (type(n) is str and n[:2] != "__") for n in names)
+    return Encoding.of_numbers(names) if are_plain and len(set(names)) == len(names) else None
 
 
 def _is_one_block(X: Any) -> bool:
-    """Whether pandas can show all the values with no copy."""
+    """Whether pandas stores all the values in one array, so that `to_numpy` makes no copy."""
     if not is_a(X, "pandas", "DataFrame"):
         return False
     head = X.iloc[:2]
@@ -66,24 +53,25 @@ def _is_one_block(X: Any) -> bool:
 
 
 def open_table(X: Any, categorical: tuple[Any, ...], sample_weight: Any) -> "Table | Contents":
-    """The numbers of an array or a sparse matrix, or the columns of a frame."""
+    """The numbers of an array or a sparse matrix, or the columns of a frame, not yet encoded."""
     dropped = weightless.find(sample_weight)
     if type(X) is not np.ndarray:
         X = _native(X)
-        X = X.to_frame() if is_series(X) and _is_column(X) else X
-        if is_frame(X):
-            from gdfast._inputs import frames
-
-            return frames.take_apart(X, categorical, dropped)
+        X = X.to_frame() if form_of(X) == "series" and _is_column(X) else X
+        if form_of(X) == "frame":
+            return frames.read_frame(X, categorical, dropped)
     if categorical:
         raise TypeError("categorical names the columns of a data frame, but X is none.")
-    table = as_sparse(X) if is_sparse(X) else arrays.as_matrix(X, dropped)
-    return table if dropped is None else weightless.clear(table, dropped)
+    X = X if is_sparse(X) else arrays.as_real("X", X, dropped)
+    X = X.reshape((-1, 1)) if len(X.shape) == 1 else X
+    if len(X.shape) != 2:
+        raise ValueError(f"X must have one or two dimensions, but its shape is {X.shape}.")
+    return weightless.clear(X if type(X) is np.ndarray else as_sparse(X), dropped)
 
 
 def _is_column(X: Any) -> bool:
-    """Whether a series has what an array lacks: a name, or a categorical type."""
-    if type(X).__module__.startswith("pyarrow"):  # It belongs to no table, and has no name.
+    """Whether a series has a name or a categorical type, which an array would lose."""
+    if type(X).__module__.startswith("pyarrow"):  # An Arrow array has no name and no `to_frame`.
         return False
     return bool(X.name) or series.factorise(X, text=False) is not None
 
@@ -99,24 +87,29 @@ def _native(X: Any) -> Any:
 
 
 def as_table(
-    X: Any, coding: Coding, **row_arguments: Any
+    X: Any,
+    coding: Coding,
+    y: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
 ) -> tuple[Table, Encoding | None, list[Factor]]:
-    """The rows of a fit; and for a frame, how its columns were encoded, and its factors."""
-    require_aligned(X, **row_arguments)
-    weight = row_arguments.get("sample_weight")
-    if type(X) is not np.ndarray and not coding.categorical and (plain := plain_numbers(X)):
-        return (
-            weightless.clear(plain[0], weightless.find(weight)),
-            Encoding.of_numbers(plain[1]),
-            [],
-        )
-    contents = open_table(X, coding.categorical, weight)
+    """The rows of a fit; and for a frame, how its columns were encoded, and its factors.
+
+    The other arguments are checked for pandas indexes that disagree with that of X or each other.
+    """
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype is _FLOAT64
+    if is_matrix and sample_weight is offset is groups is None and not coding.categorical:
+        return X, None, []
+    require_aligned(X, y=y, groups=groups, sample_weight=sample_weight, offset=offset)
+    if not (is_matrix or coding.categorical) and (plain := _read_float_frame(X)):
+        values, encoding = plain
+        return weightless.clear(values, weightless.find(sample_weight)), encoding, []
+    contents = open_table(X, coding.categorical, sample_weight)
     if not isinstance(contents, Contents):
         return contents, None, []
-    if weight is not None:
-        weight = arrays.per_row("sample_weight", weight, contents.shape[0])
-        arrays.check_weights(weight)
-    encoding = contents.find_encoding(coding, weight if np.any(weight) else None)
+    weight = arrays.read_weights(sample_weight, contents.shape[0])
+    encoding = contents.find_encoding(coding, weight if weight is None or weight.any() else None)
     table, factors = contents.encode_any(encoding)
     return table, encoding, factors
 
@@ -138,12 +131,11 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Fa
             f"The model takes {name!r} as levels, and in an array their codes cannot be told from "
             "dummies. Pass a data frame like the one that it was fitted on."
         )
-    elif form == "sparse":
-        table = as_sparse(X.reshape((1, -1)) if len(X.shape) == 1 and d > 1 else X)
     else:
-        table = arrays.as_real("X", X)
-        if table.ndim < 2:
-            table = table.reshape((-1, 1) if d == 1 else (1, -1))
+        matrix = X if form == "sparse" else arrays.as_real("X", X)
+        if len(matrix.shape) < 2:
+            matrix = matrix.reshape((-1, 1) if d == 1 else (1, -1))
+        table = as_sparse(matrix) if form == "sparse" and len(matrix.shape) == 2 else matrix
     if table.shape[1:] != (d,):
         cure = " Pass a data frame like the one that it was fitted on." if encoding else ""
         raise ValueError(
@@ -153,24 +145,21 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Fa
 
 
 def _frame_for(X: Any, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
-    plain = plain_numbers(X)
-    if plain and (encoding is None or encoding == Encoding.of_numbers(plain[1])):
-        return plain[0], []
-    from gdfast._inputs import frames
-
+    if plain := _read_float_frame(X):
+        values, found = plain
+        if encoding in (None, found):
+            return values, []
     if encoding:
-        return frames.take_apart_as(X, encoding).encode_any(encoding)
-    return frames.take_apart(X, ()).as_numbers(), []
+        return frames.read_frame_as(X, encoding).encode_any(encoding)
+    return frames.read_frame(X, ()).as_numbers(), []
 
 
 def _series_for(X: Any, encoding: Encoding) -> tuple[Table, list[Factor]]:
-    """A series is one row of a pandas frame, or the model's only column."""
+    """A series is one row of a pandas frame, or else the model's only column, whatever its name."""
     first, *others = encoding.variables
     if others or (len(X) == 1 and _has_index(X) and first.name in X.index):
         return _frame_for(X.to_frame().T, encoding)
-    from gdfast._inputs import frames
-
-    return frames.column_as(X, first).encode_any(encoding)
+    return Contents({first.name: frames.read_column_as(X, first)}, (len(X), 1)).encode_any(encoding)
 
 
 def _has_index(X: Any) -> bool:

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from gdfast._inputs import arrays, containers, series, text
+from gdfast._inputs.arrays import is_numeric
 from gdfast._inputs.codes import number_objects
-from gdfast._inputs.levels import as_level, as_levels, find_levels, is_missing
+from gdfast._inputs.levels import as_level, as_levels, find_levels, find_missing
 from gdfast._types import Array, Indices
 
 # How programs print a missing value. "None" and "null" are also the names of real classes.
 _MISSING_TEXT = frozenset(("", "nan", "NaN", "NaT", "<NA>", "N/A", "n/a", "#N/A", "NULL"))
-_FEW_LABELS = 256  # Searching so few for each row is faster than sorting the rows' numbers.
+_FEW_LABELS = 256  # Among so few, a binary search per row is faster than an argsort of the rows.
 
 
 class Labels(NamedTuple):
-    """A label for each row, and all those that a categorical type declares, in its order."""
+    """A label for each row. If they have a categorical type, `declared` has its values in order."""
 
     values: Array
     declared: "Array | None" = None
@@ -29,11 +30,18 @@ class Labels(NamedTuple):
         return cls(arrays.as_array(name, value, dropped), declared_labels(value))
 
 
-def declared_labels(value: Any) -> "Array | None":
-    if containers.is_frame(value) and value.shape[1] == 1:
-        from gdfast._inputs import frames
+def read_targets(y: Any, n_rows: int, dropped: "Array | None") -> Labels:
+    """A vector of targets of any type, with zeros in the rows of zero weight."""
+    labels = Labels.read("y", y, dropped)
+    if dropped is None and labels.values.shape == (n_rows,):
+        return labels
+    values = arrays.one_per_row("y", labels.values, n_rows)
+    return Labels(arrays.zero_dropped("y", values, dropped), labels.declared)
 
-        value = frames.only_column(value)
+
+def declared_labels(value: Any) -> "Array | None":
+    if (column := containers.only_column(value)) is not None:
+        value = column
     if not containers.is_series(value):  # It may be a pandas Categorical, or an index of one.
         dtype: Any = getattr(value, "dtype", None)
         is_categorical = containers.is_a(dtype, "pandas", "CategoricalDtype")
@@ -47,43 +55,52 @@ def declared_labels(value: Any) -> "Array | None":
 def number_labels(
     name: str, values: Array, dropped: "Array | None" = None, heads: "Array | None" = None
 ) -> tuple[Array, Array]:
-    """The sorted distinct labels, and a code for each row, or for each run from these `heads`.
+    """The sorted distinct labels, and each row's index among them.
 
-    Missing labels are refused, except in the `dropped` rows, whose code follows the last label's.
+    Given `heads`, the first rows of some runs of equal labels, only those rows get a code. Missing
+    labels are refused, except in the `dropped` rows, which get the code `len(distinct)`.
     """
     some = values if dropped is None else values[~dropped]
     some = some if heads is None else some[heads]
-    if some.dtype.kind in "OUST":
-        found, codes = number_objects(some.tolist())
-        if not set(map(type, found)) <= {str} and any(map(is_missing, found)):
-            _refuse_missing(name, values, np.array(list(map(is_missing, values))), dropped)
-        distinct = np.fromiter(found, object, len(found)).astype(some.dtype, copy=False)
-        order = _sort_objects(name, found)
-        distinct, codes = distinct[order], np.argsort(order)[codes]
-    else:
-        distinct, codes = _number_values(some)
-        if distinct.dtype.kind in "fmM" and np.isnan(distinct).any():
-            _refuse_missing(name, values, np.isnan(values), dropped)
+    distinct, codes = factorise_values(some)
+    if some.dtype.kind in "OUSTfmM" and find_missing(distinct).any():
+        _refuse_missing(name, values, find_missing(values), dropped)
+    if distinct.dtype.kind == "O":
+        order = _sort_objects(name, distinct.tolist())
+        distinct, codes = distinct[order].astype(some.dtype, copy=False), np.argsort(order)[codes]
     if dropped is None:
-        return distinct, codes.astype(np.int64, copy=False)
+        return distinct, codes
     all_codes = np.full(len(values), len(distinct), np.int64)
     all_codes[~dropped] = codes
     return distinct, all_codes
 
 
+def factorise_values(values: Array) -> tuple[Array, Array]:
+    """The distinct values, and each row's index among them.
+
+    Text and objects come as objects, in order of appearance. Anything else is sorted.
+    """
+    if values.dtype.kind in "OUST" or values.ndim != 1:
+        found, codes = number_objects(values.tolist())
+        return np.fromiter(found, object, len(found)), codes
+    distinct, codes = _number_values(values)
+    return distinct, codes.astype(np.int64, copy=False)
+
+
 def _number_values(values: Array) -> tuple[Array, Array]:
+    """`np.unique` with its inverse, which avoids the sort for common kinds of labels."""
     kind = values.dtype.kind
     if kind == "V" or len(values) <= _FEW_LABELS:
         distinct = np.unique(values)
         return distinct, distinct.searchsorted(values)
-    if (values[1:] > values[:-1]).all():
+    if (values[1:] > values[:-1]).all():  # They are sorted and distinct already.
         return values.copy(), np.arange(len(values))
     low, high = values.min(), values.max()
-    if low < high:
+    if low < high:  # There may be only two.
         is_high = values == high
         if np.count_nonzero(is_high) + np.count_nonzero(values == low) == len(values):
             return np.array([low, high]), is_high
-    if kind in "iu" and int(high) - int(low) <= 2 * len(values):
+    if kind in "iu" and int(high) - int(low) <= 2 * len(values):  # A lookup table is small.
         wide = values.astype(np.uint64 if kind == "u" else np.int64, copy=False)
         offsets = (wide - low).view(np.int64)
         is_used = np.zeros(int(high) - int(low) + 1, bool)
@@ -120,14 +137,14 @@ def _refuse_missing(
 def check_text(
     name: str, distinct: Array, values: "Array | None" = None, dropped: "Array | None" = None
 ) -> None:
-    """Refuse text that stands for a missing label, if the rows' `values` are given; and twins."""
+    """Refuse two spellings of one label, and given the rows' `values`, text such as "N/A"."""
     if not len(distinct) or not isinstance(distinct[0], (str, bytes)):
         return
     texts = distinct.tolist()
     if isinstance(texts[0], bytes):
         texts = [label.decode("latin-1") for label in texts]
     cure = f"If the labels are as you mean them, give {name} a categorical type."
-    # Among groups, NA is as often North America or Namibia, and it spoils no other group's model.
+    # As a group, NA is often North America or Namibia, and a mistake harms no other group's model.
     marks = _MISSING_TEXT if name == "groups" else _MISSING_TEXT | {"NA"}
     if values is not None and not marks.isdisjoint(map(str.strip, texts)):
         is_mark = [label.strip() in marks for label in texts]
@@ -135,14 +152,8 @@ def check_text(
     text.check_spellings(name, texts, cure)
 
 
-def is_numeric(values: Array) -> bool:
-    if values.dtype.kind == "O":
-        return all(map(arrays.is_real_type, set(map(type, values.flat))))
-    return values.dtype.kind in "biufc"
-
-
 def find_labels(known: Array, distinct: Array) -> Indices:
-    """The place of each distinct label among those of a fit, or -1. Text is never a number."""
+    """The index of each distinct label among the known ones, or -1. Text matches no number."""
     if is_numeric(known[:1]) != is_numeric(distinct[:1]):
         return np.full(len(distinct), -1)
     return find_levels(as_levels(known), as_levels(distinct))

@@ -25,12 +25,12 @@ def is_partitioned(values: Any) -> bool:
 
 
 def _as_blocks(arguments: dict[str, Any]) -> dict[str, list[Any]]:
-    """Those that are Dask's, in blocks of whole rows.
+    """Split each argument that is a Dask collection into delayed blocks of whole rows.
 
-    Optimised apart, each would get its own copy of a shuffle, with its own order of the rows. So
-    frames are simplified as one if their partitions match, and anything else not at all. That reads
-    only the columns in use. Dask's full optimiser would also join small files, and differently
-    for each `read_parquet`.
+    If Dask optimised the arguments separately, each would get its own copy of any shuffle, and so
+    its own order of the rows. Its optimiser also joins small files, differently for each
+    `read_parquet`. So it is turned off. Frames with matching partitions are only simplified, and
+    as one expression, which is enough to read just the columns in use.
     """
     lazy = {name: values for name, values in arguments.items() if containers.is_dask(values)}
     first, *rest = lazy.values()
@@ -46,12 +46,12 @@ def _as_blocks(arguments: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 def _simplified(frame: Any) -> Any:
-    """With unused columns left out, unless Dask repeats a step, such as a shuffle, to do so."""
+    """Leave out unused columns, unless Dask would repeat a step, such as a shuffle, to do so."""
     simple = frame.simplify()
     before, after = (
         Counter(type(step).__name__ for step in f.expr.walk()) for f in (frame, simple)
     )
-    del before["Projection"]  # Choices of columns are what it should add.
+    del before["Projection"]  # Selections of columns are the steps that it should add.
     return frame if any(after[step] > count for step, count in before.items()) else simple
 
 
@@ -59,12 +59,11 @@ def _as_tuple(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
-def line_up(X: Any, vectors: dict[str, Any], counts: bool) -> list[dict[str, Any]]:
+def align_blocks(X: Any, vectors: dict[str, Any], counts: bool) -> list[dict[str, Any]]:
     """For each block of X: that block and the same rows of each vector, all delayed.
 
-    Counting the rows in blocks of unknown size takes a pass. Unless it `counts`, it assumes that a
-    vector with as many blocks as X has the same sizes, and the caller must test each block with
-    `is_ragged`.
+    Counting the rows in blocks of unknown size takes a pass. Without `counts`, a vector with as
+    many blocks as X is assumed to have their sizes, and the caller must test that with `is_ragged`.
     """
     if not hasattr(X, "to_delayed") or not 1 <= getattr(X, "ndim", 0) <= 2:
         raise TypeError(f"X must be a Dask frame, or a Dask array of one or two dimensions: {X}")
@@ -74,32 +73,32 @@ def line_up(X: Any, vectors: dict[str, Any], counts: bool) -> list[dict[str, Any
     _require_one_shuffle(arguments, blocks)
     n_blocks = len(blocks["X"])
     sizes = {name: known_sizes(arguments[name]) for name in blocks}
-    to_cut = []
+    to_rechunk = []
     for name, values in vectors.items():
         if is_scalar(values):
             blocks[name] = [values] * n_blocks
         elif name not in blocks:
             blocks[name], sizes[name] = [values], (len(values),)
-            to_cut.append(name)
+            to_rechunk.append(name)
         elif sizes[name] and sizes["X"]:
             if sizes[name] != sizes["X"]:
-                to_cut.append(name)
+                to_rechunk.append(name)
         elif counts or len(blocks[name]) != n_blocks:
-            to_cut.append(name)
-    unknown = [name for name in ("X", *to_cut) if to_cut and not sizes[name]]
+            to_rechunk.append(name)
+    unknown = [name for name in ("X", *to_rechunk) if to_rechunk and not sizes[name]]
     (counted,) = dask.compute({name: [b.shape[0] for b in blocks[name]] for name in unknown})
-    for name in to_cut:
+    for name in to_rechunk:
         old, new = (sizes[key] or tuple(counted[key]) for key in (name, "X"))
-        blocks[name] = _cut(name, blocks[name], old, new)
+        blocks[name] = _rechunk(name, blocks[name], old, new)
     return [{name: blocks[name][k] for name in arguments} for k in range(n_blocks)]
 
 
 def _require_one_shuffle(arguments: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
-    """Each array that is made from a shuffled frame gets its own copy of the shuffle.
+    """Refuse arguments whose rows a pending shuffle may put in different orders.
 
-    The copies order their rows differently, and an array has no index to show it. With one thread
-    each repeats its order in every pass, so the checksum would not show it either. Nor can values
-    in memory be in the order of a shuffle that has yet to run.
+    Each array that is made from a shuffled frame gets its own copy of the shuffle, with its own
+    order. No later check would notice: an array has no index, and on one thread each copy repeats
+    its order, so the checksums of the passes agree. Values in memory cannot follow a shuffle.
     """
 
     def shuffles(name: str) -> set[str]:
@@ -127,17 +126,14 @@ def _require_one_shuffle(arguments: dict[str, Any], blocks: dict[str, list[Any]]
 
 
 def read_vector(name: str, values: Any) -> Any:
-    """In a form that can be sliced. A series keeps its type, which may order its classes."""
+    """A vector argument in a form that can be sliced. A series keeps any categorical type."""
     if containers.is_dask(values):
         return values if getattr(values, "ndim", 0) else read_vector(name, values.compute())
     values = containers.unwrap(values)
     if values is None or containers.is_series(values) or hasattr(values, "iloc"):
         return values
-    if isinstance(values, np.ndarray) or containers.is_a(values, "pandas", "Categorical"):
-        return values
-    array = arrays.as_array(name, values)
-    # NumPy would turn a NaN or a number among text into text too, and so hide it from the checks.
-    return np.array(values, object) if array.dtype.kind == "U" else array
+    is_array = isinstance(values, np.ndarray) or containers.is_a(values, "pandas", "Categorical")
+    return values if is_array else arrays.as_array(name, values)
 
 
 def is_scalar(values: Any) -> bool:
@@ -161,7 +157,7 @@ def is_ragged(block: dict[str, Any]) -> bool:
     return len({v.shape[0] if hasattr(v, "shape") else len(v) for v in vectors}) > 1
 
 
-def _cut(name: str, blocks: list[Any], old: tuple[int, ...], new: tuple[int, ...]) -> list[Any]:
+def _rechunk(name: str, blocks: list[Any], old: tuple[int, ...], new: tuple[int, ...]) -> list[Any]:
     """The same rows, with their labels, in blocks of the new sizes."""
     arrays.one_per_row(name, np.broadcast_to(0, sum(old)), sum(new))
     starts, cut = np.cumsum([0, *old]), []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdfast._inputs.encoding import as_key
-from gdfast._inputs.text import as_categories
+from gdfast._inputs.text import categorical_advice
 from gdfast._types import Array, Indices
 
 _PLAIN = frozenset((str, int, float, bool))
@@ -20,12 +20,18 @@ _LARGEST_FRACTION = 2**23  # From here on, every float32 is a whole number.
 
 
 def is_missing(value: Any) -> bool:
-    is_itself = value == value  # NaN and NaT are not, and pandas' NA does not know.
+    is_itself = value == value  # This is False for NaN and NaT, and NA for pandas' NA.
     return value is None or not (isinstance(is_itself, (bool, np.bool_)) and is_itself)
 
 
+def find_missing(values: Array) -> Array:
+    if values.dtype.kind not in "OT":
+        return values != values
+    return np.array([type(v) is not str and is_missing(v) for v in values.tolist()], bool)
+
+
 def as_levels(values: Array) -> list[Any]:
-    """Text, numbers and booleans, which a saved model can hold."""
+    """The values as Python text, numbers and booleans, which a saved model can hold."""
     is_lossy = values.dtype.kind in "mM" or (values.dtype.kind == "f" and values.itemsize < 8)
     levels = list(values) if is_lossy else values.tolist()
     return levels if set(map(type, levels)) <= _PLAIN else list(map(as_level, levels))
@@ -36,7 +42,7 @@ def as_level(value: Any) -> Any:
         return _date_as_text(value)
     if isinstance(value, (datetime.timedelta, np.timedelta64)):
         return _duration_as_text(value)
-    if isinstance(value, np.floating):  # Its shortest digits make a float32 dose of 0.1 be 0.1.
+    if isinstance(value, np.floating):  # By way of its text, float32's 0.1 becomes float64's.
         return float(value) if value.is_integer() else float(str(value))
     if isinstance(value, Number) and not isinstance(value, Complex):  # a Decimal
         number: Any = value
@@ -69,10 +75,11 @@ def sort_key(level: Any) -> tuple[bool, Any]:
 
 
 def find_levels(known: Sequence[Any], given: Sequence[Any]) -> Indices:
-    """The place of each given level among the known ones, or -1.
+    """The index of each given level among the known ones, or -1.
 
-    One that is not there matches the only known level that is the same value in another type, as
-    1 is to "01", or a float32 to the float64 that it was rounded from.
+    A level with no exact match may match the same value in another type: 1 matches "01", and a
+    float32 matches the float64 that it was rounded from. Of several such matches, only the level's
+    own text counts, so 1 matches "1" and not "01" if both are known.
     """
     exact = {level: k for k, level in enumerate(known)}
     found = [exact.get(level, -1) for level in given]
@@ -114,9 +121,9 @@ def _rounded(value: Any) -> Any:
 
 
 def _is_same(first: Any, second: Any) -> bool:
-    """For two levels whose values agree to single precision."""
+    """Whether two levels, whose values agree to single precision, stand for the same thing."""
     a, b = _value(first), _value(second)
-    if type(first) is type(second) is str:  # "1" and "01" are two codes, but a date is one day.
+    if type(first) is type(second) is str:  # Two texts match only as dates: "1" is not "01".
         return type(a) is str
     return a == b or any(v % 1 and v in (_rounded(v), as_level(np.float32(v))) for v in (a, b))
 
@@ -126,9 +133,10 @@ def _as_text(level: Any) -> str:
 
 
 def unify(name: Any, levels: list[Any], is_named: bool) -> list[Any]:
-    """Numbers among text become text, if `categorical` names the column.
+    """Resolve a mix of numbers and text, such as 1 and "1". The result may hold a level twice.
 
-    Otherwise a number beside its own text is refused. The result may hold a level twice.
+    If `categorical` names the column, the numbers become text. Otherwise it is an error for a value
+    to occur in both forms.
     """
     if len(set(map(type, levels))) < 2:
         return levels
@@ -141,7 +149,7 @@ def unify(name: Any, levels: list[Any], is_named: bool) -> list[Any]:
     for number, text in twins.items():
         raise TypeError(
             f"Column {name!r} has both the number {number!r} and the text {text!r}. Give it one "
-            f"type when you read the data. {as_categories(name)}"
+            f"type when you read the data. {categorical_advice(name)}"
         )
     return levels
 

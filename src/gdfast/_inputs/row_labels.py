@@ -1,7 +1,7 @@
-"""Whether the pandas indexes of Dask blocks allow their rows to be paired by position.
+"""The check of `alignment.py` for Dask: do the indexes allow rows to be paired by position?
 
-One block cannot tell. Its labels 0, 1, 2 may be a file's own row numbers, which say nothing, or
-true labels that belong elsewhere. So each block is summarised, and the whole is judged.
+A single block cannot decide it. Its labels 0, 1, 2 may be the row numbers of one file, which mean
+nothing, or real labels that are out of order. So the blocks' summaries are merged and then checked.
 """
 
 import math
@@ -51,7 +51,7 @@ class IndexSummary(NamedTuple):
         return self.counts_up and self.first == 0
 
     def contradicts(self, reference: "IndexSummary") -> bool:
-        """A default index says nothing against another, or against different labels altogether."""
+        """A default index does not conflict with another, or with labels that it does not share."""
         if self.is_default and reference.is_default:
             return False
         overlaps = self.low <= reference.high and reference.low <= self.high
@@ -59,7 +59,7 @@ class IndexSummary(NamedTuple):
 
 
 def summarise(block: dict[str, Any]) -> dict[str, IndexSummary]:
-    """Of the arguments in a block that have an index and some rows."""
+    """Summarise the index of each argument in a block that has one, and has some rows."""
     indexes = {name: v.index for name, v in block.items() if hasattr(v, "iloc") and len(v)}
     return {name: IndexSummary.of(index, indexes) for name, index in indexes.items()}
 
@@ -72,7 +72,7 @@ def merge(
 
 
 def require_paired(labels: dict[str, IndexSummary]) -> None:
-    """Given the summaries of all the rows."""
+    """Refuse indexes that contradict each other, given their summaries over all the rows."""
     for first, name in combinations(labels, 2):
         if first in labels[name].differs_from and labels[name].contradicts(labels[first]):
             raise ValueError(

@@ -9,9 +9,10 @@ from gdfast._types import Array, Indices
 
 
 class Coded(NamedTuple):
-    """Distinct values, and each row's place among them, or -1 where it has none.
+    """A column's distinct values, and each row's index among them, or -1 if it is missing.
 
-    A categorical type declares its values, and all but polars' `Categorical` give them an order.
+    `is_declared` means that the values come from a categorical type, so some may be unused. Every
+    such type also defines their order, except polars' `Categorical`.
     """
 
     values: Array
@@ -21,18 +22,18 @@ class Coded(NamedTuple):
 
 
 def to_numpy(column: Any) -> Array:
-    """With no copy if possible. A null becomes NaN, NaT, None or pandas' NA."""
-    column = _plain(column)
-    if _is_arrow(column):
-        return _arrow_to_numpy(column)
-    if is_a(column, "polars", "Series") and str(column.dtype) in ("Int128", "UInt128"):
+    """The values, with no copy if possible. A null becomes NaN, NaT, None or pandas' NA."""
+    column = _normalise(column)
+    if _is_arrow(column) and is_a(column.type, "pyarrow", "DictionaryType"):
+        column = column.cast(column.type.value_type)  # Otherwise Arrow gives each null a value.
+    elif is_a(column, "polars", "Series") and str(column.dtype) in ("Int128", "UInt128"):
         column = column.cast(float)
     return np.asarray(column.to_numpy())
 
 
 def factorise(column: Any, *, text: bool = True) -> Coded | None:
-    """The codes of a categorical type, and of a type for `text`. None for any other type."""
-    column = _plain(column)
+    """The library's own codes for a categorical column, or with `text` a string one; else None."""
+    column = _normalise(column)
     if _is_arrow(column):
         return _factorise_arrow(column, text)
     if is_a(column, "polars", "Series"):
@@ -49,8 +50,8 @@ def _is_arrow(column: Any) -> bool:
     return is_a(column, "pyarrow", "ChunkedArray")
 
 
-def _plain(column: Any) -> Any:
-    """Arrow's data in any wrapping as a chunked array, in a type that its functions all take."""
+def _normalise(column: Any) -> Any:
+    """Arrow data, however it is wrapped, becomes a chunked array that Arrow's functions accept."""
     column = unwrap(column)
     if is_a(getattr(column, "dtype", None), "pandas", "ArrowDtype"):
         column = column.array.__arrow_array__()
@@ -63,26 +64,18 @@ def _plain(column: Any) -> Any:
         import pyarrow.compute
 
         column = pyarrow.compute.run_end_decode(column)
-    kind = _plain_type(column.type)
-    return column if kind == column.type else column.cast(kind)
+    dtype = _normal_type(column.type)
+    return column if dtype == column.type else column.cast(dtype)
 
 
-def _plain_type(kind: Any) -> Any:
+def _normal_type(dtype: Any) -> Any:
     import pyarrow as pa
 
-    if pa.types.is_dictionary(kind):  # The chunks together may have too many values for int8.
-        return pa.dictionary(pa.int32(), _plain_type(kind.value_type))
-    if pa.types.is_decimal(kind) and kind.bit_width < 128:
-        return pa.decimal128(kind.precision, kind.scale)
-    return pa.large_string() if str(kind) == "string_view" else kind
-
-
-def _arrow_to_numpy(column: Any) -> Array:
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(column.type):  # Arrow's own conversion gives each null a value.
-        column = column.cast(column.type.value_type)
-    return np.asarray(column.to_numpy())
+    if pa.types.is_dictionary(dtype):  # The chunks together may have too many values for int8.
+        return pa.dictionary(pa.int32(), _normal_type(dtype.value_type))
+    if pa.types.is_decimal(dtype) and dtype.bit_width < 128:
+        return pa.decimal128(dtype.precision, dtype.scale)
+    return pa.large_string() if str(dtype) == "string_view" else dtype
 
 
 def _factorise_arrow(column: Any, text: bool) -> Coded | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._data.compressed import survey
+from gdfast._data.compressed import check_indices
 from gdfast._data.tables import Sparse
 from gdfast._types import Array
 
@@ -12,13 +12,9 @@ _PLAIN: Any = ("C_CONTIGUOUS", "ALIGNED")
 
 
 def as_sparse(X: Any) -> Sparse:
-    """Canonical CSR is read in place. Anything else is converted once."""
+    """CSR with sorted, distinct indices is read in place. Any other matrix is converted once."""
     if X.dtype.kind not in "fiub":
         raise TypeError(f"X holds {X.dtype} values. Pass real numbers.")
-    if len(X.shape) == 1:
-        X = X.reshape((-1, 1))
-    if len(X.shape) != 2:
-        raise ValueError(f"X must have one or two dimensions, but its shape is {X.shape}.")
     if X.format == "csc":
         _checked(X, *X.shape[::-1])  # SciPy's conversion trusts the indices
     elif X.format == "coo" and X.nnz:
@@ -26,11 +22,7 @@ def as_sparse(X: Any) -> Sparse:
             _require_within(indices, limit)
     is_boolean = X.dtype.kind == "b"
     if X.dtype not in (np.float32, np.float64):
-        X = (
-            X.astype(np.float64)
-            if X.format != "csr"
-            else _with_values(X, X.data.astype(np.float64))
-        )
+        X = _with_values(X, X.data.astype(float)) if X.format == "csr" else X.astype(float)
     X = X.tocsr()
     columns, starts, is_canonical = _checked(X, *X.shape)
     if not is_canonical:
@@ -45,12 +37,12 @@ def as_sparse(X: Any) -> Sparse:
 
 
 def _with_values(X: Any, values: Array) -> Any:
-    """The same structure. SciPy's own `astype` would sort the user's indices in place."""
+    """A CSR matrix with the indices of X. SciPy's own `astype` would sort the user's in place."""
     return type(X)((values, X.indices, X.indptr), shape=X.shape, copy=False)
 
 
 def _checked(X: Any, lines: int, limit: int) -> tuple[Array, Array, bool]:
-    """The indices, where each line starts in them, and whether they rise within each line."""
+    """The indices, the start of each row (or CSC column), and whether they rise within each."""
     starts = np.require(X.indptr, np.int64, _PLAIN)
     if (
         starts.shape != (lines + 1,)
@@ -61,7 +53,7 @@ def _checked(X: Any, lines: int, limit: int) -> tuple[Array, Array, bool]:
         raise ValueError("X.indptr must rise from 0 to the number of entries. Rebuild the matrix.")
     kind = np.int32 if X.indices.dtype == np.int32 else np.int64
     indices = np.require(X.indices[: starts[-1]], kind, _PLAIN)
-    is_within, is_canonical = survey(indices, starts, limit)
+    is_within, is_canonical = check_indices(indices, starts, limit)
     if not is_within:
         _require_within(indices, limit)
     return indices, starts, is_canonical

@@ -1,41 +1,17 @@
-"""Text that is not really categories, and would give a wrong model if taken for them."""
+"""The check for two spellings of one level or label, and the advice that text errors share."""
 
 import re
 import unicodedata
-from collections.abc import Callable
 from typing import Any, NoReturn
-
-import numpy as np
-
-from gdfast._types import Indices
 
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1\s?)+", re.I)
 # A terminal's colour codes, control characters, soft hyphens and marks of no width.
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
-MOSTLY = 0.8  # of the rows
-_ROWS_TO_TELL = 10
 
 
-def as_categories(name: Any) -> str:
-    """The cure for a column whose values might be meant as levels."""
+def categorical_advice(name: Any) -> str:
+    """The advice for a column whose values might be meant as levels."""
     return f"If its values are levels, pass categorical=[{name!r}]."
-
-
-def check_text(name: Any, levels: list[str], counts: Indices, place: Callable[[str], str]) -> None:
-    """`counts` has the rows of each level, and `place(level)` says where it first stands."""
-    levels, counts = [levels[k] for k in np.flatnonzero(counts).tolist()], counts[counts > 0]
-    for level in levels:
-        if not level.strip():
-            raise ValueError(
-                f"Column {name!r} has a missing value (blank text){place(level)}. Drop those "
-                f"rows, or fill them with a level such as 'unknown'. {as_categories(name)}"
-            )
-    # Its patterns take milliseconds to compile, which only a frame with text should pay.
-    from gdfast._inputs.numbers_in_text import check_numbers_and_dates
-
-    check_numbers_and_dates(name, levels, counts, place)
-    check_identifier(name, len(levels), int(counts.sum()))
-    check_spellings(f"Column {name!r}", levels, as_categories(name))
 
 
 def check_spellings(subject: str, levels: list[str], cure: str) -> None:
@@ -67,16 +43,8 @@ def _are_genotypes(levels: list[str]) -> bool:
     return is_one_letter or all(map(_GENOTYPE.fullmatch, levels))
 
 
-def check_identifier(name: Any, n_levels: int, n: int) -> None:
-    if n >= _ROWS_TO_TELL and n_levels >= MOSTLY * n:
-        raise ValueError(
-            f"Column {name!r} looks like an identifier: it has {n_levels:,} different values in "
-            f"{n:,} rows. Drop it. {as_categories(name)}"
-        )
-
-
 def refuse_dates(name: Any, what: str) -> NoReturn:
     raise TypeError(
         f"Column {name!r} holds {what}. Convert it to a number, such as days since a start, or "
-        f"drop it. {as_categories(name)}"
+        f"drop it. {categorical_advice(name)}"
     )

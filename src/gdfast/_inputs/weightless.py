@@ -1,7 +1,7 @@
-"""Rows of zero weight. They are dropped whatever they hold, but keep their places.
+"""Rows of zero weight, which may hold anything. They stay in X, but must not affect the fit.
 
-The kernels multiply each row by its weight, and zero times NaN is NaN. So what is not finite in
-those rows becomes zero, in a copy.
+The kernels multiply each row by its weight, and zero times NaN is NaN. So any NaN, infinite or huge
+value in those rows is replaced by zero, in a copy.
 """
 
 import sys
@@ -26,13 +26,11 @@ def find(sample_weight: Any) -> "Array | None":
         return None
     weight = arrays.as_real("sample_weight", sample_weight)
     is_full = weight.min() > 0 if weight.size > _FEW else np.count_nonzero(weight) == weight.size
-    if is_full:
-        return None
-    return np.equal(weight, 0).reshape(-1)
+    return None if is_full else np.equal(weight, 0).reshape(-1)
 
 
 def of_rows(dropped: "Array | None", n_rows: int) -> "Array | None":
-    """What `find` found, once the number of rows is known. One weight serves for all of them."""
+    """Check the mask from `find` against the number of rows, or repeat it for a single weight."""
     if dropped is None:
         return None
     if len(dropped) == 1:
@@ -46,7 +44,8 @@ def clear(X: "Array | Sparse", dropped: "Array | None") -> "Array | Sparse":
     if dropped is None or values.dtype.kind != "f" or not values.size:
         return X
     dropped = of_rows(dropped, X.shape[0])
-    if Data(X, n_threads=1).predict(np.full(X.shape[1] + 1, _PROBE), 1)[1]:
+    _, is_finite = Data(X, n_threads=1).predict(np.full(X.shape[1] + 1, _PROBE), 1)
+    if is_finite:
         return X
     if isinstance(X, Sparse):
         return replace(X, values=clear_values(values, np.repeat(dropped, np.diff(X.starts))))  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 # Cholesky elimination of [H | I] into [U | W], where H = U'U and W is the inverse of U'.
 #
 # Both halves are `half` = stride // 2 (rounded down to whole cache lines) wide, and zero-padded.
-# With W at hand a solve is two products, and the diagonal of the inverse is at hand too.
+# The inverse of H is W'W, so a solve is two products, and its diagonal is a sum of squares.
 
 cdef inline void subtract_earlier_rows(double* A, Py_ssize_t stride, Py_ssize_t half,
                                        Py_ssize_t top) noexcept nogil:
@@ -53,9 +53,9 @@ cdef void eliminate(double* A, Py_ssize_t stride, Py_ssize_t size, Py_ssize_t st
                     Py_ssize_t stop, double* pivots) noexcept nogil:
     """Finish rows `start` (a multiple of 8) to `stop`.
 
-    `pivots` gives the pivot that each row must exceed, and gets the one it had. A row that falls
-    short is skipped: its left half becomes zero, and its right half is the vector v, with
-    v[row] = 1, for which v'Hv is that pivot.
+    On entry `pivots` holds the threshold that each row's pivot must exceed, and on return the pivot
+    itself. A row with a smaller pivot is skipped: its left half becomes zero, and its right half is
+    the vector v, with v[row] = 1, for which v'Hv is that pivot.
     """
     cdef Py_ssize_t i, top = start, half = round_up(size, LINE)
     while top < stop:

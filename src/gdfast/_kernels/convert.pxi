@@ -129,9 +129,9 @@ cdef inline bint by_columns(const Matrix* X) noexcept nogil:
 
 
 cdef struct Cursor:  # what to prefetch
-    const char* next  # a stream, which moves on by `step` after each share,
+    const char* next  # the next address, which advances by `step` after each prefetch
     Py_ssize_t step
-    const char** rows  # or, unless NULL, half a group of scattered rows
+    const char** rows  # unless NULL, prefetch these rows (half a group) instead
 
 
 # Some rows of X as native floats: a view of X itself, or a converted copy in scratch memory.

@@ -98,7 +98,7 @@ cdef void run_exact_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop
 
 cdef void run_exact_sparse(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* sums,
                            double* scratch) noexcept nogil:
-    """Every lane does the same, with an equal share of the weight."""
+    """This is not vectorised: every lane computes the same row, with 1 / LANES of its weight."""
     cdef const Matrix* X = &task.rows.X
     cdef Pair* pairs = <Pair*>sums
     cdef Pair residual, slope
@@ -141,7 +141,7 @@ cdef void finish_exact_gradient(const Pass* task, const double* sums,
         result[2 + j] = first_lane(total.high + total.low)
 
 
-cdef void plan_exact_gradient(Pass* task) noexcept nogil:
+cdef void configure_exact_gradient(Pass* task) noexcept nogil:
     cdef Py_ssize_t d = task.rows.X.n_cols
     # An odd number of cache lines per column keeps the columns in different cache sets.
     task.block_rows = LINE * (9 if d <= 64 else 3)

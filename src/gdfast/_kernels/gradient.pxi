@@ -1,9 +1,10 @@
-# The fused pass: margins, loss and gradient of a block while it is in cache. Products with the
-# Hessian and values per row take the same way.
+# The fused pass, which computes the margins (linear predictions), the loss and the gradient of a
+# block of rows while it is in cache. Hessian-vector products and per-row values use the same loop.
 #
-# The sums are a line of lanes for the loss, and then for each output a line for the intercept and
-# the columns' gradient. Scratch memory has planes of `block_rows` values: per output one each for
-# the slopes, the curvatures and the margins of a direction.
+# The sums begin with one cache line for the loss, with a partial sum in each lane. Then each output
+# has such a line for the intercept's gradient, followed by the gradient of the columns. Scratch
+# memory holds *planes*, which are vectors with a value for each of the `block_rows` rows. Each
+# output has three: the slopes, the curvatures, and the margins of a direction.
 
 cdef enum:
     PREFETCH_LEAD = 8192  # bytes; what memory delivers during its own latency
@@ -78,9 +79,10 @@ cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t start, 
         slopes += task.block_rows
 
 
-cdef inline void bend(const Pass* task, Py_ssize_t start, Py_ssize_t m, const double* curvatures,
-                      const double* moves, double* slopes) noexcept nogil:
-    """The change of the slopes when the predictions move, to first order."""
+cdef inline void apply_curvature(const Pass* task, Py_ssize_t start, Py_ssize_t m,
+                                 const double* curvatures, const double* moves,
+                                 double* slopes) noexcept nogil:
+    """Multiply each row's second derivative by the change `moves` in its predictions."""
     cdef Py_ssize_t c, i, k, stride = task.block_rows, classes = task.rows.loss.outputs
     cdef vec weight, mean
     for k in range(count_of(m, LANES)):
@@ -128,7 +130,7 @@ cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t st
         return
     if task.kind == PassKind.HESSIAN_TIMES:
         margins_of(task, block, start, m, task.direction, intercepts_in(task, z) + outputs, moves)
-        bend(task, start, m, curvatures, moves, z)
+        apply_curvature(task, start, m, curvatures, moves, z)
     add_gradients(task, block, start, m, z, sums)
 
 
@@ -140,7 +142,7 @@ cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, doub
         1 if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.ROW_TERMS else 2)
     cdef Block block
     if 0 < X.row_stride <= X.n_cols * X.item_size + 2 * CACHE_LINE and not by_columns(X):
-        # The rows are all but contiguous, so one stream of prefetches covers them.
+        # The rows are nearly contiguous, so one sequential prefetch covers them.
         step = LANES * X.row_stride
         if task.kind != PassKind.PREDICTIONS:
             step -= loss_lines(task) * CACHE_LINE
@@ -176,7 +178,7 @@ cdef inline double loss_cost(const Pass* task) noexcept nogil:
         per_entry * entries + (0.5 if task.rows.loss.kind == LossKind.SQUARED else 2))
 
 
-cdef void plan_gradient(Pass* task) noexcept nogil:
+cdef void configure_gradient(Pass* task) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t row_bytes = max(X.n_cols, 1) * (
         sizeof(double) if X.layout == Layout.CONVERTED else X.item_size)
@@ -186,7 +188,7 @@ cdef void plan_gradient(Pass* task) noexcept nogil:
         task.block_rows = min(max(COLUMN_BLOCK_BYTES // row_bytes, 64), 1024)
     elif task.rows.loss.kind == LossKind.SQUARED:
         task.block_rows = min(max(ROW_BLOCK_BYTES // row_bytes, LINE), 128)
-    else:  # exp is a long chain, which only its neighbours in a block can overlap
+    else:  # exp has a long latency, which the CPU hides only by working on several rows
         task.block_rows = min(max(2 * ROW_BLOCK_BYTES // row_bytes, 2 * LINE), 128)
     task.block_rows = round_up(min(task.block_rows, X.n_rows), LINE)
     task.sums_size = gradient_sums(task)

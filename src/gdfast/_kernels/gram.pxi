@@ -2,7 +2,7 @@
 #
 # A block of rows is packed into a panel of strips, each one register wide, and register tiles
 # multiply the strips. The sums hold the upper triangle strip by strip, always in float64, after
-# a first cache line with the three products of y and 1, which are never left to float32.
+# a first cache line with the three products of y and 1, which are never formed in float32.
 
 ctypedef fused entry:  # what a panel holds
     float
@@ -85,7 +85,7 @@ cdef void multiply_tile(const entry* kind, const Operands* operands, Py_ssize_t 
         tile(kind, operands, 1, sign, out, out_step)
 
 
-# The part of X that the next panel will read, handed out to the tiles as even shares to prefetch.
+# The part of X that the next panel will read. Each tile prefetches an equal share of it.
 cdef struct Upcoming:
     const char* data
     Py_ssize_t size
@@ -231,7 +231,7 @@ cdef void add_products(const Pass* shared, const Block* block, Py_ssize_t start,
 
 cdef inline void add_hessians(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_t m,
                               double* sums, double* planes, double* panel) noexcept nogil:
-    """The gradient, then the products under the curvature, or under each product of two classes."""
+    """Add the gradient, then the Gram matrix weighted by curvature, or one per pair of classes."""
     cdef Py_ssize_t a, b, i, k, outputs = task.rows.loss.outputs, stride = task.block_rows
     cdef const double* curvatures = planes + outputs * stride
     cdef double* roots = planes + 2 * outputs * stride
@@ -305,7 +305,7 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
 
 cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
                         double* square) noexcept nogil:
-    """Fill the square, in the order [1, X, y], but for its corners."""
+    """Fill the square matrix, in the order [1, X, y], except for its four corners."""
     cdef Py_ssize_t i, j, at, side = d + 2
     cdef const double* column
     for j in range(side):
@@ -334,7 +334,7 @@ cdef void finish_gram(const Pass* task, const double* sums, double* result) noex
         result += side * side
 
 
-cdef void plan_gram(Pass* task) noexcept nogil:
+cdef void configure_gram(Pass* task) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t rows = NARROW_PANEL_BYTES // (count_strips(task) * <Py_ssize_t>sizeof(vec))
     rows = min(rows, 128) if rows >= 48 else DEEP_PANEL_ROWS

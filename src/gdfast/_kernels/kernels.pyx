@@ -28,22 +28,22 @@ include "sweep.pxi"
 include "sparse_sweep.pxi"
 
 
-cdef void plan(Pass* task) noexcept nogil:
+cdef void configure(Pass* task) noexcept nogil:
     if task.kind == PassKind.EXACT_GRADIENT:
-        plan_exact_gradient(task)
+        configure_exact_gradient(task)
     elif task.kind == PassKind.MOMENTS and task.rows.X.layout == Layout.SPARSE:
-        plan_sparse_moments(task)
+        configure_sparse_moments(task)
     elif task.kind == PassKind.MOMENTS:
-        plan_moments(task)
+        configure_moments(task)
     elif task.kind == PassKind.GRAM or task.kind == PassKind.HESSIAN:
-        plan_gram(task)
+        configure_gram(task)
     else:
-        plan_gradient(task)
+        configure_gradient(task)
 
 
 cdef Kernels kernels = Kernels(
     lanes=LANES,
-    plan=plan,
+    configure=configure,
     entries_per_row=entries_per_row,
     summarise=summarise,
     read_row=read_row,

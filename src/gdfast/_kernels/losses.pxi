@@ -5,8 +5,8 @@
 # extreme margins.
 
 cdef extern from *:
-    # A row's curvature is at least this share of its slope. A badly missed row has next to none,
-    # and a Hessian that is zero where the gradient is not would pass for convergence.
+    # A row's curvature is raised to at least this times |slope|. That of a badly predicted row can
+    # underflow, and the Newton decrement would then miss its gradient and report convergence.
     const double LEAST_CURVATURE "1e-10"
 
 
@@ -43,7 +43,7 @@ cdef inline Terms loss_terms(int kind, const Loss* loss, vec y, vec z) noexcept 
         return poisson_terms(y, z)
     if kind == LossKind.GAMMA:
         return gamma_terms(y, z)
-    return Terms(splat(NAN), splat(NAN), splat(NAN))  # No fit can start with a loss left out here.
+    return Terms(splat(NAN), splat(NAN), splat(NAN))  # An unlisted loss fails at its first pass.
 
 
 cdef vec slope_of(const Loss* loss, vec y, vec z) noexcept nogil:

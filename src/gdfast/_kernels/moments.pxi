@@ -32,7 +32,7 @@ cdef void finish_moments(const Pass* task, const double* sums, double* result) n
     result[3 * size] = sums[3 * stride]
 
 
-cdef void plan_moments(Pass* task) noexcept nogil:
+cdef void configure_moments(Pass* task) noexcept nogil:
     task.block_rows = LINE
     task.sums_size = 3 * output_stride(task.rows.X.n_cols) + 1
     task.scratch_size = task.rows.X.n_cols

@@ -1,12 +1,12 @@
 # The two products of a pass, (X - centre) @ coef and slopes @ (X - centre), in both layouts.
 #
 # A group is LANES row pointers, which need not be neighbours. `centre`, `coef` and `gradient`
-# reach to a whole register past column d; `centre` may be NULL for uncentred rows.
+# are padded by a whole register past column d; `centre` may be NULL for uncentred rows.
 
-cdef inline void fetch_share(const real* kind, Cursor* cursor, Py_ssize_t j) noexcept nogil:
-    """Prefetch half as much as a register of each row in a group holds.
+cdef inline void prefetch_share(const real* kind, Cursor* cursor, Py_ssize_t j) noexcept nogil:
+    """Prefetch half as many bytes as one step of a product reads (one register from each row).
 
-    Both products call it, so memory is asked for at an even pace. Bursts would leave it idle.
+    Each of the two products prefetches its half, so the memory bus is kept evenly busy.
     """
     cdef Py_ssize_t k
     if cursor != NULL and cursor.rows != NULL:
@@ -31,11 +31,11 @@ cdef inline vec group_margins(const real** group, Py_ssize_t d, const double* ce
         sums[i] = splat(0)
     for k in range(d // LANES):
         j = k * LANES
-        fetch_share(group[0], cursor, j)
+        prefetch_share(group[0], cursor, j)
         for i in range(LANES):
             sums[i] += centred(load(group[i] + j), centre, j) * load(coef + j)
     if whole < d:
-        fetch_share(group[0], cursor, whole)
+        prefetch_share(group[0], cursor, whole)
         for i in range(LANES):
             sums[i] += centred(load_some(group[i] + whole, d - whole), centre, whole) * load(
                 coef + whole)
@@ -52,13 +52,13 @@ cdef inline void group_gradient(const real** group, Py_ssize_t d, const double* 
         slope[i] = splat(slopes[i])
     for k in range(d // LANES):
         j = k * LANES
-        fetch_share(group[0], cursor, j)
+        prefetch_share(group[0], cursor, j)
         sums[0] = sums[1] = splat(0)
         for i in range(LANES):
             sums[i % 2] += centred(load(group[i] + j), centre, j) * slope[i]
         store(gradient + j, load(gradient + j) + (sums[0] + sums[1]))
     if whole < d:
-        fetch_share(group[0], cursor, whole)
+        prefetch_share(group[0], cursor, whole)
         sums[0] = sums[1] = splat(0)
         for i in range(LANES):
             sums[i % 2] += centred(load_some(group[i] + whole, d - whole), centre, whole) * slope[i]

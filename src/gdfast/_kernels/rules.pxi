@@ -16,7 +16,7 @@ cdef inline Step begin_step(Rule* rule, RuleKind kind) noexcept nogil:
                           splat(0), splat(0), rule.velocity, rule.squares, rule.l1, rule.steps == 0)
     rule.steps += 1
     if kind == RuleKind.ADAM:
-        # Below this, 1 - power is 1, and the power would go on into slow subnormal numbers.
+        # Below this, 1 - power rounds to 1. Smaller powers would become subnormal, which is slow.
         rule.momentum_power = max(rule.momentum_power * rule.momentum, 1e-20)
         rule.beta2_power = max(rule.beta2_power * rule.beta2, 1e-20)
         step.rate = splat(rule.rate / (1 - rule.momentum_power))

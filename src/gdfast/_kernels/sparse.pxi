@@ -1,8 +1,8 @@
 # Passes over compressed rows, whose entries are sorted and distinct.
 #
-# Centring is implicit: what `centre` takes from every row is made up for in the intercept and in
-# the finished sums. That would cancel for a column far from zero, but such a column has an entry in
-# every row, so its `stored_centre` is subtracted from the entries themselves.
+# Subtracting `centre` would fill in the zeros, so the intercept and the finished sums are corrected
+# for it instead. That loses digits by cancellation for a column far from zero. But such a column
+# has an entry in every row, so its `stored_centre` is subtracted from the entries themselves.
 
 ctypedef fused position:
     int32_t
@@ -98,12 +98,12 @@ cdef void sparse_product(const Pass* task, Product product, Py_ssize_t start, Py
 
 
 cdef inline double implicit_centre(const Scaling* scaling, Py_ssize_t j) noexcept nogil:
-    """For parameter j."""
+    """The part of the centre of parameter j that is not subtracted from the entries."""
     return scaling.centre[j] - (0 if scaling.stored_centre == NULL else scaling.stored_centre[j])
 
 
 cdef void find_intercepts(const Pass* task, const double* coef, double* intercepts) noexcept nogil:
-    """Each output's intercept, with the implicit centring taken in."""
+    """Each output's intercept, less centre @ coef for the columns that are centred implicitly."""
     cdef Py_ssize_t c, j, d = task.rows.X.n_cols
     for c in range(task.rows.loss.outputs):
         intercepts[c] = coef[c * (d + 1)]
@@ -189,7 +189,7 @@ cdef inline double entries_per_row(const Matrix* X) noexcept nogil:
     return <double>(X.starts[X.n_rows] - X.starts[0]) / X.n_rows
 
 
-cdef void plan_sparse_moments(Pass* task) noexcept nogil:
+cdef void configure_sparse_moments(Pass* task) noexcept nogil:
     task.block_rows = SPARSE_BLOCK_ROWS
     task.sums_size, task.scratch_size = LINE + 3 * task.rows.X.n_cols, 2 * SPARSE_BLOCK_ROWS
     task.row_cost = 5 + 2 * entries_per_row(&task.rows.X)

@@ -1,8 +1,10 @@
 # Stochastic steps over compressed rows. A plain step touches only the batch's own entries.
 #
-# In the user's units the ridge shrinks every coefficient alike, which one common factor keeps track
-# of. In the solver's units, each entry stands in for the steps that its column sits out, by the
-# column's `rarity` (Leblond, Pedregosa and Lacoste-Julien, 2017). Other rules take a dense step.
+# In the user's units the ridge shrinks every coefficient by the same factor, so x is stored as one
+# common factor times a vector. In the solver's units, the dense terms of a step (the penalty and
+# `drift`) reach a coefficient only when a row has its column. They are then multiplied by the
+# column's `rarity`, which keeps the step unbiased (Leblond, Pedregosa and Lacoste-Julien, 2017).
+# Rules other than plain descent take a dense step.
 
 cdef enum:
     ROWS_AHEAD = 4
@@ -30,9 +32,9 @@ cdef inline double value_of(const real* values, const position* columns, const S
     return (values[k] - s.scaling.centre[1 + columns[k]]) * s.scaling.scale[1 + columns[k]]
 
 
-cdef inline void look_at_row(const real* values, const position* columns, const Sweep* s,
-                             bint scaled, Py_ssize_t i, const double* x, double factor,
-                             double* slopes) noexcept nogil:
+cdef inline void sparse_row_slopes(const real* values, const position* columns, const Sweep* s,
+                                   bint scaled, Py_ssize_t i, const double* x, double factor,
+                                   double* slopes) noexcept nogil:
     """Row i's slope for each output, in the first lane of a register."""
     cdef Py_ssize_t c, width = s.rows.X.n_cols + 1, outputs = s.rows.loss.outputs
     cdef int64_t k, start = s.rows.X.starts[i], end = s.rows.X.starts[i + 1]
@@ -49,23 +51,24 @@ cdef inline void look_at_row(const real* values, const position* columns, const 
         store(slopes, row_slope(s, i, y, load(slopes)))
 
 
-cdef inline void spread_step(const real* values, const position* columns, const Sweep* s,
-                             const Rule* rule, Py_ssize_t i, double rate, double slope,
-                             Py_ssize_t first, double* x) noexcept nogil:
-    """One row's step for the output that starts at `first`. The ridge is implicit, so stable."""
+cdef inline void step_on_entries(const real* values, const position* columns, const Sweep* s,
+                                 const Rule* rule, Py_ssize_t i, double rate, double slope,
+                                 Py_ssize_t first, double* x) noexcept nogil:
+    """One row's proximal step, for the output that starts at `first`."""
     cdef int64_t k
     cdef Py_ssize_t j
-    cdef double reach, after
+    cdef double column_rate, after
     for k in range(s.rows.X.starts[i], s.rows.X.starts[i + 1]):
-        j, reach = first + 1 + columns[k], rate * s.rarity[columns[k]]
-        after = x[j] - rate * slope * value_of(values, columns, s, True, k) - reach * s.drift[j]
+        j, column_rate = first + 1 + columns[k], rate * s.rarity[columns[k]]
+        after = (x[j] - rate * slope * value_of(values, columns, s, True, k)
+                 - column_rate * s.drift[j])
         if rule.l1 != NULL:
-            after -= min(max(after, -reach * rule.l1[j]), reach * rule.l1[j])
-        x[j] = after / (1 + reach * s.penalty[j])
+            after -= min(max(after, -column_rate * rule.l1[j]), column_rate * rule.l1[j])
+        x[j] = after / (1 + column_rate * s.penalty[j])
     x[first] -= rate * s.drift[first]
 
 
-cdef void fold_factor(const Sweep* s, double* x, double factor) noexcept nogil:
+cdef void apply_common_factor(const Sweep* s, double* x, double factor) noexcept nogil:
     cdef Py_ssize_t c, j, width = s.rows.X.n_cols + 1
     for c in range(s.rows.loss.outputs if factor != 1 else 0):
         for j in range(1, width):
@@ -84,7 +87,7 @@ cdef inline double step_on_batch(const real* values, const position* columns, Sw
     if is_plain and not scaled and s.penalty != NULL and width > 1:
         factor *= 1 - rate * s.penalty[1]
         if not SMALLEST_FACTOR < factor < 1 / SMALLEST_FACTOR:
-            fold_factor(s, x, factor)
+            apply_common_factor(s, x, factor)
             factor = 1
     cdef double per_weight = rate / weight, per_factor = per_weight / factor
     for b in range(s.waiting):
@@ -99,8 +102,8 @@ cdef inline double step_on_batch(const real* values, const position* columns, Sw
                 continue
             x[c * width] -= per_weight * slope if s.fit_intercept else 0
             if scaled:
-                spread_step(values, columns, s, rule, i, rate / s.waiting, slope / s.mean_weight,
-                            c * width, x)
+                step_on_entries(values, columns, s, rule, i, rate / s.waiting,
+                                slope / s.mean_weight, c * width, x)
             else:
                 scatter(values, columns, NULL, s.rows.X.starts[i], s.rows.X.starts[i + 1],
                         -per_factor * slope, x + c * width + 1)
@@ -127,9 +130,9 @@ cdef inline void sweep_rows(const real* values, const position* columns, Sweep* 
         for k in range(min((starts[i + 1] - starts[i]) * sizeof(position) // CACHE_LINE + 2, 32)):
             prefetch(<const char*>(columns + starts[i]) + k * CACHE_LINE)
         i = row_at(s, visit)
-        look_at_row(values, columns, s, scaled, i, x, factor, s.scratch)
+        sparse_row_slopes(values, columns, s, scaled, i, x, factor, s.scratch)
         if scaled:
-            look_at_row(values, columns, s, True, i, s.anchor, 1, s.scratch + outputs * LANES)
+            sparse_row_slopes(values, columns, s, True, i, s.anchor, 1, s.scratch + outputs * LANES)
         for c in range(outputs):
             slope = s.scratch[c * LANES] - (s.scratch[(outputs + c) * LANES] if scaled else 0)
             s.slopes[s.waiting * outputs + c] = slope * (
@@ -137,7 +140,7 @@ cdef inline void sweep_rows(const real* values, const position* columns, Sweep* 
         s.waiting += 1
         if s.waiting == s.batch_size or visit == last:
             factor = step_on_batch(values, columns, s, rule, scaled, x, factor, visit + 1)
-    fold_factor(s, x, factor)
+    apply_common_factor(s, x, factor)
 
 
 cdef inline void sweep_rows_as(const real* values, const position* columns, Sweep* s, Rule* rule,

@@ -4,7 +4,7 @@
 # converted, centred and scaled into scratch memory.
 
 cdef enum:
-    PREFETCH_BYTES = 8192  # a shuffled row is a cache miss, so this much is always on its way
+    PREFETCH_BYTES = 8192  # a shuffled row is a cache miss, so prefetching runs this far ahead
     MAX_ROWS_AHEAD = 32
 
 
@@ -21,7 +21,7 @@ cdef inline Py_ssize_t rows_ahead(const Sweep* s) noexcept nogil:
     return min(max(PREFETCH_BYTES // (s.rows.X.n_cols * s.rows.X.item_size + 1), 2), MAX_ROWS_AHEAD)
 
 
-cdef inline const char* look_ahead(const Sweep* s, Py_ssize_t visit) noexcept nogil:
+cdef inline const char* prefetch_visit(const Sweep* s, Py_ssize_t visit) noexcept nogil:
     """Prefetch the target and the weight of a coming visit, and return the address of its row."""
     cdef Py_ssize_t i = row_at(s, min(visit, s.n_visits - 1))
     prefetch_targets(&s.rows, i)
@@ -121,8 +121,8 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
     if bare:
         s.penalty = s.anchor = r.average = r.l1 = NULL
     for visit in range(start, stop):
-        upcoming = look_ahead(&s, visit + ahead)
-        if staged or d < 4 * LANES:  # a wide row is asked for bit by bit during the step
+        upcoming = prefetch_visit(&s, visit + ahead)
+        if staged or d < 4 * LANES:  # a wide row is prefetched in pieces during the step
             prefetch_row(&s.rows.X, upcoming)
             upcoming = <const char*>s.scratch
         i = row_at(&s, visit)
@@ -154,7 +154,7 @@ cdef inline void step_on_rows(const real* kind, const Sweep* shared, Rule* rule,
 
 
 cdef void finish_batch(Sweep* s, Rule* rule, double* x) noexcept nogil:
-    """Step on the rows that wait, if there are any."""
+    """Take a step on the rows of the unfinished batch, if there are any."""
     cdef Py_ssize_t j, k, size = s.rows.loss.outputs * (s.rows.X.n_cols + 1)
     cdef double total_weight = s.waiting * s.mean_weight, per_weight = 1 / total_weight
     cdef RuleKind kind = rule.kind
@@ -204,9 +204,9 @@ cdef inline void add_group(const real* kind, Sweep* s, bint staged, const double
             group[k], targets[k], shifts[k], weights[k] = group[0], targets[0], shifts[0], 0
             continue
         if staged or d < 4 * LANES:
-            prefetch_row(&s.rows.X, look_ahead(s, visit + k + ahead))
+            prefetch_row(&s.rows.X, prefetch_visit(s, visit + k + ahead))
         else:
-            upcoming[k] = look_ahead(s, visit + k + ahead)
+            upcoming[k] = prefetch_visit(s, visit + k + ahead)
             prefetch(upcoming[k] + d * sizeof(real) - 1)
         i = row_at(s, visit + k)
         group[k] = <const real*>fetch_row(s, i, staged, s.scratch + k * round_up(d, LINE))
@@ -276,7 +276,7 @@ cdef inline double uniform(uint64_t* state) noexcept nogil:
 
 cdef void shuffle_part(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,
                        uint64_t* state) noexcept nogil:
-    """Settle places `start` to `stop` of a Fisher-Yates shuffle of n entries."""
+    """Draw the entries `start` to `stop` of a Fisher-Yates shuffle of n entries."""
     cdef int64_t[64] partners
     cdef uint64_t local = state[0]
     cdef Py_ssize_t i, m

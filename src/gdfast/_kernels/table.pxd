@@ -73,7 +73,8 @@ cdef enum PassKind:
     GRAM  # result: the square of weighted products of the columns [1, X, y]
     HESSIAN  # result: the GRADIENT, then a GRAM weighted by curvature, or one per pair of classes
 
-# A sum over rows. `run` adds rows to a zeroed `sums`, and `merge` adds two such sums.
+# A sum over rows. `run` adds some rows to `sums`, which starts at zero, `merge` adds two such sums,
+# and `finish` turns the total into the result that `PassKind` describes.
 cdef struct Pass:
     PassKind kind
     bint single  # multiply the columns in float32
@@ -82,9 +83,9 @@ cdef struct Pass:
     const double* coef  # padded; for the centred, unscaled columns
     const double* direction  # likewise
     double* per_row
-    # Set by `plan`:
+    # Set by `configure`:
     Py_ssize_t sums_size, scratch_size, block_rows
-    double row_cost  # rough nanoseconds per row; it sets the chunks, so never measured
+    double row_cost  # rough nanoseconds per row; a formula, so that the chunks are repeatable
     void (*run)(const Pass*, Py_ssize_t start, Py_ssize_t stop, double* sums,
                 double* scratch) noexcept nogil
     void (*merge)(double* sums, const double* more, Py_ssize_t size) noexcept nogil
@@ -116,18 +117,18 @@ cdef struct Sweep:
     double mean_weight
     bint summed, fit_intercept
     const double* penalty  # padded ridge strength per parameter, or NULL
-    const double* anchor  # padded, or NULL; each row's gradient there is subtracted
-    const double* drift  # padded, or NULL; added to each batch's gradient
+    const double* anchor  # padded, or NULL; SVRG subtracts each row's gradient at this point
+    const double* drift  # padded, or NULL; the full gradient there, which SVRG adds back
     double* gradient  # padded
     Py_ssize_t waiting  # the rows in `gradient`
     double* scratch
     double* slopes  # sparse rows: those of the waiting rows, which are not yet in `gradient`
-    const double* rarity  # sparse rows with an anchor: all visits over those that touch a column
+    const double* rarity  # sparse SVRG: 1 / the share of the visits that have each column
 
 
 cdef struct Kernels:
     int lanes
-    void (*plan)(Pass*) noexcept nogil
+    void (*configure)(Pass*) noexcept nogil
     double (*entries_per_row)(const Matrix*) noexcept nogil
     void (*summarise)(const Rows*, TargetSums*) noexcept nogil
     void (*read_row)(const Matrix*, Py_ssize_t row, double* out) noexcept nogil

@@ -82,7 +82,7 @@ cdef inline vec sum_to_all(vec v) noexcept nogil:
     """The sum of the lanes, in every lane."""
     cdef int _
     for _ in range(ROUNDS):
-        v = fold(v, v)
+        v = add_pairs(v, v)
     return v
 
 
@@ -92,18 +92,18 @@ cdef inline double sum_lanes(vec v) noexcept nogil:
 
 # These avoid nested loops: indexed by a variable, registers would go to memory.
 
-cdef inline vec fold(vec a, vec b) noexcept nogil:
+cdef inline vec add_pairs(vec a, vec b) noexcept nogil:
     return evens(a, b) + odds(a, b)
 
 
 cdef inline vec sum_each(const vec* v) noexcept nogil:
     """Lane i of the result is the sum of the lanes of v[i]."""
     if LANES == 8:
-        return fold(fold(fold(v[0], v[1]), fold(v[2], v[3])),
-                    fold(fold(v[4], v[5]), fold(v[6], v[7])))
+        return add_pairs(add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3])),
+                         add_pairs(add_pairs(v[4], v[5]), add_pairs(v[6], v[7])))
     if LANES == 4:
-        return fold(fold(v[0], v[1]), fold(v[2], v[3]))
-    return fold(v[0], v[1]) if LANES == 2 else v[0]
+        return add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]))
+    return add_pairs(v[0], v[1]) if LANES == 2 else v[0]
 
 
 cdef inline void transpose(vec* v) noexcept nogil:

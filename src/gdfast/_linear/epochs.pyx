@@ -8,7 +8,7 @@ from gdfast._kernels.table cimport Rule, Sweep
 from gdfast._linalg.vectors cimport clear_vector, copy_vector
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array
-from gdfast._runtime.reducer cimport Errand
+from gdfast._runtime.reducer cimport SerialTask
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.objective cimport Point
 from gdfast._solvers.steppers cimport Stepper, UpdateRule
@@ -124,7 +124,7 @@ cdef class EpochStepper(Stepper):
 
     cdef void anticipate(self, const double* x, double rate) noexcept nogil:
         self.start, self.rule.rule.rate = x, rate
-        self.epochs.objective.rows.data.reducer.errand = Errand(run_epoch, <void*>self)
+        self.epochs.objective.rows.data.reducer.serial_task = SerialTask(run_epoch, <void*>self)
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         if not self.is_ahead:

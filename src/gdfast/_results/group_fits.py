@@ -8,6 +8,7 @@ import numpy as np
 
 from gdfast._data.tables import row_slices
 from gdfast._inputs import arrays, forms
+from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.grouping import find_groups, read_labels
 from gdfast._losses import family_of
@@ -106,7 +107,7 @@ class GroupFits:
     ) -> Floats:
         """`X @ coef + intercept + offset`, with each row's own group."""
         policy = Policy.of(unseen)
-        forms.require_aligned(X, groups=groups, offset=offset)
+        require_aligned(X, groups=groups, offset=offset)
         rows, factors = forms.table_for(X, self.coef.shape[-1], self.encoding)
         shift = read_offset(X, offset, rows.shape[0], self.has_offset, self.coef.ndim == 3)
         which = find_groups(self.groups, read_labels(groups, rows.shape[0]))

@@ -22,7 +22,7 @@ def predict_on_workers(
     offset = lazy.read_vector("offset", offset)
     if lazy.is_partitioned(X):
         return _for_frame(predict, X, offset, _empty_result(one_row, classes))
-    blocks = lazy.line_up(X, {"offset": offset}, counts=True)
+    blocks = lazy.align_blocks(X, {"offset": offset}, counts=True)
     sizes = lazy.known_sizes(X) or [np.nan] * len(blocks)
     parts = [
         da.from_delayed(dask.delayed(predict)(**block), (size, *one_row.shape), one_row.dtype)
@@ -39,22 +39,21 @@ def _empty_result(one_row: Array, classes: "Array | None") -> Any:
 
 
 def _for_frame(predict: Predict, X: Any, offset: Any, empty: Any) -> Any:
-    """The result always comes from `X.map_partitions`.
+    """Build the result with `X.map_partitions`, so that Dask knows that it has the rows of X.
 
-    Only then does Dask know that it has the rows of X. It would match any other Series to X by
-    the index, which mixes up the rows that share a label.
+    Dask would join any other Series to X by the index, which mixes up rows that share a label.
     """
     on_partition = partial(_on_partition, predict, empty)
     options = {"meta": empty.set_axis(X._meta.index), "enforce_metadata": False, "token": "predict"}
     is_alike = lazy.is_scalar(offset) or _has_partitions_of(X, offset)
     if not is_alike:
         _require_paired(X, offset)
-    # Dask takes the columns that a step returns for those that it needs. Without this step it would
-    # run a read or a shuffle twice, for X and for any other user of some of the columns.
+    # Dask assumes that a step needs only the columns that it returns. This step returns them all.
+    # Without it, a read or a shuffle would run twice: for X, and for another user of some columns.
     X = X.map_partitions(_unchanged, meta=X._meta, enforce_metadata=False)
     if is_alike:
         return X.map_partitions(on_partition, offset, **options)
-    # Dask may yet join partitions, so each must find its own place among the rows.
+    # Dask may still join partitions, so each finds its part of the offset from a row counter.
     ends = X.map_partitions(_ones, meta=(None, np.int64)).cumsum()
     return X.map_partitions(partial(_with_rows_of, on_partition), ends, _whole(offset), **options)
 
@@ -71,14 +70,14 @@ def _has_partitions_of(X: Any, offset: Any) -> bool:
 
 def _require_paired(X: Any, offset: Any) -> None:
     """Compare their lengths and their labels, which takes a pass or two."""
-    blocks = lazy.line_up(X, {"offset": offset}, counts=True)
+    blocks = lazy.align_blocks(X, {"offset": offset}, counts=True)
     if lazy.is_partitioned(offset) or hasattr(offset, "iloc"):
         labels = dask.compute(*map(dask.delayed(row_labels.summarise), blocks))
         row_labels.require_paired(reduce(row_labels.merge, labels))
 
 
 def _whole(offset: Any) -> Any:
-    """All its values, as one lazy object that every partition can be given."""
+    """The whole offset, as one lazy object that every partition can be given."""
     if lazy.is_partitioned(offset):  # A reduction shares any shuffle with X.
         return offset.reduction(_as_frame, aggregate=np.asarray, combine=_unchanged, meta=0.0)
     return dask.delayed(np.asarray)(offset)

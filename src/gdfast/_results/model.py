@@ -11,6 +11,8 @@ import numpy as np
 from gdfast import _checks
 from gdfast._data.data import Data, predict_one
 from gdfast._inputs import arrays, forms
+from gdfast._inputs.alignment import require_aligned
+from gdfast._inputs.containers import is_dask
 from gdfast._inputs.encoding import Encoding
 from gdfast._losses import family_of
 from gdfast._losses.penalty import Penalty
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
 class Details(NamedTuple):
     """What predictions and summaries need to remember of the fit.
 
-    `undetermined` has the positions of the parameters that the data leave open, with 0 for the
-    intercept. `caveat` says what the fit warned of, besides its status.
+    `undetermined` has the positions of the parameters that the data do not determine, with 0
+    for the intercept. `caveat` says what the fit warned of, besides its status.
     """
 
     n_rows: int
@@ -145,18 +147,16 @@ class Fit(Run):
             Without a penalty `"auto"` refuses it, and `"mean"` gives it the mean effect of the
             training rows. `"mean"` never warns, and `"error"` always refuses.
         """
-        family, has_factors = family_of(self.loss), self.encoding and self.encoding.has_factors
-        is_plain = (
-            offset is None and unseen == "auto" and not (has_factors or self.details.has_offset)
-        )
-        if is_plain and self.coef.ndim == 1:
-            z = predict_one(X, self.coef, self.intercept)
-            if z is not None and (family.is_residual or abs(z) < 700):
-                result = np.empty(1)
-                result[0] = z if family.is_residual else family.mean_of_one(z)
-                return result
-        if forms.is_dask(X):
-            return self._lazily(partial(self.predict, unseen=unseen), X, offset, self.coef[..., 0])
+        family = family_of(self.loss)
+        is_plain = not (self.details.has_offset or (self.encoding and self.encoding.has_factors))
+        if is_plain and offset is None and unseen == "auto":
+            inverse_link = None if family.is_residual else family.mean_of_one
+            if (mean := predict_one(X, self.coef, self.intercept, inverse_link)) is not None:
+                return mean
+        if is_dask(X):
+            return self._predict_lazily(
+                partial(self.predict, unseen=unseen), X, offset, self.coef[..., 0]
+            )
         return family.mean(self.predict_linear(X, offset=offset, unseen=unseen))
 
     def predict_class(
@@ -164,9 +164,9 @@ class Fit(Run):
     ) -> Array:
         """The likeliest of the `classes` for each row."""
         choose = likeliest(self.loss, self.classes)
-        if forms.is_dask(X):
+        if is_dask(X):
             predict = partial(self.predict_class, unseen=unseen)
-            return self._lazily(predict, X, offset, choose(np.zeros(1))[0, ...])
+            return self._predict_lazily(predict, X, offset, choose(np.zeros(1))[0, ...])
         return choose(self.predict_linear(X, offset=offset, unseen=unseen))
 
     def predict_linear(
@@ -174,9 +174,9 @@ class Fit(Run):
     ) -> Floats:
         """`X @ coef.T + intercept + offset`."""
         policy = Policy.of(unseen)
-        if forms.is_dask(X):
+        if is_dask(X):
             predict = partial(self.predict_linear, unseen=unseen)
-            return self._lazily(predict, X, offset, self.coef[..., 0])
+            return self._predict_lazily(predict, X, offset, self.coef[..., 0])
         d = self.coef.shape[-1]
         rows, factors = forms.table_for(X, d, self.encoding)
         shift = read_offset(X, offset, rows.shape[0], self.details.has_offset, self.coef.ndim == 2)
@@ -193,7 +193,9 @@ class Fit(Run):
             policy.add_effects(z, factors, self.coef[None], shares)  # type: ignore[arg-type]
         return z
 
-    def _lazily(self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array) -> Any:
+    def _predict_lazily(
+        self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array
+    ) -> Any:
         from gdfast._results.lazy_predictions import predict_on_workers
 
         return predict_on_workers(predict, X, offset, one_row, self.classes)
@@ -208,7 +210,7 @@ def read_offset(
         return None
     if is_multinomial:
         raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
-    forms.require_aligned(X, offset=offset)
+    require_aligned(X, offset=offset)
     shift = arrays.per_row("offset", offset, n_rows)
     arrays.require_finite("offset", shift)
     return shift

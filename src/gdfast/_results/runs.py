@@ -53,7 +53,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class UnsavedSchedule:
-    """What is left of the user's own learning-rate function where code cannot be stored."""
+    """Takes the place of the user's own learning-rate function in a saved or pickled result."""
 
     name: str
 

@@ -63,12 +63,12 @@ def summarise(model: "Fit", level: float, reference: Any) -> Summary:
         )
     columns = model.feature_names or [f"x{j}" for j in range(model.coef.shape[-1])]
     base, undetermined = _reference_class(model, reference), set(details.undetermined)
-    table, width = [header], critical_value(level, degrees)
-    for prefix, estimates, errors in _blocks(model, base):
+    table, critical = [header], critical_value(level, degrees)
+    for prefix, estimates, errors in _shown_outputs(model, base):
         for j, name in enumerate(["intercept", *columns]):
             if j or details.fit_intercept:
                 estimate = math.nan if j in undetermined else estimates.item(j)
-                cells = _cells(estimate, errors.item(j), width, degrees)
+                cells = _cells(estimate, errors.item(j), critical, degrees)
                 table.append([prefix + name, *cells][: len(header)])
     return Summary.of(facts, table, [*_reading_notes(model, base), *_caveats(model)])
 
@@ -89,7 +89,7 @@ def critical_value(level: float, degrees: float | None) -> float:
 
 
 def _reference_class(model: "Fit", reference: Any) -> int | None:
-    """Its place among the classes. None for one output, or for a table against their mean."""
+    """The reference's index in `classes`. None for one output, or a table against their mean."""
     if model.coef.ndim == 1 or model.classes is None:
         if reference is not None:
             raise ValueError("reference chooses a class of a multinomial fit. Leave it out.")
@@ -105,7 +105,7 @@ def _reference_class(model: "Fit", reference: Any) -> int | None:
     )
 
 
-def _blocks(model: "Fit", base: int | None) -> list[tuple[str, Floats, Floats]]:
+def _shown_outputs(model: "Fit", base: int | None) -> list[tuple[str, Floats, Floats]]:
     """For each output that is shown: the start of its labels, its estimates and their errors."""
     estimates = by_output(model.intercept, model.coef)
     errors = np.full(estimates.shape, np.nan)
@@ -120,17 +120,17 @@ def _blocks(model: "Fit", base: int | None) -> list[tuple[str, Floats, Floats]]:
     return [(f"{model.classes[k]}: ", estimates[k], errors[k]) for k in shown]
 
 
-def _cells(estimate: float, error: float, width: float, degrees: float | None) -> list[str]:
+def _cells(estimate: float, error: float, critical: float, degrees: float | None) -> list[str]:
     """The estimate, its error, the statistic, its p-value and the interval. A dash is no value."""
     statistic = estimate / error if error else math.nan
     p_value = math.nan if math.isnan(statistic) else two_sided(statistic, degrees)
-    ends = (estimate + side * width * error for side in (-1, 1))
+    ends = (estimate + side * critical * error for side in (-1, 1))
     numbers = zip((estimate, error, statistic, p_value, *ends), (6, 6, 4, 3, 6, 6), strict=True)
     return ["-" if math.isnan(number) else f"{number:.{digits}g}" for number, digits in numbers]
 
 
 def _reading_notes(model: "Fit", base: int | None) -> list[str]:
-    """What the estimates are measured against, and what else shaped them."""
+    """Notes on the reference class and levels, the penalty, the weights and the offset."""
     details, notes = model.details, []
     if model.classes is not None and model.coef.ndim == 1:
         other, event = model.classes

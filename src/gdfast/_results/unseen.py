@@ -33,7 +33,8 @@ class Policy(NamedTuple):
     ) -> None:
         """Refuse the rows that have an unseen level, or correct their linear predictions `z`.
 
-        `coef` has a first axis for the models, and so has each factor's table of `shares`. `groups`
+        The first axis of `coef` runs over the models: one, or one per group. For each factor,
+        `shares` has the levels' shares of the training weight, of shape (models, levels). `groups`
         has the model of each row, if there are several.
         """
         findings, is_grouped = [], groups is not None
@@ -73,9 +74,10 @@ class Policy(NamedTuple):
 
 
 def _undeclared(factor: Factor, rows: Indices, is_grouped: bool) -> Indices:
-    """Those of these rows whose unseen level no categorical type declared.
+    """Keep the rows to warn of: those whose unseen level no categorical type declared.
 
-    Such a level has a column if a stream's type declared it, or if another group had it.
+    An unseen level can still have a code. For a single model, that means that a stream's type
+    declared it. For groups it may only mean that another group had it.
     """
     unused = set(factor.variable.unused)
     is_declared = np.array([level in unused for level in factor.given.levels])
@@ -88,7 +90,7 @@ def _undeclared(factor: Factor, rows: Indices, is_grouped: bool) -> Indices:
 def _to_mean_effect(
     factor: Factor, rows: Indices, coef: Floats, shares: Floats, groups: Indices
 ) -> Floats:
-    """What to add to these rows, for the mean effect to replace that of their own dummies."""
+    """The change in z that gives these rows the mean effect, in place of that of their dummies."""
     first = factor.variable.drops_first
     effects = coef[..., factor.columns]
     change = np.einsum("g...l,gl->g...", effects, shares[:, first:])[groups]

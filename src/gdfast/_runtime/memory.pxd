@@ -1,3 +1,11 @@
+cdef enum:
+    LINE = 8  # doubles in a cache line
+
+
+cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
+    return (size + LINE - 1) // LINE * LINE
+
+
 cdef class Arena:
     cdef void* slabs
     cdef double* free
@@ -5,7 +13,7 @@ cdef class Arena:
     cdef list large
 
     cdef double* block(self, Py_ssize_t size) except NULL
-    cdef double* carve(self, Py_ssize_t size) except NULL
+    cdef double* allocate(self, Py_ssize_t size) except NULL
     cdef double* vector(self, Py_ssize_t size) except NULL
 
 

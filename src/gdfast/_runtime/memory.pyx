@@ -21,7 +21,6 @@ cdef extern from *:
     void forbid(const double* p, Py_ssize_t n)
 
 cdef enum:
-    LINE = 8  # doubles in a cache line
     SLAB = 512  # the least that is asked of the allocator, in doubles
     LARGE = 1 << 19  # from 4 MB NumPy asks for huge pages, which spares most page faults
 
@@ -31,15 +30,15 @@ cdef class Arena:
     """Zeroed, aligned memory that lives as long as this object."""
 
     cdef double* block(self, Py_ssize_t size) except NULL:
-        cdef double* start = self.carve(size + GAP)
+        cdef double* start = self.allocate(size + GAP)
         forbid(start + size, GAP)
         return start
 
-    cdef double* carve(self, Py_ssize_t size) except NULL:
+    cdef double* allocate(self, Py_ssize_t size) except NULL:
         cdef Py_ssize_t capacity
         cdef double[::1] array
         cdef void* slab
-        size = (size + LINE - 1) // LINE * LINE
+        size = whole_lines(size)
         if size >= LARGE:
             array = owner = zeros(size + LINE)
             self.large = [owner, self.large]

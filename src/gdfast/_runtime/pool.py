@@ -1,4 +1,4 @@
-"""Worker threads, started on first use. They sleep when idle, so they never fight with BLAS."""
+"""Worker threads, started on first use. They sleep when idle, so BLAS keeps its cores."""
 
 import contextlib
 import os
@@ -15,12 +15,14 @@ _T = TypeVar("_T")
 
 # The executor starts a thread only when none is idle, so this is a ceiling and not a count.
 _MAX_WORKERS = 63
-_PATIENCE = 0.04  # seconds
+_SIGNAL_INTERVAL = 0.04  # seconds between two checks for Ctrl-C
 _importers: list[int] = []  # the process of each thread that is now importing the executor
 
 
 @cache
 def _executor() -> "Executor":
+    # In a child that was forked during the import, the import lock is held for ever. The callers
+    # catch this error and work without threads.
     if set(_importers) - {os.getpid()}:
         raise RuntimeError("a fork cut the import short, and its lock will never be released")
     _importers.append(os.getpid())
@@ -56,7 +58,7 @@ def start(work: Callable[[], _T]) -> Callable[[], _T]:
     def result() -> _T:
         while not future.done():
             with contextlib.suppress(TimeoutError):  # Ctrl-C may have gone to another thread
-                future.exception(_PATIENCE)
+                future.exception(_SIGNAL_INTERVAL)
         return future.result()
 
     return result
@@ -65,7 +67,7 @@ def start(work: Callable[[], _T]) -> Callable[[], _T]:
 def share(make_worker: Callable[[], Callable[[int], None]], n_tasks: int, threads: int) -> None:
     """Each thread makes a worker, and calls it with the number of each task that it claims.
 
-    The caller takes part, so it hears Ctrl-C between two tasks.
+    The caller takes part, so Ctrl-C is handled between two of its tasks.
     """
     tasks = list(reversed(range(n_tasks)))
 

@@ -13,7 +13,7 @@ from libc.string cimport memset
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Pass
-from gdfast._runtime.memory cimport Arena
+from gdfast._runtime.memory cimport Arena, whole_lines
 from gdfast._runtime.signals cimport is_due
 
 from gdfast._runtime import pool
@@ -28,18 +28,13 @@ cdef extern from "pythread.h" nogil:
 
 cdef enum:
     # Costs are in the rough nanoseconds of `Pass.row_cost`.
-    SERIAL_COST = 120000  # waking a worker takes a good part of this
+    SERIAL_COST = 120000  # a cheaper pass runs on one thread, as waking a worker would not pay
     CHUNK_COST = 25000
-    SLICE_COST = 2000000  # the work between two looks at the clock
+    SLICE_COST = 2000000  # the work between two checks for Ctrl-C
     MAX_CHUNKS = 64
     MIN_CHUNKS = 4
     MAX_SUMS_BYTES = 1 << 28  # merging more would keep Ctrl-C waiting
-    SPINS = 100000  # about the time that sleeping and waking would take
-    LINE = 8
-
-
-cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
-    return (size + LINE - 1) // LINE * LINE
+    SPINS = 100000  # polls before the caller sleeps; they take about as long as a wake-up
 
 
 cdef Py_ssize_t count_chunks(const Pass* task) noexcept nogil:
@@ -77,7 +72,7 @@ cdef class Job:
         if self.done != NULL:
             PyThread_free_lock(self.done)
 
-    def help(self):
+    def work_as_helper(self):
         cdef double deadline = 0
         with nogil:
             self.work(False, &deadline)
@@ -111,9 +106,9 @@ cdef class Job:
             task.run(task, start, min(start + step, stop), sums, scratch)
             start += step
             if is_caller and is_due(deadline):
-                self.watch_signals()
+                self.handle_signals()
 
-    cdef void watch_signals(self) noexcept with gil:
+    cdef void handle_signals(self) noexcept with gil:
         try:
             PyErr_CheckSignals()
         except BaseException as error:  # raised again once the workers have let go of the memory
@@ -126,7 +121,7 @@ cdef class Job:
             if atomic_load(&self.finished) == self.chunks:
                 return
         while PyThread_acquire_lock_timed(self.done, 40000, 0) != 1:
-            self.watch_signals()
+            self.handle_signals()
 
 
 @cython.final
@@ -139,11 +134,11 @@ cdef class Reducer:
 
     cdef int run(self, const Pass* task, double* result) except -1 nogil:
         cdef Py_ssize_t chunks = count_chunks(task)
-        cdef Errand errand = self.errand
-        self.errand.run = NULL
+        cdef SerialTask serial_task = self.serial_task
+        self.serial_task.run = NULL
         if chunks > 1 or task.rows.X.n_rows * task.row_cost > SLICE_COST:
             with gil:
-                return self.run_in_chunks(task, chunks, errand, result)
+                return self.run_in_chunks(task, chunks, serial_task, result)
         self.reserve(whole_lines(task.sums_size) + task.scratch_size)
         memset(self.buffer, 0, task.sums_size * sizeof(double))
         task.run(task, 0, task.rows.X.n_rows, self.buffer,
@@ -151,7 +146,7 @@ cdef class Reducer:
         task.finish(task, self.buffer, result)
         return 0
 
-    cdef int run_in_chunks(self, const Pass* task, Py_ssize_t chunks, Errand errand,
+    cdef int run_in_chunks(self, const Pass* task, Py_ssize_t chunks, SerialTask serial_task,
                            double* result) except -1:
         cdef Py_ssize_t chunk, threads, stride = whole_lines(task.sums_size)
         cdef double deadline = 0
@@ -164,10 +159,10 @@ cdef class Reducer:
         self.backwards = not self.backwards  # the next pass starts on rows that are still in cache
         job.sums, job.scratch = self.buffer, self.buffer + chunks * stride
         try:
-            pool.offer(job.help, threads - 1)
-            if errand.run != NULL and threads > 1:
+            pool.offer(job.work_as_helper, threads - 1)
+            if serial_task.run != NULL and threads > 1:
                 with nogil:
-                    errand.run(errand.context)
+                    serial_task.run(serial_task.context)
         except BaseException as error:
             job.error = error
             atomic_fetch_add(&job.cancelled, 1)

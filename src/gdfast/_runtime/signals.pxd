@@ -3,7 +3,7 @@ from cpython.time cimport monotonic
 
 
 cdef inline bint is_due(double* deadline) noexcept nogil:
-    """True about every 40 ms: often enough for Ctrl-C, and rare enough to take the GIL for.
+    """True about every 40 ms, which is often enough for Ctrl-C and makes taking the GIL cheap.
 
     A deadline of zero starts the clock.
     """

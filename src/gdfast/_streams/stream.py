@@ -18,7 +18,6 @@ from gdfast._inputs.batch import Batch
 from gdfast._inputs.classes import in_declared_order
 from gdfast._inputs.contents import Contents, LevelWeights, UnseenLevel
 from gdfast._inputs.encoding import Encoding
-from gdfast._inputs.labels import is_numeric
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.problem import Problem
 from gdfast._linear.sweeps import is_summed
@@ -217,7 +216,7 @@ class Stream:
         """Those with some weight, which is in the user's units."""
         if self.kind.has_proportions and self.classes is None:
             batch = batch._replace(declared=None)  # A later batch's type must not renumber them.
-            is_plain = is_numeric(batch.y) and not ((batch.y < 0) | (batch.y > 1)).any()
+            is_plain = arrays.is_numeric(batch.y) and not ((batch.y < 0) | (batch.y > 1)).any()
             if not is_plain:
                 raise ValueError("y has labels other than 0 and 1. Name them all in classes=.")
         data, _, _ = batch.prepare(self.plan.family, X, self.classes, None)

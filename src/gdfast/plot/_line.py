@@ -8,6 +8,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.alignment import require_aligned
 from gdfast._losses import family_of
 from gdfast._results.model import Fit
 from gdfast._types import Floats
@@ -100,7 +101,7 @@ def _as_model(track: Track) -> Fit:
 
 def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     """The rows as the fit saw them, so with classes as 0 and 1; and the names of the axes."""
-    forms.require_aligned(X, y=y)
+    require_aligned(X, y=y)
     table, _ = forms.table_for(X, 1, model.encoding)
     has_labels = model.classes is not None and model.classes.tolist() != [0, 1]
     classes = model.classes if has_labels else None

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gdfast._api.fit import fit
 from gdfast._api.online import OnlineModel
-from gdfast._inputs import arrays, containers, forms
+from gdfast._inputs import arrays, containers
+from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.encoding import read_categorical
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
@@ -110,7 +111,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 if reset:
                     self.n_features_in_: int = X.shape[1]
                 return X
-        if not (forms.is_frame(X) or forms.is_dask(X)):
+        if not (containers.is_frame(X) or containers.is_dask(X)):
             X = arrays.as_array("X", X) if np.ma.isMaskedArray(X) else X
             X = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=self)
         return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -194,7 +195,7 @@ def by_position(X: Any, **row_arguments: Any) -> list[Any]:
     """
     index = containers.index_of(X)
     is_default = index is not None and np.array_equal(index, np.arange(len(index)))
-    forms.require_aligned(None if is_default else X, **row_arguments)
+    require_aligned(None if is_default else X, **row_arguments)
     # scikit-learn's own conversion would drop a mask, and turn nullable labels into floats.
     return [
         arrays.as_array(name, v) if np.ma.isMaskedArray(v) or _is_labelled(v) else v
@@ -207,6 +208,6 @@ def _is_labelled(values: Any) -> bool:
 
 
 def _has_like_columns(start: Fit, X: Any) -> bool:
-    if forms.is_frame(X) or containers.is_a(X, "dask.dataframe", "DataFrame"):
+    if containers.is_frame(X) or containers.is_a(X, "dask.dataframe", "DataFrame"):
         return start.encoding is not None
     return start.encoding is None and bool(start.coef.shape[-1] == X.shape[1])

@@ -63,7 +63,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         declared = None if type(y) is np.ndarray else labels.declared_labels(y)
         y, sample_weight = self._paired(X, y, sample_weight)
-        if labels.is_numeric(y) or y.dtype.kind not in "OUST":
+        if arrays.is_numeric(y) or y.dtype.kind not in "OUST":
             classes, codes = _number_classes(y)
         else:
             classes, codes = _number_text(y, declared, sample_weight)

@@ -1,4 +1,4 @@
-"""Rows that are not in memory. Work goes to each part of them, and only what it finds returns."""
+"""Rows that are not in memory. A pass computes a result for each chunk, and merges them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from gdfast._data.units import sample_extent
 from gdfast._types import Floats
 
 
-class Fold(Protocol):
+class MapReduce(Protocol):
     """One pass: `work` on every chunk, and the results merged in an order that never changes."""
 
     def __call__(self, work: Callable[[Any], T], merge: Callable[[T, T], T], /) -> T: ...
@@ -68,21 +68,22 @@ class Totals(NamedTuple):
         )
 
 
-class Scattered(Data):
-    """The rows that `read` makes of each chunk of a `fold`, or None if it has none with weight.
+class ChunkedData(Data):
+    """A `Data` with no X, y or weights of its own, whose `gather` makes a pass over chunks.
 
-    It has no X, y or weights. `sample` is some of the rows, if the first pass could keep any.
+    `read` turns a chunk into a `Data`, or into None if it has no row of positive weight. `sample`
+    has some of the rows, if the first pass could keep any.
     """
 
     def __init__(
         self,
-        fold: Fold,
+        map_reduce: MapReduce,
         read: Callable[[Any], Data | None],
         totals: Totals,
         sample: Data | None = None,
         class_weights: "Floats | None" = None,
     ) -> None:
-        self.fold, self.read, self.totals = fold, read, totals
+        self.map_reduce, self.read, self.totals = map_reduce, read, totals
         self.sample, self.class_weights = sample, class_weights
         self.n_rows, self.n_weighted = totals.n_rows, totals.n_weighted
         self.is_sparse, self.has_offset = totals.is_sparse, totals.has_offset
@@ -111,13 +112,15 @@ class Scattered(Data):
 
     def gather(self, work: Callable[[Data], T], merge: Callable[[T, T], T] = add) -> T:
         on_chunk = partial(_on_part, self.read, self.total_weight, work)
-        found: Any = self.fold(on_chunk, partial(_merge, merge))
+        found: Any = self.map_reduce(on_chunk, partial(_merge, merge))
         return found
 
-    def derive(self, change: Callable[[Data], Data | None]) -> "Scattered | None":
+    def derive(self, change: Callable[[Data], Data | None]) -> "ChunkedData | None":
         read = partial(_on_part, self.read, self.total_weight, change)
-        totals = self.fold(partial(_on_part, read, 1, Totals.of), partial(_merge, Totals.merge))
-        return totals and Scattered(self.fold, read, totals)
+        totals = self.map_reduce(
+            partial(_on_part, read, 1, Totals.of), partial(_merge, Totals.merge)
+        )
+        return totals and ChunkedData(self.map_reduce, read, totals)
 
 
 def _merge(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
