@@ -336,3 +336,20 @@ def test_a_series_is_the_one_column_or_one_row():
     means = pd.Series(Y).groupby(DATA["rooms"]).transform("mean")
     for rooms in (pd.Series, pl.Series, pa.array):
         assert_allclose(model.predict(rooms(DATA["rooms"])), means)
+
+
+def test_equal_names_of_different_types_are_kept_apart():
+    """The encoding of a frame of floats is cached by its names, and 1 == 1.0 == True."""
+    for name in (1, 1.0, True):
+        model = gdfast.fit(pd.DataFrame({name: [1.0, 2.0, 4.0]}), [1, 2, 3])
+        assert model.feature_names == (str(name),)
+
+
+@pytest.mark.parametrize("values", [[7, 3], [5, 1, 3], [10**9, 0, -4], [0.5, 0.25, 2.0]])
+def test_a_long_numeric_column_gets_the_levels_of_a_short_one(values):
+    """Long columns are numbered by shortcuts that avoid a sort."""
+    y = np.arange(len(values), dtype=float)
+    short = gdfast.fit(pd.DataFrame({"a": values}), y, categorical="a", l2=0.1)
+    long = gdfast.fit(pd.DataFrame({"a": values * 400}), np.tile(y, 400), categorical="a", l2=0.1)
+    assert long.feature_names == short.feature_names
+    assert_allclose(long.coef, short.coef, atol=1e-9)
