@@ -345,7 +345,7 @@ def test_a_prediction_after_one_more_row_does_not_read_the_sample(method, monkey
     X, y = ordered("logistic", "random")
     model = stream(X, y, "logistic", method)
     before = model.predict(X[0])
-    monkeypatch.delattr("gdfast._streams.queue.Queue.after")
+    monkeypatch.delattr("gdfast._streams.learner.SamplingLearner.sampled_rows")
     assert model.update(X[0], 1).predict(X[0]) > before
 
 

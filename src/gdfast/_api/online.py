@@ -10,7 +10,6 @@ from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.containers import is_dask
 from gdfast._losses.family import Family
-from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning
@@ -62,9 +61,9 @@ class OnlineModel:
         fit_intercept: bool = True,
         categorical: Any = None,
     ) -> None:
-        from gdfast._streams.stream import check_plan
+        from gdfast._streams.methods import check_method
 
-        self._plan = Options(
+        self._options = Options(
             loss=loss,
             method=method,
             l2=l2,
@@ -72,21 +71,20 @@ class OnlineModel:
             fit_intercept=fit_intercept,
             categorical=categorical,
         )
-        check_plan(self._plan)
-        self._classes = _read_classes(self._plan.family, classes)
+        check_method(self._options)
+        self._classes = _read_classes(self._options.family, classes)
         self._stream: Stream | None = None
-        self._has_named_columns = False
-        self._model: Fit | None = None
-        self._predictor: Fit | None = None
+        self._has_warned_of_columns = False
+        self._predictor: Fit | None = None  # It serves `predict` until the next update.
 
     def __repr__(self) -> str:
-        method = "'auto'" if self._plan.is_automatic else self._plan.method
+        method = "'auto'" if self._options.is_automatic else self._options.method
         n_rows = self._stream.n_rows if self._stream else 0
-        loss = self._plan.family.argument
+        loss = self._options.family.argument
         return f"OnlineModel(loss={loss!r}, method={method}) after {n_rows:,} rows"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_model": None, "_predictor": None}
+        return vars(self) | {"_predictor": None}
 
     def update(
         self,
@@ -107,12 +105,9 @@ class OnlineModel:
             iterate, with the status `diverged`.
         """
         stream, is_plain = self._stream, sample_weight is None and offset is None
-        if not (stream and is_plain and stream.add_plain(X, y)):
+        if not (stream and is_plain and stream.add_arrays(X, y)):
             self._add_batch(X, y, sample_weight, offset)
-        self._model, self._predictor, stream = None, None, self._stream
-        if stream and stream.divergence and not stream.has_warned:
-            stream.has_warned = True
-            warnings.warn(stream.divergence, ConvergenceWarning, stacklevel=2)
+        self._predictor = None
         return self
 
     def _add_batch(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
@@ -126,15 +121,18 @@ class OnlineModel:
         shape = np.shape(y) if not isinstance(y, (list, tuple)) else arrays.as_array("y", y).shape
         if math.prod(shape) == 1:
             X, y = forms.as_one_row(X), y if shape else np.reshape(y, 1)
-        batch = Batch.read(X, y, sample_weight, offset, categorical=self._plan.categorical)
+        batch = Batch.read(X, y, sample_weight, offset, categorical=self._options.categorical)
         if batch is None:
             return
-        stream = self._stream or Stream(self._plan, self._classes, batch)
+        stream = self._stream or Stream(self._options, self._classes, batch)
+        had_diverged = bool(stream.divergence)
         try:
             stream.add_batch(batch)
-        except NonFiniteStart:  # every value was found finite
+        except NonFiniteStart:  # Every value was finite, so some sum has overflowed.
             arrays.refuse_overflow()
         self._stream = stream if stream.n_rows or stream.divergence else None
+        if stream.divergence and not had_diverged:
+            warnings.warn(stream.divergence, ConvergenceWarning, stacklevel=3)
 
     def result(self) -> Fit:
         """The model so far. Later updates do not change it.
@@ -150,19 +148,19 @@ class OnlineModel:
         UserWarning
             Once, if the rows so far do not determine some coefficients of a frame.
         """
-        model = self._fit(is_for_predictions=False)
-        if self._stream and self._stream.inaccuracy:
-            warn_caller(ConvergenceWarning(self._stream.inaccuracy))
-        if model.details.caveat and not self._has_named_columns:
-            self._has_named_columns = True
+        model, inaccuracy = self._fit(only_predicts=False)
+        if inaccuracy:
+            warn_caller(ConvergenceWarning(inaccuracy))
+        if model.details.caveat and not self._has_warned_of_columns:
+            self._has_warned_of_columns = True
             warn_caller(UserWarning(model.details.caveat))
         return model
 
-    def _fit(self, is_for_predictions: bool) -> Fit:
+    def _fit(self, only_predicts: bool) -> tuple[Fit, str]:
         if self._stream is None:
             raise ValueError("The model has seen no rows with any weight. Call update first.")
         try:
-            return self._stream.result(is_for_predictions)
+            return self._stream.result(only_predicts)
         except NonFiniteStart:
             arrays.refuse_overflow()
 
@@ -170,24 +168,14 @@ class OnlineModel:
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
     ) -> Floats:
         """`result().predict`, without the work that predictions do not need."""
-        self._predictor = self._predictor or self._fit(is_for_predictions=True)
+        self._predictor = self._predictor or self._fit(only_predicts=True)[0]
         return self._predictor.predict(X, offset=offset, unseen=unseen)
-
-    def _current(self) -> Fit:
-        self._model = self._model or self.result()
-        return self._model
-
-    def _use_ridge(self, l2: float) -> None:
-        """For scikit-learn's `C`, whose penalty weakens as the rows add up."""
-        self._plan.penalty = Penalty(self._plan.penalty.l1, l2)
-        if self._stream:
-            self._stream.use_penalty(self._plan.penalty)
 
 
 def _read_classes(family: Family, classes: Any) -> "Array | None":
     loss, takes_many = family.name, family.has_output_per_class
     if classes is None:
-        return np.array([0, 1]) if takes_many else None
+        return np.array([0, 1]) if family.has_classes and not family.has_proportions else None
     if not family.has_classes:
         raise ValueError(f"loss={loss!r} has no classes. Leave them out.")
     labels = targets.read_classes(classes, family)

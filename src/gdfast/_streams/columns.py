@@ -13,38 +13,36 @@ from gdfast._losses.penalty import NO_PENALTY
 from gdfast._streams.scan import N_PROBES
 from gdfast._types import Floats
 
-_LEAST_CURVATURE = 1e-100  # The units divide the ridge by it, and one class alone has next to none.
+_LEAST_CURVATURE = 1e-100  # The ridge is divided by the curvature, which is near 0 for one class.
 _RIDGE = 1e-12  # This share of a Gram matrix's diagonal is well above its rounding.
 _MOST_CHANGE = 0.5  # One step of calibration changes no weight by a larger share.
 
 
 class Columns:
-    """The matrix A = [1, X] of some rows, with X centred and scaled as in an objective."""
+    """Products with A = [1, X], where X is centred and scaled, by the least-squares kernels."""
 
     def __init__(self, data: Data, units: Units) -> None:
-        self.X, self.n_rows, self.width = data.X, data.n_rows, data.n_cols + 1
-        self.units, self.centre, self.scale = units.with_target(0, 1), units.centre, units.scale
+        self.X, self.n_rows, self.zeros = data.X, data.n_rows, np.zeros(data.n_cols + 1)
+        self.units = units.with_target(0, 1)
 
     def times(self, vector: Floats) -> Floats:
         """A @ vector."""
-        return self._objective(np.zeros(self.n_rows)).rows.margins(vector)[0]
+        return self._rows(np.zeros(self.n_rows)).margins(vector)[0]
 
     def total(self, values: Floats) -> Floats:
-        """values @ A, which is a gradient of least squares at zero."""
+        """values @ A. With `values` as targets, that is -n times the gradient at zero."""
         size = np.abs(values).max() or 1.0  # Tiny slopes times a tiny column would underflow.
-        return (
-            -self.n_rows * size * self._objective(values / size).at(np.zeros(self.width)).gradient
-        )
+        return -self.n_rows * size * self._rows(values / size).loss_and_gradient(self.zeros)[1]
 
     def factor_gram(self, weight: Floats) -> Cholesky:
-        """Of A' diag(weight) A, with a faint ridge for the directions that no row shows."""
-        rows = self._objective(weight, weight)
-        gram, _ = DenseHessians(rows, False).matrix_at(np.zeros(self.width))
+        """Factor A' diag(weight) A, with a tiny ridge in case it is singular."""
+        rows = self._rows(weight, weight)
+        gram, _ = DenseHessians(RowObjective(rows, NO_PENALTY), False).matrix_at(self.zeros)
         gram += np.diag(_RIDGE * np.maximum(gram.diagonal(), 1))
-        return Cholesky(self.width).decompose(gram * rows.rows.data.total_weight)
+        return Cholesky(len(gram)).decompose(gram * rows.data.total_weight)
 
-    def _objective(self, y: Floats, weight: "Floats | None" = None) -> RowObjective:
-        return RowObjective(ScaledRows(Data(self.X, y, weight), True, self.units), NO_PENALTY)
+    def _rows(self, y: Floats, weight: "Floats | None" = None) -> ScaledRows:
+        return ScaledRows(Data(self.X, y, weight), True, self.units)
 
 
 def leverage_probes(columns: Columns, weight: Floats) -> Floats:
@@ -54,24 +52,24 @@ def leverage_probes(columns: Columns, weight: Floats) -> Floats:
     if len(whitener) > N_PROBES:
         mixture = np.random.default_rng(0).standard_normal(mixture.shape)
     probes = whitener.T @ mixture
-    probes[1:] *= columns.scale[:, None]
-    probes[0] -= columns.centre @ probes[1:]
+    probes[1:] *= columns.units.scale[:, None]
+    probes[0] -= columns.units.centre @ probes[1:]
     return probes
 
 
 def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
     """Factors near 1 for the rows' weights that add `missing` to their gradient, slopes @ A.
 
-    This is the linear calibration of survey sampling: the least change, in the sum of squares. With
-    several classes it meets each in turn, and goes round twice because they disturb each other.
+    This is linear calibration: the change of least sum of squares that meets the constraint. With
+    several outputs it meets each one's in turn, twice over, because they disturb each other.
     """
     factor = np.ones(columns.n_rows)
-    wanted = [columns.total(plane) + more for plane, more in zip(slopes, missing, strict=True)]
-    for plane, total in list(zip(slopes, wanted, strict=True)) * min(len(slopes), 2):
-        size = np.abs(plane).max()
+    wanted = [columns.total(output) + more for output, more in zip(slopes, missing, strict=True)]
+    for output, total in list(zip(slopes, wanted, strict=True)) * min(len(slopes), 2):
+        size = np.abs(output).max()
         if not (size > 0 and np.isfinite(total).all()):
             continue
-        terms = plane / size * factor
+        terms = output / size * factor
         multipliers = columns.factor_gram(terms * terms).solve(total / size - columns.total(terms))
         change = terms * columns.times(multipliers)
         factor *= 1 + np.clip(np.nan_to_num(change), -_MOST_CHANGE, _MOST_CHANGE)
@@ -79,7 +77,7 @@ def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
 
 
 def in_standard_units(objective: RowObjective) -> RowObjective:
-    """Of the columns only, since the mean and the spread of y may be those of a few outliers."""
+    """Standardise the columns, but not y, whose mean and spread a few outliers may dominate."""
     rows, penalty = objective.rows, objective.penalty
     curvature = rows.family.null_model(rows.data, rows.fit_intercept).curvature
     design = Design(rows.data, rows.fit_intercept)

@@ -40,8 +40,8 @@ def draw(const double[::1] size, double threshold, Py_ssize_t count, uint64_t se
     """The rising indices of the rows drawn, their probabilities, and how many rows were offered.
 
     This is Deville's systematic sampling. The probabilities min(size / threshold, 1) are laid end
-    to end, and each unit of their length gets one random point. So every stretch of rows gets its
-    due number, and there is no period for a season to fall in step with.
+    to end, and each unit of their length gets one random point. So every run of rows gets its
+    expected number, and there is no fixed period that seasonal data could coincide with.
 
     It stops where the probabilities add up to `count`, with that many rows or one more.
     """

@@ -1,5 +1,6 @@
-"""A fit with a few more rows, at a cost that does not depend on the rows already fitted."""
+"""Update a fit for a few more rows, at a cost that does not grow with the rows already fitted."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,35 +9,36 @@ from gdfast._data.data import Data
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
+from gdfast._results.model import Fit
 from gdfast._streams.columns import in_standard_units
 from gdfast._types import Floats
 
-_SHORT_STEP = 1e-3  # in linear predictions. Newton's step errs by less than the square of that.
+# The most that a step may change a linear prediction. Its error is about the square of that.
+_SHORT_STEP = 1e-3
 
 
+@dataclass
 class Expansion:
-    """The second-order expansion of a smooth objective at its only optimum, `parameters`."""
+    """The second-order expansion of a smooth `objective` at its unique optimum, `parameters`."""
 
-    def __init__(self, user: RowObjective, parameters: Floats) -> None:
-        self.user, self.parameters = user, parameters
+    model: Fit
+    objective: RowObjective
+    parameters: Floats
+    n_waiting: int  # how many of the queue's rows the objective includes
 
     @cached_property
-    def _fitted(self) -> tuple[RowObjective, Floats, Floats]:
-        rows = in_standard_units(self.user)
-        x = rows.coordinates_of(self.parameters)
-        return rows, x, DenseHessians(rows, False).matrix_at(x)[0]
+    def _standardised(self) -> tuple[RowObjective, Floats, Floats]:
+        objective = in_standard_units(self.objective)
+        x = objective.coordinates_of(self.parameters)
+        return objective, x, DenseHessians(objective, False).matrix_at(x)[0]
 
     def optimum_with(self, more: Data) -> "Floats | None":
-        """By one Newton step, or None if these rows move it too far for that."""
-        fitted, x, hessian = self._fitted
-        rows, share = (
-            fitted.rows.blueprint()(more),
-            more.total_weight / fitted.rows.data.total_weight,
-        )
-        objective = RowObjective(rows, fitted.penalty)
+        """The optimum with these rows added, by one Newton step, or None if that step is long."""
+        fitted, x, hessian = self._standardised
+        share = more.total_weight / fitted.rows.data.total_weight
+        added = RowObjective(fitted.rows.blueprint()(more), fitted.penalty)
         with np.errstate(all="ignore"):
-            hessian = hessian + share * DenseHessians(objective, False).matrix_at(x)[0]
-            step = Cholesky(len(x)).decompose(hessian).solve(-share * objective.at(x).gradient)
-        if not (np.isfinite(hessian).all() and np.abs(rows.margins(step)).max() <= _SHORT_STEP):
-            return None
-        return self.parameters + rows.units.user_of(step)
+            hessian = hessian + share * DenseHessians(added, False).matrix_at(x)[0]
+            step = Cholesky(len(x)).decompose(hessian).solve(-share * added.at(x).gradient)
+        is_short = np.isfinite(hessian).all() and abs(added.rows.margins(step)).max() <= _SHORT_STEP
+        return self.parameters + added.rows.units.user_of(step) if is_short else None

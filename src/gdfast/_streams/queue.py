@@ -1,71 +1,62 @@
-"""Rows wait here until their learner has enough of them."""
+"""A buffer in which rows wait until there are enough of them to process together."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
 from gdfast._data.data import Data
-from gdfast._data.merging import join
-from gdfast._streams.one_row import put_row
+from gdfast._streams.scan import put_row
 from gdfast._streams.store import DenseStore, PieceStore, Store
 
-_MOST_DENSE_ENTRIES = 1 << 20  # Beyond 8 MB, rows that may be sparse wait in their own form.
+_MOST_DENSE_ENTRIES = 1 << 20  # Beyond 8 MB, rows wait in their own layout, which may be sparse.
 
 
-class Learner(Protocol):
-    """It takes a multiple of its capacity, or if it `takes_any_number`, no less than that."""
+class Queue(ABC):
+    """Keeps copies of rows until it has `capacity` of them, and then calls `absorb`."""
 
-    capacity: int
-    takes_any_number: bool
+    needs_whole_blocks = False  # If so, `absorb` gets only multiples of `capacity` rows.
 
-    def absorb(self, parts: list[Data]) -> None: ...
+    def __init__(self, n_cols: int, capacity: int) -> None:
+        self.capacity, self.n_waiting = capacity, 0
+        is_narrow = capacity * n_cols <= _MOST_DENSE_ENTRIES
+        self.store: Store = DenseStore(capacity, n_cols) if is_narrow else PieceStore()
 
-
-class Queue:
-    """It holds copies of the rows. If the learner raises, the queue is as it was before."""
-
-    def __init__(self, learner: Learner, n_cols: int) -> None:
-        self.learner, self.capacity, self.count = learner, learner.capacity, 0
-        is_narrow = self.capacity * n_cols <= _MOST_DENSE_ENTRIES
-        self.store: Store = DenseStore(self.capacity, n_cols) if is_narrow else PieceStore()
+    @abstractmethod
+    def absorb(self, parts: list[Data]) -> None:
+        """Process all these rows, or raise an error and change nothing."""
 
     def add_row(self, X: Any, y: float) -> bool:
-        """The short way for one finite row of float64. False, with nothing changed, if none."""
+        """The fast path for one finite float64 row. Otherwise, add nothing and return False."""
         store = self.store
-        if type(store) is not DenseStore or not put_row(store.room, self.count, X, y):
+        if type(store) is not DenseStore or not put_row(store.buffer, self.n_waiting, X, y):
             return False
         if store.extras:
-            store.reset_extras(self.count)
-        if self.count + 1 < self.capacity:
-            self.count += 1
+            store.reset_extras(self.n_waiting)
+        if self.n_waiting + 1 < self.capacity:
+            self.n_waiting += 1
         else:
-            is_quick = self.capacity == 1  # Larger blocks get marked by use.
-            self.learner.absorb([store.room if is_quick else store.first(self.capacity)])
-            self.count = 0
+            # A `Data` caches facts about its rows, so only the one-row case reuses the buffer's.
+            self.absorb([store.buffer if self.capacity == 1 else store.first(self.capacity)])
+            self.n_waiting = 0
         return True
 
     def add(self, data: Data) -> None:
-        """Every row must have some weight."""
+        """Add rows of positive weight. If `absorb` raises an error, the queue is unchanged."""
         n, capacity = data.n_rows, self.capacity
-        if self.count + n < capacity:
-            self.store.write(data, self.count)
-            self.count += n
+        if self.n_waiting + n < capacity:
+            self.store.write(data, self.n_waiting)
+            self.n_waiting += n
             return
-        head = capacity - self.count if self.count else 0
+        # The head fills up the buffer, the tail stays in it, and the rows between are not copied.
+        head = capacity - self.n_waiting if self.n_waiting else 0
         rest = n - head
-        tail = 0 if rest >= capacity and self.learner.takes_any_number else rest % capacity
+        tail = rest % capacity if rest < capacity or self.needs_whole_blocks else 0
         parts = []
         if head:
-            self.store.write(data.slice(0, head), self.count)
+            self.store.write(data.slice(0, head), self.n_waiting)
             parts.append(self.store.first(capacity))
         if rest > tail:
             parts.append(data if rest - tail == n else data.slice(head, n - tail))
-        self.learner.absorb(parts)
+        self.absorb(parts)
         if tail:
             self.store.write(data.slice(n - tail, n), 0)
-        self.count = tail
-
-    def after(self, earlier: Data | None) -> Data | None:
-        """These rows and then the ones that wait, if there are any."""
-        if not self.count:
-            return earlier
-        waiting = self.store.first(self.count)
-        return join([earlier, waiting]) if earlier else waiting
+        self.n_waiting = tail

@@ -1,13 +1,13 @@
-"""A weighted sample of bounded size that stands for all the rows of a stream, in any order.
+"""A weighted sample of bounded size that represents all the rows of a stream, in any order.
 
 Each row is kept with a probability that grows with its `Importance`, and its weight is divided by
-that probability. So the sample's objective estimates that of all the rows without bias, at any
-parameters (Horvitz and Thompson). Each time the sample is full, its owner fits it, and it is
-thinned by the importance under that fit. The rows that come next are drawn by the same rule, so
-unusual ones soon fill it and cause a new fit.
+that probability. The sample's objective is then an unbiased (Horvitz-Thompson) estimate of the
+objective on all the rows, at any parameters. Whenever the sample is full, the learner fits it, and
+it is thinned by the rows' importance under that fit. Later rows are drawn by the same rule, so
+rows that the fit describes badly soon fill the sample and cause a new fit.
 
-A sample that is to be fitted is also calibrated: its weights are adjusted until its gradient at the
-last fit equals that of all the rows. Its error then comes only from how far the fit moves later.
+A sample that will be fitted is also calibrated: its weights are adjusted until its gradient at the
+last fit equals that of all the rows. Its error then depends only on how far the fit moves later.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._linear.objective import RowObjective
+from gdfast._design.rows import ScaledRows
 from gdfast._streams.columns import Columns, calibrate
 from gdfast._streams.draw import draw, find_threshold
 from gdfast._streams.importance import Importance, weights_of
@@ -27,44 +27,37 @@ from gdfast._streams.store import DenseStore, PieceStore, Store
 from gdfast._types import Array, Floats
 
 _PIECE_ROWS = 1 << 15  # A large batch is drawn from in pieces, which stay in the cache.
-_BLOCK_ROWS = 4096  # Drawing from fewer at a time would spend most of the time in Python.
-_BLOCK_ENTRIES = 1 << 20
-# With one class, no fit shows which rows will matter, so a thinning keeps this share, not half.
+# While there is only one class, no fit shows which rows will matter, so thinning keeps more.
 _ONE_CLASS_SHARE = 0.75
 
 
 class SampleFit(NamedTuple):
-    """A fit to the sample, with the arguments that it gives to `sample_size`."""
+    """A fit to a full sample. The last two fields are passed to `sample_size`."""
 
-    objective: RowObjective
+    rows: ScaledRows
     parameters: Floats  # in the units of the data
     optimum: float = np.inf
     is_sorted: bool = False
 
 
-def block_size(n_cols: int, is_sparse: bool) -> int:
-    """How many rows should wait before they are added to a sample."""
-    return _BLOCK_ROWS if is_sparse else min(_BLOCK_ROWS, 1 + _BLOCK_ENTRIES // (n_cols + 1))
-
-
 class Sample(NamedTuple):
-    """A method that returns a new sample leaves this one valid, so an error loses nothing.
+    """An immutable state of the sample, so that after an error the learner still has the old one.
 
-    The two may share their storage, since the new one writes only beyond the rows of the old.
+    Successive states share their storage, since a new one writes only beyond the rows of the old.
     """
 
-    n_outputs: int  # those of the model that is fitted to it, or 0 if it is only evaluated
+    n_outputs: int  # of the model that is fitted to the sample, or 0 if it is only evaluated
     store: Store | None = None
-    records: Array = blank_records(0, 0)  # those of `SampledRows`
+    records: Array = blank_records(0, 0)  # as in `SampledRows`
     n_kept: int = 0
     capacity: int = 0
     n_seen: int = 0
     importance: Importance | None = None  # None while every new row is kept
-    threshold: float = 0.0  # A row of this importance is sure to be kept.
+    threshold: float = 0.0  # A row's probability is min(size / threshold, 1).
     missing: "Floats | float" = 0.0  # the gradient of the rows seen, less that of the rows kept
 
     def extended(self, parts: list[Data], fit: Callable[[Data], SampleFit]) -> "Sample":
-        """The sample after these rows. It calls `fit` each time that it is full."""
+        """The sample after these rows. `fit` is called whenever it is full."""
         sample = self
         if not self.store:
             n_parameters = self.n_outputs * (parts[0].n_cols + 1)
@@ -91,17 +84,17 @@ class Sample(NamedTuple):
         if self.importance is None:
             n = min(room, data.n_rows)
             rows = SampledRows(data.slice(0, n), blank_records(n, self.n_outputs))
-            return self._with(rows)._replace(n_seen=self.n_seen + n)
+            return self._appended(rows)._replace(n_seen=self.n_seen + n)
         with np.errstate(all="ignore"):  # A row whose importance overflows is sure to be kept.
             terms = self.importance.terms(data)
             sizes, _ = row_sizes(data, terms, self.importance)
             drawn, missing, n_offered = self._draw(data, None, terms, sizes, room)
         sample = self._replace(n_seen=self.n_seen + n_offered, missing=self.missing + missing)
-        return sample._with(drawn) if drawn else sample
+        return sample._appended(drawn) if drawn else sample
 
     def _resized(self, rows: SampledRows, fit: SampleFit) -> "Sample":
-        """Thinned to the size that the fit calls for. If that is more rows, the room doubles."""
-        data, family = rows.data, fit.objective.rows.family
+        """Thin a full sample to the size that the fit needs, or enlarge it if that size is more."""
+        data, family = rows.data, fit.rows.family
         least = LEAST_ROWS if family.is_residual or family.has_classes else LEAST_SKEWED_ROWS
         n_parameters = self.n_outputs * (data.n_cols + 1)
         count = sample_size(data, n_parameters, least, fit.optimum, fit.is_sorted)
@@ -109,41 +102,41 @@ class Sample(NamedTuple):
         if fit.is_sorted and np.ptp(data.y) == 0:
             count = int(_ONE_CLASS_SHARE * 2 * count)
         if count >= data.n_rows:
-            return empty._with(rows)
+            return empty._appended(rows)
         with np.errstate(all="ignore"):
-            importance = Importance(fit.objective.rows, fit.parameters, whitens=self.n_outputs > 0)
+            importance = Importance(fit.rows, fit.parameters, uses_leverage=self.n_outputs > 0)
             terms = importance.terms(data)
             sizes, _ = row_sizes(data, terms, importance)
             empty = empty._replace(importance=importance, threshold=find_threshold(sizes, count))
             drawn, missing, _ = empty._draw(data, rows.records, terms, sizes, data.n_rows + 1)
         assert drawn is not None
-        # The rows that come later may be unlike these, so these make up their own gradient.
-        return empty._with(empty._calibrated(drawn, missing))
+        # Calibrate now, since later rows may be too different to make up the dropped gradient.
+        return empty._appended(empty._calibrated(drawn, missing))
 
     def _emptied(self, like: Data, capacity: int) -> "Sample":
-        """With new storage for rows like these. A draw may give one row more than was asked."""
+        """An empty sample for rows like these. One place is spare, as `draw` may overshoot."""
         store = PieceStore() if like.is_sparse else DenseStore(capacity + 1, like.n_cols)
         records = blank_records(capacity + 1, self.n_outputs)
         return Sample(self.n_outputs, store, records, 0, capacity, self.n_seen)
 
-    def _with(self, rows: SampledRows) -> "Sample":
+    def _appended(self, rows: SampledRows) -> "Sample":
         assert self.store is not None
         n_kept = self.n_kept + rows.data.n_rows
         self.store.write(rows.data, self.n_kept)
-        records = np.require(self.records, requirements=["W", "O"])  # A loaded one is shared.
+        records = np.require(self.records, requirements=["W", "O"])  # Copy it if it was mapped.
         records[self.n_kept : n_kept] = rows.records
         return self._replace(records=records, n_kept=n_kept)
 
     def _draw(
         self, data: Data, records: "Array | None", terms: Floats, sizes: Floats, count: int
     ) -> "tuple[SampledRows | None, Floats | float, int]":
-        """The rows drawn, what their gradient lacks, and how many rows were offered."""
+        """The rows drawn, the gradient of the rows offered less theirs, and the number offered."""
         importance, seed = self.importance, self.n_seen * (self.capacity + 2) + self.n_kept
         assert importance is not None
         chosen, probability, n_offered = draw(sizes, self.threshold, count, seed % 2**64)
         slopes, missing = np.zeros((0, len(chosen))), np.zeros(())
         if self.n_outputs:
-            lost = (importance.slopes(data) if importance.delta else terms)[:, :n_offered]
+            lost = (importance.slopes(data) if importance.residual_limit else terms)[:, :n_offered]
             # Rows that are sure to be kept lose nothing, even if their slopes are infinite.
             slopes = np.where(probability < 1, lost[:, chosen], 0)
             lost[:, chosen] = slopes * (1 - 1 / probability)

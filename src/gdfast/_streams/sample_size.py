@@ -1,8 +1,9 @@
 """How many rows a stream's sample keeps after a thinning. It is full at twice that number.
 
-With m sampled rows, p parameters and an optimum L, fitting the sample in place of sorted rows
-raises the objective by about p / m of itself. Under a discrete loss only a share L of the rows
-have much loss, so that becomes 0.15 p / (m L), and the objective's standard error 1 / sqrt(m L).
+With m sampled rows and p parameters, fitting the sample of a sorted stream raises the objective by
+a share of about p / m. If the rows can be separated and the optimum L is small, only about m L of
+them carry the loss. That share is then 0.15 p / (m L), and the objective's relative standard error
+is 1 / sqrt(m L).
 """
 
 import math
@@ -11,14 +12,14 @@ from gdfast._data.data import Data
 
 FIRST_ROWS = 1 << 14  # Streams of up to twice this are kept whole.
 LEAST_ROWS = 1 << 13  # They give a mean loss with a standard error of up to 1.3%.
-LEAST_SKEWED_ROWS = 1 << 14  # The same under the Poisson and gamma losses, with their long tails.
+LEAST_SKEWED_ROWS = 1 << 14  # The same for skewed targets, such as counts.
 _USUAL_ROWS_PER_PARAMETER = 500
 _USUAL_ENTRIES = 1 << 22  # Wide rows get a smaller sample, so that the full one takes 67 MB.
 
 _LOSS_ROWS, _LOSS_ROWS_PER_PARAMETER = 1500, 50  # These values of m L give errors of 2.5% and 0.3%.
 _BUDGET_BYTES = 1 << 27  # A small L enlarges the full sample up to this.
 
-# These keep the objective within 5% and the fit within 1%, which is worth up to 540 MB.
+# These keep the objective within 5% and the fit within 1%, and may use up to 540 MB to do so.
 _NEEDED_ROWS, _NEEDED_ROWS_PER_PARAMETER, _NEEDED_SORTED_ROWS_PER_PARAMETER = 2048, 32, 160
 _MOST_ENTRIES = 1 << 25
 _LEAST_ROWS_PER_PARAMETER = 6  # With fewer, the weights cannot be calibrated.
@@ -27,7 +28,7 @@ _LEAST_ROWS_PER_PARAMETER = 6  # With fewer, the weights cannot be calibrated.
 def sample_size(
     like: Data, n_parameters: int, least: int, optimum: float = math.inf, is_sorted: bool = False
 ) -> int:
-    """For rows `like` these. `optimum` is L under a discrete loss, and otherwise infinite."""
+    """The m for rows `like` these. `optimum` is L if rows can separate, and otherwise infinite."""
     entries = int(like.entries_per_row) + 1
     usual = max(least, _USUAL_ROWS_PER_PARAMETER * n_parameters)
     per_parameter = _NEEDED_SORTED_ROWS_PER_PARAMETER if is_sorted else _NEEDED_ROWS_PER_PARAMETER

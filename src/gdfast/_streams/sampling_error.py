@@ -1,9 +1,9 @@
 """How far a fit to a stream's sample may be from a fit to all its rows, judged from the sample.
 
-No sample of bounded size serves every stream. While only one class has come, any of its rows may
-be the one that lies across the later boundary. So the error is estimated, by the random groups of
-survey sampling: the rows are dealt into G groups, and the variance of any total over the sample is
-G times the variance among the totals of the groups.
+No sample of bounded size serves every stream: while only one class has arrived, any of its rows may
+turn out to lie across the final boundary. So the error is estimated, by the method of random
+groups. The rows are dealt into G groups, and the variance of any total over the sample is G times
+the variance among the totals of the groups.
 """
 
 import math
@@ -25,7 +25,7 @@ _PROMISED_GAP, _PROMISED_ERROR = 0.01, 0.05
 
 
 def blank_records(n_rows: int, n_outputs: int) -> Array:
-    """The records of rows that stand for themselves alone. `SampledRows` explains the fields."""
+    """The records of rows that no sampling has touched. `SampledRows` explains the fields."""
     fields = [("borrowed", "f4"), ("log_calibration", "f4"), ("past_slope", "f8", (n_outputs,))]
     return np.zeros(n_rows, fields)
 
@@ -33,8 +33,8 @@ def blank_records(n_rows: int, n_outputs: int) -> Array:
 class SampledRows(NamedTuple):
     """Weighted rows, each with a record of how sampling has changed its weight.
 
-    `borrowed` is the share of that weight which stands for dropped rows: 1 - P(the row is kept).
-    `past_slope` is the row's slope at the fits that thinned it, times the share that each added.
+    `borrowed` is the share of the weight that represents dropped rows: 1 - P(the row is kept).
+    `past_slope` sums the row's slope at each thinning, times the share of its weight added there.
     `log_calibration` is the logarithm of the factor by which calibration has changed the weight.
     """
 
@@ -42,7 +42,7 @@ class SampledRows(NamedTuple):
     records: Array
 
     def after_thinning(self, probability: Floats, slopes: Floats) -> "SampledRows":
-        """These rows were kept with such probabilities, at a fit that gave them such slopes."""
+        """Record that the rows were kept with this `probability`, at a fit with these `slopes`."""
         records = self.records.copy()
         records["borrowed"] += (1 - probability) * (1 - records["borrowed"])
         records["past_slope"] += ((1 - probability) * (slopes - records["past_slope"].T)).T
@@ -59,11 +59,11 @@ class SampledRows(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """The objective on all the rows, and two relative errors that are seldom exceeded."""
+    """The objective on all the rows, and two relative errors, each with two deviations added."""
 
     objective: float
     error: float = 0.0  # of `objective`
-    gap: float = 0.0  # by which it exceeds the optimum
+    gap: float = 0.0  # the excess of `objective` over the optimum
 
     def warning(self) -> str:
         """Empty if both errors are within what a stream promises."""
@@ -80,10 +80,10 @@ class Estimate(NamedTuple):
 def estimate(
     rows: SampledRows, objective_on: Callable[[Data], RowObjective], parameters: Floats
 ) -> Estimate:
-    """If the rows have past slopes, the `parameters` must minimise the objective on them."""
+    """If the sample is one that is fitted, the `parameters` must be its optimum."""
     records = rows.records
     unbiased = rows.reweighted(np.exp(-records["log_calibration"], dtype=float))
-    value = objective_on(unbiased).at(parameters)[0]
+    value = objective_on(unbiased).at(parameters).value
     if not (records["borrowed"].any() and 0 < value < np.inf):
         return Estimate(value)
     # Only the borrowed share of a row's weight is random, so its variance has that factor.
@@ -91,7 +91,7 @@ def estimate(
     indices = [np.arange(k, len(records), _N_GROUPS) for k in range(min(_N_GROUPS, len(records)))]
     groups = [random_part.take(index) for index in indices]
     totals = [
-        (objective_on(group).at(parameters)[0] / value - 1) * group.total_weight
+        (objective_on(group).at(parameters).value / value - 1) * group.total_weight
         for group in groups
         if group.total_weight
     ]
@@ -99,9 +99,9 @@ def estimate(
     if not records["past_slope"].size:
         return Estimate(value, error)
     # Calibrated weights give a less noisy value, but too low a one if there are few rows per
-    # parameter. So it may move the unbiased value by one standard error at most.
+    # parameter. So they may shift the unbiased value by one standard error at most.
     objective = objective_on(rows.data)
-    shift = min(max(objective.at(parameters)[0] / value - 1, -error / 2), error / 2)
+    shift = min(max(objective.at(parameters).value / value - 1, -error / 2), error / 2)
     value, error = value * (1 + shift), error + abs(shift)
     excess, n_free = _expected_excess(objective, parameters, records, indices, groups)
     # The excess is like a chi-squared variable, whose relative deviation is sqrt(2 / n_free).
@@ -123,7 +123,7 @@ def _expected_excess(
     x, borrowed = objective.coordinates_of(parameters), records["borrowed"]
     share = weights_of(rows.data) / rows.data.total_weight
     # Calibration made the gradient exact at the past fits, so only the change of slope is in error.
-    slopes = borrowed * rows.row_terms(x)[0]
+    slopes = borrowed * rows.row_terms(x).slopes
     change = np.clip(slopes - share * records["past_slope"].T, -2 * abs(slopes), 2 * abs(slopes))
     change /= np.sqrt(np.where(borrowed > 0, borrowed, 1))
     totals = []

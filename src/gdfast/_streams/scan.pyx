@@ -1,5 +1,6 @@
-"""Quick looks at rows in any layout, where NumPy's calls or copies would cost the most."""
+"""Loops over rows in any layout, for which NumPy's calls or copies would be too slow."""
 
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
@@ -9,13 +10,13 @@ from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Element, Layout, Matrix, Rows
 from gdfast._runtime.memory cimport Arena
 
-from numpy import ascontiguousarray, empty, full, int64
+from numpy import ascontiguousarray, dtype, empty, full, int64, ndarray
 
 include "../_kernels/vectors.pxi"
 
 cdef enum:
-    GLANCE = 64  # So many rows usually show that a column needs float64.
-    PROBES = 8  # So many random directions give a leverage to within a half, which is near enough.
+    FIRST_ROWS = 64  # So many rows usually show that a column needs float64.
+    PROBES = 8  # So many random projections estimate a leverage to about 50%, which is enough.
 
 N_PROBES = PROBES
 
@@ -23,13 +24,35 @@ cdef struct Row:  # The stored entries of one row, as float64.
     const double* values
     const int64_t* columns  # NULL for a dense row
     Py_ssize_t length
-    double* source  # the values of all sparse rows, or room for a dense one
+    double* source  # the values of all sparse rows, or a buffer for a dense one
     const int64_t* all_columns
 
+cdef object FLOAT64 = dtype("f8")
+cdef double LARGEST_ENTRY = 1e150  # Its square is well below LARGEST_SQUARE.
 cdef double LARGEST_SIZE = 1e100  # It replaces overflow and NaN. Ordinary sizes add up to about 6.
 cdef double LARGEST_SQUARE = 1e304  # Sums of a few thousand such squares are still finite.
-# This is the largest number that has as many bits as float32 does, and no more.
+# A column whose `Digits.largest` exceeds this has had a value with more bits than float32 holds.
 cdef int64_t LAST_SINGLE_KEY = Data(full((1, 1), 2.0**1023 * (2 - 2.0**-23))).digits()[0, 0]
+
+
+def put_row(Data buffer not None, Py_ssize_t position, X, double y):
+    """Copy a row into a row-major buffer. False unless X is one float64 row of moderate size."""
+    cdef Py_ssize_t j, step, d = buffer.n_cols
+    cdef double* out = <double*>buffer.rows.X.data + position * d
+    cdef Py_buffer view
+    cdef bint is_plain
+    if type(X) is not ndarray or X.dtype is not FLOAT64:
+        return False
+    PyObject_GetBuffer(X, &view, PyBUF_STRIDES)
+    is_plain = 1 <= view.ndim <= 2 and view.len == 8 * d and view.shape[view.ndim - 1] == d
+    step = view.strides[view.ndim - 1] if is_plain else 0
+    is_plain &= (<size_t>view.buf | <size_t>step) % 8 == 0 and fabs(y) <= LARGEST_ENTRY
+    for j in range(d if is_plain else 0):
+        out[j] = (<const double*>(<const char*>view.buf + j * step))[0]
+        is_plain &= fabs(out[j]) <= LARGEST_ENTRY
+    PyBuffer_Release(&view)
+    (<double*>buffer.rows.y)[position] = y
+    return is_plain
 
 
 def is_moderate(Data data not None):
@@ -53,30 +76,31 @@ def is_moderate(Data data not None):
     return n_moderate == n
 
 
-def row_sizes(Data data not None, const double[:, ::1] terms, judge):
-    """The sizes that `judge`, an `Importance`, defines, and the weighted sums of its three traits.
+def row_sizes(Data data not None, const double[:, ::1] terms, importance):
+    """The rows' sizes under an `Importance`, and the sums of their rarity, misfit and leverage.
 
     `terms` has the predictions under a loss of residuals, and otherwise the weighted slopes.
     """
     cdef const Rows* rows = &data.rows
-    cdef const double[:, ::1] probes = judge.probes
-    cdef const double[::1] rarities = judge.rarities
-    cdef double usual = judge.usual_target, delta = judge.delta, unit = 1 / judge.weight
+    cdef const double[:, ::1] probes = importance.probes
+    cdef const double[::1] rarities = importance.rarities
+    cdef double mean = importance.mean_target, limit = importance.residual_limit
+    cdef double unit = 1 / importance.weight
     cdef double share, rarity, misfit, leverage, size
     cdef double per_rarity, per_misfit, per_leverage, rarities_sum = 0, misfits = 0, leverages = 0
     cdef Py_ssize_t i, k
     cdef Row row
     _owner = open_rows(data, &row)
-    per_rarity, per_misfit, per_leverage = judge.inverse_means
+    per_rarity, per_misfit, per_leverage = importance.inverse_means
     sizes = empty(data.n_rows)
     cdef double[::1] out = sizes
     with nogil:
         for i in range(rows.X.n_rows):
             share = unit if rows.weight == NULL else unit * rows.weight[i]
-            rarity = fabs(rows.y[i] - usual) if rarities is None else rarities[<int>rows.y[i]]
-            if delta:  # The slope times the residual is about the loss.
+            rarity = fabs(rows.y[i] - mean) if rarities is None else rarities[<int>rows.y[i]]
+            if limit:  # The slope times the residual is about the loss.
                 misfit = fabs(rows.y[i] - terms[0, i])
-                misfit *= share * min(misfit, delta)
+                misfit *= share * min(misfit, limit)
             else:
                 misfit = fabs(terms[0, i])
                 for k in range(1, terms.shape[0]):
@@ -152,15 +176,15 @@ cdef inline double probe(const Row* row, const double* probes) noexcept nogil:
 
 
 def note_digits(int64_t[:, ::1] found, Data data not None):
-    """Add these rows to what `Data.digits` found before. False if later rows cannot change that."""
+    """Update what `Data.digits` found with these rows. Return whether later rows may change it."""
     if not data.n_cols:
         return False
     cdef Arena arena = Arena.__new__(Arena)
     cdef double* row = arena.block(data.n_cols + 1)
     cdef Digits* digits = <Digits*>&found[0, 0]
     with nogil:
-        scan(&data.rows, GLANCE, digits, row)
-        if data.n_rows > GLANCE and not are_all_double(found):
+        scan(&data.rows, FIRST_ROWS, digits, row)
+        if data.n_rows > FIRST_ROWS and not are_all_double(found):
             scan(&data.rows, data.n_rows, digits, row)
     return not are_all_double(found)
 

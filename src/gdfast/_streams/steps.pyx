@@ -1,4 +1,4 @@
-"""The textbook rules on a stream, with rows in the order of their arrival."""
+"""The steps of SGD and Adam on a stream, which an error rolls back."""
 
 cimport cython
 from libc.math cimport isfinite
@@ -11,7 +11,6 @@ from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport Rule, RuleKind, Scaling, Sweep
 from gdfast._linalg.vectors cimport all_finite, clear_vector
 from gdfast._linear.objective cimport RowObjective
-from gdfast._losses.penalty cimport Penalty
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.objective cimport Point
@@ -19,14 +18,16 @@ from gdfast._solvers.steppers cimport UpdateRule
 
 from numpy import zeros
 
+from gdfast._linear.sweeps import is_summed
+from gdfast._solvers.control import make_rule, rate_at
 from gdfast._solvers.monitor import NonFiniteStart
 
 cdef enum:
     PADDING = 16
-    CHECKED_ROWS = 64  # Steps that have run away overflow the loss of nearly any row.
+    CHECKED_ROWS = 64  # Steps that have diverged overflow the loss of nearly any row.
 
 
-cdef struct Progress:  # with the vectors, all that a step changes
+cdef struct Progress:  # Apart from the vectors, this is all that a step changes.
     Rule rule
     int64_t n_rows
     double weight  # of those rows
@@ -34,11 +35,10 @@ cdef struct Progress:  # with the vectors, all that a step changes
 
 @cython.final
 cdef class Steps:
-    """Takes whole batches. `rate` is a number, or a function of the number of steps so far."""
+    """The state of `options.method`, an SGD or an Adam. It takes whole batches only."""
 
-    cdef readonly Py_ssize_t capacity
-    cdef readonly bint takes_any_number
-    cdef tuple settings
+    cdef readonly Py_ssize_t batch_size
+    cdef object options
     cdef object schedule
     cdef Arena arena
     cdef RowObjective model
@@ -51,25 +51,24 @@ cdef class Steps:
     cdef double* backup
     cdef Py_ssize_t length
 
-    def __init__(self, Py_ssize_t n_cols, family, Penalty penalty, bint fit_intercept, make_rule,
-                 rate, Py_ssize_t batch_size, bint summed):
-        self.settings = make_rule, rate, batch_size, summed
-        self.rows = ScaledRows(Data(zeros((1, n_cols))), fit_intercept, None, family)
-        self.model = RowObjective(self.rows, penalty)
-        self.arena, self.capacity = Arena.__new__(Arena), batch_size
-        self.now.rule = (<UpdateRule?>make_rule(self.rows.size)).rule
+    def __init__(self, options, family, Py_ssize_t n_cols):
+        method, rate = options.method, options.method.learning_rate
+        self.options, self.batch_size = options, method.batch_size
+        self.rows = ScaledRows(Data(zeros((1, n_cols))), options.fit_intercept, None, family)
+        self.model, self.arena = RowObjective(self.rows, options.penalty), Arena.__new__(Arena)
+        self.now.rule = (<UpdateRule?>make_rule(method, self.rows.size, False)).rule
         self.place_vectors()
         self.schedule = rate if callable(rate) else None
         self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.model.shrinkage
         sweep = &self.sweep
-        sweep.scaling, self.penalty = Scaling(NULL, NULL, NULL, 0, 1), penalty
-        sweep.batch_size, sweep.summed, sweep.fit_intercept = batch_size, summed, fit_intercept
+        sweep.scaling, sweep.fit_intercept = Scaling(NULL, NULL, NULL, 0, 1), options.fit_intercept
+        sweep.batch_size, sweep.summed = self.batch_size, is_summed(method)
         sweep.gradient = self.arena.vector(self.rows.size)
         sweep.scratch = self.arena.block(kernels.sweep_scratch(&self.rows.view))
-        sweep.slopes = self.arena.block(batch_size * self.rows.outputs)
+        sweep.slopes = self.arena.block(self.batch_size * self.rows.outputs)
 
     cdef int place_vectors(self) except -1:
-        """Side by side, so that one copy saves them all."""
+        """Put the iterate and the rule's vectors in one block, so that one copy saves them all."""
         cdef Rule* rule = &self.now.rule
         cdef Py_ssize_t stride = (self.rows.size + 7) // 8 * 8 + PADDING
         cdef Py_ssize_t count = 1 if rule.kind == RuleKind.DESCENT else 3
@@ -82,21 +81,9 @@ cdef class Steps:
         self.point.gradient = self.arena.vector(self.rows.size)
         return 0
 
-    @property
-    def penalty(self):
-        return self.model.penalty
-
-    @penalty.setter
-    def penalty(self, Penalty penalty):
-        """Only its ridge may change."""
-        self.model.penalty = penalty
-        self.model.scale_penalty()
-        self.sweep.penalty = self.model.ridge if penalty.has_ridge else NULL
-
     def __reduce__(self):
         cdef Progress* now = &self.now
-        model = self.rows.width - 1, self.rows.family, self.penalty, self.rows.fit_intercept
-        return Steps, model + self.settings, (
+        return Steps, (self.options, self.rows.family, self.rows.width - 1), (
             to_array(self.vectors, self.length), now.rule.rate, now.rule.steps,
             now.rule.momentum_power, now.rule.beta2_power, now.n_rows, now.weight)
 
@@ -107,9 +94,13 @@ cdef class Steps:
         from_array(vectors, self.vectors, self.length)
 
     def absorb(self, list parts):
-        """All of them, or after an error none. `NonFiniteStart` means divergence."""
+        """Step through all these rows, or change nothing. `NonFiniteStart` means divergence."""
         cdef Progress before = self.now
         cdef Data data
+        if self.model.penalty is not self.options.penalty:  # The estimators may change the ridge.
+            self.model.penalty = self.options.penalty
+            self.model.scale_penalty()
+        self.sweep.penalty = self.model.ridge if self.model.penalty.has_ridge else NULL
         memcpy(self.backup, self.vectors, self.length * sizeof(double))
         try:
             for data in parts:
@@ -125,36 +116,36 @@ cdef class Steps:
 
     cdef int step_through(self, Data data) except -1 nogil:
         cdef const double* weight = data.rows.weight
-        cdef Py_ssize_t i, stop, between_looks, next_look, length = self.capacity
+        cdef Py_ssize_t i, stop, check_every, next_check, length = self.batch_size
         cdef Py_ssize_t start = 0, n = data.n_rows
-        cdef bint is_even = weight == NULL and self.now.weight == self.now.n_rows
+        cdef bint is_unweighted = weight == NULL and self.now.weight == self.now.n_rows
         cdef double deadline = 0
         self.sweep.rows, self.sweep.n_visits = data.rows, n
         self.sweep.rows.loss = self.rows.view.loss
-        next_look = between_looks = kernels.sweep_slice(&self.sweep, &self.now.rule)
-        # The mean weight is that of the rows up to the end of each batch, so it may change at each.
-        if self.schedule is None and is_even:
-            length *= 1 + between_looks // self.capacity
+        next_check = check_every = kernels.sweep_slice(&self.sweep, &self.now.rule)
+        # One kernel call can take many batches only if the rate and the mean weight stay the same.
+        if self.schedule is None and is_unweighted:
+            length *= 1 + check_every // self.batch_size
         while start < n:
             stop = min(start + length, n)
-            if is_even:
+            if is_unweighted:
                 self.now.weight += stop - start
-            for i in range(start, start if is_even else stop):
+            for i in range(start, start if is_unweighted else stop):
                 self.now.weight += 1 if weight == NULL else weight[i]
             self.now.n_rows += stop - start
             self.sweep.mean_weight = self.now.weight / self.now.n_rows
             if self.schedule is not None:
                 with gil:
-                    self.now.rule.rate = self.schedule(self.now.n_rows // self.capacity - 1)
+                    self.now.rule.rate = rate_at(self.schedule, self.n_steps - 1)
             kernels.sweep(&self.sweep, &self.now.rule, self.x, start, stop)
             start = stop
-            if start >= next_look:
+            if start >= next_check:
                 check_signals(&deadline)
-                next_look = start + between_looks
+                next_check = start + check_every
         return 0
 
     cdef bint has_finite_loss(self, Data data) except -1:
-        """On the last few of these rows."""
+        """Whether the loss at the current iterate is finite on the last few of these rows."""
         if data.n_rows > 16 * CHECKED_ROWS:  # Otherwise slicing costs more than it saves.
             data = data.slice(data.n_rows - CHECKED_ROWS, data.n_rows)
         self.rows.data = data
@@ -172,8 +163,4 @@ cdef class Steps:
 
     @property
     def n_steps(self):
-        return self.now.n_rows // self.capacity
-
-    def objective(self, Data data not None):
-        """What the steps minimise, on these rows and in the user's units."""
-        return RowObjective(self.rows.blueprint()(data), self.penalty)
+        return self.now.n_rows // self.batch_size

@@ -1,4 +1,4 @@
-"""Room for copies of rows. Writing at a place leaves the rows before it as they are."""
+"""Storage for copies of rows. Writing at a position leaves the earlier rows unchanged."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _DEFAULTS = {"weight": 1.0, "offset": 0.0}
 
 
 class PieceStore:
-    """For sparse or very wide rows, which it holds in the pieces that they came in."""
+    """Holds sparse or very wide rows in the pieces that they arrived in."""
 
     def __init__(self) -> None:
         self.pieces: dict[int, Data] = {}
@@ -27,24 +27,24 @@ class PieceStore:
 
 
 class DenseStore:
-    """Arrays of a fixed size. Those for weights and offsets are made once a row needs them."""
+    """Arrays of a fixed size. The `extras`, weights and offsets, are allocated on first use."""
 
     def __init__(self, n_rows: int, n_cols: int) -> None:
-        self.room = Data(np.zeros((n_rows, n_cols)), np.zeros(n_rows))
+        self.buffer = Data(np.zeros((n_rows, n_cols)), np.zeros(n_rows))
         self.extras: dict[str, Floats] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Loaded arrays may be read-only, or shared with another copy.
-        self.room = Data(np.array(state["room"].X, order="C"), np.array(state["room"].y))
+        # Unpickled arrays may be read-only or memory-mapped, so they are copied.
+        self.buffer = Data(np.array(state["buffer"].X, order="C"), np.array(state["buffer"].y))
         self.extras = {name: np.array(values) for name, values in state["extras"].items()}
 
     def write(self, data: Data, start: int) -> None:
-        rows, room = slice(start, start + data.n_rows), self.room
-        room.X[rows], room.y[rows] = data.X[:], data.y  # type: ignore[index]
+        rows, buffer = slice(start, start + data.n_rows), self.buffer
+        buffer.X[rows], buffer.y[rows] = data.X[:], data.y  # type: ignore[index]
         for name, default in _DEFAULTS.items():
             values = getattr(data, name)
             if values is not None and name not in self.extras:
-                self.extras[name] = np.full(room.n_rows, default)
+                self.extras[name] = np.full(buffer.n_rows, default)
             if name in self.extras:
                 self.extras[name][rows] = default if values is None else values
 
@@ -53,13 +53,13 @@ class DenseStore:
             values[row] = _DEFAULTS[name]
 
     def first(self, n: int) -> Data:
-        """The first n rows, not copied. Their form depends on them alone, not on older ones."""
+        """A view of the first n rows, with weights and offsets only if these rows need them."""
         extras = {
             name: values[:n]
             for name, values in self.extras.items()
             if (values[:n] != _DEFAULTS[name]).any()
         }
-        return Data(self.room.X[:n], self.room.y[:n], **extras)  # type: ignore[arg-type]
+        return Data(self.buffer.X[:n], self.buffer.y[:n], **extras)  # type: ignore[arg-type]
 
 
 Store = PieceStore | DenseStore

@@ -1,6 +1,6 @@
-"""The QR factor of all the rows so far, kept up by Givens rotations.
+"""The QR factor of all the rows so far, updated by Givens rotations.
 
-Its columns are [1, X, y], with X and y less an `origin`, and times the roots of the weights.
+The rows are sqrt(weight) * [1, X, y], after an `origin` has been subtracted from X and y.
 """
 
 from libc.math cimport fabs, hypot, sqrt
@@ -16,13 +16,13 @@ from gdfast._runtime.signals cimport check_signals
 
 from gdfast._solvers.monitor import NonFiniteStart
 
-cdef double LARGEST = 1e290  # it leaves room for the sum over any number of rows
-cdef double SMALLEST_SQUARE = 1e-250  # below it, some products may have underflowed
-cdef double GRAM_CONDITION = 1e5  # up to this a Gram matrix keeps ten digits of the objective
+cdef double LARGEST = 1e290  # Entries below this can be summed over any number of rows.
+cdef double SMALLEST_SQUARE = 1e-250  # Below this, some products may have underflowed.
+cdef double GRAM_CONDITION = 1e5  # Up to this, a Gram matrix keeps ten digits of the objective.
 
 
 cdef int rotate_in(double* R, double* row, Py_ssize_t side) except -1 nogil:
-    """It raises before it changes anything."""
+    """Rotate `row` into R. A row that is not finite raises an error and leaves R unchanged."""
     cdef Py_ssize_t j, k
     cdef double a, b, length, cosine, sine
     cdef bint is_finite = True
@@ -63,7 +63,7 @@ def add_rows(double[:, ::1] R, const double[::1] origin, Data data not None):
 
 
 def add_gram(double[:, ::1] R, const double[::1] origin, Gram gram not None):
-    """The same as `add_rows` for the Gram matrix's rows. False if it has lost too many digits."""
+    """Add a batch through the Cholesky factor of its Gram matrix, or return False if inaccurate."""
     cdef ScaledRows rows = gram.rows
     cdef Py_ssize_t i, j, side = gram.side
     cdef Cholesky factor = Cholesky(side)
@@ -75,7 +75,7 @@ def add_gram(double[:, ::1] R, const double[::1] origin, Gram gram not None):
     with nogil:
         factor.factor(gram.square, side, NULL, 0)
         factor.estimate_condition(GRAM_CONDITION)
-    for j in range(side):  # a constant column is skipped at no loss
+    for j in range(side):  # Only a constant column may be skipped.
         if factor.diagonal[j] and (factor.is_skipped(j) or factor.diagonal[j] < SMALLEST_SQUARE):
             return False
     if not factor.condition < GRAM_CONDITION:

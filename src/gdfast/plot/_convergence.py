@@ -9,16 +9,16 @@ from gdfast import _checks
 from gdfast._results.runs import Run
 from gdfast._types import Floats
 from gdfast.plot._polyline import Box
-from gdfast.plot._style import AXIS, finish, pen
+from gdfast.plot._runs import PlottedRun, Runs, read_runs
+from gdfast.plot._style import AXIS, finish, line_style
 from gdfast.plot._traces import curve
-from gdfast.plot._tracks import Runs, Track, as_tracks
 
-_WIDE = 30  # a ratio of objectives beyond which a linear axis shows only the first steps
-_BLOWN_UP = 1e6  # times the first objective: far enough to see how a run diverges
-_HEADROOM = 0.25  # of the other runs' range, for a run that leaves it
-_SLACK = 1e-6  # of the first gap: an optimum that was typed in may be too high by its last digit
-_FEW = 10  # iterations or decades: each can have a tick
-_LARGEST = 1e300  # leaves room to pad an axis
+_WIDE = 30  # Beyond this ratio of objectives, a linear axis shows only the first steps.
+_BLOWN_UP = 1e6  # A diverging run is shown up to so many times its first objective.
+_HEADROOM = 0.25  # This share of the other runs' range is added on the side where a run diverges.
+_SLACK = 1e-6  # A typed optimum is rounded, so it may be too high by this share of the first gap.
+_FEW = 10  # Up to so many iterations or decades, each gets a tick.
+_LARGEST = 1e300  # Values up to this leave room to pad an axis.
 
 
 def convergence(
@@ -54,10 +54,10 @@ def convergence(
     >>> [trace.name for trace in convergence(runs, gap=True).data]
     ['gd', 'sgd']
     """
-    tracks, log_x = as_tracks(runs), _checks.flag("log_x", log_x)
+    plotted, log_x = read_runs(runs), _checks.flag("log_x", log_x)
     gap = _checks.flag("gap", gap) or optimum is not None
-    base, rounding = _baseline(tracks, optimum) if gap else (0.0, 0.0)
-    seen = np.concatenate(_worth_seeing(tracks)) - base
+    base, rounding = _baseline(plotted, optimum) if gap else (0.0, 0.0)
+    seen = np.concatenate(_values_in_view(plotted)) - base
     # A log axis has no zero. It goes at the optimum's rounding, or a decade below all else.
     smallest = seen.min(where=seen > 0, initial=abs(seen.max()) or 1)
     floor = rounding or smallest / 10 or smallest
@@ -66,12 +66,12 @@ def convergence(
     def scaled(values: Floats) -> Floats:
         return np.log10(np.maximum(values, floor)) if log_y else values
 
-    limits, figure = _limits(scaled(seen), tracks), go.Figure()
-    box = Box(np.array([0, limits[0]]), np.array([max(len(t.loss) for t in tracks), limits[1]]))
-    for number, track in enumerate(tracks):
-        steps = np.arange(len(track.loss))
-        points = np.c_[np.log10(steps + 1) if log_x else steps, scaled(track.loss - base)]
-        figure.add_trace(curve(track, points, box, [log_x, log_y], pen(number)))
+    limits, figure = _limits(scaled(seen), plotted), go.Figure()
+    box = Box(np.array([0, limits[0]]), np.array([max(len(t.loss) for t in plotted), limits[1]]))
+    for number, run in enumerate(plotted):
+        steps = np.arange(len(run.loss))
+        points = np.c_[np.log10(steps + 1) if log_x else steps, scaled(run.loss - base)]
+        figure.add_trace(curve(run, points, box, [log_x, log_y], line_style(number)))
     label = "objective"
     if gap:
         label = "gap to the " + ("lowest objective reached" if optimum is None else "optimum")
@@ -95,20 +95,20 @@ def _log_ticks(decades: float) -> dict[str, object]:
     return {"dtick": "D2" if decades > 1 else None, "tickformat": ".3~g"}
 
 
-def lowest(tracks: list[Track]) -> float:
-    """The least objective reached, but for runs that fall without end."""
-    return min(float(values.min()) for values in _worth_seeing(tracks))
+def lowest(runs: list[PlottedRun]) -> float:
+    """The least objective reached, ignoring runs that diverge downwards."""
+    return min(float(values.min()) for values in _values_in_view(runs))
 
 
-def _baseline(tracks: list[Track], optimum: float | Run | None) -> tuple[float, float]:
+def _baseline(runs: list[PlottedRun], optimum: float | Run | None) -> tuple[float, float]:
     """What to subtract from the objective, and the size of its rounding if that is known."""
-    least = lowest(tracks)
+    least = lowest(runs)
     if isinstance(optimum, Run):
         optimum = float(optimum.history.loss[-1])
     if optimum is None:
         return least, 0.0
     base = _checks.real("optimum", optimum, low=-math.inf)
-    first = max(float(track.loss[0]) for track in tracks)
+    first = max(float(run.loss[0]) for run in runs)
     if base - least > _SLACK * max(first - least, abs(base)):
         raise ValueError(
             f"optimum is {base:.8g}, but a run reached {least:.8g}. Pass the optimum of the same "
@@ -117,24 +117,24 @@ def _baseline(tracks: list[Track], optimum: float | Run | None) -> tuple[float, 
     return base, max(base - least, math.ulp(base) if base else 0.0)
 
 
-def _worth_seeing(tracks: list[Track]) -> list[Floats]:
-    """The objectives that the axis must cover. Runs that run away yield to those that do not."""
-    all_run_away, parts = all(track.runs_away for track in tracks), []
-    for track in tracks:
-        loss, first = track.loss, float(track.loss[0])
-        if track.runs_away and all_run_away:
+def _values_in_view(runs: list[PlottedRun]) -> list[Floats]:
+    """The objectives that the axis must cover. Diverging runs count fully only if all diverge."""
+    all_diverge, parts = all(run.is_diverging for run in runs), []
+    for run in runs:
+        loss, first = run.loss, float(run.loss[0])
+        if run.is_diverging and all_diverge:
             reach = _BLOWN_UP * max(abs(first), abs(float(loss[:2][-1])))
             loss = loss[np.logical_and.accumulate(np.abs(loss) <= reach)]
-        elif track.runs_away:
+        elif run.is_diverging:
             loss = np.array([first, loss.min() if loss[-1] > first else first])
         parts.append(loss.clip(-_LARGEST, _LARGEST))
     return parts
 
 
-def _limits(seen: Floats, tracks: list[Track]) -> list[float]:
+def _limits(seen: Floats, runs: list[PlottedRun]) -> list[float]:
     low, high = float(seen.min()), float(seen.max())
     span = high - low or abs(high) or 1.0
-    leaving = [track.loss[-1] > track.loss[0] for track in tracks if track.runs_away]
-    room = _HEADROOM if len(leaving) < len(tracks) else 0.0
+    leaving = [run.loss[-1] > run.loss[0] for run in runs if run.is_diverging]
+    room = _HEADROOM if len(leaving) < len(runs) else 0.0
     below, above = (max(0.04, room * (side in leaving)) for side in (False, True))
     return [low - below * span, high + above * span]

@@ -1,34 +1,32 @@
 """`explorer`: sliders for the learning rate and the momentum, with no server behind them.
 
 Every run is in the figure. A Plotly slider cannot read another, so each sets a property of its own:
-the rate makes its runs visible, and the momentum makes its runs opaque. One run is both.
+the rate makes its runs visible, and the momentum makes its runs opaque. Only one run is both.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from gdfast.methods import GD, SGD
-from gdfast.plot._landscape import Problem
+from gdfast.plot._mesh import Bounds
+from gdfast.plot._objective import FunctionOrData
 from gdfast.plot._polyline import Box
-from gdfast.plot._style import AXIS, finish, pen, slider
-from gdfast.plot._sweep import Sweep, ladder, prepare, sweep
-from gdfast.plot._terrain import Bounds
+from gdfast.plot._style import AXIS, finish, slider
+from gdfast.plot._sweep import Sweep, default_rates, prepare
 from gdfast.plot._traces import Trace, curve, trajectory
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _POWERS = (-10, 2)  # of ten, on the axis of the gap
 
 
 def explorer(
-    problem: Problem,
-    x0: "ArrayLike",
-    rates: "ArrayLike | None" = None,
-    momenta: "ArrayLike" = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95),
+    problem: FunctionOrData,
+    x0: ArrayLike,
+    rates: ArrayLike | None = None,
+    momenta: ArrayLike = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95),
     *,
     grad: Callable[..., Any] | bool | None = None,
     args: tuple[Any, ...] = (),
@@ -50,18 +48,18 @@ def explorer(
     >>> [[step.label for step in slider.steps] for slider in figure.layout.sliders]
     [['0.01', '0.04'], ['0', '0.6']]
     """
-    landscape, start = prepare(problem, x0, grad, args)
-    rates = ladder(landscape, start) if rates is None else rates
-    runs = sweep(landscape, start, rates, momenta, GD() if method is None else method, n_iter)
-    terrain = runs.terrain(landscape, bounds, resolution)
-    traces = _traces(runs, terrain.box, n_iter)
-    fixed = [terrain.contours(detailed=False), *terrain.landmarks(runs.tracks)]
-    sliders = _wire(runs, traces)
+    objective, start = prepare(problem, x0, grad, args)
+    rates = default_rates(objective, start) if rates is None else rates
+    sweep = Sweep(objective, start, rates, momenta, method, n_iter)
+    mesh = sweep.mesh(bounds, resolution)
+    traces = _traces(sweep, mesh.box, n_iter)
+    fixed = [mesh.contours(detailed=False), *mesh.markers(sweep.runs)]
+    sliders = _sliders(sweep, traces)
     gap_axis = {"title": "gap to the optimum, over the first", "type": "log", "range": _POWERS}
     figure = go.Figure([*traces, *(trace | {"showlegend": False} for trace in fixed)])
     figure.update_layout(
-        xaxis=terrain.axis(0, labels) | {"domain": (0, 0.52)},
-        yaxis=terrain.axis(1, labels),
+        xaxis=mesh.axis(0, labels) | {"domain": (0, 0.52)},
+        yaxis=mesh.axis(1, labels),
         xaxis2={"title": "iteration", "domain": (0.62, 1), "range": (0, n_iter), "anchor": "y2"},
         yaxis2=gap_axis | {"anchor": "x2", **AXIS},
         sliders=sliders,
@@ -71,45 +69,43 @@ def explorer(
     return finish(figure, title, 720, top=50)
 
 
-def _traces(runs: Sweep, view: Box, n_iter: int) -> list[Trace]:
+def _traces(sweep: Sweep, view: Box, n_iter: int) -> list[Trace]:
     """Each run's path, and then its curve, whose name in the legend is the caption."""
     box, traces = Box(np.array([0, _POWERS[0]]), np.array([n_iter, _POWERS[1]])), []
-    for number, trial in enumerate(runs.trials):
-        track = trial.track
-        column, row = divmod(number, len(runs.momenta))
-        caption = f"rate {runs.rates[column]:g}, momentum {runs.momenta[row]:g}: "
-        ink = pen(0 if track.runs_away else 1)
-        powers = np.log10(np.maximum(trial.shares, 10.0 ** _POWERS[0])).clip(_POWERS[0])
-        gaps = curve(track, np.c_[np.arange(len(powers)), powers], box, [False, True], ink)
-        gaps |= {"name": caption + trial.verdict, "xaxis": "x2", "yaxis": "y2"}
-        for trace in (trajectory(track, view, ink), gaps):
+    for trial in sweep.trials:
+        caption = f"rate {trial.rate:g}, momentum {trial.momentum:g}: {trial.outcome}"
+        powers = np.log10(np.maximum(trial.gaps, 10.0 ** _POWERS[0])).clip(_POWERS[0])
+        points = np.c_[np.arange(len(powers)), powers]
+        gaps = curve(trial.run, points, box, [False, True], trial.style)
+        gaps |= {"name": caption, "xaxis": "x2", "yaxis": "y2"}
+        for trace in (trajectory(trial.run, view, trial.style), gaps):
             traces.append(trace | {"hovertemplate": trace["hovertemplate"] + "<extra></extra>"})
     return traces
 
 
-def _wire(runs: Sweep, traces: list[Trace]) -> list[dict[str, Any]]:
+def _sliders(sweep: Sweep, traces: list[Trace]) -> list[dict[str, Any]]:
     """The two sliders. The traces are set to match where they start."""
     numbers = list(range(len(traces)))
-    rate_of, momentum_of = np.divmod(np.array(numbers) // 2, len(runs.momenta))
+    rate_of, momentum_of = np.divmod(np.array(numbers) // 2, len(sweep.momenta))
     hovers = [trace["hovertemplate"] for trace in traces]
-    by_rate = [{"visible": (rate_of == k).tolist()} for k in range(len(runs.rates))]
+    by_rate = [{"visible": (rate_of == k).tolist()} for k in range(len(sweep.rates))]
     by_momentum = []
-    for k in range(len(runs.momenta)):
+    for k in range(len(sweep.momenta)):
         chosen = (momentum_of == k).tolist()
         by_momentum.append(
             {
                 "opacity": [int(on) for on in chosen],
                 "showlegend": [on and number % 2 == 1 for number, on in enumerate(chosen)],
-                # Without a template, hoverinfo="skip" keeps a clear trace from answering the mouse.
+                # Without a template, hoverinfo="skip" hides a transparent trace's labels.
                 "hovertemplate": [text * on for text, on in zip(hovers, chosen, strict=True)],
                 "hoverinfo": ["all" if on else "skip" for on in chosen],
             }
         )
-    first = (len(runs.rates) - 1) // 2
+    first = (len(sweep.rates) - 1) // 2
     for name, values in (by_rate[first] | by_momentum[0]).items():
         for trace, value in zip(traces, values, strict=True):
             trace[name] = value
-    rates, momenta = ([f"{value:g}" for value in each] for each in (runs.rates, runs.momenta))
+    rates, momenta = ([f"{value:g}" for value in each] for each in (sweep.rates, sweep.momenta))
     return [
         slider("learning rate ", rates, by_rate, numbers, first, 0),
         slider("momentum ", momenta, by_momentum, numbers, 0, 1),

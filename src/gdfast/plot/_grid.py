@@ -1,29 +1,27 @@
 """`grid`: small multiples over learning rates and momenta."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 from plotly.subplots import make_subplots
 
 from gdfast.methods import GD, SGD
-from gdfast.plot._landscape import Problem
-from gdfast.plot._style import finish, pen
-from gdfast.plot._sweep import ladder, prepare, sweep
-from gdfast.plot._terrain import Bounds
+from gdfast.plot._mesh import Bounds
+from gdfast.plot._objective import FunctionOrData
+from gdfast.plot._style import finish
+from gdfast.plot._sweep import Sweep, default_rates, prepare
 from gdfast.plot._traces import trajectory
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _PANEL, _GAP = 190, 36  # pixels, down the page
 
 
 def grid(
-    problem: Problem,
-    x0: "ArrayLike",
-    rates: "ArrayLike | None" = None,
-    momenta: "ArrayLike" = (0, 0.5, 0.9),
+    problem: FunctionOrData,
+    x0: ArrayLike,
+    rates: ArrayLike | None = None,
+    momenta: ArrayLike = (0, 0.5, 0.9),
     *,
     grad: Callable[..., Any] | bool | None = None,
     args: tuple[Any, ...] = (),
@@ -63,11 +61,11 @@ def grid(
     >>> [note.text for note in figure.layout.annotations[:3]]
     ['slow', 'arrives at step 1', 'diverges']
     """
-    landscape, start = prepare(problem, x0, grad, args)
-    rates = ladder(landscape, start)[-2::-3][3::-1] if rates is None else rates
-    runs = sweep(landscape, start, rates, momenta, GD() if method is None else method, n_iter)
-    terrain = runs.terrain(landscape, bounds, resolution)
-    rows, columns = len(runs.momenta), len(runs.rates)
+    objective, start = prepare(problem, x0, grad, args)
+    rates = default_rates(objective, start)[-2::-3][3::-1] if rates is None else rates
+    sweep = Sweep(objective, start, rates, momenta, method, n_iter)
+    mesh = sweep.mesh(bounds, resolution)
+    rows, columns = len(sweep.momenta), len(sweep.rates)
     height = rows * (_PANEL + _GAP) - _GAP
     figure = make_subplots(
         rows,
@@ -76,14 +74,14 @@ def grid(
         shared_yaxes="all",
         horizontal_spacing=0.06 / columns,
         vertical_spacing=_GAP / height,
-        subplot_titles=[t.verdict for row in range(rows) for t in runs.trials[row::rows]],
+        subplot_titles=[t.outcome for row in range(rows) for t in sweep.trials[row::rows]],
     ).update_annotations(font_size=12)
-    backdrop, marks = terrain.contours(detailed=False), terrain.landmarks(runs.tracks, 7)
-    for number, track in enumerate(runs.tracks):
+    contours, marks = mesh.contours(detailed=False), mesh.markers(sweep.runs, 7)
+    for number, trial in enumerate(sweep.trials):
         column, row = divmod(number, rows)
-        line = trajectory(track, terrain.box, pen(0 if track.runs_away else 1) | {"width": 1.5}, 9)
-        figure.add_traces([backdrop, line, *marks], rows=row + 1, cols=column + 1)
-    _label(figure, runs.rates, runs.momenta, [terrain.axis(k, labels) for k in (0, 1)])
+        line = trajectory(trial.run, mesh.box, trial.style | {"width": 1.5}, 9)
+        figure.add_traces([contours, line, *marks], rows=row + 1, cols=column + 1)
+    _label(figure, sweep.rates, sweep.momenta, [mesh.axis(k, labels) for k in (0, 1)])
     return finish(figure.update_layout(showlegend=False), title, height + 150, top=56)
 
 

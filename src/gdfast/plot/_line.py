@@ -2,35 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.alignment import require_aligned
 from gdfast._losses import family_of
 from gdfast._results.model import Fit
 from gdfast._types import Floats
-from gdfast.plot._landscape import require_one_output
+from gdfast.plot._objective import require_one_output
 from gdfast.plot._polyline import FAR, Box, thin
-from gdfast.plot._style import AXIS, as_labels, finish, pen, plain, slider
-from gdfast.plot._traces import Trace
-from gdfast.plot._tracks import Runs, Track, as_tracks
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from gdfast.plot._runs import PlottedRun, Runs, read_runs
+from gdfast.plot._style import AXIS, as_labels, finish, line_style, plain, slider
+from gdfast.plot._traces import Trace, scatter
 
 _STOPS = 60  # on the slider
 _POINTS = 101  # along a fitted curve
-_SAMPLE = 4000  # rows; more would only overlap, and slow the slider
-_NEAR = 2  # ranges of y: a start further from the data than this is left out of view
+_SAMPLE = 4000  # More rows would only overlap, and slow the slider.
+_NEAR = 2  # A starting line is kept in view if it is within so many ranges of y from the data.
 _MARGIN = 0.08  # of the data's range, on each side
 
 
 def line(
     X: Any,
-    y: "ArrayLike",
+    y: ArrayLike,
     runs: Runs,
     *,
     labels: Sequence[str] | None = None,
@@ -59,42 +57,44 @@ def line(
     >>> [step.label for step in line(x, y, run).layout.sliders[0].steps]
     ['0', '1', '2', '3']
     """
-    tracks = as_tracks(runs)
-    pairs = [(_as_model(track), track) for track in tracks]
+    plotted = read_runs(runs)
+    pairs = [(_as_model(run), run) for run in plotted]
     points, own_names = _as_points(X, y, pairs[0][0])
     names = [plain(name) for name in as_labels(labels, own_names)]
     view = _view(points, [_mean(*pair, 0, points[:, 0]) for pair in pairs])
     across, reach = np.linspace(view.low[0], view.high[0], _POINTS), FAR * view.span[1]
-    stops = _stops(max(len(track.loss) for track in tracks) - 1)
+    stops = _stops(max(len(run.loss) for run in plotted) - 1)
     styles: list[dict[str, list[Any]]] = []
     for stop in stops:
         means = [_mean(*pair, stop, across) for pair in pairs]
         shown = [mean.clip(view.low[1] - reach, view.high[1] + reach) for mean in means]
-        styles.append({"y": shown, "name": [_caption(track, stop) for track in tracks]})
-    figure = go.Figure(_cloud(points))
+        styles.append({"y": shown, "name": [_caption(run, stop) for run in plotted]})
+    figure = go.Figure(_data_trace(points))
     for k, (mean, name) in enumerate(zip(styles[-1]["y"], styles[-1]["name"], strict=True)):
-        figure.add_scatter(x=across, y=mean, name=name, mode="lines", line=pen(k) | {"width": 3})
-    numbers = list(range(1, len(tracks) + 1))
+        figure.add_scatter(
+            x=across, y=mean, name=name, mode="lines", line=line_style(k) | {"width": 3}
+        )
+    numbers = list(range(1, len(plotted) + 1))
     figure.update_layout(
         xaxis={"title": {"text": names[0]}, "range": view.limits(0), **AXIS},
         yaxis={"title": {"text": names[1]}, "range": view.limits(1), **AXIS},
         sliders=[slider("iteration ", [f"{k:,}" for k in stops], styles, numbers, len(stops) - 1)],
     )
     # The captions change, and a legend that wrapped differently would move the axes.
-    finish(figure, title, 580 + 20 * len(tracks), top=40 + 20 * len(tracks))
+    finish(figure, title, 580 + 20 * len(plotted), top=40 + 20 * len(plotted))
     return figure.update_layout(legend_orientation="v")
 
 
-def _as_model(track: Track) -> Fit:
-    model = track.run
+def _as_model(run: PlottedRun) -> Fit:
+    model = run.result
     if not isinstance(model, Fit):
-        raise TypeError(f"line draws what fit returned, and {track.label!r} is not that. Use path.")
+        raise TypeError(f"line draws what fit returned, and {run.label!r} is not that. Use path.")
     require_one_output(model)
     if len(model.coef) != 1:
-        raise ValueError(f"line is for one feature, but {track.label!r} has {len(model.coef)}.")
+        raise ValueError(f"line is for one feature, but {run.label!r} has {len(model.coef)}.")
     if model.details.has_offset:
         raise ValueError(
-            f"{track.label!r} has an offset, so its predictions lie on no one line. Use path."
+            f"{run.label!r} has an offset, so its predictions lie on no one line. Use path."
         )
     return model
 
@@ -124,15 +124,14 @@ def _view(points: Floats, starts: list[Floats]) -> Box:
     return Box(low - _MARGIN * span, high + _MARGIN * span)
 
 
-def _cloud(points: Floats) -> Trace:
+def _data_trace(points: Floats) -> Trace:
     n, name = len(points), "data"
     if n > _SAMPLE:
         points = points[points[:, 0].argsort()]
         points = points[np.union1d(thin(points[:, 1:]), np.arange(0, n, -(-n // _SAMPLE)))]
         name = f"{len(points):,} of {n:,} rows"
     marker = {"color": "#6B7A90", "opacity": 0.55, "size": 7 if n < 500 else 4}
-    x, y = points.T
-    return {"type": "scatter", "name": name, "x": x, "y": y, "mode": "markers", "marker": marker}
+    return scatter(name, points, marker)
 
 
 def _stops(last: int) -> list[int]:
@@ -143,11 +142,11 @@ def _stops(last: int) -> list[int]:
     return [0, *np.maximum(growing, np.arange(1, _STOPS)).tolist()]
 
 
-def _mean(model: Fit, track: Track, iteration: int, across: Floats) -> Floats:
-    point = track.iterates[min(iteration, len(track.loss) - 1)]
+def _mean(model: Fit, run: PlottedRun, iteration: int, across: Floats) -> Floats:
+    point = run.iterates[min(iteration, len(run.loss) - 1)]
     intercept = float(point[0]) if model.details.fit_intercept else 0.0
     return replace(model, coef=point[-1:], intercept=intercept, encoding=None).predict(across)
 
 
-def _caption(track: Track, iteration: int) -> str:
-    return f"{track.name}: objective {track.loss[min(iteration, len(track.loss) - 1)]:.6g}"
+def _caption(run: PlottedRun, iteration: int) -> str:
+    return f"{run.name}: objective {run.loss[min(iteration, len(run.loss) - 1)]:.6g}"

@@ -5,15 +5,15 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from gdfast.plot._landscape import Problem, as_landscape
-from gdfast.plot._style import finish, pen
-from gdfast.plot._terrain import Bounds, survey
+from gdfast.plot._mesh import Bounds, Mesh
+from gdfast.plot._objective import FunctionOrData, as_objective
+from gdfast.plot._runs import Runs, read_runs
+from gdfast.plot._style import finish, line_style
 from gdfast.plot._traces import trajectory
-from gdfast.plot._tracks import Runs, as_tracks
 
 
 def path(
-    problem: Problem,
+    problem: FunctionOrData,
     runs: Runs,
     *,
     grad: bool = False,
@@ -53,9 +53,9 @@ def path(
     >>> [trace.name for trace in path((x, y), run).data]
     ['objective', 'GD(learning_rate=0.1)', 'start', 'optimum']
     """
-    tracks = as_tracks(runs)
-    terrain = survey(as_landscape(problem, grad or None, args, tracks), tracks, bounds, resolution)
-    lines = [trajectory(track, terrain.box, pen(k)) for k, track in enumerate(tracks)]
-    figure = go.Figure([terrain.contours(detailed=True), *lines, *terrain.landmarks(tracks)])
-    figure.update_layout(xaxis=terrain.axis(0, labels), yaxis=terrain.axis(1, labels))
+    plotted = read_runs(runs)
+    mesh = Mesh(as_objective(problem, grad or None, args, plotted), plotted, bounds, resolution)
+    lines = [trajectory(run, mesh.box, line_style(k)) for k, run in enumerate(plotted)]
+    figure = go.Figure([mesh.contours(detailed=True), *lines, *mesh.markers(plotted)])
+    figure.update_layout(xaxis=mesh.axis(0, labels), yaxis=mesh.axis(1, labels))
     return finish(figure, title, 620)

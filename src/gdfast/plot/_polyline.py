@@ -1,4 +1,4 @@
-"""Make a line of any length and any size fit to draw: thin it, and end it at the view's edge."""
+"""Prepare a line of any length and scale for drawing: thin it, and clip it to the view."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 
 from gdfast._types import Array, Floats, Indices
 
-_BUCKETS = 500  # of each kind; together, about one per pixel
-FAR = 100  # views away; browsers misdraw lines to points that are many orders further
+_BUCKETS = 500  # There are so many equal and so many growing buckets: about one per pixel in all.
+FAR = 100  # Browsers misdraw lines to points far more than this many view widths away.
 
 
 class Box(NamedTuple):
@@ -59,7 +59,7 @@ def within(points: Floats, box: Box) -> Polyline:
     rows = thin(points[: inside[-1] + 1] if leaves else points)
     if leaves:
         rows = np.r_[rows, rows[-1] + 1]
-    drawn = _drawn_in(points[rows], box)
+    drawn = _moved_nearer(points[rows], box)
     if leaves:
         step = drawn[-1] - drawn[-2]
         room = np.where(step > 0, box.high, box.low) - drawn[-2]
@@ -68,8 +68,8 @@ def within(points: Floats, box: Box) -> Polyline:
     return Polyline(drawn, rows, leaves)
 
 
-def _drawn_in(points: Floats, box: Box) -> Floats:
-    """Far points, moved towards the box along their bearing."""
+def _moved_nearer(points: Floats, box: Box) -> Floats:
+    """Move very distant points towards the box, keeping their direction from it."""
     with np.errstate(over="ignore"):
         offsets = np.nan_to_num((points - box.low) / box.span)
     distance = np.abs(offsets).max(axis=1, keepdims=True)

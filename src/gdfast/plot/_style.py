@@ -1,4 +1,4 @@
-"""What all figures share: colours, layout, and text that stays text."""
+"""What all figures share: colours, layout, and the escaping of text."""
 
 import html
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ AXIS = {"exponentformat": "power", "zeroline": False}
 
 
 def plain(text: object) -> str:
-    """Plotly reads tags, `$..$` and `%{..}` in any label, and shows entities as they are meant."""
+    """Escape a label, in which Plotly would otherwise interpret tags, `$..$` and `%{..}`."""
     return html.escape(str(text), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
 def plain_in_3d(text: str) -> str:
-    """WebGL labels know tags but no entities, so a space of no width breaks each tag."""
+    """WebGL labels interpret tags but not entities, so break each tag with a zero-width space."""
     return text.replace("<", "<\u200b")
 
 
@@ -29,10 +29,10 @@ def as_labels(labels: Sequence[str] | None, default: Sequence[str]) -> list[str]
     return [str(label) for label in (default if labels is None else labels)]
 
 
-def pen(number: int) -> dict[str, Any]:
+def line_style(number: int) -> dict[str, Any]:
     """The line of a run. The dashes change when the colours run out."""
-    lap, place = divmod(number, len(_COLOURS))
-    return {"color": _COLOURS[place], "dash": _DASHES[lap % len(_DASHES)], "width": 2}
+    cycle, place = divmod(number, len(_COLOURS))
+    return {"color": _COLOURS[place], "dash": _DASHES[cycle % len(_DASHES)], "width": 2}
 
 
 def finish(figure: go.Figure, title: str | None, height: int, top: int = 30) -> go.Figure:

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from gdfast.plot._landscape import Problem, as_landscape
+from gdfast.plot._mesh import Bounds, Mesh
+from gdfast.plot._objective import FunctionOrData, as_objective
 from gdfast.plot._polyline import Box, within
-from gdfast.plot._style import AXIS, finish, pen, plain_in_3d
-from gdfast.plot._terrain import Bounds, Terrain, survey
-from gdfast.plot._traces import HOVER, Trace, hover_data
-from gdfast.plot._tracks import Runs, Track, as_tracks
+from gdfast.plot._runs import PlottedRun, Runs, read_runs
+from gdfast.plot._style import AXIS, finish, line_style, plain_in_3d
+from gdfast.plot._traces import Trace, run_details, scatter
 
 _SHADES = ((0, "#F4F8FB"), (0.5, "#A9C0DA"), (1, "#51688A"))
-_LIFT = 0.004  # of the height, so that a path lies on the surface and not inside its facets
+_LIFT = 0.004  # A path is raised by this share of the height, so that the facets do not hide it.
 
 
 def surface(
-    problem: Problem,
+    problem: FunctionOrData,
     runs: "Runs | None" = None,
     *,
     grad: bool = False,
@@ -38,24 +38,24 @@ def surface(
     >>> float(figure.data[0].z.max())
     5.0
     """
-    tracks = [] if runs is None else as_tracks(runs)
-    terrain = survey(as_landscape(problem, grad or None, args, tracks), tracks, bounds, resolution)
-    heights, bar = terrain.levels()
-    sheet = {
+    plotted = [] if runs is None else read_runs(runs)
+    mesh = Mesh(as_objective(problem, grad or None, args, plotted), plotted, bounds, resolution)
+    heights, bar = mesh.levels()
+    trace = {
         "type": "surface",
-        "x": terrain.x,
-        "y": terrain.y,
-        "z": terrain.values,
+        "x": mesh.x,
+        "y": mesh.y,
+        "z": mesh.values,
         "surfacecolor": heights,
         "colorscale": _SHADES,
         "colorbar": bar | {"len": 0.8},
-        "opacity": 0.8 if tracks else 1,
+        "opacity": 0.8 if plotted else 1,
         "hovertemplate": "objective %{z:.6g}<br>(%{x:.4g}, %{y:.4g})<extra></extra>",
     }
-    figure = go.Figure([sheet, *(_climb(terrain, track, k) for k, track in enumerate(tracks))])
+    figure = go.Figure([trace, *(_path_on_surface(mesh, run, k) for k, run in enumerate(plotted))])
     scene = {
-        "xaxis": terrain.axis(0, labels, plain_in_3d),
-        "yaxis": terrain.axis(1, labels, plain_in_3d),
+        "xaxis": mesh.axis(0, labels, plain_in_3d),
+        "yaxis": mesh.axis(1, labels, plain_in_3d),
         "zaxis": {"title": {"text": "objective"}, **AXIS},
         "aspectratio": {"x": 1, "y": 1, "z": 0.65},
         "camera": {"eye": {"x": 1.05, "y": -1.35, "z": 1.0}, "center": {"z": -0.17}},
@@ -63,23 +63,15 @@ def surface(
     return finish(figure.update_layout(scene=scene, showlegend=True), title, 640)
 
 
-def _climb(terrain: Terrain, track: Track, number: int) -> Trace:
+def _path_on_surface(mesh: Mesh, run: PlottedRun, number: int) -> Trace:
     """The path at the surface's height, with gaps where it is out of view."""
-    line = within(track.iterates, terrain.box)
-    slack = 1e-9 * terrain.box.span  # the point where a path leaves is on the edge, to rounding
-    is_shown = Box(terrain.box.low - slack, terrain.box.high + slack).holds(line.points)
+    line = within(run.iterates, mesh.box)
+    slack = 1e-9 * mesh.box.span  # A path's exit point is on the edge only up to rounding.
+    is_shown = Box(mesh.box.low - slack, mesh.box.high + slack).holds(line.points)
     points = np.where(is_shown[:, None], line.points, np.nan)
     heights = np.full(len(points), np.nan)
-    heights[is_shown] = [terrain.height(point) for point in points[is_shown]]
-    return {
-        "type": "scatter3d",
-        "name": track.name,
-        "x": points[:, 0],
-        "y": points[:, 1],
-        "z": heights + _LIFT * (np.nanmax(terrain.values) - np.nanmin(terrain.values)),
-        "customdata": hover_data(track, line),
-        "hovertemplate": HOVER,
-        "mode": "lines+markers",
-        "line": pen(number) | {"width": 5},
-        "marker": {"size": 2.5, "color": pen(number)["color"]},
-    }
+    heights[is_shown] = [mesh.objective.value_or_nan(point) for point in points[is_shown]]
+    heights += _LIFT * (np.nanmax(mesh.values) - np.nanmin(mesh.values))
+    style = line_style(number) | {"width": 5}
+    marker = {"size": 2.5, "color": style["color"]}
+    return scatter(run.name, np.c_[points, heights], marker, line=style) | run_details(run, line)

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,105 +15,105 @@ from gdfast._results.runs import State
 from gdfast._types import Floats
 from gdfast.methods import GD, SGD
 from gdfast.plot._convergence import lowest
-from gdfast.plot._landscape import OUTSIDE_DOMAIN, Landscape, Problem, as_landscape
-from gdfast.plot._terrain import Bounds, Terrain, survey
-from gdfast.plot._tracks import Track, as_track
+from gdfast.plot._mesh import Bounds, Mesh
+from gdfast.plot._objective import OUTSIDE_DOMAIN, FunctionOrData, PlaneObjective, as_objective
+from gdfast.plot._runs import PlottedRun, read_run
+from gdfast.plot._style import line_style
 
-_ARRIVED = 1e-4  # of the first gap: the rest is under a pixel or two of the path
-_RUNGS = (1, 1.5, 2, 3, 5, 7)  # round rates, about evenly spaced on a log scale
-_BELOW, _ABOVE = 30, 12  # times a safe rate: from a crawl to divergence at any momentum
+_ARRIVED = 1e-4  # Below this share of the first gap, the rest of a path is a pixel or two long.
+_MANTISSAS = (1, 1.5, 2, 3, 5, 7)  # of round rates that are about evenly spaced on a log scale
+_BELOW, _ABOVE = 30, 12  # A safe rate over 30 is too slow, and times 12 diverges at any momentum.
 _PILOT_STEPS = 100
-_SWING = 0.05  # of a path's extent along an axis: a shorter move back does not show
-_SWINGS = 2  # out and back is an overshoot, and more is an oscillation
+_SWING = 0.05  # A reversal shorter than this share of a path's extent along an axis does not show.
+_SWINGS = 2  # Two swings are one overshoot, and more are an oscillation.
 
 
 class Trial(NamedTuple):
-    """`optimum` is the objective at the minimum that the run is heading for, if one was found."""
+    """`gaps` has the gap to the run's minimum at each iteration, relative to the first."""
 
-    track: Track
-    optimum: float | None
-
-    @property
-    def shares(self) -> Floats:
-        """The gap at each iteration, over the first."""
-        loss = self.track.loss
-        least = lowest([self.track]) if self.optimum is None else self.optimum
-        with np.errstate(over="ignore"):
-            return np.abs((loss - least) / (loss[0] - least or 1.0))
+    run: PlottedRun
+    rate: float
+    momentum: float
+    gaps: Floats
+    outcome: str
 
     @property
-    def verdict(self) -> str:
-        if self.track.runs_away:
-            return "diverges"
-        if self.optimum is None:
-            return "no minimum found"
-        far = np.flatnonzero(self.shares > _ARRIVED)
-        arrival = int(far[-1]) + 1 if len(far) else 0
-        oscillates = max(map(_count_swings, self.track.iterates.T)) > _SWINGS
-        if arrival < len(self.track.loss):
-            return f"{'oscillates, ' * oscillates}arrives at step {arrival}"
-        return "oscillates" if oscillates else "slow"
+    def style(self) -> dict[str, Any]:
+        return line_style(0 if self.run.is_diverging else 1)
 
 
-class Sweep(NamedTuple):
-    """`trials` has all the momenta for the first rate, and so on."""
+class Sweep:
+    """`trials` has all the momenta for the first rate, then those for the second, and so on."""
 
-    rates: list[float]
-    momenta: list[float]
-    trials: list[Trial]
+    def __init__(
+        self,
+        objective: PlaneObjective,
+        start: Floats,
+        rates: Any,
+        momenta: Any,
+        method: Any,
+        n_iter: int,
+    ) -> None:
+        method = GD() if method is None else method
+        if not isinstance(method, GD | SGD):
+            raise TypeError(f"method must be gdfast.GD() or gdfast.SGD(), not {method!r}")
+        n_iter, self.objective = _checks.count("n_iter", n_iter, low=1), objective
+        self.rates, self.momenta = _as_numbers("rates", rates), _as_numbers("momenta", momenta)
+        pairs = list(product(self.rates, self.momenta))
+        methods = [replace(method, learning_rate=r, momentum=m) for r, m in pairs]
+        self.runs = [_descend(objective, start, each, n_iter) for each in methods]
+        self.trials = [
+            Trial(run, *pair, *_assess(objective, run))
+            for run, pair in zip(self.runs, pairs, strict=True)
+        ]
 
-    @property
-    def tracks(self) -> list[Track]:
-        return [trial.track for trial in self.trials]
-
-    def terrain(self, landscape: Landscape, bounds: Bounds | None, resolution: int) -> Terrain:
-        """The view holds what lies below the start, so that one wild run does not set it."""
-        tame = []
-        for track in self.tracks:
-            rows = slice(None) if track.runs_away else track.loss <= track.loss[0]
-            tame.append(track._replace(loss=track.loss[rows], path=track.iterates[rows]))
-        return survey(landscape, tame, bounds, resolution, square=True)
+    def mesh(self, bounds: Bounds | None, resolution: int) -> Mesh:
+        """The view ignores iterates above the start, so that one wild run does not set it."""
+        shown = []
+        for run in self.runs:
+            rows = slice(None) if run.is_diverging else run.loss <= run.loss[0]
+            shown.append(run._replace(loss=run.loss[rows], path=run.iterates[rows]))
+        return Mesh(self.objective, shown, bounds, resolution, square=True)
 
 
-def prepare(problem: Problem, x0: Any, grad: Any, args: Any) -> tuple[Landscape, Floats]:
+def prepare(
+    problem: FunctionOrData, x0: Any, grad: Any, args: Any
+) -> tuple[PlaneObjective, Floats]:
     start, shape = functions.as_point("x0", x0)
     if len(start) != 2:
         raise ValueError(f"This figure is for two variables, but x0 has the shape {shape}.")
-    return as_landscape(problem, grad, args, [], shape), start
+    return as_objective(problem, grad, args, [], shape), start
 
 
-def sweep(
-    landscape: Landscape, start: Floats, rates: Any, momenta: Any, method: Any, n_iter: int
-) -> Sweep:
-    if not isinstance(method, GD | SGD):
-        raise TypeError(f"method must be gdfast.GD() or gdfast.SGD(), not {method!r}")
-    n_iter = _checks.count("n_iter", n_iter, low=1)
-    rates, momenta = _as_numbers("rates", rates), _as_numbers("momenta", momenta)
-    methods = [replace(method, learning_rate=r, momentum=m) for r in rates for m in momenta]
-    tracks = [_descend(landscape, start, each, n_iter) for each in methods]
-    return Sweep(rates, momenta, [Trial(track, _optimum(landscape, track)) for track in tracks])
-
-
-def _optimum(landscape: Landscape, track: Track) -> float | None:
-    """Each run is finished on its own, because runs may head for different minima."""
+def _assess(objective: PlaneObjective, run: PlottedRun) -> tuple[Floats, str]:
+    """The relative gaps and the outcome. Each run is solved to its end, as minima may differ."""
+    least, has_minimum = lowest([run]), False
     with suppress(*OUTSIDE_DOMAIN):
-        best = landscape.solve(track.iterates[0 if track.runs_away else -1])
+        best = objective.solve(run.iterates[0 if run.is_diverging else -1])
         if best.converged:
-            return float(best.history.loss[-1])
-    return None
+            least, has_minimum = float(best.history.loss[-1]), True
+    with np.errstate(over="ignore"):
+        gaps = np.abs((run.loss - least) / (run.loss[0] - least or 1.0))
+    if run.is_diverging or not has_minimum:
+        return gaps, "diverges" if run.is_diverging else "no minimum found"
+    arrival = np.flatnonzero(gaps > _ARRIVED).max(initial=-1) + 1
+    oscillates = max(map(_count_swings, run.iterates.T)) > _SWINGS
+    if arrival < len(gaps):
+        return gaps, f"{'oscillates, ' * oscillates}arrives at step {arrival}"
+    return gaps, "oscillates" if oscillates else "slow"
 
 
-def ladder(landscape: Landscape, start: Floats) -> list[float]:
+def default_rates(objective: PlaneObjective, start: Floats) -> list[float]:
     """Round rates around the one that a backtracking search settles on."""
-    pilot = _descend(landscape, start, GD("backtracking"), _PILOT_STEPS, tol=None).run
+    pilot = _descend(objective, start, GD("backtracking"), _PILOT_STEPS, tol=None).result
     found = np.empty(0) if pilot is None else pilot.history.learning_rate
     found = found[found > 0]
     if not len(found):
         raise ValueError("Descent takes no step from x0 to find rates by. Move x0, or pass rates.")
-    # The search doubles its rate, from 1, until that fails, and the rates before then say nothing.
+    # The search starts at 1 and doubles its rate until a step fails, so skip those first rates.
     safe = float(found[np.diff(found, prepend=0.5) <= 0].min(initial=found[-1]))
     power = math.floor(math.log10(safe))
-    rates = [float(f"{rung}e{k}") for k in range(power - 2, power + 2) for rung in _RUNGS]
+    rates = [float(f"{m}e{k}") for k in range(power - 2, power + 2) for m in _MANTISSAS]
     return [rate for rate in rates if safe / _BELOW <= rate <= safe * _ABOVE]
 
 
@@ -130,9 +131,9 @@ def _as_numbers(name: str, values: Any) -> list[float]:
 
 
 def _descend(
-    landscape: Landscape, start: Floats, method: GD | SGD, n_iter: int, tol: float | None = 0
-) -> Track:
-    """A run that makes the function raise has left its domain, and ends where it last was in it."""
+    objective: PlaneObjective, start: Floats, method: GD | SGD, n_iter: int, tol: float | None = 0
+) -> PlottedRun:
+    """If the function raises outside its domain, repeat the run up to its last good iterate."""
     options, done = {"method": method, "tol": tol, "record_path": True}, 0
 
     def count(state: State) -> None:
@@ -140,6 +141,6 @@ def _descend(
         done = state.iteration
 
     try:
-        return as_track(landscape.solve(start, max_iter=n_iter, callback=count, **options))
+        return read_run(objective.solve(start, max_iter=n_iter, callback=count, **options))
     except OUTSIDE_DOMAIN:
-        return as_track(landscape.solve(start, max_iter=done, **options))._replace(diverged=True)
+        return read_run(objective.solve(start, max_iter=done, **options))._replace(diverged=True)

@@ -15,6 +15,7 @@ from gdfast._api.online import OnlineModel
 from gdfast._inputs import arrays, containers
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.encoding import read_categorical
+from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.unseen import Policy
@@ -28,13 +29,13 @@ _PASSED_ON = (
     "method", "l1", "fit_intercept", "covariance", "weight_type", "categorical", "tol", "max_iter",
     "min_decrease", "seed", "n_threads",
 )  # fmt: skip
-_FIXED_IN_A_STREAM = ("method", "l1", "fit_intercept", "categorical")
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     warm_start: bool
     _result: Fit | None = None
     _online: OnlineModel | None = None
+    _stream_settings: tuple[dict[str, Any], bool]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -47,12 +48,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @property
     def result_(self) -> Fit:
         """After `partial_fit` it is worked out on first use."""
-        if self._result:
-            return self._result
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        assert self._online is not None
-        return self._online._current()
+        if self._result is None:
+            if not self.__sklearn_is_fitted__():
+                check_is_fitted(self)  # It raises scikit-learn's own error.
+            assert self._online is not None
+            self._result = self._online.result()
+        return self._result
 
     @property
     def n_iter_(self) -> int:
@@ -82,11 +83,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return np.array(importances)
 
     def _coefficients(self) -> Floats:
-        """For `coef_`, which has an entry per level.
+        """The value of `coef_`, which has an entry per level of a factor.
 
-        scikit-learn's selectors take it to have one per column, and would keep the wrong columns.
-        They offer no hook but to turn to `feature_importances_` when `coef_` is missing, so for
-        them it is.
+        scikit-learn's selectors assume one entry per column, and would keep the wrong columns. They
+        use `feature_importances_` only if `coef_` is missing, so it is hidden from those callers.
         """
         result, reader = self.result_, sys._getframe(2).f_globals.get("__name__", "")
         has_factors = result.encoding is not None and result.encoding.has_factors
@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Frames go to gdfast as they are, and so do arrays, which its first pass checks."""
+        """Check X's width and names as scikit-learn does, and leave its values to gdfast."""
         if type(X) is np.ndarray and X.dtype.kind == "f" and X.size and X.ndim == 2:
             has_names = "feature_names_in_" in self.__dict__
             if not has_names and (reset or X.shape[1] == self.n_features_in_):
@@ -117,7 +117,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _paired(self, X: Any, y: Any, *others: Any) -> tuple[Any, ...]:
-        """The target, and then any sample weights and offset, as they pair up with X's rows."""
+        """The target, and then any sample weights and offset, aligned with the rows of X."""
         is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiub"
         if is_plain and all(values is None for values in others):
             return y, *others
@@ -129,7 +129,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return y if is_plain else column_or_1d(y, warn=True), *rest
 
     def _fit(self, X: Any, y: Array, may_continue: bool = True, **settings: Any) -> Fit:
-        """The last result is a start only if it `may_continue`, and has columns like these."""
+        """A warm start needs `may_continue`, and a previous result with matching columns."""
         settings = {name: getattr(self, name) for name in _PASSED_ON} | settings
         start = None
         if self.warm_start and may_continue and self.__sklearn_is_fitted__():
@@ -141,40 +141,36 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self._result, self._online = fit(X, y, init=start, **settings), None
         return self._result
 
-    def _stream(self, loss: str | Huber, l2: float, classes: "Array | None" = None) -> OnlineModel:
-        """The stream so far, or a new one, with this ridge."""
+    def _partial_fit(
+        self, X: Any, rows: tuple[Any, ...], loss: str | Huber, l2: float, classes: Any = None
+    ) -> None:
+        """Add X and its `rows` (y, weights and offsets) to the stream, or to a new one."""
         if self.covariance is not None:
             raise ValueError("A stream has no standard errors. Set covariance=None, or use fit.")
         if self._online is None:
-            settings = {name: getattr(self, name) for name in _FIXED_IN_A_STREAM}
-            return OnlineModel(loss, l2=l2, classes=classes, **settings)
-        first = self._stream_settings
-        for name, value in self._settings_for(loss, l2).items():
-            if name in first and value != first[name]:
-                raise ValueError(
-                    f"{name} is {value!r}, but was {first[name]!r} on the first call of "
-                    "partial_fit. Set it back, or start again with a clone. For a rate that "
-                    "changes, pass a schedule."
-                )
-        self._online._use_ridge(l2)
-        return self._online
-
-    def _settings_for(self, loss: str | Huber, l2: float) -> dict[str, Any]:
-        """Those that a stream cannot change. Whether there is a penalty decides the dummies."""
-        settings = {name: getattr(self, name) for name in _FIXED_IN_A_STREAM}
-        settings |= {"loss": loss, "categorical": read_categorical(settings["categorical"])}
-        stream = self._online and self._online._stream
-        if stream and stream.encoding and stream.encoding.has_factors:
-            settings["The use of a penalty"] = bool(l2 or self.l1)
-        return settings
-
-    def _update(self, online: OnlineModel, X: Any, y: Array, weight: Any, offset: Any) -> None:
-        """A new stream is kept only once it has taken its first batch."""
-        if online is self._online:
-            online.update(self._checked(X, reset=False), y, weight, offset)
+            online = OnlineModel(l2=l2, classes=classes, **self._fixed_settings(loss))
+            self._start_stream(online, X, rows)
+            self._stream_settings = self._fixed_settings(loss), bool(l2 or self.l1)
             return
+        options, (first, was_penalised) = self._online._options, self._stream_settings
+        if (settings := self._fixed_settings(loss)) != first:
+            name = next(name for name in first if settings[name] != first[name])
+            _refuse_change(name, settings[name], first[name])
+        if bool(l2 or self.l1) != was_penalised:  # A penalised factor keeps one more level.
+            stream = self._online._stream
+            if stream and stream.encoding and stream.encoding.has_factors:
+                _refuse_change("The use of a penalty", not was_penalised, was_penalised)
+        before, self._result = options.penalty, None
+        try:
+            self._use_ridge(l2)
+            self._online.update(self._checked(X, reset=False), *rows)
+        except BaseException:
+            options.penalty = before
+            raise
+
+    def _start_stream(self, online: OnlineModel, X: Any, rows: tuple[Any, ...]) -> None:
         with self._unchanged_on_error():
-            online.update(self._checked(X, reset=not self._result), y, weight, offset)
+            online.update(self._checked(X, reset=not self._result), *rows)
             if self._result:
                 warn_caller(
                     UserWarning(
@@ -183,15 +179,33 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     )
                 )
         self._online, self._result = online, None
-        self._stream_settings: dict[str, Any] = self._settings_for(
-            online._plan.family.argument, online._plan.penalty.largest_l2
-        )
+
+    def _use_ridge(self, l2: float) -> None:
+        if self._online and l2 != (options := self._online._options).penalty.l2:
+            options.penalty = Penalty(options.penalty.l1, l2)
+
+    def _fixed_settings(self, loss: str | Huber) -> dict[str, Any]:
+        """The arguments of `OnlineModel` that cannot change between calls of `partial_fit`."""
+        return {
+            "method": self.method,
+            "l1": self.l1,
+            "fit_intercept": self.fit_intercept,
+            "categorical": read_categorical(self.categorical),
+            "loss": loss,
+        }
+
+
+def _refuse_change(name: str, value: Any, first: Any) -> None:
+    raise ValueError(
+        f"{name} is {value!r}, but was {first!r} on the first call of partial_fit. Set it back, or "
+        "start again with a clone. For a rate that changes, pass a schedule."
+    )
 
 
 def by_position(X: Any, **row_arguments: Any) -> list[Any]:
-    """The arguments as arrays, once their pandas labels are seen to agree.
+    """Check that the pandas indexes of the arguments agree, and convert them to arrays.
 
-    Pipelines give X a default index, so that says nothing against the labels of the others.
+    A default index on X is ignored, because pipelines replace the user's index with one.
     """
     index = containers.index_of(X)
     is_default = index is not None and np.array_equal(index, np.arange(len(index)))

@@ -80,17 +80,22 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             l2 = self._ridge(len(codes) if weight is None else weight.sum())
             is_same = np.array_equal(self._fitted_classes(), classes[fitted])
             self._fit(X, codes, is_same, loss=_loss_for(fitted), l2=l2, sample_weight=weight)
-        self.classes_, self._fitted = classes, fitted
+        self.classes_, self._fitted_codes = classes, fitted
         self.result_.classes = classes[fitted]
         return self
 
     def _fitted_classes(self) -> Any:
-        return self.classes_[self._fitted] if self.warm_start and hasattr(self, "classes_") else ()
+        return (
+            self.classes_[self._fitted_codes]
+            if self.warm_start and hasattr(self, "classes_")
+            else ()
+        )
 
     def _fit_one_class(self, X: Any, weight: "Floats | None", classes: Array, only: int) -> Array:
         """Predict the only class with weight, as a bootstrap sample without a rare class needs.
 
-        Returns it and one other. Least squares on zeros reads X, and gives coefficients of zero.
+        Returns the numbers of that class and one other. The model comes from a least-squares fit
+        to targets of zero, which checks and encodes X as usual and gives coefficients of zero.
         """
         assert weight is not None
         plain = {"method": "auto", "l2": 1.0, "l1": 0.0, "covariance": None, "fit_intercept": True}
@@ -125,16 +130,14 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         codes = number_known(y, classes, None).astype(np.intp)
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
         total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
-        online = self._stream(_loss_for(classes), self._ridge(total), fitted)
-        try:
-            self._update(online, X, codes, weight, None)
-        finally:  # A batch that was refused does not count.
-            online._use_ridge(self._ridge(self._streamed_weight()))
-        self.classes_, self._fitted = classes, fitted
+        self._partial_fit(X, (codes, weight), _loss_for(classes), self._ridge(total), fitted)
+        # A stream whose steps have diverged does not count the batch.
+        self._use_ridge(self._ridge(self._streamed_weight()))
+        self.classes_, self._fitted_codes = classes, fitted
         return self
 
     def _streamed_weight(self) -> float:
-        return self._online._stream.weight if self._online and self._online._stream else 0.0
+        return self._online._stream.total_weight if self._online and self._online._stream else 0.0
 
     def _ridge(self, total_weight: float) -> float:
         if self.l2 is not None:
@@ -175,13 +178,13 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return np.atleast_1d(self._for_all_classes(self.result_.intercept, -np.inf))
 
     def _for_all_classes(self, values: Any, absent: float) -> Any:
-        """From the fit's linear terms, with any classes last, to those for all of `classes_`."""
-        if len(self._fitted) == len(self.classes_):
+        """Extend the last axis from the fitted classes to all of `classes_`, with `absent`."""
+        if len(self._fitted_codes) == len(self.classes_):
             return values
-        if len(self._fitted) == 2:
+        if len(self._fitted_codes) == 2:
             values = np.multiply.outer(values, [-0.5, 0.5])
         result = np.full((*values.shape[:-1], len(self.classes_)), absent)
-        result[..., self._fitted] = values
+        result[..., self._fitted_codes] = values
         return result
 
     def decision_function(self, X: Any) -> Floats:
@@ -208,9 +211,10 @@ def _loss_for(classes: Array) -> str:
 
 
 def _number_text(y: Array, declared: "Array | None", sample_weight: Any) -> tuple[Array, Array]:
-    """With the checks of `fit`. A class stays one without weight, but a missing label does not."""
+    """Number text labels as `fit` does, except that a class with no weight is kept."""
     dropped = weightless.of_rows(weightless.find(sample_weight), len(y))
     if dropped is not None and y.dtype.kind == "O":
+        # A missing label is allowed on a row of zero weight, and must not become a class.
         missing = [row for row in np.flatnonzero(dropped).tolist() if is_missing(y[row])]
         y = y.copy()
         y[missing] = y[dropped.argmin()]

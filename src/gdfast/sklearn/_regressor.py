@@ -66,9 +66,8 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
         Of the model's settings, only `l2` may change between calls.
         """
-        y, sample_weight, offset = self._paired(X, y, sample_weight, offset)
-        online = self._stream(self._loss(), _checks.real("l2", self.l2))
-        self._update(online, X, y, sample_weight, offset)
+        rows = self._paired(X, y, sample_weight, offset)
+        self._partial_fit(X, rows, self._loss(), _checks.real("l2", self.l2))
         return self
 
     def _loss(self) -> str | Huber:

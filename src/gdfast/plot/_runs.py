@@ -1,4 +1,4 @@
-"""Runs in any form, as labelled histories."""
+"""Read the `runs` argument, in any of its forms, as labelled histories."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,17 +15,17 @@ from gdfast.plot._style import plain
 OneRun: TypeAlias = "Run | tuple[Floats, Floats]"
 Runs: TypeAlias = "OneRun | Sequence[OneRun] | Mapping[Any, OneRun]"
 
-_OVERFLOWING = 1e100  # times the first objective: only a run on its way to overflow gets so far
+_OVERFLOWING = 1e100  # Only a run on its way to overflow reaches so many times its first value.
 
 
-class Track(NamedTuple):
-    """`path` has a flat row per iterate. `run` is None for the arrays of `gradient_descent`."""
+class PlottedRun(NamedTuple):
+    """`path` has a flat row per iterate. `result` is None for a pair from `gradient_descent`."""
 
     label: str
     loss: Floats
     path: "Floats | None"
     diverged: bool
-    run: Run | None
+    result: Run | None
 
     @property
     def name(self) -> str:
@@ -33,8 +33,8 @@ class Track(NamedTuple):
         return plain(self.label) + (" (diverged)" if self.diverged else "")
 
     @property
-    def runs_away(self) -> bool:
-        """Whether it diverged, or ended on a growing rise. Noise rises too, but does not grow."""
+    def is_diverging(self) -> bool:
+        """Whether it diverged, or its rise above the start more than doubled in its second half."""
         first, last = float(self.loss[0]), float(self.loss[-1])
         if self.diverged or abs(last) > _OVERFLOWING * max(abs(first), 1):
             return True
@@ -47,30 +47,30 @@ class Track(NamedTuple):
         return self.path
 
 
-def as_tracks(runs: Runs) -> list[Track]:
+def read_runs(runs: Runs) -> list[PlottedRun]:
     if isinstance(runs, Mapping):
-        tracks = [as_track(run, str(label)) for label, run in runs.items()]
+        plotted = [read_run(each, str(label)) for label, each in runs.items()]
     elif isinstance(runs, Sequence) and not isinstance(runs, str) and not _is_pair(runs):
-        tracks = [as_track(run) for run in runs]
-        counts = Counter(track.label for track in tracks)
-        tracks = [
-            track._replace(label=f"{k}: {track.label}") if counts[track.label] > 1 else track
-            for k, track in enumerate(tracks, 1)
+        plotted = [read_run(each) for each in runs]
+        counts = Counter(run.label for run in plotted)
+        plotted = [
+            run._replace(label=f"{k}: {run.label}") if counts[run.label] > 1 else run
+            for k, run in enumerate(plotted, 1)
         ]
     else:
-        tracks = [as_track(runs)]
-    if not tracks:
+        plotted = [read_run(runs)]
+    if not plotted:
         raise ValueError("runs is empty. Pass at least one result.")
-    return tracks
+    return plotted
 
 
-def as_track(run: Any, label: str | None = None) -> Track:
+def read_run(run: Any, label: str | None = None) -> PlottedRun:
     if isinstance(run, Run):
         loss, path = run.history.loss, run.history.path
         flat = None if path is None else path.reshape(len(path), -1)
-        return Track(label or _describe(run.method), loss, flat, run.status == "diverged", run)
+        return PlottedRun(label or _describe(run.method), loss, flat, run.status == "diverged", run)
     if _is_pair(run):
-        return Track(label or "gradient_descent", run[1].ravel(), run[0], False, None)
+        return PlottedRun(label or "gradient_descent", run[1].ravel(), run[0], False, None)
     raise TypeError(
         f"A run must be what fit, minimize, find_root or gradient_descent returned, not {run!r:.60}"
     )

@@ -1,3 +1,0 @@
-from gdfast._data.data import Data
-
-def put_row(room: Data, place: int, X: object, y: float) -> bool: ...
