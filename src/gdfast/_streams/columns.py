@@ -4,12 +4,12 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.units import Units
-from gdfast._design.design import Design
 from gdfast._design.rows import ScaledRows
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
-from gdfast._losses.penalty import NO_PENALTY
+from gdfast._linear.problem import Problem
+from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._streams.scan import N_PROBES
 from gdfast._types import Floats
 
@@ -76,10 +76,8 @@ def calibrate(columns: Columns, slopes: Floats, missing: Floats) -> Floats:
     return factor
 
 
-def in_standard_units(objective: RowObjective) -> RowObjective:
+def standard_objective(problem: Problem, penalty: Penalty) -> RowObjective:
     """Standardise the columns, but not y, whose mean and spread a few outliers may dominate."""
-    rows, penalty = objective.rows, objective.penalty
-    curvature = rows.family.null_model(rows.data, rows.fit_intercept).curvature
-    design = Design(rows.data, rows.fit_intercept)
-    units = design.standard_units(penalty, max(curvature, _LEAST_CURVATURE)).with_target(0, 1)
-    return RowObjective(rows.blueprint(units)(rows.data), penalty)
+    curvature = max(problem.null_model.curvature, _LEAST_CURVATURE)
+    units = problem.design.standard_units(penalty, curvature)
+    return problem.objective(penalty, units.with_target(0, 1))

@@ -9,8 +9,10 @@ from gdfast._data.data import Data
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
+from gdfast._losses.penalty import Penalty
 from gdfast._results.model import Fit
-from gdfast._streams.columns import in_standard_units
+from gdfast._streams.columns import standard_objective
 from gdfast._types import Floats
 
 # The most that a step may change a linear prediction. Its error is about the square of that.
@@ -19,16 +21,17 @@ _SHORT_STEP = 1e-3
 
 @dataclass
 class Expansion:
-    """The second-order expansion of a smooth `objective` at its unique optimum, `parameters`."""
+    """The second-order expansion of a smooth objective at its unique optimum, `parameters`."""
 
     model: Fit
-    objective: RowObjective
+    problem: Problem
+    penalty: Penalty
     parameters: Floats
-    n_waiting: int  # how many of the queue's rows the objective includes
+    n_waiting: int  # how many of the queue's rows the problem includes
 
     @cached_property
     def _standardised(self) -> tuple[RowObjective, Floats, Floats]:
-        objective = in_standard_units(self.objective)
+        objective = standard_objective(self.problem, self.penalty)
         x = objective.coordinates_of(self.parameters)
         return objective, x, DenseHessians(objective, False).matrix_at(x)[0]
 

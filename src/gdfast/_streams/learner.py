@@ -8,16 +8,16 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.merging import join
-from gdfast._design.rows import ScaledRows
+from gdfast._design.design import Design
 from gdfast._fitting.options import Options
 from gdfast._inputs.encoding import Encoding
-from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._losses.family import Family
 from gdfast._results.model import Fit
 from gdfast._results.runs import History
 from gdfast._streams.queue import Queue
 from gdfast._streams.sample import Sample, SampleFit
-from gdfast._streams.sampling_error import SampledRows, blank_records
+from gdfast._streams.sampling_error import Records, SampledRows
 from gdfast._types import Array
 
 
@@ -65,17 +65,16 @@ class SamplingLearner(Learner):
         if self._calibrated and not self.n_waiting:
             return self._calibrated
         data = self.store.first(self.n_waiting)
-        records = blank_records(self.sample.n_kept + self.n_waiting, self.sample.n_outputs)
+        records = Records.blank(self.sample.n_kept + self.n_waiting, self.sample.n_outputs)
         if self._calibrated:
             data = join([self._calibrated.data, data])
-            records[: self.sample.n_kept] = self._calibrated.records
+            records.write(self._calibrated.records, 0)
         return SampledRows(data, records)
 
-    def objective(self, family: Family, data: Data) -> RowObjective:
+    def problem(self, family: Family, data: Data) -> Problem:
         """The loss's constant is taken from these same rows, as it may nearly cancel the rest."""
         family = family.replace(constant=0.0).for_targets(data)
-        rows = ScaledRows(data, self.options.fit_intercept, None, family)
-        return RowObjective(rows, self.options.penalty)
+        return Problem(Design(data, self.options.fit_intercept), family)
 
     def message(self, steps: str) -> str:
         return (

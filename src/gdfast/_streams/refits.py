@@ -23,7 +23,7 @@ from gdfast._results.model import Fit
 from gdfast._results.runs import Status
 from gdfast._solvers.control import QUIET
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._streams.columns import in_standard_units
+from gdfast._streams.columns import standard_objective
 from gdfast._streams.expansion import Expansion
 from gdfast._streams.learner import SamplingLearner, last_entry
 from gdfast._streams.sample import Sample, SampleFit
@@ -60,16 +60,16 @@ class Refits(SamplingLearner):
             except CollapsedScale as collapsed:  # Later rows may still give the residuals a scale.
                 family = self.family.replace(delta=collapsed.delta)
             problem = Problem(design, family)
-            objective = problem.objective(penalty)
             run = solve(problem, penalty, None, QUIET._replace(tol=_TOL), parameters).run
             if not run.is_representable():
                 raise NonFiniteStart
+            objective = problem.objective(penalty)
             before = run.value if parameters is None else objective.at(parameters).value
             is_sorted |= not (before <= (1 + _DRIFT) * run.value and np.ptp(data.y))
             parameters, n_iter = run.x, n_iter + run.n_iter
             # Only where rows can separate does a small optimum mean that few rows carry the loss.
             optimum = run.value if family.can_separate else math.inf
-            return SampleFit(in_standard_units(objective).rows, run.x, optimum, is_sorted)
+            return SampleFit(standard_objective(problem, penalty).rows, run.x, optimum, is_sorted)
 
         self.extend_sample(parts, fit)
         self.parameters, self.n_iter, self.is_sorted = parameters, n_iter, is_sorted
@@ -97,8 +97,8 @@ class Refits(SamplingLearner):
             is_smooth = not (self.family.needs_threshold or options.penalty.has_lasso)
             self.expansion = None
             if is_smooth and model.converged and not model.dependent_columns and start is not None:
-                objective = self.objective(family, rows.data)
-                self.expansion = Expansion(model, objective, x, self.n_waiting)
+                problem = self.problem(family, rows.data)
+                self.expansion = Expansion(model, problem, options.penalty, x, self.n_waiting)
             return model, ""
         model.n_iter += self.n_iter
         model.message = self.message(f"{model.n_iter:,} Newton steps")
@@ -106,8 +106,8 @@ class Refits(SamplingLearner):
             model.message += (
                 " The sample is separated, so some coefficients have no finite optimum."
             )
-        if rows.records["borrowed"].any():
-            found = estimate(rows, partial(self.objective, family), x)
+        if rows.records.borrowed.any():
+            found = estimate(rows, partial(self.problem, family), options.penalty, x)
             model.objective, inaccuracy = found.objective, found.warning()
         model.status = Status.max_iter
         model.history = last_entry(model.objective, model.history.grad_norm[-1])
@@ -116,7 +116,7 @@ class Refits(SamplingLearner):
     def _extrapolate(self, encoding: Encoding | None) -> Fit | None:
         """The expansion's model, updated for the rows since, or None if a new fit is needed."""
         last, n, penalty = self.expansion, self.n_waiting, self.options.penalty
-        if not (last and last.objective.penalty is penalty and n > last.n_waiting):
+        if not (last and last.penalty is penalty and n > last.n_waiting):
             return None
         if (x := last.optimum_with(self.store.first(n).slice(last.n_waiting, n))) is None:
             return None

@@ -21,10 +21,10 @@ from gdfast._streams.columns import Columns, calibrate
 from gdfast._streams.draw import draw, find_threshold
 from gdfast._streams.importance import Importance, weights_of
 from gdfast._streams.sample_size import FIRST_ROWS, LEAST_ROWS, LEAST_SKEWED_ROWS, sample_size
-from gdfast._streams.sampling_error import SampledRows, blank_records
+from gdfast._streams.sampling_error import Records, SampledRows
 from gdfast._streams.scan import row_sizes
 from gdfast._streams.store import DenseStore, PieceStore, Store
-from gdfast._types import Array, Floats
+from gdfast._types import Floats
 
 _PIECE_ROWS = 1 << 15  # A large batch is drawn from in pieces, which stay in the cache.
 # While there is only one class, no fit shows which rows will matter, so thinning keeps more.
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
     n_outputs: int  # of the model that is fitted to the sample, or 0 if it is only evaluated
     store: Store | None = None
-    records: Array = blank_records(0, 0)  # as in `SampledRows`
+    records: Records = Records.blank(0, 0)
     n_kept: int = 0
     capacity: int = 0
     n_seen: int = 0
@@ -75,7 +75,7 @@ class Sample(NamedTuple):
     def rows(self) -> SampledRows:
         """The kept rows with their calibrated weights. There must be some."""
         assert self.store is not None
-        kept = SampledRows(self.store.first(self.n_kept), self.records[: self.n_kept])
+        kept = SampledRows(self.store.first(self.n_kept), self.records.of_rows(slice(self.n_kept)))
         return self._calibrated(kept, self.missing)
 
     def _offered(self, data: Data) -> "Sample":
@@ -83,7 +83,7 @@ class Sample(NamedTuple):
         room = self.capacity - self.n_kept
         if self.importance is None:
             n = min(room, data.n_rows)
-            rows = SampledRows(data.slice(0, n), blank_records(n, self.n_outputs))
+            rows = SampledRows(data.slice(0, n), Records.blank(n, self.n_outputs))
             return self._appended(rows)._replace(n_seen=self.n_seen + n)
         with np.errstate(all="ignore"):  # A row whose importance overflows is sure to be kept.
             terms = self.importance.terms(data)
@@ -116,19 +116,17 @@ class Sample(NamedTuple):
     def _emptied(self, like: Data, capacity: int) -> "Sample":
         """An empty sample for rows like these. One place is spare, as `draw` may overshoot."""
         store = PieceStore() if like.is_sparse else DenseStore(capacity + 1, like.n_cols)
-        records = blank_records(capacity + 1, self.n_outputs)
+        records = Records.blank(capacity + 1, self.n_outputs)
         return Sample(self.n_outputs, store, records, 0, capacity, self.n_seen)
 
     def _appended(self, rows: SampledRows) -> "Sample":
         assert self.store is not None
-        n_kept = self.n_kept + rows.data.n_rows
         self.store.write(rows.data, self.n_kept)
-        records = np.require(self.records, requirements=["W", "O"])  # Copy it if it was mapped.
-        records[self.n_kept : n_kept] = rows.records
-        return self._replace(records=records, n_kept=n_kept)
+        self.records.write(rows.records, self.n_kept)
+        return self._replace(n_kept=self.n_kept + rows.data.n_rows)
 
     def _draw(
-        self, data: Data, records: "Array | None", terms: Floats, sizes: Floats, count: int
+        self, data: Data, records: Records | None, terms: Floats, sizes: Floats, count: int
     ) -> "tuple[SampledRows | None, Floats | float, int]":
         """The rows drawn, the gradient of the rows offered less theirs, and the number offered."""
         importance, seed = self.importance, self.n_seen * (self.capacity + 2) + self.n_kept
@@ -144,7 +142,7 @@ class Sample(NamedTuple):
             missing = np.array([columns.total(output) for output in lost])
         if not len(chosen):
             return None, missing, n_offered
-        records = blank_records(len(chosen), self.n_outputs) if records is None else records[chosen]
+        records = records.of_rows(chosen) if records else Records.blank(len(chosen), self.n_outputs)
         drawn = SampledRows(data.take(chosen), records)
         slopes *= importance.weight / weights_of(drawn.data)
         return drawn.after_thinning(probability, slopes), missing, n_offered

@@ -8,7 +8,7 @@ the variance among the totals of the groups.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from gdfast._data.data import Data
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
-from gdfast._streams.columns import Columns, in_standard_units
+from gdfast._linear.problem import Problem
+from gdfast._losses.penalty import Penalty
+from gdfast._streams.columns import Columns, standard_objective
 from gdfast._streams.importance import weights_of
 from gdfast._types import Array, Floats
 
@@ -24,34 +26,53 @@ _N_GROUPS = 20  # They give a standard error to within 16%.
 _PROMISED_GAP, _PROMISED_ERROR = 0.01, 0.05
 
 
-def blank_records(n_rows: int, n_outputs: int) -> Array:
-    """The records of rows that no sampling has touched. `SampledRows` explains the fields."""
-    fields = [("borrowed", "f4"), ("log_calibration", "f4"), ("past_slope", "f8", (n_outputs,))]
-    return np.zeros(n_rows, fields)
+class Records(NamedTuple):
+    """How sampling has changed each row's weight. The last axis of each array is the row.
+
+    `borrowed` is the share of the weight that represents dropped rows: 1 - P(the row is kept).
+    `log_calibration` is the logarithm of the factor by which calibration has changed the weight.
+    `past_slope` sums the row's slope at each thinning, times the share of its weight added there.
+    """
+
+    borrowed: Array
+    log_calibration: Array
+    past_slope: Floats
+
+    @classmethod
+    def blank(cls, n_rows: int, n_outputs: int) -> "Records":
+        """For rows that no sampling has touched."""
+        return cls(np.zeros(n_rows, "f4"), np.zeros(n_rows, "f4"), np.zeros((n_outputs, n_rows)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copied_records, tuple(self)
+
+    def of_rows(self, rows: "Array | slice") -> "Records":
+        return Records(*[field[..., rows] for field in self])
+
+    def write(self, other: "Records", start: int) -> None:
+        for field, values in zip(self, other, strict=True):
+            field[..., start : start + values.shape[-1]] = values
+
+
+def _copied_records(*fields: Array) -> Records:
+    """Unpickled arrays may be read-only or memory-mapped, and a sample writes to its records."""
+    return Records(*map(np.array, fields))
 
 
 class SampledRows(NamedTuple):
-    """Weighted rows, each with a record of how sampling has changed its weight.
-
-    `borrowed` is the share of the weight that represents dropped rows: 1 - P(the row is kept).
-    `past_slope` sums the row's slope at each thinning, times the share of its weight added there.
-    `log_calibration` is the logarithm of the factor by which calibration has changed the weight.
-    """
-
     data: Data
-    records: Array
+    records: Records
 
     def after_thinning(self, probability: Floats, slopes: Floats) -> "SampledRows":
         """Record that the rows were kept with this `probability`, at a fit with these `slopes`."""
-        records = self.records.copy()
-        records["borrowed"] += (1 - probability) * (1 - records["borrowed"])
-        records["past_slope"] += ((1 - probability) * (slopes - records["past_slope"].T)).T
+        (borrowed, log_calibration, past_slope), added = self.records, 1 - probability
+        borrowed = (borrowed + added * (1 - borrowed)).astype("f4")
+        records = Records(borrowed, log_calibration, past_slope + added * (slopes - past_slope))
         return SampledRows(self.reweighted(1 / probability), records)
 
     def after_calibration(self, factor: Floats) -> "SampledRows":
-        records = self.records.copy()
-        records["log_calibration"] += np.log(factor)
-        return SampledRows(self.reweighted(factor), records)
+        logs = (self.records.log_calibration + np.log(factor)).astype("f4")
+        return SampledRows(self.reweighted(factor), self.records._replace(log_calibration=logs))
 
     def reweighted(self, factor: Floats) -> Data:
         data = self.data
@@ -78,31 +99,32 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    rows: SampledRows, objective_on: Callable[[Data], RowObjective], parameters: Floats
+    rows: SampledRows, problem_on: Callable[[Data], Problem], penalty: Penalty, parameters: Floats
 ) -> Estimate:
     """If the sample is one that is fitted, the `parameters` must be its optimum."""
+
+    def value_on(data: Data) -> float:
+        return problem_on(data).objective(penalty).at(parameters).value
+
     records = rows.records
-    unbiased = rows.reweighted(np.exp(-records["log_calibration"], dtype=float))
-    value = objective_on(unbiased).at(parameters).value
-    if not (records["borrowed"].any() and 0 < value < np.inf):
+    unbiased = rows.reweighted(np.exp(-records.log_calibration, dtype=float))
+    value = value_on(unbiased)
+    if not (records.borrowed.any() and 0 < value < np.inf):
         return Estimate(value)
     # Only the borrowed share of a row's weight is random, so its variance has that factor.
-    random_part = SampledRows(unbiased, records).reweighted(np.sqrt(records["borrowed"]))
-    indices = [np.arange(k, len(records), _N_GROUPS) for k in range(min(_N_GROUPS, len(records)))]
+    random_part = SampledRows(unbiased, records).reweighted(np.sqrt(records.borrowed))
+    n = unbiased.n_rows
+    indices = [np.arange(k, n, _N_GROUPS) for k in range(min(_N_GROUPS, n))]
     groups = [random_part.take(index) for index in indices]
-    totals = [
-        (objective_on(group).at(parameters).value / value - 1) * group.total_weight
-        for group in groups
-        if group.total_weight
-    ]
+    totals = [(value_on(g) / value - 1) * g.total_weight for g in groups if g.total_weight]
     error = 2 * math.sqrt(_N_GROUPS * np.var(totals)) / unbiased.total_weight
-    if not records["past_slope"].size:
+    if not records.past_slope.size:
         return Estimate(value, error)
     # Calibrated weights give a less noisy value, but too low a one if there are few rows per
     # parameter. So they may shift the unbiased value by one standard error at most.
-    objective = objective_on(rows.data)
-    shift = min(max(objective.at(parameters).value / value - 1, -error / 2), error / 2)
+    shift = min(max(value_on(rows.data) / value - 1, -error / 2), error / 2)
     value, error = value * (1 + shift), error + abs(shift)
+    objective = standard_objective(problem_on(rows.data), penalty)
     excess, n_free = _expected_excess(objective, parameters, records, indices, groups)
     # The excess is like a chi-squared variable, whose relative deviation is sqrt(2 / n_free).
     gap = excess / value * (1 + 2 * math.sqrt(2 / max(n_free, 1)))
@@ -113,18 +135,17 @@ def estimate(
 def _expected_excess(
     objective: RowObjective,
     parameters: Floats,
-    records: Array,
+    records: Records,
     indices: list[Array],
     groups: list[Data],
 ) -> tuple[float, int]:
     """The mean of g' H^-1 g / 2 for the sampling error g of the gradient, and the length of g."""
-    objective = in_standard_units(objective)
     rows = objective.rows
-    x, borrowed = objective.coordinates_of(parameters), records["borrowed"]
+    x, borrowed = objective.coordinates_of(parameters), records.borrowed
     share = weights_of(rows.data) / rows.data.total_weight
     # Calibration made the gradient exact at the past fits, so only the change of slope is in error.
     slopes = borrowed * rows.row_terms(x).slopes
-    change = np.clip(slopes - share * records["past_slope"].T, -2 * abs(slopes), 2 * abs(slopes))
+    change = np.clip(slopes - share * records.past_slope, -2 * abs(slopes), 2 * abs(slopes))
     change /= np.sqrt(np.where(borrowed > 0, borrowed, 1))
     totals = []
     for index, group in zip(indices, groups, strict=True):

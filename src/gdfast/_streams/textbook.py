@@ -1,7 +1,6 @@
 """SGD or Adam with a given rate, on the rows in the order of their arrival."""
 
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,9 @@ from gdfast._streams.learner import SamplingLearner, last_entry
 from gdfast._streams.queue import Queue
 from gdfast._streams.sample import Sample, SampleFit
 from gdfast._streams.sampling_error import estimate
+from gdfast._streams.scan import put_row
 from gdfast._streams.steps import Steps
+from gdfast._streams.store import DenseStore
 from gdfast._types import Array
 
 
@@ -26,12 +27,13 @@ class _Batches(Queue):
     """Cuts the stream into the batches of the steps."""
 
     needs_whole_blocks = True
-    # A method that forwarded the call would add a tenth to the time of a one-row update.
-    absorb: Any = property(attrgetter("steps.absorb"))
 
     def __init__(self, steps: Steps, n_cols: int) -> None:
         super().__init__(n_cols, steps.batch_size)
         self.steps = steps
+
+    def absorb(self, parts: list[Data]) -> None:
+        self.steps.absorb(parts)
 
 
 class TextbookRule(SamplingLearner):
@@ -45,13 +47,20 @@ class TextbookRule(SamplingLearner):
     def add_row(self, X: Any, y: float) -> bool:
         if not self.batches.add_row(X, y):
             return False
-        if not Queue.add_row(self, X, y):  # This is quicker than `super()`.
-            Queue.add(self, Data(X.reshape(1, -1), np.array([y], float)))
+        # Calling `Queue.add_row` on two classes in turn would defeat Python's attribute caches.
+        store, position = self.store, self.n_waiting
+        if type(store) is DenseStore and position + 1 < self.capacity:
+            put_row(store.buffer, position, X, y)
+            if store.extras:
+                store.reset_extras(position)
+            self.n_waiting += 1
+        else:
+            super().add(Data(X.reshape(1, -1), np.array([y], float)))
         return True
 
     def add(self, data: Data) -> None:
         self.batches.add(data)
-        Queue.add(self, data)
+        super().add(data)
 
     def absorb(self, parts: list[Data]) -> None:
         rows = partial(ScaledRows, fit_intercept=self.options.fit_intercept, family=self.family)
@@ -64,10 +73,11 @@ class TextbookRule(SamplingLearner):
         value, grad_norm, inaccuracy = np.nan, np.nan, ""
         # If the very first steps diverged, there are no rows to evaluate.
         if not only_predicts and (self.sample.n_seen or self.n_waiting):
-            rows, objective_on = self.sampled_rows(), partial(self.objective, self.family)
+            rows, problem_on = self.sampled_rows(), partial(self.problem, self.family)
             with np.errstate(all="ignore"):
-                grad_norm = float(np.linalg.norm(objective_on(rows.data).at(x).gradient))
-                found = estimate(rows, objective_on, x)
+                gradient = problem_on(rows.data).objective(penalty).at(x).gradient
+                grad_norm = float(np.linalg.norm(gradient))
+                found = estimate(rows, problem_on, penalty, x)
             value, inaccuracy = max(found.objective, 0), found.warning()
         n_steps, n_waiting = self.steps.n_steps, self.batches.n_waiting
         waiting = f", and {n_waiting} rows wait for their batch" if n_waiting else ""
