@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cache, partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,15 @@ def as_args(args: Any) -> tuple[Any, ...]:
 
 
 def make_control(
+    shape: tuple[int, ...],
+    default_max_iter: int,
     tol: Any,
     max_iter: Any,
     min_decrease: Any,
     record_path: Any,
     callback: Callable[[State], object] | None,
-    shape: tuple[int, ...],
 ) -> Control:
+    max_iter = default_max_iter if max_iter is None else max_iter
     present = None if callback is None else partial(shaped, shape=shape)
     tol, size = 1e-8 if tol is None else tol, math.prod(shape)
     return arguments.make_control(
@@ -64,16 +67,8 @@ def quiet_trials() -> AbstractContextManager[Any]:
     return np.errstate(**quiet)
 
 
-def trapped(function: Function) -> AbstractContextManager[None]:
-    return trap_errors(function.fun, function.grad, function.hess)
-
-
-def trap_errors(*callbacks: Callback | None) -> AbstractContextManager[None]:
-    """A context in which compiled functions raise their exceptions, as Python functions do."""
-    for callback in callbacks:
-        if callback is not None and callback.is_compiled:
-            return ErrorTrap(*callbacks)
-    return nullcontext()
+def trapped(function: Function) -> ErrorTrap:
+    return ErrorTrap(function.fun, function.grad, function.hess)
 
 
 def describe_randomness(spread: float, n_iter: int) -> str:
@@ -128,17 +123,17 @@ def _is_our_signature(signature: str) -> bool:
 
 def _pointer(name: str, function: Any) -> object:
     """The address or the capsule of a compiled function, and None for any other."""
-    kind = type(function).__name__
-    if kind == "CFunc" and type(function.ctypes) is _prototype():
+    class_name = type(function).__name__
+    if class_name == "CFunc" and type(function.ctypes) is _prototype():
         return function.address
-    if kind == "LowLevelCallable":
+    if class_name == "LowLevelCallable":
         found = function.signature
         if _is_our_signature(found):
             return tuple.__getitem__(function, 0)
     else:
         import ctypes
 
-        native = function.ctypes if kind == "CFunc" else function
+        native = function.ctypes if class_name == "CFunc" else function
         if not isinstance(native, _prototype().__base__):
             return None
         kinds = (native.restype, *(native.argtypes or ()))
@@ -155,15 +150,11 @@ def _pointer(name: str, function: Any) -> object:
 
 
 def wrap(
-    name: str,
-    function: Any,
-    args: tuple[Any, ...],
-    shape: tuple[int, ...],
-    gives_value: bool,
-    n_out: int,
+    name: str, function: Any, args: Any, shape: tuple[int, ...], gives_value: bool, n_out: int
 ) -> Callback:
-    size = math.prod(shape)
-    pointer = None if type(function) is type(wrap) else _pointer(name, function)
+    """A callback for a function that gives a value, `n_out` other numbers, or both."""
+    args, size = as_args(args), math.prod(shape)
+    pointer = None if type(function) is FunctionType else _pointer(name, function)
     if pointer is not None:
         if args:
             raise TypeError(
@@ -176,14 +167,8 @@ def wrap(
     return PythonCallback(name, function, args, shape, _convert, size, gives_value, n_out)
 
 
-def as_function(
-    fun: Any,
-    grad: Callable[..., Any] | bool | None,
-    hess: Callable[..., Any] | None,
-    args: Any,
-    shape: tuple[int, ...],
-) -> Function:
-    args, size = as_args(args), math.prod(shape)
+def as_function(fun: Any, grad: Any, hess: Any, args: Any, shape: tuple[int, ...]) -> Function:
+    size = math.prod(shape)
     is_separate = grad is not None and not isinstance(grad, bool)
     return Function(
         wrap("fun", fun, args, shape, True, size if grad is True else 0),

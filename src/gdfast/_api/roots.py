@@ -9,10 +9,9 @@ import numpy as np
 
 from gdfast._api import functions
 from gdfast._inputs import arrays
-from gdfast._nonlinear.bracket import solve_in_bracket
-from gdfast._nonlinear.callbacks import Callback
-from gdfast._nonlinear.damped import DampedNewton
-from gdfast._nonlinear.equations import Equations, Obstacle, Verdict
+from gdfast._nonlinear import roots
+from gdfast._nonlinear.callbacks import Callback, ErrorTrap
+from gdfast._nonlinear.roots import Equations, Failure
 from gdfast._results import messages
 from gdfast._results.messages import iterations, short
 from gdfast._results.runs import ConvergenceWarning, Result, State, Status
@@ -28,15 +27,15 @@ _METHOD = Newton()
 _MATRICES = 6  # the Jacobian, its factors, and those of the normal equations
 _BEYOND_CHANCE = 1e-14  # of the first residual: no random function comes this near to zero
 _JITTER = 1e-9  # of the first residual: threads that add in another order differ by less
-_REPEATS = 8  # a function that draws from a few batches may repeat itself
-_OBSTACLES = {
-    Obstacle.LOCAL_MINIMUM: "no step makes it smaller, so there is no root here. Start elsewhere",
-    Obstacle.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
-    Obstacle.LEVEL: "it is zero further on too, which may be underflow and not a root. "
+_REPEATS = 8  # a function that draws one of a few batches may repeat a value by chance
+_FAILURES = {
+    Failure.LOCAL_MINIMUM: "no step makes it smaller, so there is no root here. Start elsewhere",
+    Failure.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
+    Failure.UNDERFLOWED: "it is zero further on too, which may be underflow and not a root. "
     "Start elsewhere",
-    Obstacle.TAIL: "as far as can be seen it fades into rounding along one direction, so there "
+    Failure.ASYMPTOTE: "as far as can be seen it fades into rounding along one direction, so there "
     "may be no root here, or none at all. Start elsewhere",
-    Obstacle.UNDEFINED: "the function is NaN inside the bracket. Narrow it to where it is defined",
+    Failure.UNDEFINED: "the function is NaN inside the bracket. Narrow it to where it is defined",
 }
 
 
@@ -90,7 +89,7 @@ def find_root(
     if x0 is None and ends is None:
         raise TypeError("find_root needs x0, a bracket, or both.")
     start, shape = functions.as_point("x0", ends[0] if x0 is None and ends else x0)
-    n, args = len(start), functions.as_args(args)
+    n = len(start)
     if not math.isfinite(start.sum()):
         arrays.require_finite("x0", start)
     if n > 1000:
@@ -100,45 +99,35 @@ def find_root(
     values = functions.wrap("fun", fun, args, shape, False, n)
     slopes = None if jac is None else functions.wrap("jac", jac, args, shape, False, n * n)
     system = Equations(values, slopes)
-    control = functions.make_control(
-        tol, 500 if max_iter is None else max_iter, None, record_path, callback, shape
-    )
-    verdict = Verdict(control.tol)
-    run = control.monitor(system, verdict)
-    with functions.quiet_trials(), functions.trap_errors(values, slopes):
+    control = functions.make_control(shape, 500, tol, max_iter, None, record_path, callback)
+    criterion = roots.RootCriterion(control.tol)
+    run = control.monitor(system, criterion)
+    with functions.quiet_trials(), ErrorTrap(values, slopes):
         if ends:
-            solve_in_bracket(system, verdict, run, *_enter(system, ends, start))
+            roots.solve_in_bracket(system, criterion, run, *_sign_change(system, ends, start))
         elif np.isfinite(residuals := system.start_at(start)).all():
-            DampedNewton(system, verdict, run).run()
+            roots.DampedNewton(system, criterion, run).run()
         else:
             raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
         status, history = messages.STATUSES[run.outcome], functions.history_of(run, shape)
         message = messages.describe_request(status, run, control)
         if message is None:
-            message = _describe(status, run, verdict, n == 1 and not ends)
+            message = _describe(status, run, criterion.failure, n == 1 and not ends)
             if spread := _randomness(values, system, run, history.loss.item(0)):
                 status, message = Status.stalled, functions.describe_randomness(spread, run.n_iter)
             if status is not Status.converged:
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    residuals, jacobian, n_eval = system.state
-    return Result(
-        status,
-        message,
-        run.n_iter,
-        _METHOD,
-        history,
-        functions.shaped(run.x, shape),
-        functions.shaped(residuals, shape),
-        functions.shaped(jacobian, (n, n) if shape else ()),
-        n_eval,
-    )
+    residuals = functions.shaped(system.current_residuals(), shape)
+    jacobian = functions.shaped(system.current_jacobian(), (n, n) if shape else ())
+    head = (status, message, run.n_iter, _METHOD, history)
+    return Result(*head, functions.shaped(run.x, shape), residuals, jacobian, values.n_calls)
 
 
 def _randomness(fun: Callback, system: Equations, run: Monitor, first_norm: float) -> float:
     """How much repeated calls at the last point differ, or 0 if rounding can explain that."""
     if run.value <= _BEYOND_CHANCE * first_norm:
         return 0.0
-    spread = fun.spread_at(run.x, system.state[0], _REPEATS)
+    spread = fun.spread_at(run.x, system.current_residuals(), _REPEATS)
     return spread if spread > _JITTER * first_norm else 0.0
 
 
@@ -149,8 +138,8 @@ def _as_bracket(bracket: Any) -> list[float]:
     return sorted(map(float, ends))
 
 
-def _enter(system: Equations, ends: list[float], start: Floats) -> tuple[float, float]:
-    """Put the system at one end of a sign change, and return the other end and its value."""
+def _sign_change(system: Equations, ends: list[float], start: Floats) -> list[tuple[float, float]]:
+    """The start and the end of the bracket with the other sign, each with its value."""
     if len(start) != 1:
         raise ValueError(f"A bracket is for one equation, but x0 has {len(start)} variables.")
     if not ends[0] <= start[0] <= ends[1]:
@@ -171,17 +160,16 @@ def _enter(system: Equations, ends: list[float], start: Floats) -> tuple[float, 
     other = ends[0] if np.sign(low) != np.sign(first) and ends[0] != start[0] else ends[1]
     if math.isinf(first) and math.isinf(values[other]):
         raise ValueError("fun is infinite at both ends of the bracket. Give an x0 between them.")
-    system.stand_at(start.item(), first)
-    return other, values[other]
+    return [(start.item(), first), (other, values[other])]
 
 
-def _describe(status: Status, run: Monitor, verdict: Verdict, could_bracket: bool) -> str:
+def _describe(status: Status, run: Monitor, failure: Failure, could_bracket: bool) -> str:
     after, residual = f"after {iterations(run.n_iter)}", f"the residual is {short(run.value)}"
     if status is Status.converged:
         return f"Converged {after}: {residual}, which is rounding or lies at a sign change."
     advice = ", or give a bracket" if could_bracket else ""
     if status is Status.stalled:
-        return f"Stalled {after}: {residual}, and {_OBSTACLES[verdict.obstacle]}{advice}."
+        return f"Stalled {after}: {residual}, and {_FAILURES[failure]}{advice}."
     if status is Status.diverged:
         return f"Diverged {after}: x ran away while {residual}. Start elsewhere{advice}."
     return f"No root found {after}: {residual}. Raise max_iter, or start elsewhere{advice}."

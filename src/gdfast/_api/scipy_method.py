@@ -12,7 +12,7 @@ import numpy as np
 from gdfast._api import functions
 from gdfast._api.minimize import Task, prepare, run
 from gdfast._nonlinear.function import Function
-from gdfast._nonlinear.solve import Ending
+from gdfast._nonlinear.solve import FinishedRun
 from gdfast._results.runs import Result, State, Status
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Floats
@@ -51,7 +51,7 @@ def scipy_method(
     >>> optimize.minimize(optimize.rosen, [-1.2, 1], method=scipy_method).x.round(6)
     array([1., 1.])
     """
-    from scipy.optimize import OptimizeWarning
+    from scipy.optimize import OptimizeResult, OptimizeWarning
 
     if bounds is not None or constraints:
         raise ValueError(
@@ -65,21 +65,22 @@ def scipy_method(
     if unused:
         warnings.warn(f"gdfast does not use {', '.join(unused)}.", OptimizeWarning, stacklevel=3)
 
-    settings = {name: options[name] for name in _OPTIONS if name in options}
-    given = hess if callable(hess) else None  # the rest are ways to estimate one
-    task = prepare(fun, x0, jac, given, args, callback=callback and _adapt(callback), **settings)
+    stopping = [options.get(name) for name in ("tol", "max_iter", "min_decrease")]
+    watching = [options.get("record_path", False), callback and _adapt(callback)]
+    given = hess if callable(hess) else None  # its other values name ways to estimate a Hessian
+    task = prepare(fun, x0, jac, given, args, options.get("method", "auto"), stopping + watching)
     try:
-        result = _as_scipy_result(task, *run(task))
+        fields = _fields_of_run(task, *run(task))
     except NonFiniteStart:
-        result = _failed_start(task)
-    result.update(nfev=task.function.n_eval, njev=task.function.n_gradients)
+        fields = _fields_of_failed_start(task)
+    result = OptimizeResult(fields, nfev=task.function.fun.n_calls, njev=task.function.n_gradients)
     if display:
         print(result.message)
     return result
 
 
 def _adapt(callback: Callable[..., Any]) -> Callable[[State], bool]:
-    """One of SciPy's two kinds of callback, as one of ours."""
+    """Wrap either of SciPy's two kinds of callback as a callback of `minimize`."""
     from scipy.optimize import OptimizeResult
 
     wants_result = _parameters(callback) == {"intermediate_result"}
@@ -97,45 +98,43 @@ def _adapt(callback: Callable[..., Any]) -> Callable[[State], bool]:
     return report
 
 
-def _as_scipy_result(task: Task, result: Result, ending: Ending) -> Any:
-    from scipy.optimize import OptimizeResult
+def _fields_of_run(task: Task, result: Result, finished: FinishedRun) -> dict[str, Any]:
     from scipy.sparse.linalg import LinearOperator
 
-    x, shape = ending.monitor.x, (len(task.start),) * 2
-    if ending.examiner.is_dense:
+    x, model = finished.monitor.x, finished.criterion.model
+    if model.is_dense:
         with functions.quiet_trials(), functions.trapped(task.function):
-            hess_inv = _invert(ending.examiner.hessian_at(x, result.converged).reshape(shape))
+            hess_inv = _invert(model.hessian_at(x, result.converged))
     else:
         solve = partial(_solve_hessian, task.function, x)
-        hess_inv = LinearOperator(shape, solve, solve, dtype=float)
-    return OptimizeResult(
-        x=result.x,
-        fun=result.fun,
-        jac=result.grad,
-        hess_inv=hess_inv,
-        success=result.converged,
-        status=_CODES.get(result.status, 2),
-        message=result.message,
-        nit=result.n_iter,
-        history=result.history,
-    )
+        hess_inv = LinearOperator((len(x), len(x)), solve, solve, dtype=float)
+    return {
+        "x": result.x,
+        "fun": result.fun,
+        "jac": result.grad,
+        "hess_inv": hess_inv,
+        "success": result.converged,
+        "status": _CODES.get(result.status, 2),
+        "message": result.message,
+        "nit": result.n_iter,
+        "history": result.history,
+    }
 
 
-def _failed_start(task: Task) -> Any:
+def _fields_of_failed_start(task: Task) -> dict[str, Any]:
     """Global methods such as basin hopping try starts outside the domain, and carry on."""
-    from scipy.optimize import OptimizeResult
-
     with functions.quiet_trials():
         value = task.function.at(task.start)[0]
-    return OptimizeResult(
-        x=functions.shaped(task.start, task.shape),
-        fun=value,
-        jac=np.full(task.shape, np.nan),
-        success=False,
-        status=_NOT_FINITE,
-        message=f"The objective or its gradient is not finite at x0, where the value is {value}.",
-        nit=0,
-    )
+    return {
+        "x": functions.shaped(task.start, task.shape),
+        "fun": value,
+        "jac": np.full(task.shape, np.nan),
+        "success": False,
+        "status": _NOT_FINITE,
+        "message": f"The objective or its gradient is not finite at x0, where the value is "
+        f"{value}.",
+        "nit": 0,
+    }
 
 
 def _invert(hessian: Floats) -> Floats:

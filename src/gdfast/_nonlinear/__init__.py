@@ -1,1 +1,1 @@
-"""What happens around the loops for a user's own function: convergence tests, and roots."""
+"""Minima and roots of a user's own function. Start with minimum.pyx or roots.pyx."""

@@ -5,11 +5,12 @@ ctypedef double (*CompiledFunction)(int n, double* x, double* out, void* data) n
 
 cdef class Callback:
     cdef readonly Py_ssize_t size, n_out, n_calls
-    cdef readonly bint is_compiled
-    cdef bint gives_value
+    cdef bint is_compiled, gives_value
     cdef Arena arena
     cdef double* unused
     cdef object error  # what a compiled function raised, once it has been caught
 
     cdef int call(self, const double* x, double* value, double* out) except -1 nogil
     cdef int values_at(self, const double* x, double* values) except -1 nogil
+    cdef int values_beside(self, double* x, Py_ssize_t j, double h, double* ahead,
+                           double* behind) except -1 nogil

@@ -4,7 +4,7 @@ from typing import Any
 from gdfast._types import Floats
 
 class Callback:
-    is_compiled: bool
+    n_calls: int
     def spread_at(self, x: Floats, values: Floats, repeats: int) -> float: ...
 
 class PythonCallback(Callback):

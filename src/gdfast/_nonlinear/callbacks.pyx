@@ -1,4 +1,7 @@
-"""Calls into the user's functions. Each call gets its own copy of x, and its result is copied."""
+"""How does compiled code call a user's function, whether that is written in Python or in C?
+
+Each call gets its own copy of x, and its result is copied, so the function may keep or change both.
+"""
 cimport cython
 from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
@@ -8,8 +11,6 @@ from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsul
 from cpython.ref cimport Py_REFCNT
 from libc.math cimport fabs
 from libc.string cimport memcpy
-
-from gdfast._runtime.memory cimport Arena
 
 import sys
 from threading import get_ident
@@ -30,10 +31,21 @@ cdef class Callback:
         self.unused = self.arena.block(size)
 
     cdef int values_at(self, const double* x, double* values) except -1 nogil:
-        """Just the value, or the outputs of a function that gives none."""
+        """Store the function's value, or its outputs if it gives no value."""
         if self.gives_value:
             return self.call(x, values, self.unused)
         return self.call(x, NULL, values)
+
+    cdef int values_beside(self, double* x, Py_ssize_t j, double h, double* ahead,
+                           double* behind) except -1 nogil:
+        """The `values_at` the two points where x[j] is h more and h less. Then x is restored."""
+        cdef double centre = x[j]
+        x[j] = centre + h
+        self.values_at(x, ahead)
+        x[j] = centre - h
+        self.values_at(x, behind)
+        x[j] = centre
+        return 0
 
     cdef int call(self, const double* x, double* value, double* out) except -1 nogil:
         """`value` is NULL for a function that gives none."""
@@ -41,7 +53,7 @@ cdef class Callback:
             raise NotImplementedError
 
     def spread_at(self, const double[::1] x, const double[::1] values, int repeats):
-        """How far further calls at x stray from the `values` that an earlier one gave."""
+        """The largest difference between new calls at x and the `values` of an earlier one."""
         cdef Py_ssize_t _, i
         cdef double spread = 0
         cdef double* again = self.arena.block(len(values))
@@ -69,7 +81,7 @@ cdef class PythonCallback(Callback):
             return self.call_python(x, value, out)
 
     cdef bint can_reuse_argument(self) except -1:
-        """A large array that the function has let go of saves fresh pages on every call."""
+        """Reusing a large array saves page faults. It is safe unless the function has kept it."""
         if self.size < 1024 or self.argument is None or Py_REFCNT(self.argument) > 1:
             return False
         return self.argument.shape == self.shape and self.argument.flags.writeable
@@ -153,23 +165,27 @@ cdef class ErrorTrap:
 
     Numba, ctypes and Cython cannot raise through a C signature. They pass the exception to
     `sys.unraisablehook` and return an arbitrary number. While any trap is open that hook is
-    `catch`, which passes on whatever is not ours.
+    `catch`, which passes on all other reports. With no compiled function, a trap does nothing.
     """
-    cdef tuple callbacks
+    cdef list callbacks
     cdef ErrorTrap outer
 
     def __init__(self, *callbacks):
-        self.callbacks = callbacks
+        cdef Callback each
+        self.callbacks = [each for each in callbacks if each is not None and each.is_compiled]
 
     def __enter__(self):
         global outer_hook
-        thread = get_ident()
+        if not self.callbacks:
+            return
         if sys.unraisablehook is not catch:
             outer_hook, sys.unraisablehook = sys.unraisablehook, catch
-        self.outer = traps.get(thread)
-        traps[thread] = self
+        self.outer = traps.get(get_ident())
+        traps[get_ident()] = self
 
     def __exit__(self, *details):
+        if not self.callbacks:
+            return
         if self.outer is None:
             del traps[get_ident()]
         else:
@@ -186,5 +202,4 @@ def catch(report):
     if trap is None or not is_from_c:
         return outer_hook(report)
     for callback in trap.callbacks:
-        if callback is not None:
-            callback.error = report.exc_value
+        callback.error = report.exc_value

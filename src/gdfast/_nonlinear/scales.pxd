@@ -2,28 +2,29 @@ from gdfast._nonlinear.callbacks cimport Callback
 from gdfast._runtime.memory cimport Arena
 
 
+cdef enum ScaleRule:  # how a variable's scale is found
+    SHARED  # max(|x|, floor), and at least a small share of the largest variable
+    OWN_UNITS  # max(|x|, floor)
+    MEASURED  # the same, but the floor was measured from the function's values
+    RELATIVE  # |x| alone, because the domain ends at zero
+
+
 cdef class Scales:
     cdef Arena arena
-    cdef Py_ssize_t size, n_narrowed
-    cdef double* of
-    cdef double* reached
-    cdef double* has_own_units
-    cdef double* is_lowered
+    cdef Py_ssize_t size, n_values, n_relative
+    cdef double* of  # the scale of each variable
+    cdef double* floor  # the largest size that each has had, up to 1, unless it was measured
+    cdef ScaleRule* rule
     cdef double* nearby
     cdef double* table
-    cdef double largest, first_largest
+    cdef double largest, first_largest  # of any variable: in the whole run, and at its start
 
-    cdef void visit(self, const double* x) noexcept nogil
+    cdef void update(self, const double* x) noexcept nogil
     cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil
-    cdef void stop_borrowing(self, Py_ssize_t j, double x) noexcept nogil
-    cdef void lower(self, Py_ssize_t j, double scale) noexcept nogil
-    cdef void widen(self, Py_ssize_t j, double scale) noexcept nogil
-    cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil
+    cdef void set_rule(self, Py_ssize_t j, ScaleRule rule, double scale) noexcept nogil
     cdef double size_of(self, const double* step) noexcept nogil
-    cdef void nudge(self, const double* x, double share, double* out) noexcept nogil
-    cdef bint ran_away(self) noexcept nogil
-    cdef int estimate_noise(self, Callback fun, const double* x, Py_ssize_t count,
-                            double* noise) except -1 nogil
-    cdef bint sample(self, Callback fun, const double* x, double spacing,
-                     Py_ssize_t count) except -1 nogil
-    cdef double first_step(self, Callback fun, const double* x, double spacing) except -1 nogil
+    cdef Py_ssize_t largest_free(self, const double* sizes, const double* is_held,
+                                 Py_ssize_t excluded) noexcept nogil
+    cdef void perturb(self, const double* x, double share, double* out) noexcept nogil
+    cdef bint has_diverged(self) noexcept nogil
+    cdef int estimate_noise(self, Callback fun, const double* x, double* noise) except -1 nogil

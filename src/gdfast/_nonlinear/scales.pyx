@@ -1,35 +1,34 @@
-"""What counts as small: the scale of each variable, and the noise of a function."""
+"""What counts as a small step, and as a small change of a function?
+
+Steps are measured against a scale for each variable. By default that is the variable's size, with a
+floor at the largest size it has had, up to 1, so that a run can converge to zero. Changes are
+measured against the function's rounding noise, which is estimated from a table of differences.
+"""
 cimport cython
 from libc.math cimport INFINITY, fabs, hypot, isfinite, sqrt
 
-from gdfast._nonlinear.callbacks cimport Callback
-from gdfast._runtime.memory cimport Arena
-
-# A variable that has only ever been tiny is still measured against this share of the largest.
-cdef double LEAST_SHARE = 1e-4
-cdef double RUNAWAY = 1e60  # times the start: there is no optimum to be found out there
-cdef double SINGLE_PRECISION = 1e-7  # of a value: more noise than this needs a second look
+cdef double LEAST_SHARE = 1e-4  # of the largest variable: the least scale under the SHARED rule
+cdef double DIVERGENCE = 1e60  # a run whose variables grow by this factor will find no solution
+cdef double SINGLE_PRECISION = 1e-7  # relative noise above this is suspect, and is checked
 
 cdef enum:
-    STENCIL = 9
+    STENCIL = 9  # values in the table, which gives three sixth differences
     BISECTIONS = 16
 
 
 @cython.final
 @cython.no_gc
 cdef class Scales:
-    """A variable's scale is its size, but no less than the largest size it has had, up to 1.
-
-    The function may show that a scale is wrong, and then `lower`, `widen` or `narrow` corrects it.
-    """
+    """The scales of `size` variables, for a function that returns `n_values` numbers."""
 
     def __init__(self, Py_ssize_t size, Py_ssize_t n_values):
-        self.arena, self.size, self.first_largest = Arena.__new__(Arena), size, -1
-        self.of, self.reached = self.arena.block(size), self.arena.block(size)
-        self.has_own_units, self.is_lowered = self.arena.block(size), self.arena.block(size)
+        self.arena, self.size, self.n_values = Arena.__new__(Arena), size, n_values
+        self.of, self.floor = self.arena.block(size), self.arena.block(size)
+        self.rule, self.first_largest = <ScaleRule*>self.arena.block(size), -1
         self.nearby, self.table = self.arena.block(size), self.arena.block(STENCIL * n_values)
 
-    cdef void visit(self, const double* x) noexcept nogil:
+    cdef void update(self, const double* x) noexcept nogil:
+        """Find the scales at a new iterate."""
         cdef double least
         cdef Py_ssize_t j
         for j in range(self.size):
@@ -39,38 +38,27 @@ cdef class Scales:
             self.first_largest = self.largest
         least = LEAST_SHARE * min(self.largest, 1) or 1
         for j in range(self.size):
-            if self.reached[j] < 0:
+            if self.rule[j] == RELATIVE:
                 self.of[j] = fabs(x[j]) or least
             else:
-                self.reached[j] = max(self.reached[j], min(fabs(x[j]), 1))
-                self.of[j] = max(self.own_size(j, x[j]), 0 if self.has_own_units[j] else least)
+                self.floor[j] = max(self.floor[j], min(fabs(x[j]), 1))
+                self.of[j] = max(self.own_size(j, x[j]), least if self.rule[j] == SHARED else 0)
 
     cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil:
-        """The scale that variable j would have, at the value x, if it were alone."""
-        return max(fabs(x), self.reached[j])
+        """The scale that variable j would have at the value x, if there were no other variables."""
+        return max(fabs(x), self.floor[j])
 
-    cdef void stop_borrowing(self, Py_ssize_t j, double x) noexcept nogil:
-        """The function responds to variable j on its own scale, so the others do not count."""
-        self.has_own_units[j], self.of[j] = 1, self.own_size(j, x)
-
-    cdef void lower(self, Py_ssize_t j, double scale) noexcept nogil:
-        """The function responds to variable j on this scale, so its past sizes do not count."""
-        self.of[j], self.reached[j] = scale, min(scale, 1)
-        self.has_own_units[j] = self.is_lowered[j] = 1
-
-    cdef void widen(self, Py_ssize_t j, double scale) noexcept nogil:
-        """The function responds to variable j only on this scale, which may be far above 1."""
-        self.of[j] = self.reached[j] = scale
-        self.has_own_units[j] = self.is_lowered[j] = 1
-
-    cdef void narrow(self, Py_ssize_t j, double x) noexcept nogil:
-        """The domain ends close by, most likely at zero, so only the variable's own size counts."""
-        self.n_narrowed += self.reached[j] >= 0
-        self.reached[j], self.of[j] = -1, fabs(x) or self.of[j]
-        self.is_lowered[j] = 1
+    cdef void set_rule(self, Py_ssize_t j, ScaleRule rule, double scale) noexcept nogil:
+        """Replace a scale that the function has shown to be wrong. A `scale` of 0 keeps it."""
+        self.n_relative += rule == RELATIVE and self.rule[j] != RELATIVE
+        if rule == RELATIVE:
+            self.floor[j] = 0
+        elif rule == MEASURED:  # only a scale that had to be raised keeps a floor above 1
+            self.floor[j] = scale if scale > self.of[j] else min(scale, 1)
+        self.rule[j], self.of[j] = rule, scale or self.of[j]
 
     cdef double size_of(self, const double* step) noexcept nogil:
-        """The largest share of its scale by which the step moves a variable. NaN stays NaN."""
+        """The largest |step| / scale of any variable, or NaN if the step has one."""
         cdef double share, size = 0
         cdef Py_ssize_t j
         for j in range(self.size):
@@ -81,97 +69,114 @@ cdef class Scales:
                 size = share
         return size
 
-    cdef void nudge(self, const double* x, double share, double* out) noexcept nogil:
-        """Move every variable by about this share of its scale, in no regular pattern."""
+    cdef Py_ssize_t largest_free(self, const double* sizes, const double* is_held,
+                                 Py_ssize_t excluded) noexcept nogil:
+        """The variable with the largest size / scale, of those neither held nor excluded."""
+        cdef Py_ssize_t j, best = 0
+        cdef double largest = -1
+        for j in range(self.size):
+            if not is_held[j] and j != excluded and not sizes[j] / self.of[j] <= largest:
+                best, largest = j, sizes[j] / self.of[j]
+        return best
+
+    cdef void perturb(self, const double* x, double share, double* out) noexcept nogil:
+        """Move every variable by about this share of its scale, from zero if x is NULL.
+
+        The signs and sizes are irregular, so that no symmetry of the function cancels the effect.
+        """
         cdef double weight = 0.3
         cdef Py_ssize_t j
         for j in range(self.size):
             weight += 0.6180339887498949  # the golden ratio's multiples spread most evenly
             weight -= weight >= 1
-            out[j] = x[j] + share * self.of[j] * (weight if weight >= 0.5 else weight - 1.25)
+            out[j] = (0 if x == NULL else x[j]) + share * self.of[j] * (
+                weight if weight >= 0.5 else weight - 1.25)
 
-    cdef bint ran_away(self) noexcept nogil:
-        return self.largest > RUNAWAY * max(self.first_largest, 1) or self.largest > 1e300
+    cdef bint has_diverged(self) noexcept nogil:
+        return self.largest > DIVERGENCE * max(self.first_largest, 1) or self.largest > 1e300
 
-    cdef int estimate_noise(self, Callback fun, const double* x, Py_ssize_t count,
-                            double* noise) except -1 nogil:
-        """The typical rounding error of each of a function's values near x.
-
-        The points lie to one side, or a kink at x would pass for noise.
-        """
+    cdef int estimate_noise(self, Callback fun, const double* x, double* noise) except -1 nogil:
+        """The standard deviation of the rounding error in each of a function's values near x."""
         cdef double spacing = 1e-7, finer
-        cdef Py_ssize_t i
-        cdef bint has_fallen = True
-        while not self.sample(fun, x, spacing, count) and spacing < 1e-3:
-            spacing *= 30  # a coarsely rounded function looks constant up close
-            has_fallen = False
+        cdef Py_ssize_t i, count = self.n_values
+        cdef bint try_finer = True
+        while not fill_table(self, fun, x, spacing) and spacing < 1e-3:
+            spacing *= 30  # a coarsely rounded function is constant over short distances
+            try_finer = False
         for i in range(count):
-            noise[i] = roughness(self.table + i, count)
-            if not isfinite(noise[i]):
-                noise[i] = INFINITY
-        if count == 1 and not has_fallen and noise[0] > SINGLE_PRECISION * fabs(self.table[0]):
-            noise[0] = min(noise[0], self.first_step(fun, x, spacing))
-        # The fine structure of a smooth function is rough too, but unlike noise it fades up close.
-        while has_fallen and spacing > 1e-12:
-            has_fallen, spacing = False, spacing / 1000
+            noise[i] = noise_in(self.table + i, count)
+        if count == 1 and not try_finer and noise[0] > SINGLE_PRECISION * fabs(self.table[0]):
+            noise[0] = min(noise[0], first_jump(self, fun, x, spacing))
+        # A smooth function that varies over less than the spacing looks like noise too. Unlike
+        # noise, that estimate falls sharply when the spacing is reduced.
+        while try_finer and spacing > 1e-12:
+            try_finer, spacing = False, spacing / 1000
             for i in range(count):
-                has_fallen |= noise[i] > 1e-14 * fabs(self.table[i])
-            if not (has_fallen and self.sample(fun, x, spacing, count)):
+                try_finer |= noise[i] > 1e-14 * fabs(self.table[i])
+            if not (try_finer and fill_table(self, fun, x, spacing)):
                 break
-            has_fallen = False
+            try_finer = False
             for i in range(count):
-                finer = roughness(self.table + i, count)
+                finer = noise_in(self.table + i, count)
                 if 0 < finer < noise[i] / 100:
-                    noise[i], has_fallen = finer, True
+                    noise[i], try_finer = finer, True
         for i in range(count):
             noise[i] = noise[i] if isfinite(noise[i]) else 0
         return 0
 
-    cdef bint sample(self, Callback fun, const double* x, double spacing,
-                     Py_ssize_t count) except -1 nogil:
-        """Fill the table with values along a line. False if most repeat the one before."""
-        cdef double* row
-        cdef Py_ssize_t i, k, repeats = 0
-        for k in range(STENCIL):
-            row = self.table + k * count
-            self.nudge(x, (k + 1) * spacing, self.nearby)
-            fun.values_at(self.nearby, row)
-            for i in range(count if k else 0):
-                repeats += row[i] == row[i - count]
-        return repeats < STENCIL // 2 * count
 
-    cdef double first_step(self, Callback fun, const double* x, double spacing) except -1 nogil:
-        """The height of the first change from the value at x along the table, by bisection.
+cdef bint fill_table(Scales scales, Callback fun, const double* x, double spacing) except -1 nogil:
+    """Tabulate the function along a line, and return False if most values equal the one before.
 
-        It is a whole step if the function is coarsely rounded, and tiny if a level stretch ends.
-        """
-        cdef Py_ssize_t _, k = 0
-        cdef double low, high, level, value, step
-        fun.values_at(x, &level)
-        while k < STENCIL - 1 and self.table[k] == level:
-            k += 1
-        low, high, step = k * spacing, (k + 1) * spacing, fabs(self.table[k] - level)
-        for _ in range(BISECTIONS):
-            self.nudge(x, (low + high) / 2, self.nearby)
-            fun.values_at(self.nearby, &value)
-            if value == level:
-                low = (low + high) / 2
-            else:
-                high, step = (low + high) / 2, fabs(value - level)
-        return step if isfinite(step) else INFINITY
+    All the points lie to one side of x, because a kink at x would look like noise.
+    """
+    cdef double* row
+    cdef Py_ssize_t i, k, repeats = 0, count = scales.n_values
+    for k in range(STENCIL):
+        row = scales.table + k * count
+        scales.perturb(x, (k + 1) * spacing, scales.nearby)
+        fun.values_at(scales.nearby, row)
+        for i in range(count if k else 0):
+            repeats += row[i] == row[i - count]
+    return repeats < STENCIL // 2 * count
 
 
-cdef double roughness(const double* values, Py_ssize_t stride) noexcept nogil:
-    """The noise in STENCIL values at close, even spacing, from their sixth differences.
+cdef double first_jump(Scales scales, Callback fun, const double* x,
+                       double spacing) except -1 nogil:
+    """The size of the first change from the value at x along the table's line, by bisection.
 
-    Those cancel a smooth function, and multiply independent errors by sqrt(924) (More and Wild,
-    2011).
+    It is a unit of rounding if the function is coarsely rounded. It is tiny if the function is
+    truly constant up to some point and continuous there, as max(x, 0) ** 2 is.
+    """
+    cdef Py_ssize_t _, k = 0
+    cdef double low, high, at_x, value, jump
+    fun.values_at(x, &at_x)
+    while k < STENCIL - 1 and scales.table[k] == at_x:
+        k += 1
+    low, high, jump = k * spacing, (k + 1) * spacing, fabs(scales.table[k] - at_x)
+    for _ in range(BISECTIONS):
+        scales.perturb(x, (low + high) / 2, scales.nearby)
+        fun.values_at(scales.nearby, &value)
+        if value == at_x:
+            low = (low + high) / 2
+        else:
+            high, jump = (low + high) / 2, fabs(value - at_x)
+    return jump if isfinite(jump) else INFINITY
+
+
+cdef double noise_in(const double* values, Py_ssize_t stride) noexcept nogil:
+    """The noise in STENCIL values at close, even spacing, or infinity if one is not finite.
+
+    Sixth differences cancel a smooth function, and multiply the standard deviation of independent
+    errors by sqrt(924), the norm of the binomial coefficients (More and Wild, 2011).
     """
     cdef double[STENCIL] table
+    cdef double noise
     cdef Py_ssize_t i, order
     for i in range(STENCIL):
         table[i] = values[i * stride]
     for order in range(1, 7):
         for i in range(STENCIL - order):
             table[i] = table[i + 1] - table[i]
-    return hypot(hypot(table[0], table[1]), table[2]) / sqrt(3 * 924.0)
+    noise = hypot(hypot(table[0], table[1]), table[2]) / sqrt(3 * 924.0)
+    return noise if isfinite(noise) else INFINITY

@@ -1,6 +1,0 @@
-from gdfast._nonlinear.equations import Equations, Verdict
-from gdfast._solvers.monitor import Monitor
-
-class DampedNewton:
-    def __init__(self, system: Equations, verdict: Verdict, monitor: Monitor) -> None: ...
-    def run(self) -> None: ...

@@ -1,0 +1,178 @@
+# Which step should Newton's loop try next?
+#
+# A quasi-Newton step may be short merely because its matrix has not learned some direction. So it
+# never ends a run: it only says when to build the quadratic model, which the criterion then tests.
+
+cdef double LONGEST_STEP = 1e3  # in units of the scales; the line search may still extend it
+cdef double DESCENT_STEP = 0.1  # the size of a step of steepest descent, in the same units
+cdef double IDLE_GAIN = 1e-10  # of the value: cancellation often makes this much noise
+cdef double NOT_SHRINKING = 0.9  # converging Newton steps shrink by at least this factor
+
+cdef enum:
+    IDLE_STEPS = 3  # after this many in a row, the model is built
+
+
+cdef enum Stage:  # the steps to try from one point, in order
+    QUASI_NEWTON, NEWTON, NEWTON_RETRY, STEEPEST_DESCENT, EXHAUSTED
+
+
+@cython.final
+cdef class SafeguardedNewton(Direction):
+    """Quasi-Newton steps while they work, and Newton steps otherwise or if `quasi` is None."""
+    cdef MinimumCriterion criterion
+    cdef Function function
+    cdef QuadraticModel model
+    cdef QuasiNewton quasi
+    cdef Stage stage
+    cdef Py_ssize_t n_idle  # steps in a row whose gain may have been rounding
+    cdef double idle_size  # the size of the last Newton step among them
+    cdef Py_ssize_t model_age, max_model_age  # in steps
+    cdef double trigger  # a quasi-Newton step this short calls for the model
+
+    def __init__(self, MinimumCriterion criterion not None, QuasiNewton quasi):
+        self.criterion, self.quasi = criterion, quasi
+        self.function, self.model = criterion.function, criterion.model
+        self.stage, self.idle_size = NEWTON if quasi is None else QUASI_NEWTON, INFINITY
+        # A Hessian costs 2n gradients, so at this interval it adds less than half to a long run.
+        self.max_model_age = 30 + 5 * self.function.size
+        # Conjugate gradients are expensive, so they wait until their step is likely to pass.
+        self.trigger = criterion.allowed / (1 if self.model.is_dense else 10)
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef Py_ssize_t j, n = self.function.size
+        cdef const double* scale = self.function.scales.of
+        cdef double size = 0
+        if self.criterion.wants_last_step:  # that step has now been tried
+            self.criterion.wants_last_step = False
+            return 0
+        self.criterion.update(point)
+        if self.stage == QUASI_NEWTON:
+            self.quasi.propose(point, step)
+            size = self.criterion.measured = self.function.scales.size_of(step)
+            if not self.trigger < size < INFINITY:
+                self.stage = NEWTON
+        if self.stage == STEEPEST_DESCENT:
+            for j in range(n):
+                step[j] = -point.gradient[j] * scale[j] * scale[j]
+            divide(step, self.function.scales.size_of(step) / DESCENT_STEP, n)
+        elif self.stage != QUASI_NEWTON:
+            self.propose_newton(point, step)
+            size = self.function.scales.size_of(step)
+        # While all the variables are tiny, their scales say little about how far they must go.
+        if size > LONGEST_STEP and self.function.scales.largest > 1e-3:
+            divide(step, size / LONGEST_STEP, n)
+        return 0
+
+    cdef int propose_newton(self, const Point* point, double* step) except -1 nogil:
+        cdef bint is_stuck = False
+        if self.n_idle >= IDLE_STEPS and self.stage == NEWTON:
+            self.function.measure_noise(point)
+        self.model.build(point, NULL if self.quasi is None else self.quasi.diagonal, step)
+        self.model_age = 0
+        if self.n_idle:  # Newton steps that gain nothing visible must at least get shorter
+            is_stuck = (self.model.step_size > NOT_SHRINKING * self.idle_size
+                        and self.model.decrease <= self.model.noise()
+                        and not self.model.is_indefinite)
+            self.idle_size = self.model.step_size
+        if is_stuck or self.stage == NEWTON_RETRY:  # the last chance to leave a saddle
+            is_stuck &= not self.model.finds_negative_curvature()
+        self.test_model(is_stuck)
+        if self.criterion.reason == Reason.NONE and self.model.step_size <= self.criterion.allowed:
+            self.function.measure_noise(point)  # the gains of steps this short may be noise
+        # The run has converged, but one more evaluation often doubles the correct digits.
+        self.criterion.wants_last_step = (
+            self.criterion.reason == Reason.SHORT_STEP and self.model.decrease > self.model.noise())
+        if self.criterion.reason == Reason.NEGATIVE_CURVATURE or (
+                self.model.is_indefinite and not self.model.is_dense):
+            self.model.add_escape()
+        if (self.quasi is not None and self.model.is_dense and self.model.is_usable
+                and self.criterion.outcome == Outcome.RUNNING):
+            self.quasi.adopt(self.model.factor)
+        return 0
+
+    cdef bint test_model(self, bint is_stuck) except -1 nogil:
+        """Run the criterion's tests. If they change the scales, forget past failures and say so."""
+        if not self.criterion.test_model(is_stuck):
+            return False
+        self.stage, self.n_idle, self.idle_size = NEWTON, 0, INFINITY
+        return True
+
+    cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
+        self.model_age += 1
+        if before.value - after.value <= max(self.function.noise(after.value),
+                                             IDLE_GAIN * fabs(after.value)):
+            self.n_idle += 1
+        else:
+            self.n_idle, self.idle_size = 0, INFINITY
+            if fabs(after.value) < fabs(before.value):  # noise shrinks with the value
+                self.function.absolute_noise *= fabs(after.value / before.value)
+        self.stage = NEWTON
+        if self.quasi is not None:
+            self.quasi.learn(before, after)
+            # Idle steps call for the model only once enough steps have passed to justify its cost.
+            if self.model_age < self.max_model_age and not (
+                    self.n_idle and self.n_idle % IDLE_STEPS == 0
+                    and self.model_age >= min(self.function.size, 50)):
+                self.stage = QUASI_NEWTON
+        return 0
+
+    cdef bint recover(self, const Point* point) except -1 nogil:
+        if self.criterion.wants_last_step or self.stage == EXHAUSTED:
+            return self.criterion.wants_last_step
+        if self.stage == QUASI_NEWTON or self.stage == NEWTON:
+            self.function.measure_noise(point)
+            self.stage = NEWTON_RETRY
+            return True
+        if self.stage == NEWTON_RETRY and self.model.decrease > self.model.noise():
+            # A visible gain was predicted and did not come, so a derivative is inaccurate.
+            if self.function.has_gradient or self.function.is_fourth_order:
+                self.stage = STEEPEST_DESCENT
+            self.function.is_fourth_order = True
+            return True
+        self.stage = EXHAUSTED
+        if self.function.hess is None:  # no value was lower, so any negative curvature was an error
+            self.model.is_indefinite = False
+        self.criterion.reason = Reason.NONE
+        return self.test_model(True)
+
+
+@cython.final
+cdef class PlainNewton(Direction):
+    """x -= solve(H, g), whatever the signs of H. The model's own step serves only the criterion."""
+    cdef MinimumCriterion criterion
+    cdef QuadraticModel model
+    cdef LU lu
+    cdef double* model_step
+    cdef double previous_size
+
+    def __init__(self, MinimumCriterion criterion not None):
+        self.criterion, self.model, self.previous_size = criterion, criterion.model, INFINITY
+        self.lu = LU(criterion.function.size)
+        self.model_step = criterion.function.arena.vector(criterion.function.size)
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef Py_ssize_t n = self.lu.size
+        cdef double size
+        cdef bint is_stuck, is_singular
+        self.criterion.update(point)
+        self.model.build(point, NULL, self.model_step)
+        is_singular = not self.lu.factor(self.model.H)
+        if not is_singular:
+            self.lu.solve(point.gradient, step)
+        if is_singular or not all_finite(step, n):
+            is_singular = True
+            clear_vector(step, n)
+        size = self.model.function.scales.size_of(step)
+        is_stuck = is_singular or (NOT_SHRINKING * self.previous_size < size <= NEAR_STATIONARY
+                                   and not self.model.is_indefinite)
+        if is_stuck:
+            self.model.function.measure_noise(point)
+        self.criterion.test_model(
+            is_stuck or self.model.is_indefinite and size <= self.criterion.allowed)
+        if self.criterion.outcome == Outcome.STALLED and self.criterion.reason == Reason.NONE:
+            if is_singular:
+                self.criterion.reason = Reason.SINGULAR
+            else:
+                self.criterion.outcome = Outcome.RUNNING
+        self.previous_size = size
+        return 0

@@ -1,0 +1,207 @@
+# How low can the function be when some variables are held at a given distance from the point?
+#
+# That height, as a function of the distance, is a profile, as in "profile likelihood". The held
+# variables move along a line, and L-BFGS minimises over the free ones from the model's Hessian.
+
+# A height is accurate enough once a step would gain less than this share of it. The first sample
+# of a side needs less accuracy, since it is only compared with that of the other side.
+cdef double HEIGHT_TOLERANCE = 0.02, FIRST_HEIGHT_TOLERANCE = 0.2
+cdef double NEARLY_FLAT = 1e-3  # of the curvature that the Hessian's diagonal would give
+cdef double MAJOR_ENTRY = 0.1  # of the largest entry of a direction
+
+cdef enum:
+    MAX_PROFILE_STEPS = 25  # for one height; a start on the tangent usually needs none
+    PROFILE_MEMORY = 6
+
+
+@cython.final
+cdef class Profile:
+    """Heights above the model's point. Holding a variable overwrites the model's factor."""
+    cdef QuadraticModel model
+    cdef Function function
+    cdef Limited quasi
+    cdef LineSearch search
+    cdef Point probe, trial
+    cdef double* tangent  # moves the held variables, and predicts how the free ones follow
+    cdef double* direction  # from the point through the last probe; the next probe starts on it
+    cdef double* saved_direction
+    cdef double* step
+    cdef double* is_held
+    cdef Py_ssize_t n_held
+    cdef bint is_curved  # the direction has left the tangent
+    cdef double deadline
+
+    def __init__(self, QuadraticModel model not None):
+        cdef Py_ssize_t n = model.function.size
+        cdef Arena arena = model.function.arena
+        self.model, self.function = model, model.function
+        new_point(arena, n, &self.probe)
+        self.tangent, self.step, self.is_held = arena.vector(n), arena.vector(n), arena.vector(n)
+        self.direction, self.saved_direction = arena.vector(n), arena.vector(n)
+
+    cdef void free_all(self) noexcept nogil:
+        self.n_held = 0
+        clear_vector(self.is_held, self.function.size)
+
+    cdef int factor_free(self, double least_damping) except -1 nogil:
+        """Factor the Hessian of the free variables, with more damping if that fails."""
+        cdef double damping = max(self.model.damping, least_damping)
+        if self.model.is_dense and self.n_held < self.function.size:
+            self.model.choose_metric()
+            while damping < MAX_DAMPING and (
+                    self.model.factor_damped(damping, self.is_held) != self.n_held):
+                damping = max(10 * damping, self.function.hessian_error)
+        return 0
+
+    cdef Py_ssize_t least_determined(self, Py_ssize_t excluded) noexcept nogil:
+        """The free variable that can move furthest, in units of its scale, for a given rise.
+
+        By the model, that distance is proportional to the root of its entry of diag(inverse(H)).
+        """
+        cdef Py_ssize_t j, n = self.function.size
+        cdef double* spread = self.step
+        if self.model.is_dense:
+            self.model.factor.find_variances()
+        for j in range(n):
+            if not self.model.is_dense:
+                spread[j] = fabs(self.model.flattest[j])
+            elif self.model.H[j * n + j] > 0 and not self.function.is_one_sided[j]:
+                spread[j] = sqrt(self.model.factor.variances[j])
+            else:
+                spread[j] = INFINITY
+        return self.function.scales.largest_free(spread, self.is_held, excluded)
+
+    cdef double hold(self, Py_ssize_t j) except? -1 nogil:
+        """Hold variable j too, and make the tangent move it by 1. Return the model's curvature."""
+        cdef Py_ssize_t n = self.function.size
+        cdef double pivot, curvature
+        if self.model.is_dense:  # the tangent is proportional to column j of inverse(H)
+            clear_vector(self.step, n)
+            self.step[j] = -1
+            self.model.factor.newton_step(self.step, self.tangent)
+            pivot = self.tangent[j]
+            curvature = 1 / pivot if self.model.H[j * n + j] > 0 else 0
+        else:
+            copy_vector(self.model.flattest, self.tangent, n)
+            pivot = self.tangent[j]
+            curvature = self.model.least_curvature / pivot / pivot
+            if self.model.relative_curvature() > NEARLY_FLAT:  # no direction is much flatter
+                clear_vector(self.tangent, n)
+                curvature = 1 / self.model.inverse_diagonal[j]
+        divide(self.tangent, pivot, n)
+        if not all_finite(self.tangent, n):
+            clear_vector(self.tangent, n)
+            curvature = 0
+        self.tangent[j] = self.is_held[j] = 1
+        self.n_held += 1
+        self.factor_free(0)
+        return curvature
+
+    cdef bint aim_at(self, const double* target) noexcept nogil:
+        """Make a distance of 1 take the held variables to the target. False if that is no new line.
+
+        Without a Hessian, all are held, and those with major entries in `flattest` move.
+        """
+        cdef Py_ssize_t j, n = self.function.size
+        cdef double least = MAJOR_ENTRY * self.function.scales.size_of(self.model.flattest)
+        cdef bint moves, has_move = False
+        for j in range(n):
+            moves = self.is_held[j] != 0
+            if not self.model.is_dense:
+                moves = fabs(self.model.flattest[j]) >= least * self.function.scales.of[j]
+                self.is_held[j], self.n_held = 1, n
+            self.tangent[j] = moves * (target[j] - self.model.point.x[j])
+            has_move |= self.tangent[j] != 0
+        return has_move and self.n_held > 1
+
+    cdef bint is_along_axis(self) noexcept nogil:
+        cdef Py_ssize_t j, count = 0
+        for j in range(self.function.size):
+            count += self.direction[j] != 0
+        return count == 1
+
+    cdef void save_direction(self) noexcept nogil:
+        copy_vector(self.direction, self.saved_direction, self.function.size)
+
+    cdef void restore_direction(self) noexcept nogil:
+        copy_vector(self.saved_direction, self.direction, self.function.size)
+
+    cdef void choose_side(self, double side) noexcept nogil:
+        """Measure distances along the tangent if `side` is 1, and against it if that is -1."""
+        clear_vector(self.direction, self.function.size)
+        add_scaled(side, self.tangent, self.direction, self.function.size)
+        self.save_direction()
+        self.is_curved = False
+
+    cdef double height(self, double distance, double margin, bint is_first) except? -1 nogil:
+        """The profile less the point's value. Below `margin` it is only an upper bound.
+
+        It is infinite outside the domain, and NaN if the minimisation does not converge.
+        """
+        cdef const Point* centre = self.model.point
+        cdef Py_ssize_t n = self.function.size
+        cdef double value
+        check_signals(&self.deadline)
+        move_along(centre.x, distance, self.direction, self.probe.x, n)
+        self.function.fun.call(self.probe.x, &self.probe.value, self.probe.gradient)
+        value = self.probe.value
+        if self.n_held < n and margin < value - centre.value < INFINITY:
+            if not self.function.is_combined:
+                self.function.gradient_at(self.probe.x, self.probe.gradient)
+            if not self.minimise_free(margin, is_first):
+                return NAN
+        if self.probe.value < value:
+            self.is_curved = True
+            aim_through(centre.x, distance, self.probe.x, self.direction, n)
+        return self.probe.value - centre.value if isfinite(value) else INFINITY
+
+    cdef bint minimise_free(self, double margin, bint is_first) except -1 nogil:
+        """Minimise over the probe's free variables, and return whether that converged.
+
+        Only at a first sample is the model near enough to be trusted that no step is needed.
+        """
+        cdef Py_ssize_t count, j, n = self.function.size
+        cdef double tolerance = FIRST_HEIGHT_TOLERANCE if is_first else HEIGHT_TOLERANCE
+        cdef double height, predicted, gained = 0 if is_first else INFINITY
+        self.zero_held(self.probe.gradient)
+        if self.model.is_dense:
+            self.model.factor.newton_step(self.probe.gradient, self.step)
+        else:
+            for j in range(n):
+                self.step[j] = -self.model.inverse_diagonal[j] * self.probe.gradient[j]
+        for count in range(MAX_PROFILE_STEPS):
+            self.zero_held(self.step)
+            height = self.probe.value - self.model.point.value
+            predicted = -dot(self.probe.gradient, self.step, n) / 2
+            if height <= margin or not max(predicted, gained) > tolerance * height:
+                return True
+            if not count:
+                with gil:
+                    self.restart_lbfgs()
+            if not self.search.search(&self.probe, self.step, &self.trial):
+                return True
+            gained = self.probe.value - self.trial.value
+            self.zero_held(self.trial.gradient)
+            self.quasi.learn(&self.probe, &self.trial)
+            self.probe, self.trial = self.trial, self.probe
+            self.quasi.apply(self.probe.gradient, self.step)
+        return False
+
+    cdef int restart_lbfgs(self) except -1:
+        cdef Py_ssize_t n = self.function.size
+        if self.search is None:  # most runs take no step on a profile, and need no workspace
+            self.search = LineSearch(self.function)
+            self.quasi = (Corrected if self.model.is_dense else Limited)(n, None, PROFILE_MEMORY)
+            new_point(self.function.arena, n, &self.trial)
+        if self.model.is_dense:
+            self.quasi.adopt(self.model.factor)
+        else:
+            self.quasi.n_updates = 0
+            copy_vector(self.model.inverse_diagonal, self.quasi.diagonal, n)
+        return 0
+
+    cdef void zero_held(self, double* vector) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.function.size):
+            if self.is_held[j]:
+                vector[j] = 0

@@ -1,0 +1,241 @@
+# Is a stationary point a minimum, or is it far along an endless valley or an asymptote?
+#
+# Derivatives cannot tell, since all three are flat to rounding. So this test follows the profile of
+# the least determined variable on both sides. At a minimum it never falls, and where it rises it
+# does so as a power of the distance. An exponential or a reciprocal rise means that the function
+# keeps falling the other way, by less than rounding, as exp(x) + 50 does.
+#
+# The kind of rise is read from the distances at which the profile reaches three heights, called
+# contours, each 8 times the last. For distance ** p, the upper two are 8 ** (1 / p) times as far
+# apart as the lower two. For an exponential they are equally far apart.
+
+cdef double CONTOUR_RATIO = 8
+cdef double LEAST_WIDENING = 1.2  # just below 8 ** (1 / 10), so powers up to the tenth pass
+# Heights are in margins. A margin is the largest change of the value that proves nothing.
+cdef double LOWEST_CONTOUR = 4, HIGHEST_CONTOUR = LOWEST_CONTOUR * CONTOUR_RATIO * CONTOUR_RATIO
+cdef double CONTOUR_SLACK = 1.5  # a height within this factor of a contour counts as on it
+cdef double SIMILAR = 3  # heights within this factor of each other are alike
+cdef double X_ROUNDING = 1e-12  # of a variable: what a long calculation can lose of it
+# Where a function is zero no noise can be measured. So the unit of the contours is at least the
+# smaller of these shares: of the run's whole decrease, and of the highest sample.
+cdef double SHARE_OF_GAIN = 1e-10, SHARE_OF_RISE = 1e-5
+
+# Distances are in units of the variable's `length_of`.
+cdef double NEAREST = 1e-5  # nearer than this, cancellation in a function could hide its rise
+cdef double NARROW_WITHIN = 1e-3  # if a profile rises this soon, the remaining ones rise sooner
+cdef double FURTHEST_FIRST = 0.1
+cdef double REACH = 0.9  # it stops short of zero, where many functions have a pole or an edge
+cdef double FAR = 1e5  # the reach for a variable that has shown no effect, or has no known scale
+cdef double STRIDE = 6  # each sample is this many times as far as the last
+# Far from the point the flat directions have turned, and undamped steps would follow the old ones.
+cdef double FAR_DAMPING = 1e-3
+
+cdef enum:
+    MAX_PROFILES = 32  # each costs a factorisation and some tens of evaluations
+    ATTEMPTS = 3  # at a sample whose minimisation fails
+    MAX_BISECTIONS = 45  # nearly all the digits of a distance
+
+
+@cython.final
+cdef class ProfileTest:
+    cdef QuadraticModel model
+    cdef Function function
+    cdef Profile profile
+    cdef const double* start  # of the run
+    cdef double gained, margin
+    cdef bint knows_noise
+
+    def __init__(self, QuadraticModel model not None):
+        self.model, self.function, self.profile = model, model.function, Profile(model)
+
+    cdef int run(self, const double* start, double gained) except -1 nogil:
+        """The worst `Shape` at the model's point, whose value is `gained` below that at `start`.
+
+        Each variable stays held once it has been tested, so that the next profile is a new one.
+        """
+        cdef Py_ssize_t k, j, first_held = 0
+        cdef int shape, worst = Shape.NARROW
+        cdef bint is_curved = False
+        cdef Sample first
+        self.start, self.gained, self.knows_noise = start, fabs(gained), False
+        self.set_margin()
+        self.profile.free_all()
+        for k in range(min(self.function.size, MAX_PROFILES) if self.model.is_dense else 1):
+            if k:
+                self.profile.factor_free(0)
+            j = self.profile.least_determined(-1)
+            first_held = first_held if k else j
+            shape = self.test_variable(j)
+            worst = max(worst, shape)
+            is_curved |= self.profile.is_curved and shape != Shape.NARROW
+            if shape == Shape.NARROW or shape > Shape.LEVEL:
+                break
+        # Far out on a plateau, several variables may have to move together to reach the slope.
+        if (worst == Shape.LEVEL or worst == Shape.POWER and not self.model.is_dense) and (
+                self.profile.aim_at(start)):
+            self.profile.factor_free(FAR_DAMPING)
+            self.first_sample(1, NARROW_WITHIN, &first)
+            # If each was level alone, a slight rise at the start, at distance 1, is an asymptote.
+            worst = max(worst, self.follow_side(1, first, 1, 1 if worst == Shape.LEVEL else FAR))
+        # A curved valley may turn back in one variable, whose profile then rises as at a minimum.
+        if is_curved and worst <= Shape.LEVEL and self.model.is_dense:
+            self.profile.free_all()
+            self.profile.factor_free(0)
+            worst = max(worst, self.test_variable(self.profile.least_determined(first_held)))
+        return worst
+
+    cdef void set_margin(self) noexcept nogil:
+        """The noise of the value, what is left to gain, and the effect of rounding in x."""
+        self.margin = (self.model.noise() + GAIN_MARGIN * self.model.decrease
+                       + X_ROUNDING * X_ROUNDING * self.model.scaled_trace())
+
+    cdef int test_variable(self, Py_ssize_t j) except -1 nogil:
+        """Hold variable j, and return the worse `Shape` of the two sides of its profile."""
+        cdef double curvature = self.profile.hold(j), x = self.model.point.x[j]
+        cdef double back = self.start[j] - x, length = self.length_of(j), distance
+        cdef double scale = self.function.scales.of[j], far = FAR * max(length, scale)
+        cdef double reach = REACH * length
+        cdef double[2] sides = [copysign(1, back), -copysign(1, back)]  # towards the start first
+        cdef Sample[2] first
+        cdef int k, shape = Shape.NARROW
+        # The first samples lie where the model puts the middle contour.
+        distance = sqrt(2 * LOWEST_CONTOUR * CONTOUR_RATIO * self.margin / curvature)
+        if not distance < FURTHEST_FIRST * length:
+            distance = FURTHEST_FIRST * length
+        distance = max(distance, NEAREST * length)
+        for k in range(2):
+            self.first_sample(sides[k], distance, &first[k])
+        if self.is_symmetric_rise(first[0].height, first[1].height, distance == NEAREST * length):
+            if distance > NARROW_WITHIN * length or self.function.is_one_sided[j]:
+                return Shape.POWER
+            return Shape.NARROW
+        if not self.knows_noise:
+            self.function.measure_noise(self.model.point)
+            self.knows_noise = True
+            self.set_margin()
+        if self.function.scales.own_size(j, x) < scale:  # its units are unknown
+            reach = far
+        self.profile.factor_free(FAR_DAMPING)
+        for k in range(2):
+            shape = max(shape, self.follow_side(
+                sides[k], first[k], max(reach, sides[k] * back), far))
+            if shape > Shape.LEVEL:
+                break
+        return shape
+
+    cdef double length_of(self, Py_ssize_t j) noexcept nogil:
+        """A long distance for variable j: its size, or near zero the distance it has travelled."""
+        cdef double x = self.model.point.x[j], travelled = fabs(self.start[j] - x)
+        cdef double size = self.function.scales.of[j]
+        if self.function.scales.rule[j] >= ScaleRule.MEASURED:  # it is not near zero on that scale
+            return size
+        if self.start[j]:
+            size = self.function.scales.own_size(j, x) or size
+        return max(size, travelled) if fabs(x) < NARROW_WITHIN * travelled else size
+
+    cdef bint is_symmetric_rise(self, double left, double right, bint is_nearest) noexcept nogil:
+        """Whether the two first samples are clearly raised and alike, as at an ordinary minimum.
+
+        Heights far above the model's prediction do not count: two asymptotes could give them.
+        """
+        cdef double lower = min(left, right), higher = max(left, right)
+        return LOWEST_CONTOUR * self.margin < lower and higher < SIMILAR * lower and (
+            is_nearest or higher < HIGHEST_CONTOUR * self.margin)
+
+    cdef int first_sample(self, double side, double distance, Sample* sample) except -1 nogil:
+        """Take the sample at this distance, or a nearer one if the minimisation fails there."""
+        cdef int _
+        for _ in range(ATTEMPTS):
+            self.profile.choose_side(side)
+            sample[0] = Sample(distance, self.profile.height(distance, self.margin, True))
+            if not isnan(sample.height):
+                return 0
+            distance /= STRIDE
+        sample.height = self.profile.probe.value - self.model.point.value  # an upper bound
+        return 0
+
+    cdef int follow_side(self, double side, Sample last, double reach, double far) except -1 nogil:
+        """Go out from the `last` sample until the profile clearly rises or falls, or to `reach`.
+
+        It goes on to `far` after a slight rise, or if one variable alone has changed nothing.
+        """
+        cdef Sample level = Sample(0, 0)  # the furthest sample below the contours
+        cdef double stride = STRIDE
+        cdef int shape, failures = 0
+        self.profile.choose_side(side)
+        while True:
+            if last.height < -self.margin:
+                return Shape.FALLS
+            if not last.height <= HIGHEST_CONTOUR * self.margin:
+                shape = Shape.UNKNOWN if isnan(last.height) else self.classify_rise(&level, last)
+                if shape != Shape.UNKNOWN:
+                    return shape
+                failures += 1
+                if failures == ATTEMPTS or not level.distance:
+                    return Shape.LEVEL  # it was level for as far as the minimisations succeeded
+                last, stride = level, sqrt(stride)
+                self.profile.restore_direction()
+            elif last.height <= LOWEST_CONTOUR / CONTOUR_SLACK * self.margin:
+                level = last
+                self.profile.save_direction()
+                if last.distance >= (far if self.profile.is_along_axis() else reach):
+                    return Shape.LEVEL
+            elif last.distance >= max(far, reach):
+                return Shape.ASYMPTOTE
+            last.distance = min(stride * last.distance,
+                                reach if last.distance < reach else INFINITY)
+            last.height = self.profile.height(last.distance, self.margin, False)
+
+    cdef int classify_rise(self, Sample* level, Sample top) except -1 nogil:
+        """The `Shape`, from the three contours between a level sample and one above them all."""
+        cdef Sample[3] contours
+        cdef double unit = min(SHARE_OF_RISE * top.height,
+                               SHARE_OF_GAIN * (self.gained or top.height))
+        cdef int k, shape
+        unit = max(unit, self.margin)
+        for k in range(2, -1, -1):
+            shape = self.find_contour(LOWEST_CONTOUR * CONTOUR_RATIO ** k * unit, unit, level, &top)
+            if shape != Shape.POWER or top.height == INFINITY:
+                return shape
+            contours[k] = top
+        if log_slope(contours[0], contours[1]) > LEAST_WIDENING * log_slope(
+                contours[1], contours[2]):
+            return Shape.POWER
+        return Shape.ASYMPTOTE
+
+    cdef int find_contour(self, double target, double unit, Sample* level,
+                          Sample* top) except -1 nogil:
+        """Bisect until `top` is at the target height and return POWER, or return what was met."""
+        cdef Sample probe = top[0]
+        cdef double below = level.distance
+        cdef int _, n_low = 0
+        cdef bint is_recheck
+        for _ in range(MAX_BISECTIONS):
+            if target / CONTOUR_SLACK <= probe.height <= target * CONTOUR_SLACK < INFINITY:
+                top[0] = probe
+                return Shape.POWER
+            # Several low probes in a row suggest that the top was badly minimised, so it is redone.
+            is_recheck = n_low == ATTEMPTS and self.profile.n_held < self.function.size
+            probe.distance = top.distance if is_recheck else (below + top.distance) / 2
+            self.profile.restore_direction()
+            probe.height = self.profile.height(probe.distance, unit, False)
+            if probe.height < -self.margin:
+                return Shape.FALLS
+            if isnan(probe.height) or is_recheck and probe.height < top.height / SIMILAR:
+                return Shape.UNKNOWN
+            if probe.height > target:
+                top[0], n_low = probe, 0
+            else:
+                below, n_low = probe.distance, n_low + 1
+            if probe.height < LOWEST_CONTOUR / CONTOUR_SLACK * unit:
+                level[0] = probe
+                self.profile.save_direction()
+        # The profile jumps over the contour: at the edge of the domain, at a pole in the path of
+        # the free variables, or where rounding cuts an asymptote into steps.
+        if top.height == INFINITY:
+            return Shape.POWER
+        return Shape.UNKNOWN if self.profile.is_curved else Shape.ASYMPTOTE
+
+
+cdef double log_slope(Sample low, Sample high) noexcept nogil:
+    return log(high.height / low.height) / (high.distance - low.distance)
