@@ -111,7 +111,7 @@ MINIMISATIONS = {
     "bfgs": ("minimize(fun, np.zeros(50), grad=grad, method='bfgs', **forever)", NEWTON),
     "newton": ("minimize(fun, np.zeros(50), grad=grad, method='newton', **forever)", NEWTON),
     "adam": ("minimize(fun, np.zeros(50), grad=grad, method='adam', **forever)", DESCENT),
-    "one gradient": ("minimize(fun, np.zeros(10**6), **forever)", "Function.differentiate"),
+    "one gradient": ("minimize(fun, np.zeros(10**6), **forever)", "function.differentiate"),
 }
 
 
