@@ -14,7 +14,8 @@ from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.model import Fit, load
-from gdfast._results.runs import ConvergenceWarning, History, Result, State, Status
+from gdfast._results.runs import ConvergenceWarning, Result, Status
+from gdfast._types import History, State
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Newton
 
 __all__ = [

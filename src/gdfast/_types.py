@@ -17,3 +17,25 @@ class Evaluation(NamedTuple):
     value: float
     gradient: Floats
     is_finite: bool
+
+
+class History(NamedTuple):
+    """`loss`, `grad_norm` and `path` have a row for the start and one for each iteration.
+
+    `learning_rate[k]` led from row k to row k + 1. `path` is None without `record_path=True`.
+    """
+
+    loss: Floats
+    grad_norm: Floats
+    learning_rate: Floats
+    path: "Floats | None"
+
+
+class State(NamedTuple):
+    """What a callback gets after each iteration. `x` is its own copy of a row of the path."""
+
+    iteration: int
+    x: Floats
+    loss: float
+    grad_norm: float
+    learning_rate: float

@@ -172,7 +172,7 @@ def test_nan_in_any_argument_and_any_row(name, method, weight):
         ({"init": "ones"}, ValueError, "init must be one of"),
         ({"init": [1, 2]}, ValueError, r"init must have the shape \(9,\), or \(10,\)"),
         ({"init": np.full(9, np.nan)}, ValueError, "init has NaN"),
-        ({"init": np.full(9, 1e300)}, ValueError, "overflows"),
+        ({"init": np.full(9, 1e300), "method": "newton"}, ValueError, "overflows"),
         ({"init": gdfast.fit([1, 2], [1, 2])}, ValueError, "init has coef of shape"),
         ({"record_path": True, "max_iter": 10**13}, ValueError, "record_path.*GB.*Lower max_iter"),
         (

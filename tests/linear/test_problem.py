@@ -163,3 +163,9 @@ def test_a_run_that_is_watched_starts_from_init(loss, n, watching):
     expected = reference.LinearModel(X, y, loss).loss_and_gradient(start)[0]
     assert model.history.loss[0] == pytest.approx(expected, rel=1e-12)
     assert_optimal(X, y, model, loss)
+
+
+def test_auto_reaches_the_optimum_from_an_init_that_would_overflow():
+    model = gdfast.fit([1, 2, 3, 4], [3, 5, 7, 9], init=[1e300])
+    assert model.converged
+    np.testing.assert_allclose([model.intercept, *model.coef], [1, 2], rtol=1e-14)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from gdfast._fitting.options import Options
 from gdfast._inputs import arrays
 from gdfast._results.model import Fit
-from gdfast._results.runs import State
 from gdfast._runtime.pool import count_threads
-from gdfast._types import Covariance, WeightType
+from gdfast._types import Covariance, State, WeightType
 from gdfast.methods import Huber, Method, Newton
 
 if TYPE_CHECKING:

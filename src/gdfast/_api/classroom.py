@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from gdfast import _checks
 from gdfast._api import functions
 from gdfast._api.minimize import non_finite_start
-from gdfast._solvers.descent import Pace, descend
+from gdfast._solvers.control import Control
+from gdfast._solvers.descent import StepSize, descend
 from gdfast._solvers.monitor import Monitor, NonFiniteStart
 from gdfast._solvers.steppers import Stepper, UpdateRule
 from gdfast._types import Floats
@@ -48,11 +49,11 @@ def gradient_descent(
     if not isinstance(threshold, float) or not math.isinf(threshold):
         threshold = _checks.real("threshold", threshold, low=-math.inf)
     limit = _checks.count("max_iterations", max_iterations)
-    run = Monitor(function, None, limit, threshold, True, None, None)
+    run = Monitor(function, None, Control(0, limit, threshold, record_path=True))
     stepper = Stepper(UpdateRule(len(start), _checks.real("alpha", alpha)))
     with functions.quiet_trials(), functions.trapped(function):
         try:
-            descend(function, stepper, Pace(_checks.real("gamma", gamma)), run, start)
+            descend(function, stepper, StepSize(_checks.real("gamma", gamma)), run, start)
         except NonFiniteStart:
             raise non_finite_start(function, start) from None
     values, _, _, path = run.history()

@@ -11,9 +11,8 @@ from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.containers import is_dask
 from gdfast._results.model import Fit
-from gdfast._results.runs import State
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Covariance, WeightType
+from gdfast._types import Covariance, State, WeightType
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:

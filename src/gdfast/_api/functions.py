@@ -14,10 +14,9 @@ from gdfast._inputs import arrays
 from gdfast._nonlinear.callbacks import Callback, CompiledCallback, ErrorTrap, PythonCallback
 from gdfast._nonlinear.function import Function
 from gdfast._results import messages
-from gdfast._results.runs import History, State
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
-from gdfast._types import Floats
+from gdfast._types import Floats, History, State
 
 SIGNATURE = "double (int, double *, double *, void *)"
 _FLOAT64 = np.dtype(np.float64)
@@ -48,17 +47,15 @@ def make_control(
     record_path: Any,
     callback: Callable[[State], object] | None,
 ) -> Control:
-    max_iter = default_max_iter if max_iter is None else max_iter
-    present = None if callback is None else partial(shaped, shape=shape)
-    tol, size = 1e-8 if tol is None else tol, math.prod(shape)
-    return arguments.make_control(
-        tol, max_iter, min_decrease, record_path, callback, False, size, present
-    )[0]
+    defaults = Control(1e-8, default_max_iter)
+    control = arguments.read_control(defaults, tol, max_iter, min_decrease, record_path, callback)
+    return arguments.showing_iterates(control, math.prod(shape), partial(shaped, shape=shape))
 
 
 def history_of(run: Monitor, shape: tuple[int, ...]) -> History:
-    loss, grad_norm, rates, path = run.history()
-    return History(loss, grad_norm, rates, None if path is None else path.reshape(-1, *shape))
+    history = run.history()
+    path = history.path
+    return history if path is None else history._replace(path=path.reshape(-1, *shape))
 
 
 def quiet_trials() -> AbstractContextManager[Any]:

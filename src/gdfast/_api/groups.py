@@ -93,8 +93,7 @@ def fit_groups(
         tol=tol,
         max_iter=max_iter,
     )
-    control, _ = options.control()
-    if not control.tol:
+    if not options.control.tol:
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
     if np.isscalar(groups) or groups is None:
         raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")

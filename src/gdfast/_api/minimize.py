@@ -16,10 +16,10 @@ from gdfast._nonlinear.minimum import Reason
 from gdfast._nonlinear.solve import DENSE_UP_TO, FinishedRun, solve
 from gdfast._results import messages
 from gdfast._results.messages import iterations, short
-from gdfast._results.runs import ConvergenceWarning, History, Result, State, Status
+from gdfast._results.runs import ConvergenceWarning, Result, Status
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Floats
+from gdfast._types import Floats, History, State
 from gdfast.methods import BFGS, GD, LBFGS, Adam, Method, Newton
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from gdfast._nonlinear.callbacks import Callback, ErrorTrap
 from gdfast._nonlinear.roots import Equations, Failure
 from gdfast._results import messages
 from gdfast._results.messages import iterations, short
-from gdfast._results.runs import ConvergenceWarning, Result, State, Status
+from gdfast._results.runs import ConvergenceWarning, Result, Status
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.monitor import Monitor
-from gdfast._types import Floats
+from gdfast._types import Floats, State
 from gdfast.methods import Newton
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def find_root(
     system = Equations(values, slopes)
     control = functions.make_control(shape, 500, tol, max_iter, None, record_path, callback)
     criterion = roots.RootCriterion(control.tol)
-    run = control.monitor(system, criterion)
+    run = Monitor(system, criterion, control)
     with functions.quiet_trials(), ErrorTrap(values, slopes):
         if ends:
             roots.solve_in_bracket(system, criterion, run, *_sign_change(system, ends, start))

@@ -13,9 +13,9 @@ from gdfast._api import functions
 from gdfast._api.minimize import Task, prepare, run
 from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import FinishedRun
-from gdfast._results.runs import Result, State, Status
+from gdfast._results.runs import Result, Status
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Floats
+from gdfast._types import Floats, State
 
 # SciPy's own codes for its quasi-Newton methods. Any other ending is its "precision loss", 2.
 _CODES = {Status.converged: 0, Status.max_iter: 1, Status.diverged: 3, Status.stopped: 99}

@@ -52,6 +52,7 @@ class Design:
         self.may_have_sample = data.n_weighted >= LEAST_SAMPLED_ROWS or not data.is_in_memory
         self._units: Units | None = None
         self._found: dict[Any, Any] = {}
+        self._factored: dict[bool, FactoredGram] = {}
 
     def _once(self, key: Any, find: Callable[..., T], *arguments: Any) -> T:
         if key not in self._found:
@@ -173,8 +174,9 @@ class Design:
 
     def gram_geometry(self, ridge: Penalty, single: bool) -> Geometry | None:
         """None if a Gram matrix of this precision cannot settle it."""
-        factored = self._once(("factored", single), FactoredGram.of, self.gram(single))
-        return factored.geometry(ridge, self.greatest_rank, self.factors) if factored else None
+        if single not in self._factored:
+            self._factored[single] = FactoredGram(self.gram(single)).settle()
+        return self._factored[single].geometry(ridge, self.greatest_rank, self.factors)
 
     def _decompose(self, ridge: Penalty, is_wide: bool) -> Geometry:
         moments = self._once("exact", lambda: Moments(self.rows(self._exact_units())))

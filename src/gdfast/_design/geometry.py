@@ -51,16 +51,12 @@ class FactoredGram(GramRank):
 
     dependence: Dependence | None = None
 
-    @classmethod
-    def of(cls, gram: Gram) -> "FactoredGram | None":
-        """None if rounding, in the matrix or in the columns, could change the rank."""
-        factored = cls(gram)
-        return factored if factored.is_settled() else None
-
     def geometry(
         self, ridge: Penalty, greatest_rank: int, factors: tuple[range, ...]
     ) -> Geometry | None:
-        """`factors` are the columns of any full sets of dummies, which limit the rank."""
+        """None if rounding could change the rank. `factors` are any full sets of dummies."""
+        if not self.is_settled:
+            return None
         gram, factor, rank = self.gram, self.factor, self.rank
         if rank == gram.rows.width - 1:
             if ridge.has_ridge:

@@ -8,6 +8,7 @@ cdef class GramRank:
     cdef readonly Gram gram
     cdef readonly Cholesky factor
     cdef readonly Py_ssize_t rank
+    cdef readonly bint is_settled
     cdef ScaledRows rows
     cdef Py_ssize_t width
     cdef bint is_plain  # Other kinds of `Data` know their rounding from rows that are not here.

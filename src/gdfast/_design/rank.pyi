@@ -1,3 +1,5 @@
+from typing import Self
+
 from gdfast._design.moments import Gram
 from gdfast._linalg.whitener import Cholesky
 from gdfast._types import Floats
@@ -7,5 +9,6 @@ class GramRank:
     factor: Cholesky
     rank: int
     def __init__(self, gram: Gram) -> None: ...
-    def is_settled(self) -> bool: ...
+    is_settled: bool
+    def settle(self) -> Self: ...
     def null_vectors(self) -> tuple[Floats, Floats] | None: ...

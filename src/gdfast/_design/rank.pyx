@@ -44,10 +44,10 @@ cdef class GramRank:
         return (ratio * HALF < 1 or ratio * self.coarsest_rounding() < 1
                 or self.uncentred_size(variances, self.rounding()) < 1)
 
-    def is_settled(self):
+    def settle(self):
         with nogil:
-            is_sound = self.find_rank(0)
-        return is_sound
+            self.is_settled = self.find_rank(0)
+        return self
 
     def null_vectors(self):
         """The results of `find_null_vectors` as two arrays, or None."""

@@ -48,7 +48,6 @@ def fit_by_passes(
 def _check_options(options: Options, n_threads: Any) -> None:
     """Refuse bad options before the first pass, which may take long."""
     arrays.thread_count(n_threads)
-    options.control()
     if getattr(options.method, "batch_size", None) is not None:
         raise ValueError(
             f"{type(options.method).__name__} in small batches needs the rows in memory. Use "

@@ -4,6 +4,7 @@ from functools import partial
 
 from gdfast._design.design import Design
 from gdfast._fitting import caveats
+from gdfast._fitting.arguments import showing_iterates
 from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import (
     present_parameters,
@@ -20,7 +21,7 @@ from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._linear.solve import solve
 from gdfast._results.model import Details, Fit
-from gdfast._results.runs import ConvergenceWarning, History, Status
+from gdfast._results.runs import ConvergenceWarning, Status
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast.methods import FirstOrder
 
@@ -34,13 +35,13 @@ def fit_rows(
     weight_type = options.weight_type or find_weight_type(data, family, options.covariance)
     problem = Problem(Design(data, fit_intercept), family)
     shape = (family.outputs, problem.width) if family.outputs > 1 else (problem.width,)
-    start = present = None
+    start, control, bar = None, options.control, options.bar
     if options.init is not None:
-        start = read_start(options.init, shape, fit_intercept, options.seed, encoding)
-    if family.outputs > 1 or not fit_intercept:
+        start = read_start(options.init, shape, fit_intercept, control.seed, encoding)
+    if control.record_path or control.callback is not None:
         present = partial(present_parameters, shape=shape, fit_intercept=fit_intercept)
+        control = showing_iterates(control, problem.size, present)
 
-    control, bar = options.control(problem.size, present)
     try:
         if family.needs_threshold:
             problem = Problem(problem.design, with_threshold(problem, penalty))
@@ -55,8 +56,8 @@ def fit_rows(
     if not run.is_representable():
         raise NonFiniteStart
 
-    history = History._make(run.history())
-    if present and history.path is not None:
+    history = run.history()
+    if history.path is not None:
         history = history._replace(path=present(history.path))
     status, message, is_unwanted = describe_outcome(
         solution, history, options.method, problem, penalty, control, encoding

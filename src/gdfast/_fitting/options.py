@@ -5,13 +5,12 @@ from typing import Any, get_args
 
 from gdfast import _checks
 from gdfast._fitting import arguments
-from gdfast._fitting.progress import Progress
+from gdfast._fitting.progress import read_progress
 from gdfast._inputs.encoding import Coding, read_categorical
 from gdfast._losses import read_loss
 from gdfast._losses.penalty import Penalty
-from gdfast._results.runs import State
-from gdfast._solvers.control import Control
-from gdfast._types import Covariance, Floats, WeightType
+from gdfast._solvers.control import QUIET, Control
+from gdfast._types import Covariance, State, WeightType
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
@@ -49,25 +48,24 @@ class Options:
         progress: bool | str = False,
     ) -> None:
         self.family, self.init = read_loss(loss), init
-        self.penalty = Penalty(_checks.real("l1", l1), _checks.real("l2", l2))
+        self.penalty = penalty = Penalty(_checks.real("l1", l1), _checks.real("l2", l2))
         self.method, self.is_automatic = arguments.choose_method(method, METHODS), method == "auto"
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
-        self.seed = _checks.whole("seed", seed) % 2**64
-        self.weight_type, self.categorical = weight_type, read_categorical(categorical)
+        self.weight_type = weight_type
+        self.categorical = () if categorical is None else read_categorical(categorical)
         if weight_type is not None:
             _checks.choice("weight_type", weight_type, get_args(WeightType))
-        if self.penalty.has_lasso and isinstance(self.method, (Adam, BFGS, LBFGS)):
+        if penalty.has_lasso and isinstance(self.method, (Adam, BFGS, LBFGS)):
             name = type(self.method).__name__
             raise ValueError(f"{name} cannot serve an l1 penalty. Use 'auto', 'gd' or 'sgd'.")
         self.covariance = None if covariance is None else self._read_covariance(covariance)
-        # The path of such a run is never seen, so nothing is lost if it starts somewhere better.
-        is_unwatched = max_iter is None and callback is None and not record_path and tol != 0
-        self.init_is_a_hint = self.is_automatic and is_unwatched and not isinstance(init, str)
-        default_tol, default_max_iter = _defaults(self.method)
-        self.tol = default_tol if tol is None else tol
-        self.max_iter = default_max_iter if max_iter is None else max_iter
-        self.min_decrease, self.record_path = min_decrease, record_path
-        self.callback, self.progress = callback, progress
+        defaults = QUIET if self.is_automatic else _default_control(self.method)
+        rules = arguments.read_control(defaults, tol, max_iter, min_decrease, record_path, callback)
+        # Nobody sees the iterates of such a run, so nothing is lost if it starts somewhere better.
+        is_unseen = max_iter is None and callback is None and not record_path and tol != 0
+        is_hint = self.is_automatic and is_unseen and not isinstance(init, str)
+        self.bar = read_progress(progress, rules.max_iter)
+        self.control = Control(*rules[:5], self.bar, _checks.whole("seed", seed) % 2**64, is_hint)
 
     def _read_covariance(self, covariance: Any) -> str:
         _checks.choice("covariance", covariance, get_args(Covariance))
@@ -86,35 +84,17 @@ class Options:
 
     @property
     def has_lasso_ties(self) -> bool:
-        """Whether to choose among a factor's optima. A given rate keeps its rule's iterates."""
+        """Whether to choose among a factor's many lasso optima. A given rate's result is kept."""
         is_lasso = self.penalty.has_lasso and not self.penalty.has_ridge
         is_textbook = getattr(self.method, "learning_rate", "auto") != "auto"
         return is_lasso and self.fit_intercept and not is_textbook
 
-    def control(
-        self, size: int = 0, present: "Callable[[Floats], Floats] | None" = None
-    ) -> tuple[Control, Progress | None]:
-        """For one run. `present` turns its `size` parameters into what the user should see."""
-        return arguments.make_control(
-            self.tol,
-            self.max_iter,
-            self.min_decrease,
-            self.record_path,
-            self.callback,
-            self.progress,
-            size,
-            present,
-            self.seed,
-            self.init_is_a_hint,
-        )
 
-
-def _defaults(method: Method) -> tuple[float, int]:
-    """The method's `tol` and `max_iter`."""
+def _default_control(method: Method) -> Control:
     if isinstance(method, Newton):
-        return 1e-12, 500
+        return QUIET
     if isinstance(method, (BFGS, LBFGS)):
-        return 1e-12, 10_000
+        return Control(QUIET.tol, 10_000)
     if isinstance(method, GD):
-        return 1e-9, 100_000 if method.learning_rate == "auto" else 10_000
-    return 1e-4, 10_000 if method.batch_size is None else 1_000
+        return Control(1e-9, 100_000 if method.learning_rate == "auto" else 10_000)
+    return Control(1e-4, 10_000 if method.batch_size is None else 1_000)

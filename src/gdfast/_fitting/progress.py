@@ -4,7 +4,17 @@ import sys
 import time
 from typing import Any
 
+from gdfast import _checks
+
 DELAY = 2.0  # seconds
+
+
+def read_progress(progress: Any, total: int) -> "Progress | None":
+    if not isinstance(progress, str):
+        return Progress(total, True) if _checks.flag("progress", progress) else None
+    if progress != "auto":
+        raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
+    return Progress(total, False)
 
 
 class Progress:

@@ -12,9 +12,10 @@ from gdfast._linear.solution import Solution
 from gdfast._linear.stability import stable_rate
 from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import STATUSES, describe_request, iterations, short
-from gdfast._results.runs import History, Status
+from gdfast._results.runs import Status
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
+from gdfast._types import History
 from gdfast.methods import GD, SGD, Method, Newton
 
 _BLOWN_UP = 1e6  # A working run's noise never takes its loss this many times above the start's.

@@ -56,11 +56,11 @@ cdef class CompleteSeparation(Criterion):
     cdef void restart(self) noexcept nogil:
         self.inner.restart()
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         if point.value < NEAR_INFIMUM and self.separates(point):
             return Outcome.SEPARATED
-        return self.inner.judge(point, step, iteration, last)
+        return self.inner.check(point, step, iteration, last)
 
     cdef bint separates(self, const Point* point) except -1 nogil:
         cdef const double* weight = self.rows.view.weight
@@ -125,10 +125,10 @@ cdef class GroupSolver:
         # Where `fit` would search the rows for separation, this run stops and hands the group over.
         check_rows = None if family.is_residual else lambda *_: Outcome.STOPPED
         criterion = self.criterion = NewtonCriterion(
-            self.direction, options.tol, -1, None, check_rows, False)
+            self.direction, options.control.tol, -1, None, check_rows, False)
         if family.has_classes and family.can_separate and penalty.is_zero:
             criterion = CompleteSeparation(criterion, self.rows)
-        self.monitor = Monitor(self.objective, criterion, options.max_iter, -1, False, None, None)
+        self.monitor = Monitor(self.objective, criterion, options.control)
 
     def fit(self, Py_ssize_t first, Py_ssize_t stop):
         while first < stop:
@@ -207,7 +207,7 @@ cdef class GroupSolver:
             self.objective.to_user(self.current.x, NULL, parameters)
             return Outcome.SEPARATED
         self.objective.to_user(self.current.x, self.step, parameters)
-        if self.monitor.outcome != Outcome.CONVERGED or self.criterion.doubts_step or (
+        if self.monitor.outcome != Outcome.CONVERGED or self.criterion.skips_last_step or (
                 self.objective.loss.traits.is_robust and self.is_dominated()):
             return Outcome.RUNNING
         return Outcome.CONVERGED

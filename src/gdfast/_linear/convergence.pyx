@@ -9,9 +9,9 @@ from gdfast._linalg.vectors cimport all_finite
 from gdfast._linear.gap cimport allowed_gap
 from gdfast._linear.newton_step cimport NewtonStep
 from gdfast._linear.objective cimport RowObjective
-from gdfast._runtime.memory cimport from_array, to_array
+from gdfast._runtime.memory cimport to_array
 from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
-from gdfast._solvers.objective cimport Objective, Point, new_point
+from gdfast._solvers.objective cimport Objective, Point
 
 # With an offset or a robust loss, the null model only bounds the intercept-only objective. This
 # share of it is used instead.
@@ -31,7 +31,7 @@ cdef double STAGNANT = 0.9  # Steps that leave more of the decrement are mostly 
 cdef double USUAL_TERMS = 1e4  # Their rounding is far below the least gap that tol can ask for.
 
 cdef enum:
-    FIRST_LOOK = 8  # Other methods find the optimum to compare with after so many iterations.
+    FIRST_CHECK = 8  # Other methods find the optimum to compare with after so many iterations.
     PATIENCE = 10  # So many iterations within tol that gain nothing end a penalised run.
 
 
@@ -52,8 +52,8 @@ cdef class NewtonCriterion(Criterion):
     cdef RowObjective objective
     cdef ScaledRows rows
     cdef object check_rows
-    cdef double* reach  # A bound on the entries of each column.
-    cdef double* user
+    cdef double* largest_entries  # For each column, a bound on the size of its entries.
+    cdef double* user_x
     cdef double tol, baseline_share
     cdef double information  # The number of observations that the standard errors would count.
     cdef double best_gap, best_value
@@ -66,19 +66,19 @@ cdef class NewtonCriterion(Criterion):
         cdef Py_ssize_t j
         self.step, self.objective, self.rows = step, step.objective, step.rows
         self.tol, self.check_rows, self.rough = tol, check_rows, rough
-        self.reach = self.objective.arena.block(self.rows.width)
-        self.user = self.objective.arena.vector(self.rows.size) if step.textbook else NULL
+        self.largest_entries = self.objective.arena.block(self.rows.width)
+        self.user_x = self.objective.arena.vector(self.rows.size) if step.textbook else NULL
         self.restart()
         for j in range(0 if moments is None else self.rows.width):
-            self.reach[j] = sqrt(self.rows.data.n_rows * max(moments.squares[j], 1))
+            self.largest_entries[j] = sqrt(self.rows.data.n_rows * max(moments.squares[j], 1))
         is_rough = step.loss.traits.is_robust or self.rows.view.offset != NULL
         self.baseline, self.baseline_share = baseline, ROUGH_BASELINE if is_rough else 1
 
     cdef void restart(self) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(self.rows.width):  # No entry exceeds the root of the sum of squares.
-            self.reach[j] = sqrt(self.rows.data.n_rows)
-        self.baseline, self.best_gap, self.idle, self.doubts_step = -1, INFINITY, 0, False
+            self.largest_entries[j] = sqrt(self.rows.data.n_rows)
+        self.baseline, self.best_gap, self.idle, self.skips_last_step = -1, INFINITY, 0, False
         self.information = self.rows.data.n_weighted
         if not self.step.loss.traits.has_dispersion:
             self.information = max(self.information, self.rows.data.total_weight)
@@ -87,7 +87,7 @@ cdef class NewtonCriterion(Criterion):
     def user_baseline(self):
         return self.objective.value_to_user(self.baseline_share * self.baseline)
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double decrement = self.step.decrement, gap = decrement * decrement / 2
         cdef double variance = self.step.variance, noise = self.step.rounding, allowed
@@ -122,7 +122,7 @@ cdef class NewtonCriterion(Criterion):
             return Outcome.RUNNING
         outcome = self.look_for_separation(point, step, gap, is_settled, last)
         if outcome == Outcome.RUNNING and self.has_nothing_to_gain(point, gap, allowed):
-            self.doubts_step = True
+            self.skips_last_step = True
             return Outcome.CONVERGED
         return outcome
 
@@ -167,16 +167,16 @@ cdef class NewtonCriterion(Criterion):
     cdef bint overflows(self, const Point* point, const double* step) noexcept nogil:
         """Whether the whole step would lead beyond float64 in the user's units."""
         cdef double value = point.value + self.step.loss.delta * self.largest_move(step)
-        self.objective.to_user(point.x, step, self.user)
-        return not (
-            all_finite(self.user, self.rows.size) and isfinite(self.objective.value_to_user(value)))
+        self.objective.to_user(point.x, step, self.user_x)
+        value = self.objective.value_to_user(value)
+        return not (isfinite(value) and all_finite(self.user_x, self.rows.size))
 
     cdef double largest_move(self, const double* step) noexcept nogil:
         """No prediction moves by more than this."""
         cdef double total = 0
         cdef Py_ssize_t j
         for j in range(self.rows.size):
-            total += fabs(step[j]) * self.reach[j % self.rows.width]
+            total += fabs(step[j]) * self.largest_entries[j % self.rows.width]
         return total
 
 
@@ -193,24 +193,24 @@ cdef class OptimumCriterion(Criterion):
     cdef double tol, optimum, baseline, previous
     cdef bint has_asked, is_infimum
     cdef readonly bint is_short
-    cdef double* user
+    cdef double* user_x
 
     def __init__(self, Objective objective not None, double tol, confirm):
         self.objective, self.tol, self.confirm = objective, tol, confirm
-        self.user, self.previous = objective.arena.vector(objective.size), NAN
+        self.user_x, self.previous = objective.arena.vector(objective.size), NAN
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double value = self.objective.value_to_user(point.value)
         cdef bint is_quiet = fabs(value - self.previous) <= self.tol * value
         self.previous = value
         if not self.has_asked:
-            if not (last or is_quiet or iteration >= FIRST_LOOK):
+            if not (last or is_quiet or iteration >= FIRST_CHECK):
                 return Outcome.RUNNING
-            self.objective.to_user(point.x, NULL, self.user)
+            self.objective.to_user(point.x, NULL, self.user_x)
             with gil:
                 self.optimum, self.baseline, self.is_infimum = self.confirm(
-                    to_array(self.user, self.objective.size))
+                    to_array(self.user_x, self.objective.size))
             self.has_asked = True
         self.measured = max(value - self.optimum, 0) if not isnan(self.optimum) else NAN
         self.allowed = max(allowed_gap(self.tol, self.optimum, self.baseline)
@@ -224,11 +224,8 @@ cdef class OptimumCriterion(Criterion):
 
     def step_to(self, Monitor monitor not None, x):
         """Add one iteration to a finished run, which leads to x in the user's units."""
-        cdef Point point
-        new_point(self.objective.arena, self.objective.size, &point)
-        from_array(x, self.user, self.objective.size)
-        self.objective.from_user(self.user, point.x)
+        cdef Point point = self.objective.point_at(x)
         with nogil:
             self.objective.evaluate(&point)
             monitor.observe(&point, NULL, 1)
-            monitor.settle(&point, NULL)
+            monitor.finish(&point, NULL)

@@ -7,6 +7,7 @@ import numpy as np
 from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram, Moments
+from gdfast._design.rows import ScaledRows
 from gdfast._linear import likelihood
 from gdfast._linear.convergence import OptimumCriterion
 from gdfast._linear.epochs import EpochStepper
@@ -17,12 +18,17 @@ from gdfast._linear.refinement import DescentCriterion
 from gdfast._linear.solution import Solution
 from gdfast._linear.sweeps import is_summed, make_epochs, variance_reduced_stepper
 from gdfast._losses.penalty import Penalty
-from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
+from gdfast._solvers.control import (
+    Control,
+    make_quasi_newton,
+    make_rule,
+    make_step_size,
+    with_final_settings,
+)
 from gdfast._solvers.descent import descend
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Criterion, Monitor, Outcome
 from gdfast._solvers.newton import newton
-from gdfast._solvers.objective import Objective
 from gdfast._solvers.steppers import Stepper
 from gdfast._types import Floats
 from gdfast.methods import BFGS, GD, LBFGS, Adam, FirstOrder, QuasiNewton
@@ -53,27 +59,27 @@ def solve(
     if is_auto:
         moments: Moments | None = geometry.moments if geometry else gram
         if moments is None or (data.is_sparse and not is_full_batch):
-            moments = design.moments()  # Its centres leave the gaps of sparse columns alone.
+            moments = design.moments()  # These do not centre a sparse column that has gaps.
         curvature = problem.null_model.curvature
         units = design.standard_units(penalty, curvature, moments, not is_full_batch)
         start = problem.null_parameters() if start is None else start
-        if not penalty.is_zero:  # No sparse step would ever shrink an empty column's coefficient.
+        if not penalty.is_zero:  # Sparse steps never touch an empty column, so it starts at zero.
             start = start * np.tile(np.r_[True, moments.uncentred_norm > 0], problem.family.outputs)
-    exact = problem.objective(penalty, units)
-    objective: Objective = Quadratic(exact, _hessian_of(exact, gram)) if gram else exact
+    rows = problem.rows(units)
+    objective = _quadratic(rows, penalty, gram) if gram else RowObjective(rows, penalty)
 
     optimum = _NewtonOptimum(problem, penalty)
     comparison = OptimumCriterion(objective, control.tol, optimum)
     criterion = _gap_criterion(objective, geometry, penalty, control) if geometry else comparison
-    monitor, note = control.monitor(objective, criterion), ""
+    monitor, note = Monitor(objective, criterion, control), ""
     if isinstance(method, (BFGS, LBFGS)):
         direction = make_quasi_newton(method, problem.size, None)
         newton(objective, direction, LineSearch(objective), monitor, start)
     else:
-        method = _descend(objective, exact, method, monitor, start, control.seed, curvature)
+        method = _descend(objective, method, monitor, start, control.seed, curvature)
         note = " The rate is for standardised columns." if is_auto else ""
-    if gram:
-        monitor.confirm_value(exact)
+    if isinstance(objective, Quadratic):
+        monitor.replace_value(objective.exact_value_at(monitor.x))
     found = optimum.solution
     if found and comparison.is_short and monitor.outcome == Outcome.SEPARATED:
         if is_auto and monitor.n_iter < control.max_iter and control.min_decrease < 0:
@@ -102,8 +108,7 @@ class _NewtonOptimum:
 
 
 def _descend(
-    objective: Objective,
-    exact: RowObjective,
+    objective: RowObjective,
     method: FirstOrder,
     monitor: Monitor,
     start: "Floats | None",
@@ -111,24 +116,21 @@ def _descend(
     curvature: float,
 ) -> FirstOrder:
     """It returns the method with the settings that the run ended on."""
-    is_auto, rows = method.learning_rate == "auto", exact.rows
+    is_auto, rows = method.learning_rate == "auto", objective.rows
     rule = make_rule(method, rows.size, accelerate=is_auto and isinstance(method, GD))
     rate, gain = 1.0, 1.0  # No standardised column has less curvature than 1.
     if isinstance(method, GD) or method.batch_size is None:
         stepper = Stepper(rule)
         gain = rows.data.total_weight if is_summed(method) else 1.0
     elif is_auto:
-        stepper, rate = variance_reduced_stepper(exact, method, rule, seed)
+        stepper, rate = variance_reduced_stepper(objective, method, rule, seed)
     else:
-        stepper = EpochStepper(rule, make_epochs(exact, method, seed, None))
-    rate = (
-        _ADAM_RATE * min(rate * rows.size, 1)
-        if is_auto and isinstance(method, Adam)
-        else rate / curvature
-    )
-    pace = make_pace(method, rate, rows.family.is_quadratic, gain)
-    descend(objective, stepper, pace, monitor, start)
-    return settled(method, rule, pace)
+        stepper = EpochStepper(rule, make_epochs(objective, method, seed, None))
+    is_auto_adam = is_auto and isinstance(method, Adam)
+    rate = _ADAM_RATE * min(rate * rows.size, 1) if is_auto_adam else rate / curvature
+    step_size = make_step_size(method, rate, rows.family.is_quadratic, gain)
+    descend(objective, stepper, step_size, monitor, start)
+    return with_final_settings(method, rule, step_size)
 
 
 def _gram_pays(problem: Problem, max_iter: int) -> bool:
@@ -144,21 +146,21 @@ def _known_gram(design: Design, geometry: Geometry | None) -> Gram | None:
     return design.gram() if is_tall and design.gram().finite else None
 
 
-def _hessian_of(objective: RowObjective, gram: Gram) -> Floats:
-    """From a Gram matrix of the same rows in other units."""
-    old, new = gram.rows.units, objective.rows.units
+def _quadratic(rows: ScaledRows, penalty: Penalty, gram: Gram) -> Quadratic:
+    """Its Hessian comes from a Gram matrix of the same rows in other units."""
+    old, new = gram.rows.units, rows.units
     with np.errstate(all="ignore"):
         ratio = np.r_[1, new.scale / old.scale]
         shift = np.r_[0, (old.centre - new.centre) * new.scale]
         H = gram.hessian * ratio * ratio[:, None]
         H += np.outer(shift, H[0])
         H += np.outer(H[:, 0], shift)
-    H.flat[:: len(H) + 1] += objective.penalty.ridge_in(new)
-    return H
+    H.flat[:: len(H) + 1] += penalty.ridge_in(new)
+    return Quadratic(rows, penalty, H)
 
 
 def _gap_criterion(
-    source: Objective, geometry: Geometry, penalty: Penalty, control: Control
+    source: RowObjective, geometry: Geometry, penalty: Penalty, control: Control
 ) -> Criterion:
     moments, project = geometry.moments, geometry.project
     null_gap: Callable[[Floats], float] | None = None

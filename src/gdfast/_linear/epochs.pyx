@@ -122,7 +122,7 @@ cdef class EpochStepper(Stepper):
     def __init__(self, UpdateRule rule not None, Epochs epochs not None):
         self.rule, self.epochs, self.live = rule, epochs, rule.arena.vector(rule.size)
 
-    cdef void anticipate(self, const double* x, double rate) noexcept nogil:
+    cdef void start_early(self, const double* x, double rate) noexcept nogil:
         self.start, self.rule.rule.rate = x, rate
         self.epochs.objective.rows.data.reducer.serial_task = SerialTask(run_epoch, <void*>self)
 
@@ -135,7 +135,7 @@ cdef class EpochStepper(Stepper):
         return 0
 
     cdef int run(self) except -1 nogil:
-        if not self.rule.coasts():
+        if not self.rule.uses_history():
             copy_vector(self.start, self.live, self.rule.size)
         self.is_ahead = True
         return self.epochs.run(&self.rule.rule, self.live, NULL)
@@ -162,7 +162,7 @@ cdef class VarianceReducedStepper(Stepper):
         self.rule, self.inner, self.epochs = rule, inner, epochs
         self.live, self.pull = rule.arena.vector(rule.size), rule.arena.vector(rule.size)
 
-    cdef void shrink_by(self, const double* l1) except *:
+    cdef void set_l1(self, const double* l1) except *:
         self.inner.rule.l1 = l1
         if l1 != NULL:  # the proximal form keeps the epoch's zeros, even with no threshold
             self.rule.rule.l1 = self.rule.arena.vector(self.rule.size)

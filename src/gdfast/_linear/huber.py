@@ -11,7 +11,7 @@ objective, by which the gap to the optimum is judged. So such a fit takes three 
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,28 +66,26 @@ def solve(
     """Run `solver`, which applies this method from this start, on targets that it can handle."""
     solution = _solve_clipped(problem, penalty, solver, method, control, start)
     is_finished = solution.run.outcome in (Outcome.CONVERGED, Outcome.STALLED)
-    if not is_finished or _has_given_rate(method) or not penalty.is_zero:
-        return solution
-    if target_range(problem.data).width <= _WIDE * problem.family.delta:
-        return solution
-    return solution._replace(run=_refined(problem, solution.run))
+    may_refine = is_finished and penalty.is_zero and not _has_given_rate(method)
+    if may_refine and target_range(problem.data).width > _WIDE * problem.family.delta:
+        _refine(problem, solution.run)
+    return solution
 
 
-def _refined(problem: Problem, run: Monitor) -> Monitor:
+def _refine(problem: Problem, run: Monitor) -> None:
     """Correct a fit with huge predictions by fits to its residuals.
 
     A fit must follow an outlier that has a column to itself, such as the only row of a level.
     Centring spreads the rounding of that coefficient over all the others, but in the user's units
     it touches no other row's residual. A penalty does not let a coefficient grow that far.
     """
-    data, delta, refined = problem.data, problem.family.delta, _RaisedRun(run, 0.0)
-    change = run.x
+    data, delta, change = problem.data, problem.family.delta, run.x
     for _ in range(_MOST_ROUNDS):
         moves = data.gather(partial(_prediction_range, change), Interval.union)
-        is_converged = refined.outcome == Outcome.CONVERGED
+        is_converged = run.outcome == Outcome.CONVERGED
         if max(map(abs, moves)) <= _WIDE * delta and (is_converged or not change.any()):
             break
-        rest, constant = _derived(problem, partial(_with_residuals, refined.x)), 0.0
+        rest, constant = _derived(problem, partial(_with_residuals, run.x)), 0.0
         if not is_converged:
             # A run stalls when the rounding of huge residuals hides its last gains. Clipping them
             # changes nothing for a small correction, and a large one gets another round.
@@ -95,10 +93,9 @@ def _refined(problem: Problem, run: Monitor) -> Monitor:
             constant = delta * rest.data.gather(partial(clipped_distance, interval))
             rest = _clipped(rest, interval)
         correction = _solve_clipped(rest, NO_PENALTY, _solve_unpenalised, NEWTON, QUIET, None).run
-        change, refined.value = correction.x, correction.value + constant
-        refined.x = refined.x + change
-        refined.outcome, refined.measures = correction.outcome, correction.measures
-    return cast("Monitor", refined)
+        change, run.value = correction.x, correction.value + constant
+        run.x = run.x + change
+        run.outcome, run.measures = correction.outcome, correction.measures
 
 
 def _with_residuals(x: Floats, data: Data) -> Data:
@@ -137,9 +134,10 @@ def _solve_clipped(
     clipped = _clipped(problem, interval)
     tol = _tolerance(clipped, penalty, optimum, control.tol, isinstance(method, Newton))
     constant = delta * data.gather(partial(clipped_distance, interval))
-    solution = solver(clipped, _reporting_with(constant, control._replace(tol=tol)))
-    run = _RaisedRun(solution.run, constant)
-    (gap, allowed), asked = run.measures, control.tol * solution.run.value
+    solution = solver(clipped, control._replace(tol=tol, value_shift=constant))
+    run = solution.run
+    (gap, allowed), asked = run.measures, control.tol * run.value
+    run.value += constant
     if run.outcome == Outcome.STALLED and allowed < gap <= asked:
         # Rounding stopped the run short of the finer tolerance, but within the user's.
         run.outcome, run.measures = Outcome.CONVERGED, (gap, asked)
@@ -147,7 +145,7 @@ def _solve_clipped(
         partial(_count_followed, run.x, interval, delta)
     ):
         run.outcome = Outcome.STALLED  # Only the clipped targets are known to have this optimum.
-    return solution._replace(run=cast("Monitor", run))
+    return solution
 
 
 def without_wild_targets(problem: Problem, x: Floats) -> Problem:
@@ -279,38 +277,3 @@ def _mean_loss(x: Floats, delta: float, largest: float, data: Data) -> float:
     sizes = np.minimum(weighted_rows(data, residual_sizes(x, data)), largest)
     slopes = np.minimum(sizes, delta)
     return float(np.sum(weighted_rows(data, row_shares(data)) * slopes * (sizes - slopes / 2)))
-
-
-def _reporting_with(constant: float, control: Control) -> Control:
-    """The same control, whose callback and progress bar see the true objective."""
-    callback, progress = control.callback, control.progress
-
-    def report(iteration: int, x: Floats, value: float, grad_norm: float, rate: float) -> object:
-        assert callback is not None
-        return callback(iteration, x, value + constant, grad_norm, rate)
-
-    def show(iteration: int, value: float) -> None:
-        assert progress is not None
-        progress(iteration, value + constant)
-
-    return control._replace(
-        callback=None if callback is None else report, progress=None if progress is None else show
-    )
-
-
-class _RaisedRun:
-    """A finished run, with a constant added to every value of its objective."""
-
-    def __init__(self, run: Monitor, constant: float) -> None:
-        self.run, self.constant, self.value = run, constant, run.value + constant
-        self.x, self.outcome, self.measures = run.x, run.outcome, run.measures
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.run, name)
-
-    def is_representable(self) -> bool:
-        return self.run.is_representable() and bool(np.isfinite(self.value))
-
-    def history(self) -> tuple[Any, ...]:
-        losses, *others = self.run.history()
-        return losses + self.constant, *others

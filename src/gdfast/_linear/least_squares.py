@@ -57,7 +57,7 @@ def _refine(
     shift: "Floats | None",
 ) -> Monitor:
     step = RefinementStep(objective, geometry.moments, whitener, shift)
-    monitor = control.monitor(objective, RefinementCriterion(step, control.tol))
+    monitor = Monitor(objective, RefinementCriterion(step, control.tol), control)
     newton(objective, step, None, monitor, start, polish=True)
     return monitor
 

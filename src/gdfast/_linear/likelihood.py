@@ -32,15 +32,18 @@ from gdfast._solvers.newton import newton
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
-_HOPELESS = 10  # Exponential losses are slow to leave a start with so many times the baseline.
+_HOPELESS = 10  # Newton's method is slow from a start so many times worse than the null model.
 _FLOAT32_COLUMNS = 15  # These Hessians need not be exact, so float32 pays from fewer columns.
-_SAMPLE_ITERATIONS = 30
+_SAMPLE_CONTROL = QUIET._replace(max_iter=30)
 _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
 _START_NOTE = " init was far worse than the intercept alone, so it was not used."
 
 
 class _Start(NamedTuple):
-    """In the user's units. A negative `baseline` stands for the value at the start."""
+    """`parameters` are in the user's units. `baseline` is the objective of the null model.
+
+    A negative `baseline` says that the start is the null model, whose value is not yet known.
+    """
 
     parameters: "Floats | None"
     baseline: float = -1.0
@@ -61,7 +64,7 @@ def solve(
     units, geometry = _choose_units(problem, penalty, sample, is_direct)
     objective, block = problem.objective(penalty, units), None
     if start is not None:
-        start = _without_idle_parts(objective, geometry, start)
+        start = _smallest_equivalent(objective, geometry, start)
 
     step: NewtonStep
     first, error = None, 0.0
@@ -86,7 +89,7 @@ def solve(
         check = SeparationCheck(objective.rows, penalty, geometry, block, _find_separation)
     moments = geometry.moments if geometry else None
     criterion = NewtonCriterion(step, control.tol, first.baseline, moments, check, False)
-    run = control.monitor(objective, criterion)
+    run = Monitor(objective, criterion, control)
     search = None if is_textbook else LineSearch(objective)
     newton(objective, step, search, run, first.parameters, polish=True)
     note = (_CG_NOTE if isinstance(step, TruncatedStep) else "") + first.note
@@ -102,7 +105,7 @@ def _choose_units(
     if penalty.has_lasso or not is_direct:
         moments = sample.moments() if sample else None
         if moments and not (moments.mean_square.all() and moments.baseline):
-            moments = None  # What is constant in the sample has no unit there.
+            moments = None  # A column that is constant in the sample would get no useful scale.
         return design.standard_units(penalty, curvature, moments), None
     ridge, geometry = penalty.ridge_per(curvature), None
     if sample:
@@ -178,14 +181,14 @@ def _start_from_sample(
     """Fit the sample roughly, and lend `hessians` its last Hessian. None if that fit is no use."""
     null, n, size = problem.null_model, sample.data.n_weighted, problem.size
     rows = ScaledRows(sample.data, problem.fit_intercept, objective.rows.units, problem.family)
-    # A ridge worth four rows keeps a column that the sample barely shows from running off.
+    # A ridge worth four rows keeps the coefficient of a rare column from growing without end.
     part = RowObjective(rows, objective.penalty, 4 * null.curvature / n)
     own = _hessians(Problem(sample, problem.family), part, geometry, False, True)
     assert isinstance(own, DenseHessians)
     # Sampling leaves a relative gap of about size / n, so a fiftieth of that is near enough.
     step = FactoredStep(own, False, 0)
     criterion = NewtonCriterion(step, 0.02 * size / n, -1, None, None, True)
-    run = Monitor(part, criterion, _SAMPLE_ITERATIONS, -1, False, None, None)
+    run = Monitor(part, criterion, _SAMPLE_CONTROL)
     try:
         newton(part, step, LineSearch(part), run, problem.null_parameters(), polish=True)
     except NonFiniteStart:
@@ -209,16 +212,16 @@ def _is_within_noise(part: RowObjective, fitted: Floats, start: Floats) -> bool:
     parameters. On all the rows, the sample's fit is above it by as much. So a start that is further
     off than the sample's fit shows a difference of more than twice that.
     """
-    best, value = (part.at(part.coordinates_of(x)).value for x in (fitted, start))
+    best, value = part.value_at(fitted), part.value_at(start)
     dispersion = 2 * best if part.rows.family.has_dispersion else max(2 * best, 1)
     n_free = int(np.count_nonzero(fitted)) + 3  # The 3 allows for the spread of chi2 at small p.
     return value - best <= dispersion * n_free / part.rows.data.n_weighted
 
 
-def _without_idle_parts(
+def _smallest_equivalent(
     objective: RowObjective, geometry: Geometry | None, start: Floats
 ) -> Floats:
-    """Remove from a start what changes no prediction, and so what no step would remove."""
+    """The smallest parameters with the start's predictions. No step would remove the rest."""
     rows = objective.rows
     table = start.reshape(rows.outputs, -1)
     if rows.outputs > 1 and not objective.penalty.has_lasso:

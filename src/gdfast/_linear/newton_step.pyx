@@ -247,7 +247,7 @@ cdef class TruncatedStep(NewtonStep):
                 self.precondition(point)
         self.conjugate.solve(point, self.diagonal, tolerance, MAX_CG_STEPS, step)
         self.measure(point, step)
-        self.residual, self.is_reliable = self.conjugate.left_over, self.conjugate.finished
+        self.residual, self.is_reliable = self.conjugate.residual_norm, self.conjugate.finished
         if self.objective.penalty.has_ridge:
             self.hidden_gain = self.find_hidden_gain(point, step)
         # Where the curvature is low, the error of a solve is larger than its residual.

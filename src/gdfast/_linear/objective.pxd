@@ -18,5 +18,4 @@ cdef class RowObjective(Objective):
     cdef Point known  # The start of the coming run, if it has been evaluated already.
 
     cdef void scale_penalty(self) noexcept nogil
-    cdef Point point_at(self, parameters) except *
     cdef void allow_for_rounding(self, double noise) noexcept nogil

@@ -1,12 +1,9 @@
-from typing import final
-
 from gdfast._design.moments import Moments
 from gdfast._design.rows import ScaledRows
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.objective import Objective
 from gdfast._types import Floats
 
-@final
 class RowObjective(Objective):
     rows: ScaledRows
     penalty: Penalty

@@ -9,11 +9,9 @@ from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport PassKind
 from gdfast._linalg.vectors cimport copy_vector
 from gdfast._losses.penalty cimport Penalty
-from gdfast._runtime.memory cimport from_array
-from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
+from gdfast._solvers.objective cimport Objective, Point, is_finite
 
 
-@cython.final
 @cython.no_gc
 cdef class RowObjective(Objective):
     """Its parameters and its values are in the units of its `rows`.
@@ -26,14 +24,14 @@ cdef class RowObjective(Objective):
         self.rows, self.size, self.loss = rows, rows.size, &rows.view.loss
         self.penalty, self.constant, self.sums = penalty, rows.family.constant, rows.sums
         self.ridge = self.arena.vector(self.size)
-        self.shrinkage = self.arena.vector(self.size) if penalty.has_lasso else NULL
+        self.l1 = self.arena.vector(self.size) if penalty.has_lasso else NULL
         self.scale_penalty()
         self.allow_for_rounding(0)
         for j in range(self.size if damping else 0):
             self.ridge[j] += damping if j % rows.width else 0
 
     cdef void scale_penalty(self) noexcept nogil:
-        self.penalty.in_units(self.rows.units, self.rows.outputs, self.ridge, self.shrinkage)
+        self.penalty.in_units(self.rows.units, self.rows.outputs, self.ridge, self.l1)
 
     cdef void allow_for_rounding(self, double noise) noexcept nogil:
         """Have the line search take a change in the value of up to `noise` for rounding."""
@@ -41,7 +39,7 @@ cdef class RowObjective(Objective):
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         cdef PassKind kind = PassKind.EXACT_GRADIENT if self.exact else PassKind.GRADIENT
-        cdef double pull, penalty = 0
+        cdef double slope, penalty = 0
         cdef Py_ssize_t k
         if self.known.x != NULL and memcmp(point.x, self.known.x, self.size * sizeof(double)) == 0:
             copy_vector(self.known.gradient, point.gradient, self.size)
@@ -52,11 +50,11 @@ cdef class RowObjective(Objective):
             PassKind.HESSIAN if self.has_hessian else kind, self.single, point.x, self.sums,
             point.gradient)
         for k in range(self.size):
-            pull = self.ridge[k] * point.x[k]
-            point.gradient[k] += pull
-            penalty += pull * point.x[k] / 2
-        for k in range(self.size if self.shrinkage != NULL else 0):
-            penalty += self.shrinkage[k] * fabs(point.x[k])
+            slope = self.ridge[k] * point.x[k]
+            point.gradient[k] += slope
+            penalty += slope * point.x[k] / 2
+        for k in range(self.size if self.l1 != NULL else 0):
+            penalty += self.l1[k] * fabs(point.x[k])
         point.value += penalty
         return 0
 
@@ -66,13 +64,6 @@ cdef class RowObjective(Objective):
         for k in range(self.size):
             out[k] += self.ridge[k] * v[k]
         return 0
-
-    cdef Point point_at(self, parameters) except *:
-        cdef Point point
-        new_point(self.arena, self.size, &point)
-        from_array(parameters, point.gradient, self.size)
-        self.from_user(point.gradient, point.x)
-        return point
 
     def start_value(self, parameters):
         """The value at the user's parameters. A run from there does not compute it again."""
@@ -90,12 +81,11 @@ cdef class RowObjective(Objective):
         return point.value + self.constant
 
     def start_at_zero(self, Moments moments not None):
-        """Spare least squares its pass at the user's zeros, which moments in its units imply."""
+        """For least squares, find the start at the user's zeros from moments, with no pass."""
         cdef Point* known = &self.known
         cdef const double* y_products = moments.y_products
         cdef Py_ssize_t j
-        new_point(self.arena, self.size, known)
-        self.from_user(known.gradient, known.x)  # Only the intercept is not zero in these units.
+        self.known = self.point_at(None)  # Only the intercept is not zero in these units.
         for j in range(self.size):
             known.gradient[j] = moments.means[j] * known.x[0] - y_products[j]
         known.value = (moments.y_square + known.x[0] * (known.gradient[0] - y_products[0])) / 2

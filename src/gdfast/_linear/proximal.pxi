@@ -63,7 +63,7 @@ cdef class ProximalStep:
         for k in range(size):
             j = place(hessians, k)
             self.x[k], self.slope[k] = point.x[j], point.gradient[j]
-            self.l1[k], self.ridge[k] = hessians.objective.shrinkage[j], hessians.objective.ridge[j]
+            self.l1[k], self.ridge[k] = hessians.objective.l1[j], hessians.objective.ridge[j]
             if self.l1[k] < LEAST_L1 * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
                 self.l1[k] = 0
         while not self.finished and rounds < MAX_ROUNDS:

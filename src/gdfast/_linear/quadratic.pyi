@@ -1,5 +1,8 @@
-from gdfast._solvers.objective import Objective
+from gdfast._design.rows import ScaledRows
+from gdfast._linear.objective import RowObjective
+from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats
 
-class Quadratic(Objective):
-    def __init__(self, exact: Objective, hessian: Floats) -> None: ...
+class Quadratic(RowObjective):
+    def __init__(self, rows: ScaledRows, penalty: Penalty, hessian: Floats) -> None: ...
+    def exact_value_at(self, parameters: Floats) -> float: ...

@@ -4,7 +4,8 @@ from libc.string cimport memcpy
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._linalg.vectors cimport copy_vector
-from gdfast._solvers.objective cimport Objective, Point, new_point
+from gdfast._linear.objective cimport RowObjective
+from gdfast._solvers.objective cimport Point, new_point
 
 # The expansion is taken afresh once its terms are this much larger than their sum. Cancellation
 # then never costs more than three digits, and a run needs about one pass per three digits gained.
@@ -13,20 +14,20 @@ cdef double MAX_CANCELLATION = 1e3
 
 @cython.final
 @cython.no_gc
-cdef class Quadratic(Objective):
+cdef class Quadratic(RowObjective):
     """A quadratic objective, expanded about a recent point where its rows were really summed."""
-    cdef Objective exact
     cdef double* hessian
     cdef double* offset
     cdef Py_ssize_t stride
     cdef Point origin
     cdef bint has_origin
 
-    def __init__(self, Objective exact not None, const double[:, ::1] hessian):
-        cdef Py_ssize_t i, size = exact.size
-        self.exact, self.size, self.stride = exact, size, (size + 7) // 8 * 8
+    def __init__(self, rows, penalty, const double[:, ::1] hessian):
+        RowObjective.__init__(self, rows, penalty)
+        cdef Py_ssize_t i, size = self.size
+        self.stride = (size + 7) // 8 * 8
         self.hessian = self.arena.block(size * self.stride)
-        self.offset, self.shrinkage = self.arena.vector(size), exact.shrinkage
+        self.offset = self.arena.vector(size)
         new_point(self.arena, size, &self.origin)
         for i in range(size):
             memcpy(self.hessian + i * self.stride, &hessian[i, 0], size * sizeof(double))
@@ -47,20 +48,13 @@ cdef class Quadratic(Objective):
             point.value = self.origin.value + change + self.l1_change(self.origin.x, self.offset)
             if terms <= MAX_CANCELLATION * point.value:
                 return 0
-        self.exact.evaluate(point)
+        RowObjective.evaluate(self, point)
         copy_vector(point.x, self.origin.x, size)
         copy_vector(point.gradient, self.origin.gradient, size)
         self.origin.value, self.has_origin = point.value, True
         return 0
 
-    cdef void from_user(self, const double* user, double* x) noexcept nogil:
-        self.exact.from_user(user, x)
-
-    cdef void to_user(self, const double* x, const double* correction, double* user) noexcept nogil:
-        self.exact.to_user(x, correction, user)
-
-    cdef void gradient_to_user(self, const double* gradient, double* user) noexcept nogil:
-        self.exact.gradient_to_user(gradient, user)
-
-    cdef double value_to_user(self, double value) noexcept nogil:
-        return self.exact.value_to_user(value)
+    def exact_value_at(self, parameters):
+        """From the rows and in the user's units, since the expansion may lose three digits."""
+        self.has_origin = False
+        return self.value_to_user(self.value_at(parameters))

@@ -125,7 +125,7 @@ cdef class RefinementCriterion(GapCriterion):
         self.step, self.objective, self.tol = step, step.objective, tol
         self.moments, self.whitener = step.moments, step.whitener
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double decrement = self.step.decrement, previous = self.previous
         cdef double contraction = self.whitener.contraction
@@ -154,26 +154,26 @@ cdef class DescentCriterion(GapCriterion):
     cdef Objective source
     cdef object null_gap
     cdef Point point
-    cdef double* user
-    cdef Py_ssize_t next_look
+    cdef double* user_x
+    cdef Py_ssize_t next_check
 
     def __init__(self, Objective source not None, RowObjective objective not None,
                  Moments moments not None, Whitener whitener not None, double tol, null_gap):
         self.source, self.objective, self.null_gap = source, objective, null_gap
         self.moments, self.whitener, self.tol = moments, whitener, tol
-        self.user = objective.arena.vector(objective.size)
+        self.user_x = objective.arena.vector(objective.size)
         new_point(objective.arena, objective.size, &self.point)
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double gap, factor = self.objective.rows.units.y_factor
-        if iteration < self.next_look and not last:
+        if iteration < self.next_check and not last:
             return Outcome.RUNNING
-        self.next_look = iteration + 1 + iteration // 32  # So a run is at most 3% too long.
-        self.source.to_user(point.x, NULL, self.user)
-        self.objective.from_user(self.user, self.point.x)
-        self.source.gradient_to_user(point.gradient, self.user)
-        self.objective.rows.units.gradient_from_user(self.user, self.point.gradient)
+        self.next_check = iteration + 1 + iteration // 32  # So a run is at most 3% too long.
+        self.source.to_user(point.x, NULL, self.user_x)
+        self.objective.from_user(self.user_x, self.point.x)
+        self.source.gradient_to_user(point.gradient, self.user_x)
+        self.objective.rows.units.gradient_from_user(self.user_x, self.point.gradient)
         self.point.value = self.source.value_to_user(point.value) * factor * factor
         gap = self.whitener.whiten(self.point.gradient) ** 2 / 2
         if not last and not self.accepts(&self.point, gap):

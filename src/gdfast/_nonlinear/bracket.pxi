@@ -121,4 +121,4 @@ def solve_in_bracket(Equations equation not None, RootCriterion criterion not No
     cdef ValueAt first = ValueAt(start[0], start[1])
     equation.move_to(&first.x, &first.value)
     narrow_bracket(equation, criterion, monitor, ValueAt(other[0], other[1]))
-    monitor.settle(&equation.point, NULL)
+    monitor.finish(&equation.point, NULL)

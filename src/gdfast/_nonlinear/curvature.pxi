@@ -71,8 +71,8 @@ cdef class CurvatureSearch:
         self.conjugate.solve(&right, NULL, SEARCH_TOLERANCE / sqrt(n),
                              min(max(SEARCH_WORK // n, MIN_PRODUCTS), MAX_PRODUCTS), direction)
         curvature = fabs(dot(direction, self.random, n))
-        if not self.conjugate.bend > 0:
-            curvature, found = self.conjugate.bend, self.conjugate.heading
+        if not self.conjugate.curvature > 0:
+            curvature, found = self.conjugate.curvature, self.conjugate.direction
         for j in range(n):
             direction[j] = self.hessian.S[j] * found[j]
         return curvature

@@ -141,7 +141,7 @@ cdef class MinimumCriterion(Criterion):
             return False
         return self.first_value - value < UNRESOLVED * self.model.scaled_trace()
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         return Outcome.RUNNING if self.wants_last_step and not last else self.outcome
 
@@ -163,7 +163,7 @@ cdef class DescentCriterion(MinimumCriterion):
         self.previous, self.step = function.arena.vector(n), function.arena.vector(n)
         self.next_norm, self.next_test, self.last_iteration = INFINITY, 256, -1
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef Py_ssize_t n = self.function.size
         cdef double moved, gradient_norm = norm(point.gradient, n), tol = self.allowed

@@ -180,8 +180,8 @@ cdef class QuadraticModel:
     cdef int solve_by_products(self) except -1 nogil:
         cdef Py_ssize_t j, n = self.function.size
         self.conjugate.solve(self.point, self.guess, CG_TOLERANCE, MAX_CG_STEPS, self.step)
-        copy_vector(self.conjugate.heading, self.flattest, n)
-        self.least_curvature = self.conjugate.bend
+        copy_vector(self.conjugate.direction, self.flattest, n)
+        self.least_curvature = self.conjugate.curvature
         self.has_searched = self.is_indefinite = self.least_curvature < 0
         self.is_usable = self.conjugate.n_steps != 1 or fabs(self.least_curvature) > 0
         for j in range(n):

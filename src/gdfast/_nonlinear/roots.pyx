@@ -52,7 +52,7 @@ cdef class RootCriterion(Criterion):
         if failure != Failure.NONE:
             self.outcome = Outcome.DIVERGED if failure == Failure.DIVERGED else Outcome.STALLED
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         return self.outcome
 
@@ -107,7 +107,7 @@ cdef class DampedNewton:
                 add_scaled(-1, system.trial, system.point.x, system.size)
                 share = min(system.scales.size_of(system.point.x) / 10, central_step())
                 system.move_to(system.trial, system.trial_residuals)
-        self.monitor.settle(&system.point, NULL)
+        self.monitor.finish(&system.point, NULL)
 
     cdef int find_step(self, double share) except -1:
         """Linearise, and find the Newton step and the rounding of each residual."""
@@ -216,7 +216,7 @@ cdef class DampedNewton:
         else:
             self.criterion.end(Failure.LOCAL_MINIMUM)
         memset(system.noise, 0, system.size * sizeof(double))  # it holds only at this point
-        self.monitor.reconsider(&system.point, NULL)
+        self.monitor.check_convergence(&system.point, NULL)
         return length
 
     cdef double refine_or_end(self) except -1:

@@ -5,7 +5,13 @@ from typing import NamedTuple
 from gdfast._nonlinear import minimum
 from gdfast._nonlinear.function import Function
 from gdfast._runtime.resources import require_memory
-from gdfast._solvers.control import Control, make_pace, make_quasi_newton, make_rule, settled
+from gdfast._solvers.control import (
+    Control,
+    make_quasi_newton,
+    make_rule,
+    make_step_size,
+    with_final_settings,
+)
 from gdfast._solvers.descent import descend
 from gdfast._solvers.line_search import LineSearch
 from gdfast._solvers.monitor import Monitor, Outcome
@@ -38,14 +44,16 @@ def solve(
     criterion: minimum.MinimumCriterion
     if isinstance(method, (GD, Adam)):
         criterion = minimum.DescentCriterion(function, is_dense, control.tol)
-        monitor, is_auto = control.monitor(function, criterion), method.learning_rate == "auto"
+        monitor, is_auto = Monitor(function, criterion, control), method.learning_rate == "auto"
         rule = make_rule(method, n, accelerate=is_auto)
-        pace = make_pace(method, 0.0 if is_auto and isinstance(method, GD) else 1.0, False)
-        descend(function, Stepper(rule), pace, monitor, start)
+        first_rate = 0.0 if is_auto and isinstance(method, GD) else 1.0
+        step_size = make_step_size(method, first_rate, is_quadratic=False)
+        descend(function, Stepper(rule), step_size, monitor, start)
         is_fixed = not isinstance(method.learning_rate, str)
-        return FinishedRun(monitor, criterion, settled(method, rule, pace), is_fixed)
+        final = with_final_settings(method, rule, step_size)
+        return FinishedRun(monitor, criterion, final, is_fixed)
     criterion = minimum.MinimumCriterion(function, is_dense, control.tol)
-    monitor = control.monitor(function, criterion)
+    monitor = Monitor(function, criterion, control)
     if is_plain:
         newton(function, minimum.PlainNewton(criterion), None, monitor, start)
         return FinishedRun(monitor, criterion, method, True)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdfast._types import Floats
+from gdfast._types import History
 from gdfast.methods import Method
 
 if TYPE_CHECKING:
@@ -27,28 +27,6 @@ class Status(StrEnum):
     diverged = "diverged"
     separated = "separated"
     stopped = "stopped"
-
-
-class History(NamedTuple):
-    """`loss`, `grad_norm` and `path` have a row for the start and one for each iteration.
-
-    `learning_rate[k]` led from row k to row k + 1. `path` is None without `record_path=True`.
-    """
-
-    loss: Floats
-    grad_norm: Floats
-    learning_rate: Floats
-    path: "Floats | None"
-
-
-class State(NamedTuple):
-    """What a callback gets after each iteration. `x` is its own copy of a row of the path."""
-
-    iteration: int
-    x: Floats
-    loss: float
-    grad_norm: float
-    learning_rate: float
 
 
 @dataclass(frozen=True)

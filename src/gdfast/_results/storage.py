@@ -16,8 +16,8 @@ from gdfast import _checks, methods, schedules
 from gdfast._inputs.encoding import Encoding, Variable, as_key
 from gdfast._losses import read_loss
 from gdfast._results.model import Details, Fit
-from gdfast._results.runs import History, Status, UnsavedSchedule
-from gdfast._types import Array
+from gdfast._results.runs import Status, UnsavedSchedule
+from gdfast._types import Array, History
 
 FORMAT, VERSION = "gdfast.Fit", 2
 _ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr", "contrast_stderr")

@@ -8,36 +8,30 @@ from typing import NamedTuple
 from gdfast import _checks
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers import quasi_newton
-from gdfast._solvers.descent import Pace, ScheduledPace, SearchedPace
-from gdfast._solvers.monitor import Criterion, Monitor
-from gdfast._solvers.objective import Objective
+from gdfast._solvers.descent import BacktrackingStepSize, ScheduledStepSize, StepSize
 from gdfast._solvers.steppers import UpdateRule
-from gdfast._types import Floats
+from gdfast._types import Floats, State
 from gdfast.methods import BFGS, GD, SGD, Adam, FirstOrder, QuasiNewton
 from gdfast.schedules import ReduceOnPlateau
 
 
 class Control(NamedTuple):
-    """When a run stops, and who watches it. A negative `min_decrease` is off.
+    """When a run stops, and what it reports on the way. `Monitor` unpacks the fields in order.
 
-    If the `start_is_a_hint`, only the answer matters, so a route may use a better start of its own.
+    A negative `min_decrease` is off, and `progress` gets the iteration and the loss. If the
+    `start_is_a_hint`, only the answer matters, so a solver may use a better start of its own.
+    `value_shift` is added to the values that the history, the callback and `progress` show.
     """
 
     tol: float
     max_iter: int
     min_decrease: float = -1.0
     record_path: bool = False
-    callback: "Callable[[int, Floats, float, float, float], object] | None" = None
+    callback: Callable[[State], object] | None = None
     progress: Callable[[int, float], None] | None = None
     seed: int = 0
     start_is_a_hint: bool = False
-
-    def monitor(self, objective: Objective, criterion: Criterion | None) -> Monitor:
-        tol, max_iter, min_decrease, record_path, callback, progress, _, _ = self
-        criterion = criterion if tol else None
-        return Monitor(
-            objective, criterion, max_iter, min_decrease, record_path, callback, progress
-        )
+    value_shift: float = 0.0
 
 
 # The control of the fits that gdfast runs for its own purposes.
@@ -45,7 +39,7 @@ QUIET = Control(1e-12, 500, start_is_a_hint=True)
 
 
 def make_rule(method: FirstOrder, size: int, accelerate: bool) -> UpdateRule:
-    """With `accelerate`, a momentum that was left open rises as in Nesterov's method."""
+    """With `accelerate`, a momentum of None rises from step to step as in Nesterov's method."""
     if isinstance(method, Adam):
         return UpdateRule(size, method.beta1, beta2=method.beta2, epsilon=method.epsilon)
     if accelerate and method.momentum is None:
@@ -54,13 +48,13 @@ def make_rule(method: FirstOrder, size: int, accelerate: bool) -> UpdateRule:
     return UpdateRule(size, method.momentum or 0.0, method.dampened, method.nesterov, average)
 
 
-def settled(method: FirstOrder, rule: UpdateRule, pace: Pace) -> FirstOrder:
+def with_final_settings(method: FirstOrder, rule: UpdateRule, step_size: StepSize) -> FirstOrder:
     """The method with the settings that `"auto"` ended on."""
     if method.learning_rate != "auto":
         return method
     if isinstance(method, GD) and method.momentum is None:
         method = replace(method, momentum=rule.momentum, nesterov=True, dampened=False)
-    return replace(method, learning_rate=pace.rate)
+    return replace(method, learning_rate=step_size.rate)
 
 
 def make_quasi_newton(
@@ -74,21 +68,22 @@ def make_quasi_newton(
     return quasi_newton.Limited(size, scale, int(method.memory))
 
 
-def make_pace(method: FirstOrder, first_rate: float, is_quadratic: bool, gain: float = 1.0) -> Pace:
+def make_step_size(
+    method: FirstOrder, first_rate: float, is_quadratic: bool, gain: float = 1.0
+) -> StepSize:
     """`first_rate` is where a searched rate starts, and `gain` multiplies every gradient."""
     rate = method.learning_rate
     if isinstance(rate, str):
-        # Half of the predicted gain is what a rate of 1 / curvature achieves.
+        # On a quadratic, a rate of 1 / curvature achieves half of the fall that the slope predicts.
         sufficient = 0.5 if isinstance(method, GD) else 0.0
         if rate == "auto":
-            return SearchedPace(first_rate, sufficient, 1.0, not is_quadratic, gain)
-        return SearchedPace(first_rate, sufficient, 2.0, False, gain)
+            return BacktrackingStepSize(first_rate, sufficient, 1.0, not is_quadratic, gain)
+        return BacktrackingStepSize(first_rate, sufficient, 2.0, False, gain)
     if isinstance(rate, ReduceOnPlateau):
-        return ScheduledPace(rate.start(), gain)
+        return ScheduledStepSize(rate.start(), gain)
     if not callable(rate):
-        return Pace(rate, gain)
-
-    return ScheduledPace(partial(rate_at, rate), gain)
+        return StepSize(rate, gain)
+    return ScheduledStepSize(partial(rate_at, rate), gain)
 
 
 def rate_at(schedule: Callable[[int], float], iteration: int, loss: float = 0.0) -> float:

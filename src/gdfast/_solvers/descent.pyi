@@ -5,18 +5,22 @@ from gdfast._solvers.objective import Objective
 from gdfast._solvers.steppers import Stepper
 from gdfast._types import Floats
 
-class Pace:
+class StepSize:
     rate: float
     def __init__(self, rate: float, gain: float = 1) -> None: ...
 
-class ScheduledPace(Pace):
+class ScheduledStepSize(StepSize):
     def __init__(self, schedule: Callable[[int, float], float], gain: float = 1) -> None: ...
 
-class SearchedPace(Pace):
+class BacktrackingStepSize(StepSize):
     def __init__(
-        self, rate: float, sufficient: float, growth: float, creeps: bool, gain: float = 1
+        self, rate: float, sufficient: float, growth: float, rises: bool, gain: float = 1
     ) -> None: ...
 
 def descend(
-    objective: Objective, stepper: Stepper, pace: Pace, monitor: Monitor, start: Floats | None
+    objective: Objective,
+    stepper: Stepper,
+    step_size: StepSize,
+    monitor: Monitor,
+    start: Floats | None,
 ) -> None: ...

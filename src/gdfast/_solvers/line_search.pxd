@@ -1,9 +1,9 @@
 from gdfast._solvers.objective cimport Objective, Point
 
 
-cdef struct Probe:  # the objective along the line; a slope of NaN is unknown
+cdef struct Probe:  # The objective at one length along the step. A slope of NaN is unknown.
     double length, change, slope
-    bint is_visible  # the change stands out from the rounding of the values
+    bint is_visible  # The objective fell by more than its rounding.
 
 
 cdef class LineSearch:
@@ -13,5 +13,5 @@ cdef class LineSearch:
     cdef readonly bint met_minus_infinity
 
     cdef double search(self, const Point* start, const double* step, Point* found) except -1 nogil
-    cdef bint look(self, const Point* start, const double* step, double slope,
-                   Probe* probe) except -1 nogil
+    cdef bint evaluate(self, const Point* start, const double* step, double slope,
+                       Probe* probe) except -1 nogil

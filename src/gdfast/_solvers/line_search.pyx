@@ -7,13 +7,13 @@ from gdfast._linalg.vectors cimport add_scaled, copy_vector, dot
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
 
-cdef double SUFFICIENT = 1e-4  # the share of the predicted fall that a step must achieve
-cdef double FLATNESS = 0.9  # the share of the first slope that may be left
-cdef double MARGIN = 0.1  # the share of a bracket that a new trial keeps from either end
+cdef double SUFFICIENT = 1e-4  # A step must achieve this share of the predicted fall.
+cdef double FLATNESS = 0.9  # It may leave this share of the first slope.
+cdef double MARGIN = 0.1  # A trial stays this share of the bracket away from either end.
 cdef double EXPANSION = 4
 
 cdef enum:
-    ENOUGH_TRIALS = 20  # after these, any lower point will do
+    ENOUGH_TRIALS = 20  # After so many, any lower point is accepted.
     MAX_TRIALS = 100
 
 
@@ -22,7 +22,7 @@ cdef double interpolate(Probe low, Probe high, int trial) noexcept nogil:
     cdef double width = high.length - low.length
     cdef double fall = low.slope * width, rise = high.change - low.change
     cdef double share, a, b, size
-    if not isfinite(rise):  # nothing to go by, so retreat faster each time
+    if not isfinite(rise):  # There is nothing to interpolate, so each retreat is larger.
         return low.length + width * (0.5 if low.length else MARGIN ** (1 + trial // 4))
     share = -fall / (2 * (rise - fall))
     if not isnan(high.slope):
@@ -52,22 +52,22 @@ cdef class LineSearch:
         cdef Probe low = Probe(0, 0, slope, False), high = Probe(INFINITY, 0, 0, False)
         cdef Probe probe = Probe(1, 0, 0, False)
         cdef int trial
-        # Up to a whole step, the l1 penalty lies below its chord, which stands in for it.
+        # The l1 penalty is convex, so its chord over the whole step is a safe bound on its slope.
         self.l1_slope = self.objective.l1_change(start.x, step)
         low.slope = slope = slope + self.l1_slope
         if not -INFINITY < slope <= 0:
             return 0
         for trial in range(MAX_TRIALS):
-            if not self.look(start, step, slope, &probe):
-                if high.length < INFINITY or self.objective.shrinkage != NULL:
+            if not self.evaluate(start, step, slope, &probe):
+                if high.length < INFINITY or self.objective.l1 != NULL:
                     break
-                probe.length *= EXPANSION ** 4  # too short to change x
+                probe.length *= EXPANSION ** 4  # The step was too short to change x.
                 continue
             if not probe.change < min(SUFFICIENT * probe.length * slope, low.change):
                 high = probe
             else:
                 found[0], self.spare = self.spare, found[0]
-                if fabs(probe.slope) <= -FLATNESS * slope or self.objective.shrinkage != NULL:
+                if fabs(probe.slope) <= -FLATNESS * slope or self.objective.l1 != NULL:
                     return probe.length
                 if probe.slope * copysign(1, high.length - low.length) >= 0:
                     high = low
@@ -81,11 +81,11 @@ cdef class LineSearch:
                 probe.length = interpolate(low, high, trial)
             if trial:
                 check_signals(&self.deadline)
-        # A fall that only the gradients vouch for must flatten them too, or they may be wrong.
+        # If neither the values fell nor the slope flattened, the gradient may simply be wrong.
         return low.length if low.is_visible else 0
 
-    cdef bint look(self, const Point* start, const double* step, double slope,
-                   Probe* probe) except -1 nogil:
+    cdef bint evaluate(self, const Point* start, const double* step, double slope,
+                       Probe* probe) except -1 nogil:
         """Evaluate `spare` at the probe's length. False if that is still the start."""
         cdef Py_ssize_t size = self.objective.size
         cdef double noise = self.objective.noise(start.value)
@@ -103,8 +103,8 @@ cdef class LineSearch:
         elif has_gradient:
             probe.slope = dot(self.spare.gradient, step, size) + self.l1_slope
             if fabs(probe.change) <= noise and fabs(probe.length * slope) <= 4 * noise:
-                # The values cannot tell, so the gradients judge. It is exact for a quadratic.
+                # The change is lost in rounding, so integrate the slopes by the trapezoid rule.
                 probe.change = probe.length * (slope + probe.slope) / 2
-            elif fabs(probe.change) <= noise:  # they promised a fall that did not come
+            elif fabs(probe.change) <= noise:  # The slope predicted a visible fall, and none came.
                 probe.change = 0
         return True

@@ -7,14 +7,14 @@ cpdef enum Outcome:
 
 cdef class Criterion:
     cdef double measured, allowed
-    cdef bint doubts_step
+    cdef bint skips_last_step
 
     cdef void restart(self) noexcept nogil
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil
 
 
-cdef struct Log:
+cdef struct Log:  # A growing table with a row of `width` values per iterate.
     double* values
     Py_ssize_t width, length, capacity
 
@@ -24,20 +24,20 @@ cdef class Monitor:
     cdef Criterion criterion
     cdef readonly Py_ssize_t max_iter, n_iter
     cdef public int outcome
-    cdef readonly double value
-    cdef double min_decrease, deadline, last_look
-    cdef int looks_to_skip
+    cdef public double value
+    cdef double min_decrease, value_shift, deadline, last_poll
+    cdef int polls_to_skip
     cdef object callback, progress
     cdef bint record_path
     cdef Log log, path
-    cdef double* user
+    cdef double* user_x
     cdef double* user_gradient
 
     cdef void restart(self) noexcept nogil
     cdef int observe(self, const Point* point, const double* step, double rate) except -1 nogil
     cdef int record(self, const Point* point, double rate) except -1 nogil
-    cdef int attend(self) except -1 nogil
-    cdef int report(self, const Point* point) except -1
-    cdef int reconsider(self, const Point* point, const double* step) except -1 nogil
+    cdef int poll(self) except -1 nogil
+    cdef int call_back(self, const Point* point) except -1
+    cdef int check_convergence(self, const Point* point, const double* step) except -1 nogil
     cdef int stall(self, const Point* point, const double* step, double rate) except -1 nogil
-    cdef void settle(self, const Point* point, const double* correction) noexcept nogil
+    cdef void finish(self, const Point* point, const double* correction) noexcept nogil

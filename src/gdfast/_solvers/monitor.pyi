@@ -1,8 +1,8 @@
-from collections.abc import Callable
 from enum import IntEnum
 
+from gdfast._solvers.control import Control
 from gdfast._solvers.objective import Objective
-from gdfast._types import Floats
+from gdfast._types import Floats, History
 
 class Outcome(IntEnum):
     RUNNING = 0
@@ -22,24 +22,14 @@ class Monitor:
     n_iter: int
     outcome: int
     value: float
+    measures: tuple[float, float]
+    x: Floats
+    gradient: Floats
     def __init__(
-        self,
-        objective: Objective,
-        criterion: Criterion | None,
-        max_iter: int,
-        min_decrease: float,
-        record_path: bool,
-        callback: Callable[[int, Floats, float, float, float], object] | None,
-        progress: Callable[[int, float], None] | None,
+        self, objective: Objective, criterion: Criterion | None, control: Control
     ) -> None: ...
-    def confirm_value(self, exact: Objective) -> None: ...
+    def replace_value(self, value: float) -> None: ...
     def is_representable(self) -> bool: ...
-    @property
-    def measures(self) -> tuple[float, float]: ...
-    @property
-    def x(self) -> Floats: ...
-    @property
-    def gradient(self) -> Floats: ...
-    def history(self) -> tuple[Floats, Floats, Floats, Floats | None]: ...
+    def history(self) -> History: ...
 
 def short(number: float) -> str: ...

@@ -7,37 +7,37 @@ from libc.math cimport fabs, floor, isfinite, log10, pow
 from libc.string cimport memcpy
 
 from gdfast._linalg.vectors cimport all_finite, dot, norm
-from gdfast._runtime.memory cimport to_array
+from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._runtime.signals cimport is_due
 from gdfast._solvers.objective cimport Objective, Point, is_finite
 
-from numpy import empty
+from gdfast._types import History, State
 
 cdef enum:
     LOSS, GRAD_NORM, RATE, LOG_WIDTH
 
 
 class NonFiniteStart(ValueError):
-    """The first pass met a NaN or an infinity. The caller knows where to look for it."""
+    """The objective or its gradient is not finite at the start. The caller finds the cause."""
 
 
 @cython.no_gc
 cdef class Criterion:
-    """A test of convergence. `measured` and `allowed` are from its last look, for messages.
+    """A test of convergence. Messages show the `measured` and `allowed` values of its last check.
 
-    If it `doubts_step`, the result is the last iterate itself, without a last Newton step.
+    If it `skips_last_step`, the result is the last iterate itself, without the final Newton step.
     """
 
     cdef void restart(self) noexcept nogil:
-        """Forget the last run: the objective has other rows now."""
+        """Prepare for another run, as when the objective has moved on to the next group."""
         pass
 
-    cdef int judge(self, const Point* point, const double* step, Py_ssize_t iteration,
+    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         """CONVERGED, STALLED, DIVERGED, SEPARATED or RUNNING.
 
-        `step` is the coming Newton step, or NULL. A costly test may pass over an iteration,
-        but not the `last` one.
+        `step` is the coming Newton step, or NULL. A costly test may skip any iteration but the
+        `last` one.
         """
         return RUNNING
 
@@ -61,19 +61,17 @@ cdef inline double* last_row(const Log* log) noexcept nogil:
 
 @cython.final
 cdef class Monitor:
-    """Watches one run, and holds its result in the user's units.
+    """Records one run, decides when it ends, and holds its result in the user's units.
 
-    Without a criterion, only `max_iter`, `min_decrease` (negative: off) or the callback ends it.
-    The callback gets (iteration, x, loss, grad_norm, rate), and `progress` gets (iteration, loss).
+    Without a criterion, or if the `control` has a `tol` of 0, convergence is not tested.
     """
 
-    def __init__(self, Objective objective not None, Criterion criterion, Py_ssize_t max_iter,
-                 double min_decrease, bint record_path, callback, progress):
-        self.objective, self.criterion, self.max_iter = objective, criterion, max_iter
-        self.min_decrease, self.record_path = min_decrease, record_path
-        self.callback, self.progress = callback, progress
+    def __init__(self, Objective objective not None, Criterion criterion, control):
+        (tol, self.max_iter, self.min_decrease, self.record_path, self.callback, self.progress,
+         _, _, self.value_shift) = control
+        self.objective, self.criterion = objective, criterion if tol else None
         self.log.width, self.path.width = LOG_WIDTH, objective.size
-        self.user = objective.arena.vector(objective.size)
+        self.user_x = objective.arena.vector(objective.size)
         self.user_gradient = objective.arena.vector(objective.size)
         self.n_iter = -1
 
@@ -93,23 +91,23 @@ cdef class Monitor:
             with gil:
                 raise NonFiniteStart
         self.record(point, rate)
-        self.attend()
+        self.poll()
         if self.n_iter and self.callback is not None:
             with gil:
-                if self.report(point):
+                if self.call_back(point):
                     self.outcome = STOPPED
                     return 0
         if self.n_iter and fabs(self.value - previous) <= self.min_decrease:
             self.outcome = SMALL_DECREASE
         elif self.n_iter >= self.max_iter:
             self.outcome = MAX_ITER
-        return self.reconsider(point, step)
+        return self.check_convergence(point, step)
 
-    cdef int reconsider(self, const Point* point, const double* step) except -1 nogil:
+    cdef int check_convergence(self, const Point* point, const double* step) except -1 nogil:
         """Ask the criterion about the latest iterate."""
         cdef int outcome
         if self.criterion is not None:
-            outcome = self.criterion.judge(point, step, self.n_iter, self.outcome != RUNNING)
+            outcome = self.criterion.check(point, step, self.n_iter, self.outcome != RUNNING)
             if outcome == CONVERGED or outcome == DIVERGED or outcome == SEPARATED or (
                     self.outcome == RUNNING):
                 self.outcome = outcome
@@ -119,7 +117,7 @@ cdef class Monitor:
         cdef double* row = add_row(&self.log)
         self.n_iter += 1
         self.value = self.objective.value_to_user(point.value)
-        self.objective.gradient_to_user(self.objective.steepest(point, self.user_gradient),
+        self.objective.gradient_to_user(self.objective.subgradient(point, self.user_gradient),
                                         self.user_gradient)
         row[LOSS], row[RATE] = self.value, rate
         row[GRAD_NORM] = norm(self.user_gradient, self.objective.size)
@@ -127,59 +125,60 @@ cdef class Monitor:
             self.objective.to_user(point.x, NULL, add_row(&self.path))
         return 0
 
-    cdef int attend(self) except -1 nogil:
+    cdef int poll(self) except -1 nogil:
         """Now and then, let Ctrl-C through and move the progress bar."""
         cdef double now
-        if self.looks_to_skip:
-            self.looks_to_skip -= 1
+        if self.polls_to_skip:
+            self.polls_to_skip -= 1
             return 0
         now = monotonic()
-        if now - self.last_look < 1e-5 and self.callback is None:  # the clock itself would show
-            self.looks_to_skip = 15
-        self.last_look = now
+        # When iterations are this short, reading the clock each time would slow them noticeably.
+        if now - self.last_poll < 1e-5 and self.callback is None:
+            self.polls_to_skip = 15
+        self.last_poll = now
         if is_due(&self.deadline):
             with gil:
                 PyErr_CheckSignals()
                 if self.progress is not None:
-                    self.progress(self.n_iter, self.value)
+                    self.progress(self.n_iter, self.value + self.value_shift)
         return 0
 
-    cdef int report(self, const Point* point) except -1:
+    cdef int call_back(self, const Point* point) except -1:
         cdef const double* row = last_row(&self.log)
-        self.objective.to_user(point.x, NULL, self.user)
-        return bool(self.callback(self.n_iter, self.x, row[LOSS], row[GRAD_NORM], row[RATE]))
+        self.objective.to_user(point.x, NULL, self.user_x)
+        loss = row[LOSS] + self.value_shift
+        return bool(self.callback(State(self.n_iter, self.x, loss, row[GRAD_NORM], row[RATE])))
 
     cdef int stall(self, const Point* point, const double* step, double rate) except -1 nogil:
-        """No step can be taken from this point."""
-        if self.criterion is None:  # a fixed number of iterations was asked for
+        """Take in that no step from this point lowers the objective."""
+        if self.criterion is None:  # The user asked for a fixed number of iterations.
             return self.observe(point, step, rate)
         self.outcome = STALLED
-        return self.reconsider(point, step)
+        return self.check_convergence(point, step)
 
-    cdef void settle(self, const Point* point, const double* correction) noexcept nogil:
+    cdef void finish(self, const Point* point, const double* correction) noexcept nogil:
         """Keep the last iterate as the result, with a last Newton step unless that is NULL."""
         cdef Py_ssize_t size = self.objective.size
         cdef double value = point.value
-        if self.criterion is not None and self.criterion.doubts_step:
+        if self.criterion is not None and self.criterion.skips_last_step:
             correction = NULL
         if correction != NULL:
             value += (dot(point.gradient, correction, size)
                       + self.objective.l1_change(point.x, correction)) / 2
         self.value = last_row(&self.log)[LOSS] = self.objective.value_to_user(value)
-        self.objective.to_user(point.x, correction, self.user)
+        self.objective.to_user(point.x, correction, self.user_x)
         if self.record_path:
-            memcpy(last_row(&self.path), self.user, size * sizeof(double))
+            memcpy(last_row(&self.path), self.user_x, size * sizeof(double))
 
-    def confirm_value(self, Objective exact not None):
-        """Take the final value from an objective that this run's one only stood in for."""
-        value = exact.value_to_user(exact.at(exact.coordinates_of(self.x)).value)
+    def replace_value(self, double value):
+        """Set the final value to one that was computed more accurately, unless it overflowed."""
         if isfinite(value):
             self.value = last_row(&self.log)[LOSS] = value
 
     def is_representable(self):
         """Whether the result is still finite in the user's units."""
         return (isfinite(self.value) and isfinite(self.log.values[LOSS])
-                and all_finite(self.user, self.objective.size))
+                and all_finite(self.user_x, self.objective.size))
 
     @property
     def measures(self):
@@ -188,28 +187,35 @@ cdef class Monitor:
             return 0.0, 0.0
         return self.criterion.measured, self.criterion.allowed
 
+    @measures.setter
+    def measures(self, measures):
+        self.criterion.measured, self.criterion.allowed = measures
+
     @property
     def x(self):
-        return to_array(self.user, self.objective.size)
+        return to_array(self.user_x, self.objective.size)
+
+    @x.setter
+    def x(self, x):
+        from_array(x, self.user_x, self.objective.size)
 
     @property
     def gradient(self):
         return to_array(self.user_gradient, self.objective.size)
 
     def history(self):
-        """The losses, gradient norms, rates and path. The rates lie between the points."""
         cdef Py_ssize_t i, n = self.log.length
-        columns = empty(3 * n - 1)
-        cdef double[::1] out = columns
+        cdef double* columns = self.objective.arena.block(LOG_WIDTH * n)
+        cdef const double* row
         for i in range(n):
-            out[i] = self.log.values[LOG_WIDTH * i + LOSS]
-            out[n + i] = self.log.values[LOG_WIDTH * i + GRAD_NORM]
-            if i:
-                out[2 * n + i - 1] = self.log.values[LOG_WIDTH * i + RATE]
+            row = self.log.values + LOG_WIDTH * i
+            columns[i], columns[n + i] = row[LOSS] + self.value_shift, row[GRAD_NORM]
+            columns[2 * n + i] = row[RATE]
         path = None
         if self.record_path:
             path = to_array(self.path.values, n * self.path.width).reshape(n, self.path.width)
-        return columns[:n], columns[n:2 * n], columns[2 * n:], path
+        rates = to_array(columns + 2 * n + 1, n - 1)  # No rate leads to the start.
+        return History(to_array(columns, n), to_array(columns + n, n), rates, path)
 
 
 def short(double number):

@@ -1,8 +1,7 @@
-"""The loop of Newton and quasi-Newton methods: ask for a step, search along it, and look again."""
+"""The loop of Newton and quasi-Newton methods: get a step, search along it, and repeat."""
 cimport cython
 
 from gdfast._linalg.vectors cimport add_scaled, copy_vector
-from gdfast._runtime.memory cimport from_array
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Monitor, Outcome
 from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
@@ -10,10 +9,10 @@ from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
 
 @cython.no_gc
 cdef class Direction:
-    """Where to go from a point."""
+    """A rule that proposes a step from each iterate."""
 
     cdef void restart(self) noexcept nogil:
-        """Forget the last run: the objective has other rows now."""
+        """Prepare for another run, as when the objective has moved on to the next group."""
         pass
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
@@ -21,11 +20,11 @@ cdef class Direction:
             raise NotImplementedError
 
     cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
-        """Hear of a step that was taken."""
+        """Take in the step that the line search accepted."""
         return 0
 
     cdef bint recover(self, const Point* point) except -1 nogil:
-        """The last proposal led nowhere. True if the next will be different."""
+        """The line search found no lower point. Return whether the next proposal will differ."""
         return False
 
 
@@ -36,19 +35,15 @@ def newton(Objective objective not None, Direction direction not None, LineSearc
     Without a search every step is taken whole. `polish` adds the last, negligible step to a
     converged result without evaluating it.
     """
-    cdef Point current, trial
+    cdef Point current = objective.point_at(start), trial
     cdef double* step = objective.arena.vector(objective.size)
-    new_point(objective.arena, objective.size, &current)
     new_point(objective.arena, objective.size, &trial)
-    if start is not None:
-        from_array(start, trial.x, objective.size)
-    objective.from_user(trial.x, current.x)
     if objective.holds_gil:
         iterate(objective, direction, search, monitor, &current, &trial, step)
     else:
         with nogil:
             iterate(objective, direction, search, monitor, &current, &trial, step)
-    monitor.settle(&current, step if polish and monitor.outcome == Outcome.CONVERGED else NULL)
+    monitor.finish(&current, step if polish and monitor.outcome == Outcome.CONVERGED else NULL)
 
 
 cdef int iterate(Objective objective, Direction direction, LineSearch search, Monitor monitor,
@@ -76,7 +71,7 @@ cdef int iterate(Objective objective, Direction direction, LineSearch search, Mo
             monitor.observe(current, step, length)
         elif direction.recover(current):
             direction.propose(current, step)
-            monitor.reconsider(current, step)
+            monitor.check_convergence(current, step)
         else:
             monitor.stall(current, step, 0)
     return 0

@@ -5,7 +5,7 @@ from gdfast._runtime.memory cimport Arena
 
 
 cdef struct Point:
-    double* x  # padded, as is the gradient
+    double* x  # Both vectors are padded, as `_kernels/table.pxd` describes.
     double* gradient
     double value
 
@@ -14,15 +14,16 @@ cdef class Objective:
     cdef readonly Py_ssize_t size
     cdef Arena arena
     cdef readonly bint holds_gil
-    cdef double* shrinkage  # padded l1 strength per parameter, or NULL
+    cdef double* l1  # The l1 strength of each parameter in a padded vector, or NULL.
     cdef double relative_noise, absolute_noise
 
     cdef int evaluate(self, Point* point) except -1 nogil
     cdef bint evaluate_below(self, Point* point, double ceiling) except -1 nogil
     cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil
     cdef double l1_change(self, const double* x, const double* step) noexcept nogil
-    cdef const double* steepest(self, const Point* point, double* work) noexcept nogil
+    cdef const double* subgradient(self, const Point* point, double* work) noexcept nogil
     cdef double noise(self, double value) noexcept nogil
+    cdef Point point_at(self, parameters) except *
     cdef void from_user(self, const double* user, double* x) noexcept nogil
     cdef void to_user(self, const double* x, const double* correction, double* user) noexcept nogil
     cdef void gradient_to_user(self, const double* gradient, double* user) noexcept nogil

@@ -2,6 +2,7 @@
 from libc.math cimport copysign, fabs
 from libc.string cimport memcpy
 
+from gdfast._linalg.vectors cimport clear_vector
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 
 from gdfast._types import Evaluation
@@ -10,14 +11,14 @@ from gdfast._types import Evaluation
 cdef class Objective:
     """A function of `size` parameters, in coordinates of its own choice.
 
-    The `to_user` family converts to the coordinates that results report. Here they are the same.
-    Solvers keep the GIL if `holds_gil`, since winning it back for each call could take long.
+    The methods named `*to_user` convert to the user's units, which here are the same.
+    Solvers keep the GIL if `holds_gil`, since taking it again for each call could be slow.
     An l1 penalty is part of the value, but not of the gradient.
     """
 
     def __cinit__(self):
         self.arena = Arena.__new__(Arena)
-        self.relative_noise = 1e-12  # what sums over rows, or a cached expansion, can lose
+        self.relative_noise = 1e-12  # A sum over many rows may have this relative error.
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         """Fill in the value and the gradient at `point.x`."""
@@ -37,21 +38,21 @@ cdef class Objective:
         """What a step adds to the l1 penalty, without the cancellation of two sums."""
         cdef double total = 0
         cdef Py_ssize_t j
-        for j in range(self.size if self.shrinkage != NULL else 0):
+        for j in range(self.size if self.l1 != NULL else 0):
             if x[j] != 0 and (x[j] > 0) == (x[j] + step[j] > 0):
-                total += self.shrinkage[j] * (step[j] if x[j] > 0 else -step[j])
+                total += self.l1[j] * (step[j] if x[j] > 0 else -step[j])
             else:
-                total += self.shrinkage[j] * (fabs(x[j] + step[j]) - fabs(x[j]))
+                total += self.l1[j] * (fabs(x[j] + step[j]) - fabs(x[j]))
         return total
 
-    cdef const double* steepest(self, const Point* point, double* work) noexcept nogil:
+    cdef const double* subgradient(self, const Point* point, double* work) noexcept nogil:
         """The gradient, or under an l1 penalty the shortest subgradient, which goes to `work`."""
         cdef double g, bound
         cdef Py_ssize_t j
-        if self.shrinkage == NULL:
+        if self.l1 == NULL:
             return point.gradient
         for j in range(self.size):
-            g, bound = point.gradient[j], self.shrinkage[j]
+            g, bound = point.gradient[j], self.l1[j]
             if point.x[j]:
                 work[j] = g + copysign(bound, point.x[j])
             else:
@@ -61,6 +62,16 @@ cdef class Objective:
     cdef double noise(self, double value) noexcept nogil:
         """A change of the value by less than this may be rounding."""
         return self.relative_noise * fabs(value) + self.absolute_noise
+
+    cdef Point point_at(self, parameters) except *:
+        """A new point, not yet evaluated, at the user's parameters. None stands for zeros."""
+        cdef Point point
+        new_point(self.arena, self.size, &point)
+        if parameters is not None:
+            from_array(parameters, point.gradient, self.size)
+        self.from_user(point.gradient, point.x)
+        clear_vector(point.gradient, self.size)
+        return point
 
     cdef void from_user(self, const double* user, double* x) noexcept nogil:
         memcpy(x, user, self.size * sizeof(double))
@@ -78,7 +89,7 @@ cdef class Objective:
         return value
 
     def at(self, x):
-        """The value and gradient at x, in this objective's coordinates, and if all is finite."""
+        """The value and the gradient at x, all in this objective's coordinates."""
         cdef Arena arena = Arena.__new__(Arena)
         cdef Point point
         new_point(arena, self.size, &point)
@@ -88,10 +99,9 @@ cdef class Objective:
         gradient = to_array(point.gradient, self.size)
         return Evaluation(point.value, gradient, is_finite(&point, self.size))
 
-    def coordinates_of(self, user):
-        cdef Arena arena = Arena.__new__(Arena)
-        cdef double* source = arena.vector(self.size)
-        cdef double* x = arena.vector(self.size)
-        from_array(user, source, self.size)
-        self.from_user(source, x)
-        return to_array(x, self.size)
+    def value_at(self, parameters):
+        """The value, in this objective's coordinates, at the user's parameters."""
+        cdef Point point = self.point_at(parameters)
+        with nogil:
+            self.evaluate(&point)
+        return point.value

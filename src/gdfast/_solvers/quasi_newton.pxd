@@ -8,8 +8,8 @@ cdef class QuasiNewton(Direction):
     cdef Arena arena
     cdef Py_ssize_t size, n_updates
     cdef double* diagonal
-    cdef double* move
-    cdef double* turn
+    cdef double* s
+    cdef double* y
 
     cdef void apply(self, const double* gradient, double* step) noexcept nogil
     cdef void update(self, double curvature) noexcept nogil
@@ -19,13 +19,13 @@ cdef class QuasiNewton(Direction):
 
 cdef class Limited(QuasiNewton):
     cdef Py_ssize_t memory, stride
-    cdef double* moves
-    cdef double* turns
+    cdef double* past_s
+    cdef double* past_y
     cdef double* inverses  # of the curvatures
     cdef double* shares
 
-    cdef void guess(self, double* step) noexcept nogil
-    cdef void improve_guess(self, double curvature) noexcept nogil
+    cdef void apply_initial(self, double* step) noexcept nogil
+    cdef void update_initial(self, double curvature) noexcept nogil
 
 
 cdef class Corrected(Limited):

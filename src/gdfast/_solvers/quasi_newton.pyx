@@ -1,4 +1,7 @@
-"""BFGS and L-BFGS: inverse Hessians learned from the moves of x and the turns of the gradient."""
+"""BFGS and L-BFGS (Nocedal and Wright, 2006, chapters 6 and 7).
+
+They learn the inverse Hessian from each step's change s in x and change y in the gradient.
+"""
 cimport cython
 from libc.math cimport fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
@@ -10,7 +13,7 @@ from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.objective cimport Point
 
-cdef double FIRST_MOVE = 0.1  # of a variable's scale: with no curvature known, start with care
+cdef double FIRST_MOVE = 0.1  # With no curvature known, x moves by this share of its scale.
 
 
 @cython.no_gc
@@ -21,7 +24,7 @@ cdef class QuasiNewton(Direction):
         cdef Py_ssize_t j
         self.arena, self.size = Arena.__new__(Arena), size
         self.diagonal = self.arena.vector(size)
-        self.move, self.turn = self.arena.vector(size), self.arena.vector(size)
+        self.s, self.y = self.arena.vector(size), self.arena.vector(size)
         if scale is not None:
             from_array(scale, self.diagonal, size)
         for j in range(size):
@@ -43,10 +46,10 @@ cdef class QuasiNewton(Direction):
         cdef double curvature
         cdef Py_ssize_t j
         for j in range(self.size):
-            self.move[j] = after.x[j] - before.x[j]
-            self.turn[j] = after.gradient[j] - before.gradient[j]
-        curvature = dot(self.move, self.turn, self.size)
-        if curvature > 0 and isfinite(1 / curvature):  # else no positive definite matrix fits
+            self.s[j] = after.x[j] - before.x[j]
+            self.y[j] = after.gradient[j] - before.gradient[j]
+        curvature = dot(self.s, self.y, self.size)
+        if curvature > 0 and isfinite(1 / curvature):  # Otherwise no definite matrix fits s and y.
             self.update(curvature)
             self.n_updates += 1
         return 0
@@ -61,7 +64,7 @@ cdef class QuasiNewton(Direction):
         pass
 
     cdef void update(self, double curvature) noexcept nogil:
-        """Take in `move` and `turn`, whose product is the curvature."""
+        """Take in `s` and `y`, whose product is the curvature."""
         pass
 
     cdef void adopt(self, Whitener inverse) noexcept nogil:
@@ -99,37 +102,37 @@ cdef class Dense(QuasiNewton):
         cdef Py_ssize_t i, size = self.size
         cdef double gain
         if not self.n_updates:
-            gain = curvature / self.weighted_square(self.turn)
+            gain = curvature / self.weighted_square(self.y)
             memset(self.inverse, 0, size * self.stride * sizeof(double))
             for i in range(size):
                 self.inverse[i * self.stride + i] = gain * self.diagonal[i]
-        kernels.multiply(self.inverse, self.stride, size, size, self.turn, self.image)
-        gain = 1 + dot(self.turn, self.image, size) / curvature
+        kernels.multiply(self.inverse, self.stride, size, size, self.y, self.image)
+        gain = 1 + dot(self.y, self.image, size) / curvature
         for i in range(size):
-            add_scaled((gain * self.move[i] - self.image[i]) / curvature, self.move,
+            add_scaled((gain * self.s[i] - self.image[i]) / curvature, self.s,
                        self.inverse + i * self.stride, size)
-            add_scaled(-self.move[i] / curvature, self.image,
+            add_scaled(-self.s[i] / curvature, self.image,
                        self.inverse + i * self.stride, size)
 
     cdef void adopt(self, Whitener inverse) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(self.size):
-            memset(self.turn, 0, self.size * sizeof(double))
-            self.turn[j] = -1
-            inverse.newton_step(self.turn, self.image)
+            memset(self.y, 0, self.size * sizeof(double))
+            self.y[j] = -1
+            inverse.newton_step(self.y, self.image)
             copy_row(self.image, self.inverse + j * self.stride, self.size)
         self.n_updates = 1
 
 
 @cython.no_gc
 cdef class Limited(QuasiNewton):
-    """L-BFGS. Its first guess is a diagonal that it also learns (Gilbert and Lemarechal, 1989)."""
+    """L-BFGS, with an initial diagonal that is also learned (Gilbert and Lemarechal, 1989)."""
 
     def __init__(self, Py_ssize_t size, scale, Py_ssize_t memory):
         QuasiNewton.__init__(self, size, scale)
         self.memory, self.stride = memory, (size + 7) // 8 * 8
-        self.moves = self.arena.block(memory * self.stride)
-        self.turns = self.arena.block(memory * self.stride)
+        self.past_s = self.arena.block(memory * self.stride)
+        self.past_y = self.arena.block(memory * self.stride)
         self.inverses, self.shares = self.arena.block(memory), self.arena.block(memory)
 
     cdef void apply(self, const double* gradient, double* step) noexcept nogil:
@@ -139,29 +142,29 @@ cdef class Limited(QuasiNewton):
         copy_vector(gradient, step, size)
         for _ in range(kept):
             k = (k or self.memory) - 1
-            self.shares[k] = dot(self.moves + k * self.stride, step, size) * self.inverses[k]
-            add_scaled(-self.shares[k], self.turns + k * self.stride, step, size)
-        self.guess(step)
+            self.shares[k] = dot(self.past_s + k * self.stride, step, size) * self.inverses[k]
+            add_scaled(-self.shares[k], self.past_y + k * self.stride, step, size)
+        self.apply_initial(step)
         for _ in range(kept):
-            share = dot(self.turns + k * self.stride, step, size) * self.inverses[k]
-            add_scaled(-self.shares[k] - share, self.moves + k * self.stride, step, size)
+            share = dot(self.past_y + k * self.stride, step, size) * self.inverses[k]
+            add_scaled(-self.shares[k] - share, self.past_s + k * self.stride, step, size)
             k = k + 1 if k + 1 < self.memory else 0
 
-    cdef void guess(self, double* step) noexcept nogil:
-        """Multiply by minus the first guess of the inverse."""
+    cdef void apply_initial(self, double* step) noexcept nogil:
+        """Multiply by minus the initial inverse Hessian."""
         cdef Py_ssize_t j
         for j in range(self.size):
             step[j] *= -self.diagonal[j]
 
     cdef void update(self, double curvature) noexcept nogil:
         cdef Py_ssize_t k = self.n_updates % self.memory
-        copy_row(self.move, self.moves + k * self.stride, self.size)
-        copy_row(self.turn, self.turns + k * self.stride, self.size)
+        copy_row(self.s, self.past_s + k * self.stride, self.size)
+        copy_row(self.y, self.past_y + k * self.stride, self.size)
         self.inverses[k] = 1 / curvature
-        self.improve_guess(curvature)
+        self.update_initial(curvature)
 
-    cdef void improve_guess(self, double curvature) noexcept nogil:
-        cdef double gain = curvature / self.weighted_square(self.turn)
+    cdef void update_initial(self, double curvature) noexcept nogil:
+        cdef double gain = curvature / self.weighted_square(self.y)
         cdef double per_curvature = 1 / curvature, per_move, old, change, total = 0
         # One step says little about each of many variables.
         cdef double trust = min(max(20.0 / self.size, 0.25), 1)
@@ -171,12 +174,12 @@ cdef class Limited(QuasiNewton):
         # Rescale, then move towards the diagonal of the BFGS update of the Hessian itself.
         for j in range(self.size):
             self.diagonal[j] *= gain
-            self.move[j] *= self.move[j] / self.diagonal[j]
-            total += self.move[j]
+            self.s[j] *= self.s[j] / self.diagonal[j]
+            total += self.s[j]
         per_move = 1 / total
         for j in range(self.size):
             old = self.diagonal[j]
-            change = old * self.turn[j] * self.turn[j] * per_curvature - self.move[j] * per_move
+            change = old * self.y[j] * self.y[j] * per_curvature - self.s[j] * per_move
             self.diagonal[j] = old / max(1 + trust * change, 1e-8)
 
     cdef void adopt(self, Whitener inverse) noexcept nogil:
@@ -194,15 +197,15 @@ cdef class Corrected(Limited):
     While it `rescales`, the latest step also sets its overall size.
     """
 
-    cdef void guess(self, double* step) noexcept nogil:
+    cdef void apply_initial(self, double* step) noexcept nogil:
         cdef Py_ssize_t j
-        copy_vector(step, self.turn, self.size)
-        self.base.newton_step(self.turn, step)
+        copy_vector(step, self.y, self.size)
+        self.base.newton_step(self.y, step)
         for j in range(self.size):
             step[j] *= self.gain
 
-    cdef void improve_guess(self, double curvature) noexcept nogil:
-        cdef double length = self.base.whiten(self.turn) if self.rescales else 0
+    cdef void update_initial(self, double curvature) noexcept nogil:
+        cdef double length = self.base.whiten(self.y) if self.rescales else 0
         if length:
             self.gain = curvature / length / length
 

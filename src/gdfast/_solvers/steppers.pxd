@@ -9,7 +9,7 @@ cdef class UpdateRule:
     cdef Py_ssize_t size
     cdef bint accelerated
 
-    cdef bint coasts(self) noexcept nogil
+    cdef bint uses_history(self) noexcept nogil
     cdef void restart(self) noexcept nogil
     cdef void apply(self, double* x, const double* gradient, double rate) noexcept nogil
 
@@ -17,6 +17,6 @@ cdef class UpdateRule:
 cdef class Stepper:
     cdef UpdateRule rule
 
-    cdef void shrink_by(self, const double* l1) except *
-    cdef void anticipate(self, const double* x, double rate) noexcept nogil
+    cdef void set_l1(self, const double* l1) except *
+    cdef void start_early(self, const double* x, double rate) noexcept nogil
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil

@@ -38,7 +38,7 @@ cdef class UpdateRule:
     def momentum(self):
         return self.rule.momentum
 
-    cdef bint coasts(self) noexcept nogil:
+    cdef bint uses_history(self) noexcept nogil:
         """Whether the next step depends on earlier ones."""
         return self.rule.steps and (self.rule.kind != RuleKind.DESCENT or self.rule.average != NULL)
 
@@ -63,12 +63,12 @@ cdef class Stepper:
     def __init__(self, UpdateRule rule not None):
         self.rule = rule
 
-    cdef void shrink_by(self, const double* l1) except *:
+    cdef void set_l1(self, const double* l1) except *:
         """Take proximal steps for this l1 penalty, unless it is NULL."""
         self.rule.rule.l1 = l1
 
-    cdef void anticipate(self, const double* x, double rate) noexcept nogil:
-        """x is about to be evaluated, and any step from it will have this rate."""
+    cdef void start_early(self, const double* x, double rate) noexcept nogil:
+        """A stepper may compute its step from x, at this rate, while x is being evaluated."""
         pass
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:

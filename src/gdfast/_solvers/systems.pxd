@@ -18,14 +18,14 @@ cdef class LU:
 cdef class ConjugateGradients:
     cdef Objective objective
     cdef double* residual
-    cdef double* heading
+    cdef double* direction
     cdef double* image
     cdef const double* means
     cdef Whitener block
     cdef Py_ssize_t* places
     cdef double* block_residual
     cdef double* block_step
-    cdef double bend, damping, left_over, deadline
+    cdef double curvature, damping, residual_norm, deadline
     cdef Py_ssize_t n_steps, width
     cdef bint finished
 

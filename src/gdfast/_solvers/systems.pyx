@@ -12,7 +12,7 @@ from gdfast._solvers.objective cimport Objective, Point
 from numpy.linalg import LinAlgError, inv
 
 cdef enum:
-    LARGE = 400  # from this size LAPACK's inverse is quicker than plain elimination
+    LARGE = 400  # From this size, LAPACK's inverse is quicker than plain elimination.
 
 
 @cython.final
@@ -100,15 +100,15 @@ cdef void centre_classes(double* vector, Py_ssize_t outputs, Py_ssize_t width) n
 cdef class ConjugateGradients:
     """The Newton step from products with the Hessian alone.
 
-    It stops early at a `heading` whose curvature, `bend`, is not positive. `left_over` is
-    the length of the last residual. For a linear model, the `means` of each output's `width`
+    It stops early at a `direction` whose `curvature` is not positive. `image` is work space.
+    For a linear model, the `means` of each output's `width`
     columns may be given. The diagonal preconditioner is then that of the centred columns. A
     few nearly dependent columns may also have a whitener of their own, as a `block`.
     """
 
     def __init__(self, Objective objective not None):
         self.objective, self.residual = objective, objective.arena.vector(objective.size)
-        self.heading = objective.arena.vector(objective.size)
+        self.direction = objective.arena.vector(objective.size)
         self.image = objective.arena.vector(objective.size)
 
     cdef int use_block(self, places, Whitener block) except -1:
@@ -126,28 +126,28 @@ cdef class ConjugateGradients:
         cdef Py_ssize_t j, size = self.objective.size
         cdef double share = 0, first, previous, square, length = norm(point.gradient, size)
         clear_vector(step, size)
-        clear_vector(self.heading, size)
-        self.bend, self.n_steps, self.finished, self.left_over = 1, 0, length == 0, length
-        for j in range(size):  # of unit length, so that no product overflows
+        clear_vector(self.direction, size)
+        self.curvature, self.n_steps, self.finished, self.residual_norm = 1, 0, length == 0, length
+        for j in range(size):  # The residual starts at unit length, so that no product overflows.
             self.residual[j] = -point.gradient[j] / length
         first = square = self.precondition(diagonal)
         while not self.finished and self.n_steps < max_steps:
             for j in range(size):
-                self.heading[j] = self.image[j] + share * self.heading[j]
-            self.objective.hessian_times(point, self.heading, self.image)
+                self.direction[j] = self.image[j] + share * self.direction[j]
+            self.objective.hessian_times(point, self.direction, self.image)
             if self.damping:
                 self.damp()
-            self.bend = dot(self.heading, self.image, size)
+            self.curvature = dot(self.direction, self.image, size)
             self.n_steps += 1
-            if not self.bend > 0:
+            if not self.curvature > 0:
                 break
-            add_scaled(length * (square / self.bend), self.heading, step, size)
-            add_scaled(-square / self.bend, self.image, self.residual, size)
+            add_scaled(length * (square / self.curvature), self.direction, step, size)
+            add_scaled(-square / self.curvature, self.image, self.residual, size)
             previous, square = square, self.precondition(diagonal)
-            share, self.left_over = square / previous, length * norm(self.residual, size)
+            share, self.residual_norm = square / previous, length * norm(self.residual, size)
             if self.means == NULL and self.block is None:
-                self.finished = self.left_over <= tolerance * length
-            else:  # this norm gives the columns with little curvature their due
+                self.finished = self.residual_norm <= tolerance * length
+            else:  # The preconditioned norm does not overlook the columns with little curvature.
                 self.finished = square <= tolerance * tolerance * first
             check_signals(&self.deadline)
         return 0
@@ -155,11 +155,11 @@ cdef class ConjugateGradients:
     cdef void damp(self) noexcept nogil:
         """Add the damping to `image`, but not in the block, whose true curvatures are smaller."""
         cdef Py_ssize_t c, j, k
-        add_scaled(self.damping, self.heading, self.image, self.objective.size)
+        add_scaled(self.damping, self.direction, self.image, self.objective.size)
         for c in range(0 if self.block is None else self.objective.size // self.width):
             for k in range(self.block.size):
                 j = c * self.width + self.places[k]
-                self.image[j] -= self.damping * self.heading[j]
+                self.image[j] -= self.damping * self.direction[j]
 
     cdef double precondition(self, const double* diagonal) noexcept nogil:
         """Put the preconditioned residual in `image`, and return its product with the residual."""

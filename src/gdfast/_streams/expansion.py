@@ -32,7 +32,7 @@ class Expansion:
     @cached_property
     def _standardised(self) -> tuple[RowObjective, Floats, Floats]:
         objective = standard_objective(self.problem, self.penalty)
-        x = objective.coordinates_of(self.parameters)
+        x = objective.rows.units.coordinates_of(self.parameters)
         return objective, x, DenseHessians(objective, False).matrix_at(x)[0]
 
     def optimum_with(self, more: Data) -> "Floats | None":

@@ -14,11 +14,10 @@ from gdfast._inputs.encoding import Encoding
 from gdfast._linear.problem import Problem
 from gdfast._losses.family import Family
 from gdfast._results.model import Fit
-from gdfast._results.runs import History
 from gdfast._streams.queue import Queue
 from gdfast._streams.sample import Sample, SampleFit
 from gdfast._streams.sampling_error import Records, SampledRows
-from gdfast._types import Array
+from gdfast._types import Array, History
 
 
 class Learner(Queue):

@@ -141,7 +141,7 @@ def _expected_excess(
 ) -> tuple[float, int]:
     """The mean of g' H^-1 g / 2 for the sampling error g of the gradient, and the length of g."""
     rows = objective.rows
-    x, borrowed = objective.coordinates_of(parameters), records.borrowed
+    x, borrowed = objective.rows.units.coordinates_of(parameters), records.borrowed
     share = weights_of(rows.data) / rows.data.total_weight
     # Calibration made the gradient exact at the past fits, so only the change of slope is in error.
     slopes = borrowed * rows.row_terms(x).slopes

@@ -59,7 +59,7 @@ cdef class Steps:
         self.now.rule = (<UpdateRule?>make_rule(method, self.rows.size, False)).rule
         self.place_vectors()
         self.schedule = rate if callable(rate) else None
-        self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.model.shrinkage
+        self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.model.l1
         sweep = &self.sweep
         sweep.scaling, sweep.fit_intercept = Scaling(NULL, NULL, NULL, 0, 1), options.fit_intercept
         sweep.batch_size, sweep.summed = self.batch_size, is_summed(method)

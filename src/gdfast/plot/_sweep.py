@@ -11,8 +11,7 @@ import numpy as np
 from gdfast import _checks
 from gdfast._api import functions
 from gdfast._inputs import arrays
-from gdfast._results.runs import State
-from gdfast._types import Floats
+from gdfast._types import Floats, State
 from gdfast.methods import GD, SGD
 from gdfast.plot._convergence import lowest
 from gdfast.plot._mesh import Bounds, Mesh
