@@ -99,8 +99,11 @@ def as_table(
     The other arguments are checked for pandas indexes that disagree with that of X or each other.
     """
     is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype is _FLOAT64
-    if is_matrix and sample_weight is offset is groups is None and not coding.categorical:
-        return X, None, []
+    if is_matrix and offset is groups is None and not coding.categorical:
+        if sample_weight is None:
+            return X, None, []
+        if type(sample_weight) is np.ndarray:  # With X, that leaves no two indexes to compare.
+            return weightless.clear(X, weightless.find(sample_weight)), None, []
     require_aligned(X, y=y, groups=groups, sample_weight=sample_weight, offset=offset)
     if not (is_matrix or coding.categorical) and (plain := _read_float_frame(X)):
         values, encoding = plain
