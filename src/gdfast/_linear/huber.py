@@ -3,9 +3,9 @@
 A huge outlier would set the solver's units and its start, and would make up nearly all of the
 objective, by which the gap to the optimum is judged. So such a fit takes three steps:
 
-1. Quiet Newton fits find an interval that holds all the predictions with some room to spare.
+1. Newton fits that the user does not see find an interval that holds all the predictions.
 2. The user's method runs on the targets clipped to that interval, which has the same optimum (see
-   `clipping.py`). Its tolerance is cut down to the part of the objective not owed to outliers.
+   `clipping.py`). `tol` is scaled by the share of the objective that outliers do not cause.
 3. The constant that clipping took away is added to every value that is reported.
 """
 
@@ -36,21 +36,23 @@ from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._types import Floats
 from gdfast.methods import BFGS, LBFGS, Method, Newton
 
-# A mean residual of this many typical ones is owed to outliers. A typical residual is the median
-# one, or delta if that is larger.
-DOMINANT = 100
-# Targets this many spreads from their median are clipped before any run. Newton's method copes with
-# all but the largest outliers, and is quicker to try than to prepare. Other methods would be slow.
+# A typical residual is the median absolute one, and a spread is the targets' median distance from
+# their median. Neither counts as less than delta.
+DOMINANT = 100  # Outliers dominate the objective if the mean residual is this many typical ones.
+# A target this many spreads from the median makes a fit clip at once. Newton's method copes with
+# all but the largest outliers, so it first tries the targets as they are. Others would be slow.
 _FAR, FAR_FOR_NEWTON = 30, 1e10
-_FIRST_REACH = 1e3  # Few predictions lie more spreads than this from the median of the targets.
-# The interval has so many times the range of the predictions to spare, for steps that overshoot. A
-# given rate overshoots more, and its units do not depend on the interval.
+_FIRST_REACH = 1e3  # The first interval extends this many spreads to each side of the median.
+# For steps that overshoot, the interval extends past the predictions by this many times their
+# range. A given learning rate overshoots more, and loses no accuracy to a wide interval.
 _ROOM, _ROOM_AT_A_GIVEN_RATE = 4, 100
-_TOO_WIDE = 1e4  # An interval so many times wider than needed would cost accuracy.
-_COUNTED = 3  # The tolerance counts a residual as at most so many typical ones.
+_TOO_WIDE = 1e4  # An interval this many times wider than needed would cost accuracy.
+_COUNTED = 3  # In scaling `tol`, the part of a residual beyond this many typical ones is left out.
 _ROUNDING = 1e-15  # A prediction is rounded by about this share of itself.
-_WIDE = 1e6  # The rounding of predictions that are so many deltas apart would show in the fit.
-_MOST_ROUNDS = 20  # Ten widenings span all of float64, and each narrowing gains four digits.
+_WIDE = 1e6  # The rounding of predictions that are this many deltas apart would show in the fit.
+# This is ample: the factor of widening is squared each time, so that ten rounds span all of
+# float64, and each narrowing divides the width by `_TOO_WIDE` or more.
+_MOST_ROUNDS = 20
 
 Solver = Callable[[Problem, Control], Solution]
 
@@ -63,7 +65,7 @@ def solve(
     control: Control,
     start: "Floats | None",
 ) -> Solution:
-    """Run `solver`, which applies this method from this start, on targets that it can handle."""
+    """Run `solver`, on clipped targets if need be. It already holds `method` and `start`."""
     solution = _solve_clipped(problem, penalty, solver, method, control, start)
     is_finished = solution.run.outcome in (Outcome.CONVERGED, Outcome.STALLED)
     may_refine = is_finished and penalty.is_zero and not _has_given_rate(method)
@@ -75,9 +77,10 @@ def solve(
 def _refine(problem: Problem, run: Monitor) -> None:
     """Correct a fit with huge predictions by fits to its residuals.
 
-    A fit must follow an outlier that has a column to itself, such as the only row of a level.
-    Centring spreads the rounding of that coefficient over all the others, but in the user's units
-    it touches no other row's residual. A penalty does not let a coefficient grow that far.
+    An outlier that has a column to itself, such as the only row of a level, is fitted exactly by a
+    huge coefficient. With centred columns, its rounding spoils all the other coefficients. In the
+    user's units it enters no other row's residual, so a fit to the residuals finds their errors.
+    A penalty does not let a coefficient grow that far.
     """
     data, delta, change = problem.data, problem.family.delta, run.x
     for _ in range(_MOST_ROUNDS):
@@ -99,7 +102,7 @@ def _refine(problem: Problem, run: Monitor) -> None:
 
 
 def _with_residuals(x: Floats, data: Data) -> Data:
-    """A residual that is only the rounding of its own row's target counts as zero."""
+    """The rows with their residuals as targets. One within the rounding of y counts as zero."""
     residuals = data.y - predictions(x, data)
     residuals[np.abs(residuals) <= _ROUNDING * np.abs(data.y)] = 0
     return data.with_targets(residuals)
@@ -113,9 +116,10 @@ def _solve_clipped(
     control: Control,
     start: "Floats | None",
 ) -> Solution:
+    """Take the three steps above, unless the outliers are too small to matter."""
     data, delta = problem.data, problem.family.delta
     has_given_rate = _has_given_rate(method)
-    if has_given_rate and not control.tol:  # Only the gradients matter, and those are exact.
+    if has_given_rate and not control.tol:  # It uses gradients alone, where slopes are bounded.
         return solver(problem, control)
     extent = target_range(data)
     if not _FAR * delta < extent.width < np.inf:
@@ -123,11 +127,11 @@ def _solve_clipped(
     far = FAR_FOR_NEWTON if isinstance(method, Newton) and not has_given_rate else _FAR
     bulk = Bulk.of(data) if extent.width > far * delta else None
     if bulk is None or bulk.reaching(far * max(bulk.spread, delta)).contains(extent):
-        # A callback must see one run only, so a quiet fit tries the targets in its place.
-        is_watched = control.callback is not None and control.tol > 0
-        trial = likelihood.solve(problem, penalty) if is_watched else solver(problem, control)
+        # Try the targets as they are. That run may be discarded, so a callback must not see it.
+        has_callback = control.callback is not None and control.tol > 0
+        trial = likelihood.solve(problem, penalty) if has_callback else solver(problem, control)
         if not (control.tol and _is_dominated(problem, penalty, trial.run)):
-            return solver(problem, control) if is_watched else trial
+            return solver(problem, control) if has_callback else trial
 
     optimum = _find_optimum(problem, penalty, bulk or Bulk.of(data), extent)
     interval = _interval_for_run(problem, optimum, start, has_given_rate)
@@ -142,7 +146,7 @@ def _solve_clipped(
         # Rounding stopped the run short of the finer tolerance, but within the user's.
         run.outcome, run.measures = Outcome.CONVERGED, (gap, asked)
     if run.outcome == Outcome.CONVERGED and data.gather(
-        partial(_count_followed, run.x, interval, delta)
+        partial(_count_near_clipped, run.x, interval, delta)
     ):
         run.outcome = Outcome.STALLED  # Only the clipped targets are known to have this optimum.
     return solution
@@ -174,6 +178,7 @@ def _solve_unpenalised(problem: Problem, control: Control) -> Solution:
 def _is_dominated(problem: Problem, penalty: Penalty, run: Monitor) -> bool:
     """Whether the mean residual at the end of the run is `DOMINANT` times the typical one."""
     delta = problem.family.delta
+    # Far beyond the threshold, the loss over delta is about the absolute residual.
     size = (run.value - penalty.value(run.x[1:])) / delta / DOMINANT
     return size > delta and problem.data.gather(partial(_share_below, run.x, size)) > 0.5
 
@@ -196,18 +201,18 @@ class _Optimum(NamedTuple):
 
 
 def _find_optimum(problem: Problem, penalty: Penalty, bulk: Bulk, extent: Interval) -> _Optimum:
-    """Fit the clipped targets, and adjust the interval until the fit confirms it."""
+    """Fit the clipped targets, and adjust the interval until it is neither too narrow nor wide."""
     data, delta = problem.data, problem.family.delta
     interval = bulk.reaching(_FIRST_REACH * max(bulk.spread, delta))
     growth = _FIRST_REACH
     for _ in range(_MOST_ROUNDS):
-        # The last fit is no start: in a far wider interval, its steps would be lost in rounding.
+        # Start afresh: in a far wider interval, steps from the last fit would be lost in rounding.
         x = likelihood.solve(_clipped(problem, interval), penalty).run.x
         reached = data.gather(partial(_prediction_range, x), Interval.union)
-        # The fit may be following the clipped rows, as it must if they have a column of their own.
-        # One that is accurate only relative to the interval cannot confirm a finer margin.
+        # Clipping has changed the optimum if a prediction comes within delta of a clipped target.
+        # The margin also allows for the fit's own error, which grows with the interval.
         margin = 2 * delta + interval.width / _TOO_WIDE
-        if data.gather(partial(_count_followed, x, interval, margin)):
+        if data.gather(partial(_count_near_clipped, x, interval, margin)):
             interval = interval.widened(growth * interval.width)
             growth *= growth
             continue
@@ -233,18 +238,18 @@ def _prediction_range(x: Floats, data: Data) -> Interval:
     return Interval.around(weighted_rows(data, predictions(x, data)))
 
 
-def _count_followed(x: Floats, interval: Interval, margin: float, data: Data) -> int:
-    """The clipped rows whose predictions pass the end of the interval, less the margin."""
+def _count_near_clipped(x: Floats, interval: Interval, margin: float, data: Data) -> int:
+    """Count the clipped rows that are predicted within `margin` of their new target, or past it."""
     y, z = data.y, predictions(x, data)
     low, high = interval.widened(-margin)
-    is_followed = (y > interval.high) & (z > high) | (y < interval.low) & (z < low)
-    return int(np.count_nonzero(weighted_rows(data, is_followed)))
+    is_near = (y > interval.high) & (z > high) | (y < interval.low) & (z < low)
+    return int(np.count_nonzero(weighted_rows(data, is_near)))
 
 
 def _interval_for_run(
     problem: Problem, optimum: _Optimum, start: "Floats | None", has_given_rate: bool
 ) -> Interval:
-    """The predictions stay in it from the start on, so that the history is the true one."""
+    """An interval that also holds the start's predictions, so clipping leaves the history true."""
     if start is None and problem.fit_intercept and not has_given_rate:
         return optimum.interval(_ROOM)  # The start is the mean of the clipped targets.
     first = np.zeros(problem.size) if start is None else start
@@ -260,16 +265,16 @@ def _interval_for_run(
 def _tolerance(
     clipped: Problem, penalty: Penalty, optimum: _Optimum, tol: float, is_newton: bool
 ) -> float:
-    """`tol` times the share of the clipped objective that is not owed to outliers."""
+    """`tol` times the share of the clipped objective that outliers do not cause."""
     x, delta, penalised = optimum.x, clipped.family.delta, penalty.value(optimum.x[1:])
     counted = clipped.data.gather(partial(_mean_loss, x, delta, _COUNTED * optimum.residual))
     whole = clipped.data.gather(partial(_mean_loss, x, delta, np.inf))
     if not whole > counted:
         return tol
-    # Other methods measure their gap as a difference of two values, which the rounding of the
-    # predictions blurs.
-    blur = 0.0 if is_newton else _ROUNDING * delta * max(map(abs, optimum.predictions))
-    return min(max(tol * (counted + penalised), blur) / (whole + penalised), tol)
+    # Methods other than Newton's measure their gap as a difference of two values, so they cannot
+    # resolve less than the effect of rounding in the predictions.
+    noise = 0.0 if is_newton else _ROUNDING * delta * max(map(abs, optimum.predictions))
+    return min(max(tol * (counted + penalised), noise) / (whole + penalised), tol)
 
 
 def _mean_loss(x: Floats, delta: float, largest: float, data: Data) -> float:

@@ -17,19 +17,23 @@ from gdfast._solvers.objective cimport Objective, Point, new_point
 cdef double PLAIN_ERROR = 1e-14
 # They always are on data with so few entries, where that costs about a microsecond.
 cdef double FREE_ENTRIES = 1000
-# Residuals below this share of their terms are an exact fit, and give no standard errors to go by.
+# Residuals count as at least this share of their terms, so that an exact fit has standard errors.
 cdef double EXACT_FIT = 1e-10
 
 
 @cython.final
 @cython.no_gc
 cdef class RefinementStep(Direction):
-    """Newton steps with one Hessian. The first also adds `shift`, unless that is None.
+    """Newton steps with one Hessian, each of which corrects the rounding of those before it.
 
-    Errors are measured in the Hessian's norm: by what they add to the predictions, in root mean
-    square. So are the step's `decrement`, the `noise` of a float64 gradient, and the `resolution`,
-    which is the least error that could double a coefficient. Where that noise matters, the next
-    gradients are summed in double-double. `was_exact` says that the last one was.
+    The first step also adds `shift`, unless that is None. With dependent columns, it removes the
+    part of the start that changes no prediction, which no Newton step would.
+
+    Three lengths are in the Hessian's norm, which is the root mean square change of the
+    predictions: the step's `decrement`, the error that rounding in a float64 gradient causes
+    (`noise`), and the least error that could change a coefficient by its own size (`resolution`).
+    Where the noise matters, `objective.exact` has later gradients summed in double-double.
+    `was_exact` says that the gradient of this step was.
     """
     cdef RowObjective objective
     cdef ScaledRows rows
@@ -64,9 +68,11 @@ cdef class RefinementStep(Direction):
         return 0
 
     cdef void measure_errors(self, const Point* point, const double* step) noexcept nogil:
-        """An error of e moves coefficient j by at most e * sqrt(variances[j]).
+        """Find `noise` and `resolution` at the end of the step.
 
-        A coefficient counts as at least as large as its standard error.
+        An error of length e moves coefficient j by at most e * sqrt(variances[j]), where those are
+        the diagonal of the inverse Hessian. A coefficient counts as at least its standard error,
+        which has the length sigma / sqrt(n) for residuals of size sigma.
         """
         cdef double x, sigma, terms = self.moments.y_square
         cdef double intercept = self.rows.units.y_centre * self.rows.units.y_factor
@@ -83,8 +89,9 @@ cdef class RefinementStep(Direction):
             smallest = min(smallest, intercept * intercept / self.intercept_variance)
         terms = sqrt(terms)
         sigma = max(sqrt(2 * max(point.value - gap, 0)), EXACT_FIT * terms)
-        # Each residual is rounded, and so is each product with a column, which the condition
-        # magnifies. Both kinds of error average out over the rows.
+        # A residual is rounded in proportion to `terms`, the size of what it is summed from. Its
+        # product with a column is rounded too, and the solve magnifies that error by the root of
+        # the condition number. Both errors average out over the rows.
         self.noise = DBL_EPSILON / 2 * (terms + sigma * sqrt(self.whitener.condition)) / root_n
         self.resolution = max(sqrt(smallest), sigma / root_n)
 
@@ -107,7 +114,7 @@ cdef class GapCriterion(Criterion):
         allowed = max(allowed_gap(self.tol, point.value - gap, self.moments.baseline),
                       DBL_EPSILON * point.value,
                       2 * (DBL_EPSILON * terms) ** 2)  # Rounding the coefficients may cost this.
-        gap *= 1 + self.whitener.contraction
+        gap *= 1 + self.whitener.contraction  # An inexact whitener may understate it by this much.
         self.measured = self.objective.value_to_user(gap)
         self.allowed = self.objective.value_to_user(allowed)
         return gap <= allowed
@@ -116,7 +123,11 @@ cdef class GapCriterion(Criterion):
 @cython.final
 @cython.no_gc
 cdef class RefinementCriterion(GapCriterion):
-    """For Newton's method: also, the step about to be added leaves only rounding behind."""
+    """For Newton's method: the gap is within `tol`, and the next step leaves only rounding error.
+
+    That step is added to the result without a further pass. Two decrements show the rate of
+    convergence only if their gradients were summed in the same precision.
+    """
     cdef RefinementStep step
     cdef double previous
     cdef bint previous_exact
@@ -135,7 +146,7 @@ cdef class RefinementCriterion(GapCriterion):
         self.previous, self.previous_exact = decrement, was_exact
         if not last and (iteration == 0 or self.objective.exact != was_exact):
             return Outcome.RUNNING
-        if is_comparable and decrement > previous / 2:  # The steps are rounding by now.
+        if is_comparable and decrement > previous / 2:  # Only rounding keeps them this large.
             return Outcome.CONVERGED if is_near else Outcome.STALLED
         if is_comparable:
             contraction = max(contraction, decrement / previous)
@@ -147,9 +158,10 @@ cdef class RefinementCriterion(GapCriterion):
 
 @cython.final
 cdef class DescentCriterion(GapCriterion):
-    """For first-order runs on `source`, which may have other units than `objective`.
+    """For first-order runs on `source`. The gap is measured on `objective`, in its own units.
 
-    `null_gap(x)` is the penalty on the part of x that the whitener cannot see, if there is one.
+    With dependent columns, the decrement misses the penalty on the part of x that changes no
+    prediction. `null_gap(x)` returns that penalty, unless it is None.
     """
     cdef Objective source
     cdef object null_gap
@@ -178,7 +190,7 @@ cdef class DescentCriterion(GapCriterion):
         gap = self.whitener.whiten(self.point.gradient) ** 2 / 2
         if not last and not self.accepts(&self.point, gap):
             return Outcome.RUNNING
-        # The run's own gradient may be inaccurate, so it only says when to take a pass.
+        # The run's own gradient may be inaccurate, so a pass over the rows must confirm the gap.
         self.objective.evaluate(&self.point)
         gap = self.whitener.whiten(self.point.gradient) ** 2 / 2
         if self.null_gap is not None:

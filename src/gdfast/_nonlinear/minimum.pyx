@@ -9,7 +9,8 @@ A point must pass these tests in turn. Each has a file of its own, which this mo
 4. neighbours.pxi: two points nearby are no lower, and show no kink.
 5. profile.pxi and profile_test.pxi: the point is not on an endless valley or an asymptote.
 
-Until then, directions.pxi chooses the steps of Newton and quasi-Newton methods.
+A variable's scale is the size against which its steps are measured; see scales.pyx. Until a point
+passes, directions.pxi chooses the steps of Newton and quasi-Newton methods.
 """
 cimport cython
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, isnan, log, sqrt
@@ -30,12 +31,12 @@ from gdfast._solvers.objective cimport Objective, Point, new_point
 from gdfast._solvers.quasi_newton cimport Corrected, Limited, QuasiNewton
 from gdfast._solvers.systems cimport LU, ConjugateGradients
 
-cdef double NEAR_STATIONARY = 1e-3  # the size of a Newton step from near a stationary point
+cdef double NEAR_STATIONARY = 1e-3  # a Newton step below this share of the scales counts as near
 cdef double VISIBLE = 100  # a change of this many times the noise can be measured well
 cdef double GAIN_MARGIN = 4  # the true gain may be this many times what the model predicts
-cdef double FAR_OUT = 1e6  # times the size of the start
-cdef double UNRESOLVED = 1e-13  # of the scaled trace: a curvature below the error of any Hessian
-cdef double LOWEST_VALUE = -1e300
+cdef double FAR_OUT = 1e6  # x is far out at this many times the size of the start
+cdef double UNRESOLVED = 1e-13  # no Hessian resolves a curvature below this share of `scaled_trace`
+cdef double LOWEST_VALUE = -1e300  # a run that falls below this has diverged
 
 cpdef enum Reason:  # why a run ended as it did, for its message
     NONE, SHORT_STEP, ROUNDING, PLATEAU, VALLEY, NEGATIVE_CURVATURE, LOWER_NEIGHBOUR, SINGULAR, KINK
@@ -49,7 +50,11 @@ include "profile_test.pxi"
 
 
 cdef class MinimumCriterion(Criterion):
-    """The tests above. A `Direction` builds the model and runs them, and `judge` reports."""
+    """The tests above. A `Direction` builds the model and calls `test_model`; `check` only reports.
+
+    `measured` is the size of the Newton step in units of the scales, and `allowed` is `tol`. The
+    direction sets `wants_last_step` to have a converged run take that step before it ends.
+    """
     cdef Function function
     cdef readonly QuadraticModel model
     cdef Rescaling rescaling
@@ -101,13 +106,15 @@ cdef class MinimumCriterion(Criterion):
         return has_rescaled
 
     cdef Reason test_derivatives(self, bint is_stuck) noexcept nogil:
+        """Run test 1, and test 3 as far as the model shows. NONE means that neither decides."""
         cdef double tol = self.allowed, value = self.model.point.value
         # A gradient by differences has noise of its own, which adds to the predicted decrease.
         cdef double noise = (1 if self.function.has_gradient else 100) * self.model.noise()
         if self.model.is_indefinite and self.measured <= NEAR_STATIONARY:
             return Reason.NEGATIVE_CURVATURE
-        # On the right scales, a step of size tol gains about tol ** 2 of the value. Far more than
-        # that means that a scale is too large. The second term serves a minimum of zero.
+        # On the right scales, a step of size tol gains about tol ** 2 of the value, so a gain above
+        # tol ** 1.5 means that a scale is too large. As the minimum may be zero, the value counts
+        # as at least tol times the run's whole decrease.
         if self.measured <= tol and self.model.decrease <= tol * sqrt(tol) * max(
                 fabs(value), tol * (self.first_value - value)):
             return Reason.SHORT_STEP
@@ -131,8 +138,8 @@ cdef class MinimumCriterion(Criterion):
     cdef bint is_too_far_out(self) noexcept nogil:
         """Whether x has grown so large that the model's error outweighs the run's whole decrease.
 
-        No test can be trusted there. An unfinished run is spared unless its value is below both
-        zero and the first one, since it may yet return.
+        No test can be trusted there. A run that has not converged may yet come back, so it counts
+        only if its value is below both zero and the first value.
         """
         cdef double value = self.model.point.value
         if self.function.scales.largest < FAR_OUT * max(self.function.scales.first_largest, 1):
@@ -150,7 +157,8 @@ cdef class MinimumCriterion(Criterion):
 cdef class DescentCriterion(MinimumCriterion):
     """For first-order methods. It builds the model rarely, as that may cost many gradients.
 
-    It does so after a short move with a small enough gradient, and at doubling intervals.
+    It does so after a short move if the gradient's norm is below `next_norm`, and in any case at
+    iteration `next_test`, which about doubles each time.
     """
     cdef double* previous
     cdef double* step
@@ -167,7 +175,7 @@ cdef class DescentCriterion(MinimumCriterion):
                    bint last) except -1 nogil:
         cdef Py_ssize_t n = self.function.size
         cdef double moved, gradient_norm = norm(point.gradient, n), tol = self.allowed
-        cdef bint is_stuck = iteration == self.last_iteration  # the loop asks twice on a stall
+        cdef bint is_stuck = iteration == self.last_iteration  # a stalled loop checks again
         self.update(point)
         add_scaled(-1, point.x, self.previous, n)
         moved = self.function.scales.size_of(self.previous) if iteration else INFINITY

@@ -1,30 +1,31 @@
 # Is a stationary point a minimum, or is it far along an endless valley or an asymptote?
 #
-# Derivatives cannot tell, since all three are flat to rounding. So this test follows the profile of
-# the least determined variable on both sides. At a minimum it never falls, and where it rises it
-# does so as a power of the distance. An exponential or a reciprocal rise means that the function
+# Derivatives cannot tell, since all three are flat to rounding. So this test moves the least
+# determined variable to both sides and minimises over the others, which gives its profile (see
+# profile.pxi, and `Shape` in lines.pxd). At a minimum the profile never falls, and where it rises
+# it does so as a power of the distance. An exponential or a reciprocal rise means that the function
 # keeps falling the other way, by less than rounding, as exp(x) + 50 does.
 #
 # The kind of rise is read from the distances at which the profile reaches three heights, called
 # contours, each 8 times the last. For distance ** p, the upper two are 8 ** (1 / p) times as far
-# apart as the lower two. For an exponential they are equally far apart.
+# apart as the lower two. For an exponential they are equally far apart, and for a reciprocal less.
 
 cdef double CONTOUR_RATIO = 8
 cdef double LEAST_WIDENING = 1.2  # just below 8 ** (1 / 10), so powers up to the tenth pass
-# Heights are in margins. A margin is the largest change of the value that proves nothing.
+# These are multiples of `margin`, the largest change of the value that could be mere error.
 cdef double LOWEST_CONTOUR = 4, HIGHEST_CONTOUR = LOWEST_CONTOUR * CONTOUR_RATIO * CONTOUR_RATIO
 cdef double CONTOUR_SLACK = 1.5  # a height within this factor of a contour counts as on it
 cdef double SIMILAR = 3  # heights within this factor of each other are alike
-cdef double X_ROUNDING = 1e-12  # of a variable: what a long calculation can lose of it
-# Where a function is zero no noise can be measured. So the unit of the contours is at least the
-# smaller of these shares: of the run's whole decrease, and of the highest sample.
+cdef double X_ROUNDING = 1e-12  # the relative error that a long calculation can leave in x
+# Where a function is zero, no noise can be measured and the margin may vanish. So the contours take
+# it as at least the smaller of these shares of the run's whole decrease and of the highest sample.
 cdef double SHARE_OF_GAIN = 1e-10, SHARE_OF_RISE = 1e-5
 
-# Distances are in units of the variable's `length_of`.
+# Distances are in units of the variable's `length_of`. A reach is how far a profile is followed.
 cdef double NEAREST = 1e-5  # nearer than this, cancellation in a function could hide its rise
-cdef double NARROW_WITHIN = 1e-3  # if a profile rises this soon, the remaining ones rise sooner
-cdef double FURTHEST_FIRST = 0.1
-cdef double REACH = 0.9  # it stops short of zero, where many functions have a pole or an edge
+cdef double NARROW_WITHIN = 1e-3  # after a rise this near, better determined variables need no test
+cdef double FURTHEST_FIRST = 0.1  # the greatest distance of the first sample on a side
+cdef double REACH = 0.9  # the usual reach stops short of zero, where many functions have a pole
 cdef double FAR = 1e5  # the reach for a variable that has shown no effect, or has no known scale
 cdef double STRIDE = 6  # each sample is this many times as far as the last
 # Far from the point the flat directions have turned, and undamped steps would follow the old ones.
@@ -32,8 +33,8 @@ cdef double FAR_DAMPING = 1e-3
 
 cdef enum:
     MAX_PROFILES = 32  # each costs a factorisation and some tens of evaluations
-    ATTEMPTS = 3  # at a sample whose minimisation fails
-    MAX_BISECTIONS = 45  # nearly all the digits of a distance
+    ATTEMPTS = 3  # the tries at a sample whose minimisation fails
+    MAX_BISECTIONS = 45  # these fix nearly all the digits of a distance
 
 
 @cython.final
@@ -51,7 +52,7 @@ cdef class ProfileTest:
     cdef int run(self, const double* start, double gained) except -1 nogil:
         """The worst `Shape` at the model's point, whose value is `gained` below that at `start`.
 
-        Each variable stays held once it has been tested, so that the next profile is a new one.
+        A tested variable stays fixed, or the next profile would follow the same flat direction.
         """
         cdef Py_ssize_t k, j, first_held = 0
         cdef int shape, worst = Shape.NARROW
@@ -75,7 +76,8 @@ cdef class ProfileTest:
                 self.profile.aim_at(start)):
             self.profile.factor_free(FAR_DAMPING)
             self.first_sample(1, NARROW_WITHIN, &first)
-            # If each was level alone, a slight rise at the start, at distance 1, is an asymptote.
+            # The run's start is at distance 1. If every variable's own profile was level, even a
+            # slight rise there shows an asymptote, so the search need go no further.
             worst = max(worst, self.follow_side(1, first, 1, 1 if worst == Shape.LEVEL else FAR))
         # A curved valley may turn back in one variable, whose profile then rises as at a minimum.
         if is_curved and worst <= Shape.LEVEL and self.model.is_dense:
@@ -85,7 +87,7 @@ cdef class ProfileTest:
         return worst
 
     cdef void set_margin(self) noexcept nogil:
-        """The noise of the value, what is left to gain, and the effect of rounding in x."""
+        """Add the noise of the value, what is left to gain, and the effect of rounding in x."""
         self.margin = (self.model.noise() + GAIN_MARGIN * self.model.decrease
                        + X_ROUNDING * X_ROUNDING * self.model.scaled_trace())
 
@@ -157,7 +159,8 @@ cdef class ProfileTest:
     cdef int follow_side(self, double side, Sample last, double reach, double far) except -1 nogil:
         """Go out from the `last` sample until the profile clearly rises or falls, or to `reach`.
 
-        It goes on to `far` after a slight rise, or if one variable alone has changed nothing.
+        It goes on to `far` after a slight rise, or while the profile is level with only one
+        variable moving. A rise that is still slight at `far` is an asymptote.
         """
         cdef Sample level = Sample(0, 0)  # the furthest sample below the contours
         cdef double stride = STRIDE
@@ -205,7 +208,7 @@ cdef class ProfileTest:
 
     cdef int find_contour(self, double target, double unit, Sample* level,
                           Sample* top) except -1 nogil:
-        """Bisect until `top` is at the target height and return POWER, or return what was met."""
+        """Bisect until `top` is at the target height. Here POWER means only that nothing failed."""
         cdef Sample probe = top[0]
         cdef double below = level.distance
         cdef int _, n_low = 0
