@@ -91,3 +91,10 @@ def test_only_the_families_the_kernels_and_the_reference_test_for_a_loss_by_name
         if branch.search(line)
     ]
     assert not found
+
+
+@pytest.mark.parametrize("loss", SINGLE)
+def test_a_loss_with_a_dispersion_has_the_unit_curvature_that_its_errors_assume(loss):
+    family, mean = read_loss(loss), 0.3
+    _, _, curvature = reference.loss_terms(loss, np.array([mean]), np.array([family.link(mean)]))
+    assert not family.has_dispersion or curvature[0] == pytest.approx(1)

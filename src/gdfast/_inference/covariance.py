@@ -13,7 +13,7 @@ from gdfast._design.whitened import Whitened
 from gdfast._inference.dependence import undetermined_parameters
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich, Terms
 from gdfast._linalg.whitener import Cholesky
-from gdfast._linear.huber import without_wild_targets
+from gdfast._linear.huber import with_outliers_clipped
 from gdfast._linear.problem import Problem
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats
@@ -73,7 +73,7 @@ def standard_errors(
 
     With `counts_rows`, the errors are those of the rows written out as often as their weights say.
     """
-    problem = without_wild_targets(problem, parameters)
+    problem = with_outliers_clipped(problem, parameters)
     data, family, geometry = problem.data, problem.family, problem.design.geometry()
     n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted
     spare = n - (geometry.rank + problem.fit_intercept) * max(family.outputs - 1, 1)

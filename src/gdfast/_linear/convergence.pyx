@@ -15,10 +15,10 @@ from gdfast._solvers.objective cimport Objective, Point
 
 # With an offset or a robust loss, the null model only bounds the intercept-only objective. This
 # share of it is used instead.
-cdef double ROUGH_BASELINE = 0.01
+cdef double BOUND_SHARE = 0.01
 # This times the root of tol is the error allowed in a coefficient, over its size or standard error.
 cdef double PRECISION = 0.05
-cdef double NEAR_INFIMUM = 1e-10  # This is a hundred times closer than a separated fit promises.
+cdef double NEAR_INFIMUM = 1e-10  # A separated fit stops this near its infimum; 1e-8 is promised.
 # Other methods stop at half the promised distance from an infimum, as Newton's value is above it.
 cdef double INFIMUM_GAP = 5e-9
 cdef double INFIMUM_SHARE = 5e-13  # For huge counts, that distance is this share of the baseline.
@@ -28,7 +28,7 @@ cdef double INFIMUM_SHARE = 5e-13  # For huge counts, that distance is this shar
 cdef double SHORT_MOVE = 0.01
 cdef double SUPERLINEAR = 0.25
 cdef double STAGNANT = 0.9  # Steps that leave more of the decrement are mostly rounding.
-cdef double USUAL_TERMS = 1e4  # Their rounding is far below the least gap that tol can ask for.
+cdef double USUAL_TERMS = 1e4  # While steps shrink, a prediction's summands count as at most this.
 
 cdef enum:
     FIRST_CHECK = 8  # Other methods find the optimum to compare with after so many iterations.
@@ -41,7 +41,7 @@ cdef class NewtonCriterion(Criterion):
 
     1. The gap, which is half the squared Newton decrement, is within `tol`.
     2. The coefficients are settled: the coming step leaves less than its `target`.
-    3. No row's prediction is still running off. A few rows with extreme margins can make the
+    3. No row's prediction grows without bound. A few rows with extreme margins can make the
        decrement understate the gap, so a step that is not clearly short goes to `check_rows`,
        which is called as a `SeparationCheck`. It is None for losses of the residual.
 
@@ -71,8 +71,8 @@ cdef class NewtonCriterion(Criterion):
         self.restart()
         for j in range(0 if moments is None else self.rows.width):
             self.largest_entries[j] = sqrt(self.rows.data.n_rows * max(moments.squares[j], 1))
-        is_rough = step.loss.traits.is_robust or self.rows.view.offset != NULL
-        self.baseline, self.baseline_share = baseline, ROUGH_BASELINE if is_rough else 1
+        is_bound = step.loss.traits.is_robust or self.rows.view.offset != NULL
+        self.baseline, self.baseline_share = baseline, BOUND_SHARE if is_bound else 1
 
     cdef void restart(self) noexcept nogil:
         cdef Py_ssize_t j
@@ -120,14 +120,14 @@ cdef class NewtonCriterion(Criterion):
             or self.step.is_stuck or is_stagnant and self.step.move < 1e-4)
         if not self.step.is_reliable:
             return Outcome.RUNNING
-        outcome = self.look_for_separation(point, step, gap, is_settled, last)
+        outcome = self.confirm_with_the_rows(point, step, gap, is_settled, last)
         if outcome == Outcome.RUNNING and self.has_nothing_to_gain(point, gap, allowed):
             self.skips_last_step = True
             return Outcome.CONVERGED
         return outcome
 
-    cdef int look_for_separation(self, const Point* point, const double* step, double gap,
-                                 bint is_settled, bint last) except -1 nogil:
+    cdef int confirm_with_the_rows(self, const Point* point, const double* step, double gap,
+                                   bint is_settled, bint last) except -1 nogil:
         cdef bint is_slow = self.step.observed > SUPERLINEAR
         cdef double near, unit = 1
         if self.check_rows is None:
@@ -136,9 +136,9 @@ cdef class NewtonCriterion(Criterion):
         if is_settled and point.value > 0 and not (is_slow or self.step.may_be_flat) and (
                 self.largest_move(step) <= SHORT_MOVE):
             return Outcome.CONVERGED
-        if self.step.loss.traits.has_counts:  # A gap is small only beside the size of the counts.
+        if self.step.loss.traits.has_counts:  # The loss, and so its rounding, grows with the counts.
             unit = min(max(1, 1e-4 * self.baseline), 100 * self.baseline)
-        near = NEAR_INFIMUM * unit
+        near = NEAR_INFIMUM * unit  # On an exponential tail, that distance is twice the gap.
         if not (is_settled or 2 * gap <= near and is_slow or self.step.is_stuck):
             return Outcome.RUNNING
         with gil:

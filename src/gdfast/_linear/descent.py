@@ -14,7 +14,7 @@ from gdfast._linear.epochs import EpochStepper
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.problem import Problem
 from gdfast._linear.quadratic import Quadratic
-from gdfast._linear.refinement import DescentCriterion
+from gdfast._linear.refinement import FirstOrderCriterion
 from gdfast._linear.solution import Solution
 from gdfast._linear.sweeps import is_summed, make_epochs, variance_reduced_stepper
 from gdfast._losses.penalty import Penalty
@@ -171,4 +171,4 @@ def _gap_criterion(
             return float(ridge @ (x - project(x)) ** 2) / 2
 
     objective = RowObjective(moments.rows, penalty)
-    return DescentCriterion(source, objective, moments, geometry.whitener, control.tol, null_gap)
+    return FirstOrderCriterion(source, objective, moments, geometry.whitener, control.tol, null_gap)

@@ -152,7 +152,7 @@ def _solve_clipped(
     return solution
 
 
-def without_wild_targets(problem: Problem, x: Floats) -> Problem:
+def with_outliers_clipped(problem: Problem, x: Floats) -> Problem:
     """A problem with the same slopes and curvatures near the parameters x, and no huge targets."""
     if not problem.family.is_robust:
         return problem

@@ -14,17 +14,17 @@ cdef class NewtonStep(Direction):
 
     # These describe the step that was last proposed. Lengths are in the Hessian's norm.
     cdef double decrement  # Its length.
-    cdef double move  # About the most that it does to a prediction.
+    cdef double move  # An estimate of its change to the predictions, over delta if there is one.
     cdef double contraction  # The share of the error that it should leave.
     cdef double observed  # The share that the step before it did leave.
     cdef double curvature  # The mean curvature of the rows.
-    cdef double variance  # A bound on the mean squared slope over that curvature.
+    cdef double variance  # Twice the value, which estimates the mean squared slope over that.
     cdef double rounding  # The decrement that rounding the predictions would cause.
     cdef double resolution  # The shortest error that could double a coefficient, or 0 if unknown.
     cdef double residual  # The part of the gradient that an inexact solve left over.
     cdef double hidden_gain  # What a ridge may still gain from that part.
     cdef bint is_reliable  # The decrement is accurate enough to show convergence.
-    cdef bint is_stuck  # It led nowhere, and no better one is to be had.
-    cdef bint may_be_flat  # A direction of separation could be too far gone to show in it.
+    cdef bint is_stuck  # The line search failed, and a new Hessian would not help.
+    cdef bint may_be_flat  # Some direction is so flat that separation along it may not show.
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil

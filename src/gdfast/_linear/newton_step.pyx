@@ -1,8 +1,8 @@
 """Newton steps for any loss. The gradient must be exact, but the Hessian may be old or rough.
 
-Moving a prediction by m changes its row's curvature by a factor of at most exp(m). So a Hessian
-that was summed a distance m away, in predictions, is wrong by a share of about m, and a step with
-it leaves about that share of the error. The constants below are such distances or shares.
+For a likelihood, moving a prediction by m changes its row's curvature by a factor of at most about
+exp(m). So a Hessian that was summed a distance m away is wrong by a share of about m, and a step
+with it leaves about that share of the error. Most constants below are such distances or shares.
 """
 cimport cython
 from libc.float cimport DBL_EPSILON
@@ -32,7 +32,7 @@ cdef double MARGIN = 2  # The next step may leave this many times the share that
 cdef double FLOAT32_ERROR = 4e-7  # The relative error of a Hessian that was summed in float32.
 cdef double FLOAT32_PIVOT = 1e-4  # A smaller pivot would magnify that error too much.
 cdef double FLAT = 1e-7  # A direction with this share of the mean curvature may be separated.
-cdef double LEAST_TAIL_CURVATURE = 1e-8
+cdef double LEAST_TAIL_CURVATURE = 1e-8  # See `Loss.tail_curvature` in `_kernels/table.pxd`.
 cdef double LARGEST_TERMS = 1e12  # With larger terms, no prediction would have four digits.
 
 cdef enum:
@@ -142,7 +142,7 @@ cdef class FactoredStep(NewtonStep):
         if self.loss.traits.is_robust:
             # However short the step, a row may cross the threshold and take its curvature along.
             error += self.rows.size / (self.rows.data.n_weighted * max(self.curvature, 1e-300))
-        if self.age:
+        if self.age:  # One lucky step must not hide that the Hessian is a `distance` away.
             self.contraction = max(MARGIN * self.observed, min(self.distance, 1) / 10, error)
         else:  # Along the step, the Hessian is on average half the move away.
             self.contraction = max(self.move / 2 + error, self.sampling_error)
@@ -169,9 +169,11 @@ cdef class FactoredStep(NewtonStep):
     cdef bint needs_new_hessian(self, double error) noexcept nogil:
         """Whether the next pass should also sum a Hessian, which costs `cost` passes more.
 
-        Steps that each leave the share r of the error take log(target / decrement) / log(r) passes
-        to finish. With the old Hessian, r stays what it was, or doubles after its first step, as
-        it is then a whole move away and not half of one. With a new one, r is the next move.
+        After this step the decrement is about share * decrement. Steps that each leave the share r
+        of it need log(target / that) / log(r) passes to finish. With the old Hessian, r is `share`.
+        It is twice that for one just summed, as later steps are a whole move from it and not half
+        of one. With a new Hessian, r is the next move. The caps keep log(r) away from zero, and
+        `error` is only a bound, of which a tenth is typical.
         """
         cdef double cost = self.hessians.cost
         cdef double share = self.contraction / (MARGIN if self.age else 1)
@@ -184,8 +186,9 @@ cdef class FactoredStep(NewtonStep):
             return True
         if can_finish and (self.move == 0 or not with_old > with_new + cost):
             return False
-        # A new one is needed at some point. Far from the optimum it would soon be stale in its
-        # turn, so it waits, unless it is cheap or waiting has already cost more than it would.
+        # A new Hessian is needed, or would save passes. Far from the optimum it would soon be stale
+        # too, so it is summed now only if the next move is short or it is cheap. Otherwise it waits
+        # for a number of steps in proportion to its cost, and for fewer if they are slow.
         if next_move < NEAR or cost <= CHEAP and not self.sampling_error:
             return True
         return self.age >= (cost / 2 if share > SLOW else 2 * cost + 2)
@@ -260,7 +263,7 @@ cdef class TruncatedStep(NewtonStep):
         """The share of the gradient that the next solve may leave, from 1e-6 to 0.1.
 
         There is no gain in solving much more finely than the curvature is known over the coming
-        move, or than it takes to reach the target.
+        move, or than it takes to reach the target. The factors are margins of safety.
         """
         cdef double uncertainty = self.contraction * self.move
         cdef double enough = self.target / (30 * self.contraction * self.decrement)

@@ -20,7 +20,7 @@ class RefinementCriterion(Criterion):
     def __init__(self, step: RefinementStep, tol: float) -> None: ...
 
 @final
-class DescentCriterion(Criterion):
+class FirstOrderCriterion(Criterion):
     def __init__(
         self,
         source: Objective,

@@ -157,7 +157,7 @@ cdef class RefinementCriterion(GapCriterion):
 
 
 @cython.final
-cdef class DescentCriterion(GapCriterion):
+cdef class FirstOrderCriterion(GapCriterion):
     """For first-order runs on `source`. The gap is measured on `objective`, in its own units.
 
     With dependent columns, the decrement misses the penalty on the part of x that changes no
