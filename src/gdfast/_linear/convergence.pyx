@@ -136,7 +136,7 @@ cdef class NewtonCriterion(Criterion):
         if is_settled and point.value > 0 and not (is_slow or self.step.may_be_flat) and (
                 self.largest_move(step) <= SHORT_MOVE):
             return Outcome.CONVERGED
-        if self.step.loss.traits.has_counts:  # The loss, and so its rounding, grows with the counts.
+        if self.step.loss.traits.has_counts:  # The loss and its rounding grow with the counts.
             unit = min(max(1, 1e-4 * self.baseline), 100 * self.baseline)
         near = NEAR_INFIMUM * unit  # On an exponential tail, that distance is twice the gap.
         if not (is_settled or 2 * gap <= near and is_slow or self.step.is_stuck):
