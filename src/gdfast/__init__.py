@@ -10,10 +10,12 @@ from gdfast._api.groups import fit_groups
 from gdfast._api.info import __version__, build_info
 from gdfast._api.minimize import minimize
 from gdfast._api.online import OnlineModel
+from gdfast._api.paths import fit_cv, fit_path
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.model import Fit, load
+from gdfast._results.path import CrossValidation, Path
 from gdfast._results.runs import ConvergenceWarning, Result, Status
 from gdfast._types import History, State
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Newton
@@ -25,6 +27,7 @@ __all__ = [
     "SGD",
     "Adam",
     "ConvergenceWarning",
+    "CrossValidation",
     "Fit",
     "GradientCheck",
     "GroupFits",
@@ -32,6 +35,7 @@ __all__ = [
     "Huber",
     "Newton",
     "OnlineModel",
+    "Path",
     "Result",
     "State",
     "Status",
@@ -41,7 +45,9 @@ __all__ = [
     "find_root",
     "fit",
     "fit_chunks",
+    "fit_cv",
     "fit_groups",
+    "fit_path",
     "gradient_descent",
     "load",
     "loss_and_gradient",

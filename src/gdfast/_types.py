@@ -1,14 +1,20 @@
 """Types that every layer shares."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Floats: TypeAlias = "np.ndarray[Any, np.dtype[np.float64]]"
 Indices: TypeAlias = "np.ndarray[Any, np.dtype[np.intp]]"
 
 Covariance: TypeAlias = Literal["classical", "robust", "HC0", "HC1", "HC2", "HC3"]
+Strengths: TypeAlias = "ArrayLike | Mapping[Any, float]"
+Bounds: TypeAlias = "tuple[Any, Any] | Mapping[Any, tuple[float | None, float | None]] | None"
 WeightType: TypeAlias = Literal["frequency", "precision"]
 Unseen: TypeAlias = Literal["auto", "error", "mean"]
 

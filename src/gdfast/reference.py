@@ -10,7 +10,7 @@ array([1., 2.])
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -75,19 +75,27 @@ class LinearModel:
     X: Floats
     y: Floats
     loss: str | Huber = "squared"
-    l2: float = 0.0
-    l1: float = 0.0
+    l2: "float | Floats" = 0.0
+    l1: "float | Floats" = 0.0
     sample_weight: "Floats | None" = None
     offset: "Floats | None" = None
     fit_intercept: bool = True
+    bounds: "tuple[float | Floats, float | Floats]" = (-np.inf, np.inf)
 
     def __post_init__(self) -> None:
         weight, width = self.sample_weight, 1 + self.X.shape[1]
         self.shape = (int(self.y.max()) + 1, width) if self.loss == "multinomial" else (width,)
         self.size = int(np.prod(self.shape))
+        self.ridge, self.lasso = self.per_parameter(self.l2, 0), self.per_parameter(self.l1, 0)
+        self.lower, self.upper = map(self.per_parameter, self.bounds, (-np.inf, np.inf))
         self.is_penalised = np.arange(self.size) % width > 0
         self.n_rows = len(self.y) if weight is None else np.count_nonzero(weight)
         self.total_weight = len(self.y) if weight is None else weight.sum()
+
+    def per_parameter(self, per_column: "float | Floats", for_intercept: float) -> Floats:
+        table = np.full(self.shape, float(for_intercept))
+        table[..., 1:] = per_column
+        return table.ravel()
 
     def terms(self, x: Floats, rows: "Indices | slice") -> tuple[Floats, Floats, Floats]:
         x = x.reshape(self.shape)
@@ -106,10 +114,9 @@ class LinearModel:
         gradient[..., 0] = slope.sum(axis=-1) * self.fit_intercept
         gradient[..., 1:] = slope @ self.X[rows]
         loss, gradient = value.sum() / weight, gradient.ravel() / weight
-        if self.l2 or self.l1:
-            coef = x * self.is_penalised
-            loss += self.l2 / 2 * coef @ coef + self.l1 * np.abs(coef).sum()
-            gradient += self.l2 * coef
+        if self.ridge.any() or self.lasso.any():
+            loss += (self.ridge * x) @ x / 2 + self.lasso @ np.abs(x)
+            gradient += self.ridge * x
         return loss, gradient
 
     def weight_of(self, rows: "Indices | slice") -> float:
@@ -125,7 +132,7 @@ class LinearModel:
             H = np.einsum("iab,ij,ik->ajbk", h, weighted, A, optimize=True).reshape(self.size, -1)
         else:
             H = weighted.T * h @ A
-        return H / self.total_weight + np.diag(self.l2 * self.is_penalised)
+        return H / self.total_weight + np.diag(self.ridge)
 
 
 @dataclass
@@ -155,9 +162,11 @@ class Rule:
     def __init__(self, method: FirstOrder, model: Model) -> None:
         self.method, self.steps = method, 0
         self.velocity, self.squares = np.zeros(model.size), np.zeros(model.size)
-        self.l1 = (
-            model.l1 * model.is_penalised if isinstance(model, LinearModel) and model.l1 else None
-        )
+        self.l1 = np.zeros(model.size)
+        self.bounds: tuple[Any, Any] = (-np.inf, np.inf)
+        if isinstance(model, LinearModel):
+            self.l1, self.bounds = model.lasso, (model.lower, model.upper)
+        self.before: Floats | None = None
 
     def step(self, x: Floats, g: Floats, rate: float) -> Floats:
         """The next iterate."""
@@ -179,12 +188,12 @@ class Rule:
             return after
         # x is the point of the look ahead, so the velocity starts from before it.
         after = self.shrink(x - rate * g, rate)
-        self.velocity = method.momentum * self.velocity + (x - after)
-        return after - method.momentum * self.velocity
+        self.velocity, self.before = (x if self.before is None else self.before) - after, after
+        return np.clip(after - method.momentum * self.velocity, *self.bounds)
 
     def shrink(self, x: Floats, rate: float) -> Floats:
-        """The proximal step of the l1 penalty."""
-        return x if self.l1 is None else np.sign(x) * np.maximum(np.abs(x) - rate * self.l1, 0)
+        """The proximal step of the l1 penalty and the bounds."""
+        return np.clip(np.sign(x) * np.maximum(np.abs(x) - rate * self.l1, 0), *self.bounds)
 
 
 def _schedule(rate: LearningRate) -> Callable[[int, float], float]:
@@ -200,9 +209,14 @@ def _gain(model: Model, method: FirstOrder, rows: "Indices | slice") -> float:
     return model.weight_of(rows) if is_summed and isinstance(model, LinearModel) else 1.0
 
 
+def _first(model: Model, start: "Floats | None") -> Floats:
+    x = np.zeros(model.size) if start is None else start
+    return np.clip(x, model.lower, model.upper) if isinstance(model, LinearModel) else x
+
+
 def descend(model: Model, method: GD | Adam, n_iter: int, start: "Floats | None" = None) -> Floats:
     """Full-batch steps. Returns the start and every iterate, one per row."""
-    path = [np.zeros(model.size) if start is None else start]
+    path = [_first(model, start)]
     if method.learning_rate == "backtracking":
         return _backtrack(model, method, n_iter, path)
     rule, rate_at = Rule(method, model), _schedule(method.learning_rate)
@@ -242,7 +256,7 @@ def sweep(
     start: "Floats | None" = None,
 ) -> Floats:
     """One epoch for each order of the rows. Returns the start and the iterate after each epoch."""
-    x = np.zeros(model.size) if start is None else start
+    x = _first(model, start)
     path, mean = [x], np.zeros(model.size)
     rule, rate_at = Rule(method, model), _schedule(method.learning_rate)
     average = isinstance(method, SGD) and method.average
@@ -262,7 +276,7 @@ def sweep(
 
 def newton(model: Model, n_iter: int, start: "Floats | None" = None) -> Floats:
     """Full Newton steps. Returns the start and every iterate."""
-    path = [np.zeros(model.size) if start is None else start]
+    path = [_first(model, start)]
     for _ in range(n_iter):
         g = model.loss_and_gradient(path[-1])[1]
         path.append(path[-1] - np.linalg.lstsq(model.hessian(path[-1]), g, rcond=None)[0])

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from gdfast._fitting.options import Options
-from gdfast._inputs import arrays
 from gdfast._results.model import Fit
-from gdfast._runtime.pool import count_threads
-from gdfast._types import Covariance, State, WeightType
+from gdfast._types import Bounds, Covariance, State, Strengths, WeightType
 from gdfast.methods import Huber, Method, Newton
 
 if TYPE_CHECKING:
@@ -20,8 +18,10 @@ def fit_chunks(
     *,
     loss: str | Huber = "squared",
     method: str | Method = "auto",
-    l2: float = 0.0,
-    l1: float = 0.0,
+    l2: Strengths = 0.0,
+    l1: Strengths = 0.0,
+    standardize: bool = False,
+    bounds: Bounds = None,
     fit_intercept: bool = True,
     covariance: Covariance | None = None,
     weight_type: WeightType | None = None,
@@ -60,13 +60,14 @@ def fit_chunks(
     >>> fit_chunks(make_chunks).predict([10]).round(9)
     array([21.])
     """
-    from gdfast._distributed.passes import fit_by_passes
-    from gdfast._distributed.reader import Reader
+    from gdfast._distributed.passes import fit_source, read_chunks
 
     options = Options(
         loss=loss,
         l2=l2,
         l1=l1,
+        standardize=standardize,
+        bounds=bounds,
         fit_intercept=fit_intercept,
         method=method,
         covariance=covariance,
@@ -81,11 +82,9 @@ def fit_chunks(
         callback=callback,
         progress=progress,
     )
-    is_linear_system = options.family.is_quadratic and not options.penalty.has_lasso
+    is_linear_system = options.family.is_quadratic and options.penalty.is_smooth
     wants_sample = isinstance(options.method, Newton) and not is_linear_system
-    threads = count_threads(arrays.thread_count(n_threads))
-    reader = Reader(make_chunks, options.coding.categorical, threads, wants_sample)
-    model, warning = fit_by_passes(options, reader, n_threads, reader.sample.batches)
+    model, warning = fit_source(options, read_chunks(options, make_chunks, n_threads, wants_sample))
     if warning:
         warnings.warn(warning, stacklevel=2)
     return model

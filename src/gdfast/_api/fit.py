@@ -12,7 +12,7 @@ from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.containers import is_dask
 from gdfast._results.model import Fit
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Covariance, State, WeightType
+from gdfast._types import Bounds, Covariance, State, Strengths, WeightType
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -25,8 +25,10 @@ def fit(
     *,
     loss: str | Huber = "squared",
     method: str | Method = "auto",
-    l2: float = 0.0,
-    l1: float = 0.0,
+    l2: Strengths = 0.0,
+    l1: Strengths = 0.0,
+    standardize: bool = False,
+    bounds: Bounds = None,
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
@@ -64,7 +66,15 @@ def fit(
         `GD`, `SGD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is
         Newton, with conjugate gradients in place of a Hessian that would cost too much.
     l2, l1
-        The strengths of the ridge and lasso penalties. `l1` needs Newton, `GD` or `SGD`.
+        The strengths of the ridge and lasso penalties: a number, one for each column of `X`, or a
+        dict by name or position, in which columns that are not named get 0. A factor's strength
+        holds for each of its levels. `l1` needs Newton, `GD` or `SGD`.
+    standardize
+        Penalise as if the numeric columns had a variance of 1. Levels are not rescaled, and the
+        coefficients are still in your units.
+    bounds
+        `(lower, upper)` for the coefficients, each a number or one for each column; or a dict of
+        such pairs by name. None is no bound. They need Newton, `GD` or `SGD`.
     sample_weight : array of shape (n,)
         A row of weight 2 counts as two rows, and one of weight 0 as none, whatever it holds.
     offset : array of shape (n,)
@@ -122,6 +132,8 @@ def fit(
         loss=loss,
         l2=l2,
         l1=l1,
+        standardize=standardize,
+        bounds=bounds,
         fit_intercept=fit_intercept,
         method=method,
         covariance=covariance,
@@ -137,9 +149,11 @@ def fit(
         progress=progress,
     )
     if type(X) is not np.ndarray and is_dask(X):
-        from gdfast._distributed.cluster import fit_on_workers
+        from gdfast._distributed.cluster import read_from_workers
+        from gdfast._distributed.passes import fit_source
 
-        model, warning = fit_on_workers(options, X, y, sample_weight, offset, n_threads)
+        source = read_from_workers(options, X, y, sample_weight, offset, n_threads)
+        model, warning = fit_source(options, source)
     else:
         table, encoding, _ = forms.as_table(
             X, options.coding, y=y, sample_weight=sample_weight, offset=offset

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdfast._fitting.caveats import name_parameters
 from gdfast._fitting.options import Options
-from gdfast._fitting.parameters import centre_classes, settle_lasso_ties
+from gdfast._fitting.parameters import centre_classes, settle_ties
 from gdfast._inference.weights import find_weight_type
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.contents import Factor
@@ -17,7 +17,7 @@ from gdfast._losses import family_of
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Covariance, Floats, WeightType
+from gdfast._types import Bounds, Covariance, Floats, Strengths, WeightType
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
@@ -43,8 +43,10 @@ def fit_groups(
     groups: "ArrayLike",
     *,
     loss: str | Huber = "squared",
-    l2: float = 0.0,
-    l1: float = 0.0,
+    l2: Strengths = 0.0,
+    l1: Strengths = 0.0,
+    standardize: bool = False,
+    bounds: Bounds = None,
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
@@ -86,6 +88,8 @@ def fit_groups(
         loss=loss,
         l2=l2,
         l1=l1,
+        standardize=standardize,
+        bounds=bounds,
         fit_intercept=fit_intercept,
         covariance=covariance,
         weight_type=weight_type,
@@ -103,6 +107,8 @@ def fit_groups(
     data, family, classes = targets.prepare(
         options.family, rows, y, sample_weight, offset, n_threads
     )
+    options.read_columns(data.n_cols, encoding)
+    options.request = None  # The groups' own fits know nothing of the columns' names.
     grouping = group_rows(read_labels(groups, data.n_rows, data.weight), data.weight)
     # All groups share one weight type, even if the weights within some group are all whole.
     options.weight_type = (
@@ -116,17 +122,18 @@ def fit_groups(
     parameters = results.parameters.reshape(shape)
     coef, intercept = parameters[..., 1:], parameters[..., 0]
     if family.outputs > 1:
-        coef, intercept = centre_classes(parameters, not options.penalty.is_zero)
+        coef, intercept = centre_classes(parameters, options.penalty)
     shares = [_level_shares(factor, grouping, data.weight) for factor in factors]
-    if encoding and options.has_lasso_ties:
-        intercept = settle_lasso_ties(coef, intercept, encoding, shares)
+    if options.settles_ties:
+        with_levels = encoding if options.fit_intercept else None
+        intercept = settle_ties(coef, intercept, with_levels, options.penalty, shares)
     errors = results.errors.reshape(shape) if covariance else None
     fits = GroupFits(
         grouping.labels,
         coef,
         intercept,
         grouping.sizes,
-        None if options.penalty.has_lasso else results.ranks,
+        results.ranks if options.penalty.is_smooth else None,
         results.outcomes,
         None if errors is None else errors[..., 1:],
         None if errors is None else errors[..., 0],
@@ -172,13 +179,13 @@ def _warn(fits: GroupFits) -> None:
 
 def _describe_dependence(fits: GroupFits, encoding: Encoding) -> list[str]:
     """Levels that a group lacks are not reported, as its own fit would have no such column."""
-    assert fits.rank is not None
+    rank = np.full(len(fits), -1) if fits.rank is None else fits.rank
     n_absent = sum((shares == 0).sum(axis=1) for shares in fits.level_shares)
     is_dependent = fits.undetermined.any(axis=1) & fits.converged
     # Where the rank is not known, a numeric column or a full set of levels shows the dependence.
     numeric = [1 + span.start for variable, span in encoding.spans() if variable.levels is None]
     is_shown = fits.undetermined[:, numeric].any(axis=1) | (n_absent == 0)
-    is_dependent &= np.where(fits.rank < 0, is_shown, fits.rank + n_absent < fits.coef.shape[-1])
+    is_dependent &= np.where(rank < 0, is_shown, rank + n_absent < fits.coef.shape[-1])
     positions = np.flatnonzero(fits.undetermined[is_dependent].any(axis=0))
     columns = name_parameters(tuple(positions.tolist()), encoding)
     cause = f"have dependent columns, so the data do not determine the coefficients of {columns}"

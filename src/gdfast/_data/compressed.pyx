@@ -1,7 +1,7 @@
 """Checks and counts on the index arrays of a compressed matrix."""
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 
-from numpy import int64, zeros
+from numpy import empty, int64, zeros
 
 ctypedef fused position:
     int32_t
@@ -50,3 +50,18 @@ def full_columns(const position[::1] columns, const int64_t[::1] starts):
             if not count:
                 break
     return found[:count]
+
+
+def entries_in_columns(const position[::1] columns, const int64_t[::1] starts,
+                       const uint8_t[::1] is_kept):
+    """The places of the entries in the kept columns, and where each row's begin among them."""
+    cdef Py_ssize_t i, k, count = 0, n_rows = starts.shape[0] - 1
+    cdef int64_t[::1] places = empty(columns.shape[0] + 1, int64)
+    cdef int64_t[::1] new_starts = zeros(n_rows + 1, int64)
+    with nogil:
+        for i in range(n_rows):
+            for k in range(starts[i], starts[i + 1]):
+                places[count] = k  # Writing every place spares a branch that cannot be predicted.
+                count += is_kept[columns[k]]
+            new_starts[i + 1] = count
+    return places.base[:count], new_starts.base

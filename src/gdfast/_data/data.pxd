@@ -9,7 +9,7 @@ cdef class Data:
     cdef Reducer reducer
     cdef readonly object X, y, weight, offset
     cdef object full, summarised  # found on first use
-    cdef public Py_ssize_t n_rows, n_cols, n_weighted, n_threads
+    cdef public Py_ssize_t n_rows, n_cols, n_weighted, n_threads, first_row
     cdef public double total_weight, weight_unit, share
     cdef public bint is_sparse, has_offset
     cdef readonly bint is_in_memory

@@ -77,7 +77,7 @@ cdef class Data:
 
     `total_weight` is NaN when a weight is negative or NaN, and `n_weighted` counts the positive
     weights. The user's weights are `weight * weight_unit`. If these rows are one chunk of a fit,
-    `share` is their fraction of its total weight.
+    `share` is their fraction of its total weight, and `first_row` the number of rows before them.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
@@ -177,10 +177,10 @@ cdef class Data:
         """These rows, with no copy."""
         return self.take(slice(start, stop))
 
-    def take(self, rows):
+    def take(self, rows, n_threads=None):
         """A copy of the rows with these indices."""
         weight = None if self.weight is None else self.weight[rows]
-        data = Data(take_rows(self.X, rows), self.y[rows], weight, self.n_threads,
+        data = Data(take_rows(self.X, rows), self.y[rows], weight, n_threads or self.n_threads,
                     None if self.offset is None else self.offset[rows])
         data.weight_unit = self.weight_unit
         return data

@@ -80,6 +80,10 @@ class Design:
         """With `single`, its products are in float32. It may not be finite."""
         return self._once(("gram", single), self._measure, Gram, single)
 
+    def sum_gram_with(self, measure: Callable[[ScaledRows], Gram]) -> Gram:
+        """Have the caller's pass find the Gram matrix, so that it can find more on the way."""
+        return self._once(("gram", False), self._measure, measure)
+
     def _measure(self, measure: Callable[..., M], *arguments: Any) -> M:
         """Take moments in units that make them accurate. This is the one place that checks units.
 
@@ -125,7 +129,9 @@ class Design:
         spread = np.where(self._is_constant(spread, norms), norms, spread)
         spread = np.hypot(spread / units.scale, np.sqrt(penalty.l2 / curvature))
         if self.is_mostly_ridge(penalty):
-            spread[:] = spread.max()
+            roots = np.broadcast_to(np.sqrt(penalty.l2), spread.shape)
+            is_shrunk = roots > 0
+            spread[is_shrunk] = roots[is_shrunk] * (spread[is_shrunk] / roots[is_shrunk]).max()
         return units_for(
             units.centre + means / units.scale,
             spread,
@@ -134,10 +140,21 @@ class Design:
             penalty.least_spread,
         )
 
+    def spreads(self, moments: Moments | None = None) -> Floats:
+        """Each column's standard deviation. A constant one gets its size, and zeros get 1."""
+        if not self.fit_intercept:  # Its moments have no means.
+            return Design(self.data, True).spreads()
+        moments = moments or self.moments()
+        norms, scale = moments.uncentred_norm, moments.rows.units.scale
+        spread = np.sqrt(np.maximum(moments.mean_square - moments.mean**2, 0))
+        return np.where(
+            norms > 0, np.where(self._is_constant(spread, norms), norms, spread) / scale, 1
+        )
+
     def is_mostly_ridge(self, penalty: Penalty) -> bool:
         """Whether most directions have only the ridge's curvature, which scaling makes uneven."""
         is_wide = not self.data.is_sparse and self.data.n_weighted < self.data.n_cols
-        return is_wide and penalty.has_ridge and not penalty.has_lasso
+        return is_wide and penalty.has_ridge and penalty.is_smooth
 
     def _is_constant(self, spread: Floats, norms: Floats) -> Array:
         """Which columns vary by no more than their rounding. Only doubtful ones cost a pass."""

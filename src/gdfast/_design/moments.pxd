@@ -25,5 +25,6 @@ cdef class Gram(Moments):
 
     cdef int prepare(self, ScaledRows rows, bint single) except -1
     cdef int compute(self) except -1 nogil
+    cdef void read_products(self) noexcept nogil
     cdef bint factor_into(self, Cholesky factor, const double* ridge,
                           double worst_condition) except -1 nogil

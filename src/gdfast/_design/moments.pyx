@@ -1,15 +1,13 @@
 """Weighted second moments of the columns and the target, in the units of some `ScaledRows`."""
 cimport cython
 from libc.math cimport isfinite, sqrt
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport PassKind
 from gdfast._linalg.vectors cimport all_finite
 from gdfast._linalg.whitener cimport Cholesky
-from gdfast._runtime.memory cimport Arena, to_array
-
-from numpy import empty
+from gdfast._runtime.memory cimport Arena, from_array, to_array
 
 # Each of these has a value for float64 products, and then one for float32 products.
 # This is the relative error of a Gram matrix's entries, averaged over many rows.
@@ -105,8 +103,13 @@ cdef class Moments:
 cdef class Gram(Moments):
     """The mean products of the columns and the target, which hold the Hessian of least squares."""
 
-    def __init__(self, ScaledRows rows not None, bint single):
+    def __init__(self, ScaledRows rows not None, bint single, products=None):
+        """The `products` may be given, if they have been summed from parts of the rows."""
         self.prepare(rows, single)
+        if products is not None:
+            from_array(products.ravel(), self.square, self.side * self.side)
+            self.read_products()
+            return
         with nogil:
             self.compute()
 
@@ -117,12 +120,17 @@ cdef class Gram(Moments):
         return 0
 
     cdef int compute(self) except -1 nogil:
+        cdef double per_weight = self.rows.per_weight
+        cdef Py_ssize_t j
+        self.rows.run(PassKind.GRAM, self.single, self.square, NULL)
+        for j in range(self.side * self.side):
+            self.square[j] *= per_weight
+        self.read_products()
+        return 0
+
+    cdef void read_products(self) noexcept nogil:
         cdef Py_ssize_t j, side = self.side, size = self.side - 1
         cdef double* square = self.square
-        cdef double per_weight = self.rows.per_weight
-        self.rows.run(PassKind.GRAM, self.single, square, NULL)
-        for j in range(side * side):
-            square[j] *= per_weight
         self.finite = True
         for j in range(side):
             self.finite &= isfinite(square[j * side + j])
@@ -133,16 +141,15 @@ cdef class Gram(Moments):
             self.y_products[j] = square[size * side + j]
         self.y_square = square[side * side - 1]
         self.find_norms_and_baseline()
-        return 0
+
+    @property
+    def products(self):
+        """Those of the columns [1, X, y]."""
+        return to_array(self.square, self.side * self.side).reshape(self.side, self.side)
 
     @property
     def hessian(self):
-        cdef Py_ssize_t i, size = self.side - 1
-        result = empty((size, size))
-        cdef double[:, ::1] out = result
-        for i in range(size):
-            memcpy(&out[i, 0], self.square + i * self.side, size * sizeof(double))
-        return result
+        return self.products[:self.side - 1, :self.side - 1].copy()
 
     def factor(self, const double[::1] ridge not None):
         """The Cholesky factor with this ridge on the diagonal, or None if it cannot be trusted."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -13,12 +14,12 @@ from dask.task_spec import Task, TaskRef
 from gdfast._data.merging import T
 from gdfast._distributed.checksum import checksum
 from gdfast._distributed.pass_check import Digest, PassCheck
-from gdfast._distributed.passes import fit_by_passes
+from gdfast._distributed.passes import read_by_passes
 from gdfast._fitting.options import Options
+from gdfast._fitting.source import Source
 from gdfast._inputs import row_labels
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.lazy import align_blocks, is_in_memory, is_ragged
-from gdfast._results.model import Fit
 
 _FAN_IN = 16  # partial sums per merging task
 _CURE = (
@@ -27,14 +28,14 @@ _CURE = (
 )
 
 
-def fit_on_workers(
+def read_from_workers(
     options: Options, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
-) -> tuple[Fit, Warning | None]:
+) -> Source:
     vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
     map_reduce = _Blocks(X, vectors, options.coding.categorical)
     if n_threads is None and len(map_reduce.references) > 1:
         n_threads = 1  # Dask already runs a block on each core
-    return fit_by_passes(options, map_reduce, n_threads)
+    return read_by_passes(options, map_reduce, n_threads)
 
 
 class _Part(NamedTuple):
@@ -43,6 +44,7 @@ class _Part(NamedTuple):
     digest: Digest
     labels: dict[str, row_labels.IndexSummary]
     found: Any
+    sizes: tuple[int, ...]
 
 
 class _Blocks:
@@ -62,6 +64,7 @@ class _Blocks:
         blocks = align_blocks(self.X, self.vectors, counts)
         self.blocks = dask.delayed(blocks)
         self.may_change = not is_in_memory(blocks, self.blocks.dask)
+        self.first_rows = [0] * len(blocks)  # The first pass finds them.
         self.references = [
             {name: TaskRef(v.key) if isinstance(v, Delayed) else v for name, v in block.items()}
             for block in blocks
@@ -76,6 +79,7 @@ class _Blocks:
             self.check.refuse("blocks of other sizes than those counted or declared before")
         row_labels.require_paired(total.labels)
         self.check.finish(total.digest)
+        self.first_rows = list(accumulate(total.sizes, initial=0))
         return total.found
 
     def _compute(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> _Part | None:
@@ -83,7 +87,7 @@ class _Blocks:
         name = f"gdfast-{uuid4().hex}"
         on_block = partial(_work_on, work, self.check, self.may_change, self.categorical)
         level = [
-            Task((name, 0, number), on_block, number, **block)
+            Task((name, 0, number), on_block, number, self.first_rows[number], **block)
             for number, block in enumerate(self.references)
         ]
         tasks = list(level)
@@ -105,21 +109,26 @@ def _work_on(
     may_change: bool,
     categorical: tuple[Any, ...],
     number: int,
+    first_row: int,
     **block: Any,
 ) -> _Part | None:
     if is_ragged(block):
         return None
     with check.reading(number):
         batch = Batch.read(**row_labels.by_position(block), categorical=categorical)
-        found = work(batch)
+        found = work(batch and batch._replace(first_row=first_row))
         digest = Digest(len(batch.y), checksum(batch) if may_change else 0) if batch else Digest()
-    return _Part(digest, row_labels.summarise(block) if check.is_first else {}, found)
+    labels = row_labels.summarise(block) if check.is_first else {}
+    return _Part(digest, labels, found, (digest.n_rows,))
 
 
 def _merge_all(merge: Callable[[T, T], T], *parts: _Part | None) -> _Part | None:
     if any(part is None for part in parts):
         return None
-    digests, labels, found = zip(*parts, strict=True)
+    digests, labels, found, sizes = zip(*parts, strict=True)
     return _Part(
-        reduce(Digest.merge, digests), reduce(row_labels.merge, labels), reduce(merge, found)
+        reduce(Digest.merge, digests),
+        reduce(row_labels.merge, labels),
+        reduce(merge, found),
+        sum(sizes, ()),
     )

@@ -2,29 +2,50 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from gdfast._data.chunked import ChunkedData, MapReduce
 from gdfast._data.data import Data
 from gdfast._data.merging import join, or_either
 from gdfast._distributed.first_pass import FirstPass
+from gdfast._distributed.pass_check import PassCheck
+from gdfast._distributed.reader import Reader
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
+from gdfast._fitting.source import Source
 from gdfast._inputs import arrays, targets
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.encoding import Encoding
 from gdfast._losses.family import Family
 from gdfast._results.model import Fit
+from gdfast._runtime.pool import count_threads
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array
 
 
-def fit_by_passes(
+class CheckedMapReduce(MapReduce, Protocol):
+    check: PassCheck
+
+
+def fit_source(options: Options, source: Source) -> tuple[Fit, Warning | None]:
+    try:
+        return fit_rows(options, source.rows, source.encoding, source.has_offset)
+    except NonFiniteStart:
+        source.explain()
+
+
+def read_chunks(options: Options, make_chunks: Any, n_threads: Any, samples: bool) -> Source:
+    threads = count_threads(arrays.thread_count(n_threads))
+    reader = Reader(make_chunks, options.coding.categorical, threads, samples)
+    return read_by_passes(options, reader, n_threads, reader.sample.batches)
+
+
+def read_by_passes(
     options: Options,
-    map_reduce: MapReduce,
+    map_reduce: CheckedMapReduce,
     n_threads: Any,
     sample: Callable[[], list[Batch]] = list,
-) -> tuple[Fit, Warning | None]:
+) -> Source:
     """`map_reduce` makes a pass over the batches. `sample` gives any rows kept from the first."""
     _check_options(options, n_threads)
     found = map_reduce(
@@ -37,12 +58,10 @@ def fit_by_passes(
     read = partial(_read, options.family, encoding, labels, n_threads)
     kept = list(filter(None, map(read, sample())))
     data = ChunkedData(map_reduce, read, totals, join(kept) if kept else None, found.class_weights)
-    try:
-        return fit_rows(
-            options, targets.Prepared(data, family, found.classes), encoding, found.has_offset
-        )
-    except NonFiniteStart:  # The first pass found every value finite.
-        arrays.refuse_overflow()
+    rows, digest = targets.Prepared(data, family, found.classes), map_reduce.check.first
+    assert digest is not None
+    # The first pass found every value finite, so only an overflow can make a sum infinite.
+    return Source(rows, encoding, found.has_offset, digest.n_rows, arrays.refuse_overflow)
 
 
 def _check_options(options: Options, n_threads: Any) -> None:
@@ -64,4 +83,6 @@ def _read(
 ) -> Data | None:
     if batch is None or not batch.has_weight:
         return None
-    return batch.prepare(family, batch.table(encoding), labels, n_threads).data
+    data = batch.prepare(family, batch.table(encoding), labels, n_threads).data
+    data.first_row = batch.first_row
+    return data

@@ -90,6 +90,7 @@ class Reader:
         return total
 
     def _results(self, work: Callable[[Any], T]) -> Iterator[tuple[Digest, Any]]:
+        n_rows = 0
         last: tuple[Batch, int] | None = None
         pending: Callable[[], tuple[Digest, T | None]] | None = None
         for number, chunk in enumerate(self._start()):
@@ -99,6 +100,8 @@ class Reader:
             is_ahead = self.threads > 1 and batch is not None and len(batch.y) >= _THREADED_ROWS
             if batch and is_ahead and self.refills and not self.check.is_first:
                 batch = batch.take(np.arange(len(batch.y)))
+            if batch:
+                batch, n_rows = batch._replace(first_row=n_rows), n_rows + len(batch.y)
             if pending:
                 yield pending()
             job, pending, last = partial(self._work_on, work, batch, number), None, None

@@ -5,11 +5,12 @@ import numpy as np
 from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._fitting.status import name_columns
-from gdfast._inference.covariance import Errors, standard_errors
+from gdfast._inference.covariance import Errors, errors_within_bounds
 from gdfast._inference.dependence import (
     find_undetermined_parameters,
     flat_parameters,
     separated_parameters,
+    undetermined_among,
     undetermined_parameters,
 )
 from gdfast._inputs import arrays
@@ -38,6 +39,20 @@ def add_dependence(model: Fit, design: Design, geometry: Geometry | None) -> Non
         model.dependent_columns = label_columns(_columns(undetermined), model.encoding)
     else:
         return
+    _mark_undetermined(model, undetermined)
+
+
+def add_dependence_of_some(
+    model: Fit, problem: Problem, penalty: Penalty, geometry: Geometry | None
+) -> None:
+    """The same among the columns that no penalty or bound holds in place."""
+    if geometry.dependent_columns if geometry else model.encoding:
+        is_held = np.atleast_2d(penalty.is_at_bound(model.coef)).any(axis=0)
+        columns = np.flatnonzero(penalty.is_unpenalised & ~is_held)
+        _mark_undetermined(model, undetermined_among(problem, columns))
+
+
+def _mark_undetermined(model: Fit, undetermined: tuple[int, ...]) -> None:
     if not undetermined:
         return
     caveat = ""
@@ -79,7 +94,7 @@ def add_errors(model: Fit, problem: Problem, penalty: Penalty, covariance: str) 
         x = arrays.by_output(model.intercept, model.coef).ravel()
         mean_loss = model.deviance / 2 / details.total_weight
         with np.errstate(all="ignore"):
-            errors = standard_errors(
+            errors = errors_within_bounds(
                 problem, penalty, x, mean_loss, covariance, details.weight_type == "frequency"
             )
     values = errors.values if problem.family.outputs > 1 else errors.values[0]

@@ -9,7 +9,7 @@ from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import (
     present_parameters,
     read_start,
-    settle_lasso_ties,
+    settle_ties,
     split_parameters,
 )
 from gdfast._fitting.status import describe_outcome
@@ -20,6 +20,7 @@ from gdfast._linear.pilot import with_threshold
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._linear.solve import solve
+from gdfast._losses.penalty import Penalty
 from gdfast._results.model import Details, Fit
 from gdfast._results.runs import ConvergenceWarning, Status
 from gdfast._solvers.monitor import NonFiniteStart
@@ -34,6 +35,9 @@ def fit_rows(
     penalty, fit_intercept = options.penalty, options.fit_intercept
     weight_type = options.weight_type or find_weight_type(data, family, options.covariance)
     problem = Problem(Design(data, fit_intercept), family)
+    if options.request or options.is_standardised is not None:
+        options.read_columns(data.n_cols, encoding)
+        penalty = options.penalty_for(problem.design)
     shape = (family.outputs, problem.width) if family.outputs > 1 else (problem.width,)
     start, control, bar = None, options.control, options.bar
     if options.init is not None:
@@ -62,7 +66,7 @@ def fit_rows(
     status, message, is_unwanted = describe_outcome(
         solution, history, options.method, problem, penalty, control, encoding
     )
-    coef, intercept = split_parameters(run.x, shape, not penalty.is_zero)
+    coef, intercept = split_parameters(run.x, shape, penalty)
     weight = data.total_weight * data.weight_unit
     model = Fit(
         status,
@@ -82,27 +86,35 @@ def fit_rows(
         ),
         encoding,
     )
-    _complete(model, options, problem, solution)
+    _complete(model, options, problem, penalty, solution)
     caveat = model.details.caveat
     if is_unwanted:
         return model, ConvergenceWarning(f"{message} {caveat}".strip())
     return model, UserWarning(caveat) if caveat else None
 
 
-def _complete(model: Fit, options: Options, problem: Problem, solution: Solution) -> None:
+def _complete(
+    model: Fit, options: Options, problem: Problem, penalty: Penalty, solution: Solution
+) -> None:
     """Choose among equal optima, mark what the data leave open, and add any errors."""
-    encoding, penalty = model.encoding, options.penalty
+    encoding = model.encoding
+    if penalty.bounds or options.is_standardised is not None:
+        is_scaled = options.is_standardised is not None
+        model.details = model.details._replace(bounds=penalty.bounds, standardize=is_scaled)
     has_levels = encoding is not None and encoding.has_factors and model.converged
-    if encoding and has_levels and options.has_lasso_ties:
+    if (has_levels or model.coef.ndim > 1) and model.converged and options.settles_ties:
         before = penalty.value(model.coef)
-        model.intercept = settle_lasso_ties(model.coef, model.intercept, encoding)
+        factors = encoding if options.fit_intercept else None
+        model.intercept = settle_ties(model.coef, model.intercept, factors, penalty)
         # A run that stopped at a loose tol may not have had the least penalty for its fit.
         model.objective -= before - penalty.value(model.coef)
-    if penalty.is_zero:  # A penalty determines every coefficient.
+    if penalty.is_zero:
         caveats.add_dependence(model, problem.design, solution.geometry)
         # First-order methods stop too early to show which residuals lie within the threshold.
         if has_levels and problem.family.is_robust and not isinstance(options.method, FirstOrder):
             caveats.add_flat_levels(model, problem)
+    elif not (penalty.is_uniform and (penalty.has_lasso or penalty.has_ridge)):
+        caveats.add_dependence_of_some(model, problem, penalty, solution.geometry)
     if solution.separation and model.status is Status.separated:
         caveats.add_separation(model, solution.separation)
     if options.covariance:

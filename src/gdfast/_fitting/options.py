@@ -3,14 +3,19 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
+import numpy as np
+
 from gdfast import _checks
+from gdfast._design.design import Design
+from gdfast._design.moments import Moments
 from gdfast._fitting import arguments
 from gdfast._fitting.progress import read_progress
-from gdfast._inputs.encoding import Coding, read_categorical
+from gdfast._inputs.encoding import Coding, Encoding, read_categorical
+from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._losses import read_loss
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
-from gdfast._types import Covariance, State, WeightType
+from gdfast._types import Array, Covariance, State, WeightType
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
@@ -25,15 +30,24 @@ METHODS: dict[str, Method] = {
 
 
 class Options:
-    """They mean what they do in `fit`, and are checked here, before any rows are read."""
+    """They mean what they do in `fit`, and are checked here, before any rows are read.
+
+    A penalty that depends on the columns is kept as a `request`. Until `read_columns` is called,
+    `penalty` then only shows which terms there are.
+    """
+
+    request: PenaltyRequest | None = None
+    is_standardised: "Array | None" = None  # It marks the columns whose spreads count.
 
     def __init__(
         self,
         *,
         loss: str | Huber,
-        l2: float,
-        l1: float,
+        l2: Any,
+        l1: Any,
         fit_intercept: bool,
+        standardize: bool = False,
+        bounds: Any = None,
         method: str | Method = "auto",
         covariance: str | None = None,
         weight_type: str | None = None,
@@ -48,16 +62,21 @@ class Options:
         progress: bool | str = False,
     ) -> None:
         self.family, self.init = read_loss(loss), init
-        self.penalty = penalty = Penalty(_checks.real("l1", l1), _checks.real("l2", l2))
+        if type(l1) is type(l2) is float and bounds is None and standardize is False:
+            self.penalty = Penalty(_checks.real("l1", l1), _checks.real("l2", l2))
+        else:
+            request = PenaltyRequest.read(l1, l2, bounds, standardize)
+            self.penalty, self.request = request.outline(), None if request.is_uniform else request
         self.method, self.is_automatic = arguments.choose_method(method, METHODS), method == "auto"
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         self.weight_type = weight_type
         self.categorical = () if categorical is None else read_categorical(categorical)
         if weight_type is not None:
             _checks.choice("weight_type", weight_type, get_args(WeightType))
-        if penalty.has_lasso and isinstance(self.method, (Adam, BFGS, LBFGS)):
+        if not self.penalty.is_smooth and isinstance(self.method, (Adam, BFGS, LBFGS)):
             name = type(self.method).__name__
-            raise ValueError(f"{name} cannot serve an l1 penalty. Use 'auto', 'gd' or 'sgd'.")
+            what = "an l1 penalty" if self.penalty.has_lasso else "bounds"
+            raise ValueError(f"{name} cannot serve {what}. Use 'auto', 'gd' or 'sgd'.")
         self.covariance = None if covariance is None else self._read_covariance(covariance)
         defaults = QUIET if self.is_automatic else _default_control(self.method)
         rules = arguments.read_control(defaults, tol, max_iter, min_decrease, record_path, callback)
@@ -74,20 +93,36 @@ class Options:
                 "Standard errors are not valid under an l1 penalty, which selects the columns and "
                 "shrinks them. Leave out covariance or l1."
             )
+        if self.penalty.bounds and self.family.has_output_per_class:
+            raise ValueError(
+                "Standard errors of classes compare them with each other, which bounds on each "
+                "class would distort. Leave out covariance or bounds."
+            )
         if self.family.is_robust and covariance == "classical":
             raise ValueError("Huber's loss is no likelihood, so it needs covariance='robust'.")
         return "HC1" if covariance == "robust" else covariance
 
     @property
     def coding(self) -> Coding:
-        return Coding(self.fit_intercept, not self.penalty.is_zero, self.categorical)
+        constraints = self.request and self.request.constraints
+        return Coding(self.fit_intercept, not self.penalty.is_zero, self.categorical, constraints)
+
+    def read_columns(self, n_cols: int, encoding: Encoding | None) -> None:
+        if self.request:
+            self.penalty, self.is_standardised = self.request.for_columns(n_cols, encoding)
+
+    def penalty_for(self, design: Design, moments: Moments | None = None) -> Penalty:
+        """In the user's units. Under `standardize`, that depends on the spreads of these rows."""
+        if self.is_standardised is None:
+            return self.penalty
+        return self.penalty.standardised(np.where(self.is_standardised, design.spreads(moments), 1))
 
     @property
-    def has_lasso_ties(self) -> bool:
-        """Whether to choose among a factor's many lasso optima. A given rate's result is kept."""
-        is_lasso = self.penalty.has_lasso and not self.penalty.has_ridge
-        is_textbook = getattr(self.method, "learning_rate", "auto") != "auto"
-        return is_lasso and self.fit_intercept and not is_textbook
+    def settles_ties(self) -> bool:
+        """Whether there may be equal optima to choose among. A given rate's result is kept."""
+        return (
+            not self.penalty.is_smooth and getattr(self.method, "learning_rate", "auto") == "auto"
+        )
 
 
 def _default_control(method: Method) -> Control:

@@ -38,6 +38,7 @@ class Progress:
                 monitor_interval = 0  # tqdm would leave a thread of its own behind
 
             self.bar = Bar(desc="gdfast", total=self.total, initial=iteration, leave=self.forced)
+        self.bar.total = self.total
         self.bar.set_postfix_str(f"loss={loss:.6g}", refresh=False)
         self.bar.update(iteration - self.bar.n)
 

@@ -74,8 +74,8 @@ def solve_groups(options: Options, data: Data, family: Family, grouping: Groupin
         _solve(options, data, family.replace(constant=0.0), grouping, results)
     if not options.fit_intercept:
         results.undetermined[:, 0] = False
-    if not options.penalty.is_zero:  # Only the intercept can then be infinite.
-        results.undetermined[:, 1:] = False
+    if not options.penalty.is_zero:  # A penalty determines the coefficients that it acts on.
+        results.undetermined[:, 1:] &= options.penalty.is_unpenalised
     return results
 
 
@@ -152,9 +152,12 @@ def _solve_by_classes(
 def _solve(
     options: Options, data: Data, family: Family, grouping: Grouping, results: GroupResults
 ) -> None:
-    if results.parameters.shape[1] <= _MOST_PARAMETERS and not (
-        family.needs_threshold or (options.covariance and family.outputs > 1)
-    ):
+    penalty = options.penalty
+    # The compiled solver has one penalty for all groups, which acts on every column or on none.
+    is_plain = options.is_standardised is None and penalty.bounds is None
+    is_plain = is_plain and (penalty.is_zero or not penalty.has_free_columns)
+    is_special = family.needs_threshold or (options.covariance and family.outputs > 1)
+    if results.parameters.shape[1] <= _MOST_PARAMETERS and is_plain and not is_special:
         _solve_small(options, data, family, grouping, results)
     for group in np.flatnonzero(results.outcomes == int(Outcome.RUNNING)).tolist():
         start, stop = grouping.starts[group], grouping.starts[group] + grouping.sizes[group]
@@ -188,7 +191,8 @@ def _solve_alone(
 ) -> None:
     design, has_scale = Design(data, options.fit_intercept), True
     try:
-        family = with_threshold(Problem(design, family), options.penalty, allows_few=True)
+        if family.needs_threshold:
+            family = with_threshold(Problem(design, family), options.penalty_for(design), True)
     except CollapsedScale as collapse:  # The other groups still get their fits.
         family, has_scale = family.replace(delta=collapse.delta), False
     model, _ = fit_rows(options, Prepared(data, family))

@@ -1,7 +1,7 @@
 """Standard errors, from all the rows in float64."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gdfast._data.merging import add_each
 from gdfast._design.geometry import EPSILON, Geometry
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
-from gdfast._inference.dependence import undetermined_parameters
+from gdfast._inference.dependence import undetermined_among, undetermined_parameters
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich, Terms
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.huber import with_outliers_clipped
@@ -61,6 +61,25 @@ class _NoErrors(Exception):
     """No standard error exists, for the reason in the message."""
 
 
+def errors_within_bounds(
+    problem: Problem, penalty: Penalty, parameters: Floats, *settings: Any
+) -> Errors:
+    """A coefficient at a bound gets no error, and those of the others take it as given."""
+    is_held = np.r_[False, penalty.is_at_bound(parameters[1 : problem.width])]
+    if not is_held.any():
+        return standard_errors(problem, penalty, parameters, *settings)
+    kept = np.flatnonzero(~is_held)
+    narrow = problem.of_columns(kept[1:] - 1, parameters * is_held)
+    errors = standard_errors(narrow, penalty.of_columns(kept[1:] - 1), parameters[kept], *settings)
+    values = np.full((1, problem.width), np.nan)
+    values[:, kept] = errors.values
+    undetermined, unchecked, flat = (
+        tuple(kept[list(places)].tolist())
+        for places in (errors.undetermined, errors.unchecked, errors.flat)
+    )
+    return errors._replace(values=values, undetermined=undetermined, unchecked=unchecked, flat=flat)
+
+
 def standard_errors(
     problem: Problem,
     penalty: Penalty,
@@ -80,10 +99,14 @@ def standard_errors(
     undetermined = () if penalty.has_ridge else undetermined_parameters(geometry)
     if geometry.dependent_columns and penalty.has_ridge:
         geometry = problem.design.geometry(penalty)
+        if len(columns := np.flatnonzero(penalty.is_unpenalised)):
+            undetermined = undetermined_among(problem, columns)
     is_classical = covariance == "classical"
     try:
         if spare <= 0 and (family.has_dispersion or not is_classical):
             raise _NoErrors("no rows are left over to estimate the noise from")
+        if is_classical and geometry.project and penalty.has_ridge and penalty.is_unpenalised.any():
+            raise _NoErrors("the columns are dependent, and the ridge covers only some of them")
         estimate = _Estimate(problem, penalty, geometry, parameters, is_classical)
         if is_classical:
             errors = estimate.classical(loss, spare)

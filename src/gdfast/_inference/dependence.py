@@ -14,7 +14,7 @@ from gdfast._linear.problem import Problem
 from gdfast._linear.separation import Separation
 from gdfast._losses.penalty import NO_PENALTY
 from gdfast._losses.squared import SQUARED
-from gdfast._types import Floats
+from gdfast._types import Floats, Indices
 
 CANCELLED = 1e-9  # A sum below this share of its terms is taken to be zero.
 _FLAT = 1e-14  # Along standardised columns, conjugate gradients cannot resolve less curvature.
@@ -48,6 +48,14 @@ def find_undetermined_parameters(design: Design) -> tuple[int, ...]:
     positions = tuple((np.flatnonzero(null[1:]) + 1).tolist())
     is_free = rows.fit_intercept and _moves_intercept(rows.units, null, LEAST_PART)
     return (0, *positions) if is_free else positions
+
+
+def undetermined_among(problem: Problem, columns: Indices) -> tuple[int, ...]:
+    """The same if all but these columns have known coefficients."""
+    if not len(columns):
+        return ()
+    found = find_undetermined_parameters(problem.of_columns(columns).design)
+    return tuple(np.r_[0, 1 + columns][list(found)].tolist())
 
 
 def flat_parameters(problem: Problem, x: Floats) -> tuple[int, ...]:

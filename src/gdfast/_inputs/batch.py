@@ -16,7 +16,8 @@ from gdfast._types import Array, Floats, Indices
 class Batch(NamedTuple):
     """Rows of zero weight have a `y` and an `offset` of zero, and a finite X.
 
-    `declared` has the classes of a categorical `y`, in the order of its type.
+    `declared` has the classes of a categorical `y`, in the order of its type. `first_row` is the
+    number of rows that came before these in the pass.
     """
 
     X: "Array | Sparse | Contents"
@@ -24,6 +25,7 @@ class Batch(NamedTuple):
     weight: "Floats | None"
     offset: "Floats | None"
     declared: "Array | None" = None
+    first_row: int = 0
 
     @classmethod
     def read(

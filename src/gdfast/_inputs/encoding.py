@@ -1,12 +1,12 @@
 """How the columns of a data frame became the columns of X."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._types import Floats
+from gdfast._types import Array, Floats
 
 
 class Variable(NamedTuple):
@@ -81,29 +81,31 @@ class Encoding(NamedTuple):
 class Coding(NamedTuple):
     """The settings of a fit that decide how a frame is encoded.
 
-    `categorical` names the columns to take as levels, whatever they hold.
+    `categorical` names the columns to take as levels, whatever they hold. If the penalty differs
+    among the columns, `constraints(names)` says which are penalised, and which are bounded.
     """
 
     fit_intercept: bool = True
     is_penalised: bool = False
     categorical: tuple[Any, ...] = ()
+    constraints: "Callable[[list[Any]], tuple[Array, Array]] | None" = None
 
     def apply(self, variables: Iterable[Variable]) -> Encoding:
         """Decide which factors drop their first level.
 
-        A penalty would shrink the other levels towards a dropped one, and so make the fit depend on
-        which level comes first. Without a penalty, a full set of dummies repeats the constant, so
+        A penalty or a bound would hold the other levels near a dropped one, and so make the fit
+        depend on which level comes first. Otherwise a full set of dummies repeats the constant, so
         only one set is kept whole, and only if there is no intercept.
         """
-        coded, has_constant = [], self.fit_intercept
-        for variable in variables:
+        coded, has_constant = list(variables), self.fit_intercept
+        found = self.constraints and self.constraints([variable.name for variable in coded])
+        for j, variable in enumerate(coded):
             if variable.levels is not None:
-                drops_first = has_constant and not self.is_penalised and bool(variable.levels)
-                variable = variable._replace(
-                    drops_first=drops_first, is_penalised=self.is_penalised
-                )
-                has_constant = True
-            coded.append(variable)
+                is_penalised = bool(found[0][j]) if found else self.is_penalised
+                is_free = not (is_penalised or (found and found[1][j]))
+                drops_first = has_constant and is_free and bool(variable.levels)
+                coded[j] = variable._replace(drops_first=drops_first, is_penalised=is_penalised)
+                has_constant |= is_free
         return Encoding(tuple(coded))
 
 

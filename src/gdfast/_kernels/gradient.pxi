@@ -31,7 +31,7 @@ cdef inline double* intercepts_in(const Pass* task, double* planes) noexcept nog
 
 
 cdef inline void prepare_planes(const Pass* task, double* planes) noexcept nogil:
-    if task.rows.X.layout == Layout.SPARSE:
+    if task.rows.X.layout == Layout.SPARSE and task.kind != PassKind.COLUMN_PRODUCTS:
         find_intercepts(task, task.coef, intercepts_in(task, planes))
         if task.kind == PassKind.HESSIAN_TIMES:
             find_intercepts(task, task.direction,
@@ -43,6 +43,13 @@ cdef void margins_of(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_
     cdef Py_ssize_t c, k, d = task.rows.X.n_cols
     cdef const double* centre = task.scaling.centre
     cdef Block local = block[0]
+    if has_many_outputs(task):
+        if block.single:
+            margins_of_outputs(<float*>NULL, task, block, m, coef, z)
+        else:
+            margins_of_outputs(<double*>NULL, task, block, m, coef, z)
+        block.cursor.step = 0  # The next block has been asked for in full.
+        return
     for c in range(task.rows.loss.outputs):
         if task.rows.X.layout == Layout.SPARSE:
             for k in range(count_of(m, LANES)):
@@ -64,6 +71,10 @@ cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t start, 
     cdef Block local = block[0]
     cdef vec total
     sums += LINE
+    if has_many_outputs(task) and block.single:
+        gradients_of_outputs(<float*>NULL, task, block, m, slopes, sums + LINE, output_stride(d))
+    elif has_many_outputs(task):
+        gradients_of_outputs(<double*>NULL, task, block, m, slopes, sums + LINE, output_stride(d))
     for _ in range(task.rows.loss.outputs):
         total = splat(0)
         for k in range(count_of(m, LANES)):
@@ -71,6 +82,8 @@ cdef void add_gradients(const Pass* task, const Block* block, Py_ssize_t start, 
         store(sums, load(sums) + total)
         if task.rows.X.layout == Layout.SPARSE:
             sparse_product(task, Product.SLOPES, start, m, sums + LINE, slopes)
+        elif has_many_outputs(task):
+            pass
         elif local.single:
             block_gradient(<float*>NULL, &local, m, d, centre, slopes, sums + LINE - 1)
         else:
@@ -114,9 +127,16 @@ cdef inline void write_planes(const Pass* task, Py_ssize_t start, Py_ssize_t m, 
 
 cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_t m,
                                    double* sums, double* z) noexcept nogil:
-    cdef Py_ssize_t outputs = task.rows.loss.outputs
+    cdef Py_ssize_t c, k, outputs = task.rows.loss.outputs
     cdef double* curvatures = z + outputs * task.block_rows
     cdef double* moves = curvatures + outputs * task.block_rows
+    if task.kind == PassKind.COLUMN_PRODUCTS:
+        for c in range(outputs):
+            for k in range(count_of(m, LANES)):
+                store(z + c * task.block_rows + k * LANES, load_up_to(
+                    task.per_row + c * task.rows.X.n_rows + start + k * LANES, m - k * LANES))
+        add_gradients(task, block, start, m, z, sums)
+        return
     if task.kind == PassKind.HESSIAN_TIMES and task.rows.loss.kind == LossKind.SQUARED:
         memset(z, 0, task.block_rows * sizeof(double))  # its curvature does not depend on z
     else:
@@ -124,7 +144,13 @@ cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t st
     if task.kind == PassKind.PREDICTIONS:
         write_planes(task, start, m, outputs, z, sums)
         return
-    apply_loss(task, start, m, z, curvatures, sums, &block.cursor)
+    if task.kind == PassKind.MODELS:
+        block.cursor.step = 0
+        for c in range(outputs):
+            apply_loss(task.models + c, start, m, z + c * task.block_rows, curvatures,
+                       sums + gradient_sums(task) + c * LINE, &block.cursor)
+    else:
+        apply_loss(task, start, m, z, curvatures, sums, &block.cursor)
     if task.kind == PassKind.ROW_TERMS:
         write_planes(task, start, m, 2 * outputs, z, sums)
         return
@@ -144,7 +170,9 @@ cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, doub
     if 0 < X.row_stride <= X.n_cols * X.item_size + 2 * CACHE_LINE and not by_columns(X):
         # The rows are nearly contiguous, so one sequential prefetch covers them.
         step = LANES * X.row_stride
-        if task.kind != PassKind.PREDICTIONS:
+        if has_many_outputs(task):
+            products = count_of(task.rows.loss.outputs, TILE_OUTPUTS)
+        elif task.kind != PassKind.PREDICTIONS:
             step -= loss_lines(task) * CACHE_LINE
         step //= products * count_of(X.n_cols, LANES)
     prepare_planes(task, scratch)
@@ -161,7 +189,12 @@ cdef void finish_gradient(const Pass* task, const double* sums, double* result) 
     cdef Py_ssize_t c, j, d = task.rows.X.n_cols
     cdef double* gradient
     result[0] = sum_lanes(load(sums))
-    for c in range(task.rows.loss.outputs if task.per_row == NULL else 0):
+    if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.ROW_TERMS:
+        return
+    for c in range(task.rows.loss.outputs):
+        if task.kind == PassKind.MODELS:
+            result[1 + task.rows.loss.outputs * (d + 1) + c] = sum_lanes(
+                load(sums + gradient_sums(task) + c * LINE))
         gradient = result + 1 + c * (d + 1)
         gradient[0] = sum_lanes(load(sums + LINE + c * output_stride(d)))
         memcpy(gradient + 1, sums + 2 * LINE + c * output_stride(d), d * sizeof(double))
@@ -186,12 +219,15 @@ cdef void configure_gradient(Pass* task) noexcept nogil:
         task.block_rows = SPARSE_BLOCK_ROWS
     elif by_columns(X):
         task.block_rows = min(max(COLUMN_BLOCK_BYTES // row_bytes, 64), 1024)
+    elif has_many_outputs(task):  # The block is read several times, at worst from the L2 cache.
+        task.block_rows = min(max(4 * ROW_BLOCK_BYTES // row_bytes, 4 * LINE), 128)
     elif task.rows.loss.kind == LossKind.SQUARED:
         task.block_rows = min(max(ROW_BLOCK_BYTES // row_bytes, LINE), 128)
     else:  # exp has a long latency, which the CPU hides only by working on several rows
         task.block_rows = min(max(2 * ROW_BLOCK_BYTES // row_bytes, 2 * LINE), 128)
     task.block_rows = round_up(min(task.block_rows, X.n_rows), LINE)
-    task.sums_size = gradient_sums(task)
+    task.sums_size = gradient_sums(task) + (
+        LINE * task.rows.loss.outputs if task.kind == PassKind.MODELS else 0)
     task.scratch_size = planes_size(task) + block_scratch(X, task.block_rows)
     task.row_cost = loss_cost(task)
     task.run = run_gradient

@@ -8,12 +8,15 @@ cdef struct Step:  # a rule's constants for one step
     double* velocity
     double* squares
     const double* l1
+    const double* lower
+    const double* upper
     bint is_first
 
 
 cdef inline Step begin_step(Rule* rule, RuleKind kind) noexcept nogil:
     cdef Step step = Step(splat(rule.rate), splat(rule.momentum), splat(rule.gain), splat(0),
-                          splat(0), splat(0), rule.velocity, rule.squares, rule.l1, rule.steps == 0)
+                          splat(0), splat(0), rule.velocity, rule.squares, rule.l1, rule.lower,
+                          rule.upper, rule.steps == 0)
     rule.steps += 1
     if kind == RuleKind.ADAM:
         # Below this, 1 - power rounds to 1. Smaller powers would become subnormal, which is slow.
@@ -26,6 +29,12 @@ cdef inline Step begin_step(Rule* rule, RuleKind kind) noexcept nogil:
     return step
 
 
+cdef inline vec within_bounds(const Step* step, Py_ssize_t j, vec x) noexcept nogil:
+    if step.lower == NULL:
+        return x
+    return vec_min(load(step.upper + j), vec_max(load(step.lower + j), x))
+
+
 cdef inline void move_and_shrink(RuleKind kind, const Step* step, double* x, Py_ssize_t j,
                                  vec g) noexcept nogil:
     """The proximal form of a rule. The velocity is the move that was really made."""
@@ -33,14 +42,14 @@ cdef inline void move_and_shrink(RuleKind kind, const Step* step, double* x, Py_
     cdef vec threshold = rate * load(step.l1 + j), after = before - rate * g
     if kind == RuleKind.MOMENTUM:
         after -= step.momentum * load(step.velocity + j)
-    after -= vec_max(-threshold, vec_min(threshold, after))
+    after = within_bounds(step, j, after - vec_max(-threshold, vec_min(threshold, after)))
     if kind == RuleKind.MOMENTUM:
         store(step.velocity + j, before - after)
     elif kind == RuleKind.NESTEROV:
         if not step.is_first:
             before = load(step.squares + j)
         store(step.squares + j, after)
-        after -= step.momentum * (before - after)
+        after = within_bounds(step, j, after - step.momentum * (before - after))
     store(x + j, after)
 
 

@@ -13,14 +13,15 @@ cdef enum:
 cdef double SMALLEST_FACTOR = 1e-9
 
 
-cdef inline bint is_plain_step(const Rule* rule, bint scaled) noexcept nogil:
-    return rule.kind == RuleKind.DESCENT and rule.average == NULL and (scaled or rule.l1 == NULL)
+cdef inline bint is_plain_step(const Sweep* s, const Rule* rule, bint scaled) noexcept nogil:
+    return rule.kind == RuleKind.DESCENT and rule.average == NULL and (
+        scaled or rule.l1 == NULL and not s.has_uneven_penalty)
 
 
 cdef Py_ssize_t sweep_slice(const Sweep* s, const Rule* rule) noexcept nogil:
     """The rows that a sweep does in a few milliseconds, in whole groups."""
     cdef double size = (s.rows.X.n_cols + 1.0) * s.rows.loss.outputs, work = size
-    if s.rows.X.layout == Layout.SPARSE and is_plain_step(rule, s.anchor != NULL):
+    if s.rows.X.layout == Layout.SPARSE and is_plain_step(s, rule, s.anchor != NULL):
         work = entries_per_row(&s.rows.X) * s.rows.loss.outputs
     return round_up(1 + <Py_ssize_t>(max(SLICE_ENTRIES, size) / (work + 16)), 64)
 
@@ -65,6 +66,8 @@ cdef inline void step_on_entries(const real* values, const position* columns, co
         if rule.l1 != NULL:
             after -= min(max(after, -column_rate * rule.l1[j]), column_rate * rule.l1[j])
         x[j] = after / (1 + column_rate * s.penalty[j])
+        if rule.lower != NULL:
+            x[j] = min(max(x[j], rule.lower[j]), rule.upper[j])
     x[first] -= rate * s.drift[first]
 
 
@@ -82,7 +85,7 @@ cdef inline double step_on_batch(const real* values, const position* columns, Sw
     cdef Py_ssize_t b, c, i, width = s.rows.X.n_cols + 1, outputs = s.rows.loss.outputs
     cdef double slope, weight = s.waiting * s.mean_weight
     cdef double rate = rule.rate * (weight if s.summed else 1)
-    cdef bint is_plain = is_plain_step(rule, scaled)
+    cdef bint is_plain = is_plain_step(s, rule, scaled)
     cdef int64_t k
     if is_plain and not scaled and s.penalty != NULL and width > 1:
         factor *= 1 - rate * s.penalty[1]

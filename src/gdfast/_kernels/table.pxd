@@ -69,6 +69,8 @@ cdef enum PassKind:
     HESSIAN_TIMES  # the same layout, with the Hessian times `direction` for the gradient
     PREDICTIONS  # `per_row` gets a plane of n values per output; the result is their sum
     ROW_TERMS  # likewise, with planes of slopes and then of curvatures (see `apply_loss`)
+    MODELS  # result: the GRADIENT with an output for each of `models`, and then each one's loss
+    COLUMN_PRODUCTS  # result: the GRADIENT that the planes of slopes in `per_row` give
     MOMENTS  # result: the weighted sums of the columns [1, X], their squares, products with y, y^2
     GRAM  # result: the square of weighted products of the columns [1, X, y]
     HESSIAN  # result: the GRADIENT, then a GRAM weighted by curvature, or one per pair of classes
@@ -83,6 +85,7 @@ cdef struct Pass:
     const double* coef  # padded; for the centred, unscaled columns
     const double* direction  # likewise
     double* per_row
+    const Pass* models  # for MODELS: the targets, weights and loss of each output
     # Set by `configure`:
     Py_ssize_t sums_size, scratch_size, block_rows
     double row_cost  # rough nanoseconds per row; a formula, so that the chunks are repeatable
@@ -107,6 +110,8 @@ cdef struct Rule:
     double* squares  # Adam's; under an l1 penalty, Nesterov's point before its look ahead
     double* average  # NULL unless the iterates are averaged
     const double* l1  # padded strength per parameter, or NULL
+    const double* lower  # the padded bounds, or NULL; they need an `l1`, which may be zeros
+    const double* upper
 
 # Stochastic steps over rows. It may stop after any row: an unfinished batch waits in `gradient`.
 cdef struct Sweep:
@@ -116,6 +121,7 @@ cdef struct Sweep:
     Py_ssize_t n_visits, batch_size
     double mean_weight
     bint summed, fit_intercept
+    bint has_uneven_penalty  # the ridge differs from column to column
     const double* penalty  # padded ridge strength per parameter, or NULL
     const double* anchor  # padded, or NULL; SVRG subtracts each row's gradient at this point
     const double* drift  # padded, or NULL; the full gradient there, which SVRG adds back

@@ -1,6 +1,6 @@
 """Inverse Hessians, kept as a matrix W with inverse(H) = W'W."""
 cimport cython
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, hypot, sqrt
 from libc.string cimport memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
@@ -158,6 +158,49 @@ cdef class Cholesky(Whitener):
                 memcpy(self.A + i * self.stride, self.W + i * self.stride, i * sizeof(double))
                 memset(self.W + i * self.stride, 0, (i + 1) * sizeof(double))
         return 0
+
+    cdef double append(self, const double* column, double diagonal) noexcept nogil:
+        """Extend W for a last row and column of H, given as a padded vector. It returns the pivot.
+
+        This and `remove` take n^2 operations and not n^3. They keep only W and `diagonal` right.
+        """
+        cdef Py_ssize_t i, n = self.size
+        cdef double* row = self.W + n * self.stride
+        cdef double pivot = diagonal - self.newton_step(column, self.image) ** 2
+        cdef double scale = 1 / sqrt(pivot) if pivot > 0 else 0
+        for i in range(n):
+            row[i] = self.image[i] * scale
+        for i in range(n // BAND * BAND, n):  # Products read each band as a whole rectangle.
+            self.W[i * self.stride + n] = 0
+        row[n], self.diagonal[n] = scale, diagonal
+        self.size = self.n_rows = n + 1
+        return pivot
+
+    cdef void remove(self, Py_ssize_t place) noexcept nogil:
+        """Take a row and a column out of H.
+
+        Givens rotations gather that column of W in one row, which is dropped with the column.
+        """
+        cdef Py_ssize_t i, j, n = self.size
+        cdef double* spare = self.image
+        cdef double* row
+        cdef double* above
+        cdef double length, cosine, sine, entry
+        clear_vector(spare, n)
+        memcpy(spare, self.W + place * self.stride, (place + 1) * sizeof(double))
+        for i in range(place + 1, n):
+            row = self.W + i * self.stride
+            above = row - self.stride
+            length = hypot(spare[place], row[place])
+            cosine, sine = spare[place] / length, row[place] / length
+            for j in range(i + 1):
+                entry = row[j]
+                row[j] = cosine * entry - sine * spare[j]
+                spare[j] = cosine * spare[j] + sine * entry
+            memcpy(above, row, place * sizeof(double))
+            memcpy(above + place, row + place + 1, (i - place) * sizeof(double))
+            self.diagonal[i - 1] = self.diagonal[i]
+        self.size = self.n_rows = n - 1
 
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil:
         return self.A[i * self.stride + i] == 0

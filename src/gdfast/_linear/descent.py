@@ -51,7 +51,7 @@ def solve(
     has_hessian = problem.family.is_quadratic and problem.prefers_hessian(penalty)
     wants_gram = has_hessian and is_full_batch and _gram_pays(problem, control.max_iter)
     geometry = gram = None
-    if has_hessian and control.tol > 0 and not penalty.has_lasso:
+    if has_hessian and control.tol > 0 and penalty.is_smooth:
         geometry = design.geometry(penalty, allow_float32=not wants_gram)
     if wants_gram:
         gram = _known_gram(design, geometry)

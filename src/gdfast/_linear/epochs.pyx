@@ -10,7 +10,7 @@ from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array
 from gdfast._runtime.reducer cimport SerialTask
 from gdfast._runtime.signals cimport check_signals
-from gdfast._solvers.objective cimport Point
+from gdfast._solvers.objective cimport Objective, Point
 from gdfast._solvers.steppers cimport Stepper, UpdateRule
 
 import numpy as np
@@ -54,6 +54,7 @@ cdef class Epochs:
             self.order = order
             sweep.order, sweep.n_visits = &self.order[0], self.order.shape[0]
         sweep.batch_size, sweep.summed = batch_size, summed
+        sweep.has_uneven_penalty = not objective.penalty.is_uniform
         sweep.fit_intercept = objective.rows.fit_intercept
         sweep.mean_weight = objective.rows.data.total_weight / sweep.n_visits
         sweep.gradient = self.arena.vector(objective.size)
@@ -162,10 +163,10 @@ cdef class VarianceReducedStepper(Stepper):
         self.rule, self.inner, self.epochs = rule, inner, epochs
         self.live, self.pull = rule.arena.vector(rule.size), rule.arena.vector(rule.size)
 
-    cdef void set_l1(self, const double* l1) except *:
-        self.inner.rule.l1 = l1
-        if l1 != NULL:  # the proximal form keeps the epoch's zeros, even with no threshold
-            self.rule.rule.l1 = self.rule.arena.vector(self.rule.size)
+    cdef void set_constraints(self, Objective objective) except *:
+        self.inner.constrain(objective.l1, objective)
+        if objective.l1 != NULL:  # The proximal form keeps the epoch's zeros, even with no l1.
+            self.rule.constrain(self.rule.arena.vector(self.rule.size), objective)
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         cdef Py_ssize_t j, size = self.rule.size

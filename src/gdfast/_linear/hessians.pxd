@@ -9,13 +9,17 @@ cdef class Hessians:
     cdef ScaledRows rows
     cdef Whitener whitener
     cdef double* H
+    cdef double* diagonal  # That of H, without the ridge.
     cdef Py_ssize_t* index
-    cdef Py_ssize_t size
-    cdef double cost, curvature, least_pivot
+    cdef Py_ssize_t size, version  # The version changes whenever H does.
+    cdef public double cost
+    cdef double curvature, least_pivot
     cdef bint is_exact, is_ready
 
     cdef void request(self) noexcept nogil
     cdef int refresh(self, const Point* point) except -1 nogil
+    cdef bint covers(self, const Point* point) noexcept nogil
+    cdef void set_ridge(self) noexcept nogil
     cdef bint use_float64(self) noexcept nogil
 
 

@@ -5,7 +5,8 @@ from gdfast._linalg.whitener import Whitener
 from gdfast._linear.objective import RowObjective
 from gdfast._types import Floats, Indices
 
-class Hessians: ...
+class Hessians:
+    cost: float
 
 class DenseHessians(Hessians):
     factor_rows: Callable[[Floats, float], Whitener] | None
@@ -19,6 +20,6 @@ class PythonHessians(Hessians):
         self,
         objective: RowObjective,
         source: Callable[
-            [Floats, float, Floats], tuple[float, Whitener | tuple[Indices, Floats, bool]]
+            [Floats, float, Floats], tuple[float, Whitener | tuple[Indices, Floats, float]]
         ],
     ) -> None: ...

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from gdfast._design.moments cimport Gram
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport PassKind
-from gdfast._linalg.vectors cimport add_scaled, all_finite, copy_vector
+from gdfast._linalg.vectors cimport add_scaled, all_finite, copy_vector, norm
 from gdfast._linalg.whitener cimport Cholesky, Whitener
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array, to_array
@@ -19,7 +19,7 @@ cdef double SINGULAR = 1e-14  # A pivot this small beside its diagonal entry is 
 
 @cython.no_gc
 cdef class Hessians:
-    """After a `refresh` it has a `whitener`, or under an l1 penalty the matrix H.
+    """After a `refresh` it has a `whitener`, or under l1 or bounds the matrix H.
 
     H covers `size` parameters: those in `index`, or all if that is NULL. `cost` is that of a
     refresh, in passes, and `curvature` is the mean over the rows; `least_pivot` is relative to
@@ -34,6 +34,17 @@ cdef class Hessians:
     cdef int refresh(self, const Point* point) except -1 nogil:
         with gil:
             raise NotImplementedError
+
+    cdef bint covers(self, const Point* point) noexcept nogil:
+        """Whether H has every parameter that could move from this point."""
+        return True
+
+    cdef void set_ridge(self) noexcept nogil:
+        cdef Py_ssize_t k
+        self.version += 1
+        for k in range(self.size):
+            self.H[k * (self.size + 1)] = self.diagonal[k] + self.objective.ridge[
+                k if self.index == NULL else self.index[k]]
 
     cdef bint use_float64(self) noexcept nogil:
         """Use float64 products from now on. True if that is a change."""
@@ -63,9 +74,10 @@ cdef class DenseHessians(Hessians):
         if not rows.data.is_in_memory:
             self.cost = (self.cost - 0.8) / READING
         self.H, self.shift = objective.arena.block(size * size), objective.arena.block(size)
+        self.diagonal = objective.arena.block(size)
         objective.sums = objective.arena.block(rows.result_size(PassKind.HESSIAN))
         new_point(objective.arena, size, &self.spare)
-        if not objective.penalty.has_lasso:
+        if objective.l1 == NULL:
             self.whitener = self.factor = Cholesky(size)
 
     def seed(self, Gram gram not None, list factors):
@@ -81,6 +93,7 @@ cdef class DenseHessians(Hessians):
     def borrow(self, DenseHessians other not None):
         """Start from the last Hessian of a sample."""
         memcpy(self.H, other.H, self.size * self.size * sizeof(double))
+        memcpy(self.diagonal, other.diagonal, self.size * sizeof(double))
         self.curvature, self.is_ready = other.curvature, self.decompose()
 
     def matrix_at(self, x):
@@ -152,8 +165,8 @@ cdef class DenseHessians(Hessians):
         cdef Py_ssize_t a, b, j, n = self.size, outputs = self.rows.outputs, width = self.rows.width
         cdef double mean
         # Adding the same to every class changes no probability. The gradient has no part in that
-        # direction, so any curvature will do there. An l1 penalty does care, but for the intercept.
-        for j in range(0 if outputs == 1 else 1 if self.objective.penalty.has_lasso else width):
+        # direction, so any curvature will do there. But l1 and bounds do tell such shifts apart.
+        for j in range(0 if outputs == 1 else 1 if self.objective.l1 != NULL else width):
             mean = 0
             for a in range(outputs):
                 mean += self.H[(a * width + j) * (n + 1)] / (outputs * outputs)
@@ -161,7 +174,8 @@ cdef class DenseHessians(Hessians):
                 for b in range(outputs):
                     self.H[(a * width + j) * n + b * width + j] += mean
         for j in range(n):
-            self.H[j * (n + 1)] += self.objective.ridge[j]
+            self.diagonal[j] = self.H[j * (n + 1)]
+        self.set_ridge()
 
     cdef void add_block(self, Py_ssize_t a, Py_ssize_t b, const double* square,
                         double factor) noexcept nogil:
@@ -198,29 +212,46 @@ cdef class DenseHessians(Hessians):
 
 @cython.final
 cdef class PythonHessians(Hessians):
-    """From `source(x, value, gradient)`, which returns the curvature, and either a whitener or
-    the indices of some parameters, their Hessian, and whether no other parameter wants to move."""
+    """From `source(x, value, gradient)`, which returns the curvature and the Hessian.
+
+    That is a whitener, or else the indices of a working set of parameters, their matrix without
+    the ridge, and its cost in passes.
+    """
     cdef object source
     cdef Arena arena
+    cdef double* slopes
 
     def __init__(self, RowObjective objective not None, source):
         self.objective, self.rows, self.source = objective, objective.rows, source
+        self.slopes = objective.arena.vector(objective.size)
 
     cdef int refresh(self, const Point* point) except -1 nogil:
         with gil:
             self.take(*self.source(to_array(point.x, self.rows.size), point.value,
                                    to_array(point.gradient, self.rows.size)))
+        self.is_exact, self.is_ready = self.covers(point), True
         return 0
+
+    cdef bint covers(self, const Point* point) noexcept nogil:
+        cdef Py_ssize_t k
+        if self.index == NULL:
+            return True
+        self.objective.subgradient(point, self.slopes)
+        for k in range(self.size):
+            self.slopes[self.index[k]] = 0
+        return norm(self.slopes, self.rows.size) == 0
 
     def take(self, double curvature, found):
         cdef Py_ssize_t k
-        self.curvature, self.is_exact, self.is_ready = curvature, True, True
+        self.curvature = curvature
         if isinstance(found, Whitener):
             self.whitener = found
             return
-        index, H, self.is_exact = found
+        index, H, self.cost = found
         self.arena, self.size = Arena.__new__(Arena), len(index)
         self.H, self.index = self.arena.block(H.size), <Py_ssize_t*>self.arena.block(self.size)
+        self.diagonal = self.arena.block(self.size)
         from_array(H.ravel(), self.H, H.size)
-        for k in range(self.size):
-            self.index[k] = index[k]
+        for k, j in enumerate(index.tolist()):
+            self.index[k], self.diagonal[k] = j, self.H[k * (self.size + 1)]
+        self.set_ridge()

@@ -15,7 +15,7 @@ from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._linear.convergence import NewtonCriterion
 from gdfast._linear.hessians import DenseHessians, Hessians
-from gdfast._linear.newton_step import FactoredStep, NewtonStep, TruncatedStep
+from gdfast._linear.newton_step import FactoredStep, NewtonStep, TruncatedStep, WorkingSetStep
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
 from gdfast._linear.problem import MOST_PARAMETERS, Problem
@@ -77,8 +77,8 @@ def solve(
             )
             error = 1.5 * math.sqrt(problem.size / sample.data.n_weighted) if first else 0.0
         step = FactoredStep(hessians, is_textbook, error)
-    elif penalty.has_lasso:
-        step = FactoredStep(working_set_hessians(objective), is_textbook, 0.0)
+    elif not penalty.is_smooth:
+        step = working_set_step(objective)
     else:
         block = dense_block(objective, problem.null_model.curvature)
         step = _truncated_step(problem, objective, block)
@@ -86,7 +86,10 @@ def solve(
 
     check = None
     if not problem.family.is_residual:
-        check = SeparationCheck(objective.rows, penalty, geometry, block, _find_separation)
+        fit_free = partial(fit_free_columns, problem, penalty)
+        check = SeparationCheck(
+            objective.rows, penalty, geometry, block, _separating_vector, fit_free
+        )
     moments = geometry.moments if geometry else None
     criterion = NewtonCriterion(step, control.tol, first.baseline, moments, check, False)
     run = Monitor(objective, criterion, control)
@@ -102,7 +105,7 @@ def _choose_units(
 ) -> tuple[Units, Geometry | None]:
     """Also the geometry, where Hessians are factored whole. The sample spares a pass if it can."""
     design, curvature = problem.design, problem.null_model.curvature
-    if penalty.has_lasso or not is_direct:
+    if not (penalty.is_smooth and is_direct):
         moments = sample.moments() if sample else None
         if moments and not (moments.mean_square.all() and moments.baseline):
             moments = None  # A column that is constant in the sample would get no useful scale.
@@ -131,7 +134,7 @@ def _hessians(
         return whitened_hessians(objective, Whitened(geometry, outputs))
     if size > MOST_PARAMETERS:
         require_memory(6 * size**2, f"A Hessian of {size:,} parameters", "Use 'auto'.")
-    single = not is_textbook and problem.design.float32_pays(_FLOAT32_COLUMNS)
+    single = not is_textbook and float32_pays(problem)
     hessians = DenseHessians(objective, single and (geometry is None or geometry.suits_float32))
     if geometry and objective.penalty.has_ridge:
         hessians.factor_rows = lambda x, value: factor_rows(
@@ -140,6 +143,18 @@ def _hessians(
     if is_at_null and geometry and isinstance(geometry.moments, Gram):
         hessians.seed(geometry.moments, problem.null_model.pair_curvatures)
     return hessians
+
+
+def float32_pays(problem: Problem) -> bool:
+    return problem.design.float32_pays(_FLOAT32_COLUMNS)
+
+
+def working_set_step(objective: RowObjective) -> FactoredStep:
+    """Steps under l1 or bounds, with a Hessian for only some of the columns, or with none."""
+    hessians = working_set_hessians(objective)
+    if objective.rows.data.is_in_memory:
+        return WorkingSetStep(hessians)
+    return FactoredStep(hessians, False, 0.0)
 
 
 def _truncated_step(problem: Problem, objective: RowObjective, block: Block | None) -> NewtonStep:
@@ -158,15 +173,23 @@ def _start_from_null(
 ) -> _Start:
     """The null model, unless a start was given that is not too much worse."""
     null = problem.null_parameters()
-    if start is None and not is_textbook:
+    if start is None and not is_textbook and objective.penalty.bounds is None:
         return _Start(null)
     baseline = objective.null_value(null)
+    if start is None and not is_textbook:
+        return _Start(null, baseline)
     if start is None or is_textbook:
         return _Start(start, baseline)
     value = objective.start_value(start)
-    if not value <= _HOPELESS * baseline:
+    if not value <= _HOPELESS * baseline and not _excludes_zero(objective.penalty, value):
         return _Start(null, baseline, _START_NOTE)
     return _Start(null if control.start_is_a_hint and value > baseline else start, baseline)
+
+
+def _excludes_zero(penalty: Penalty, value: float) -> bool:
+    """Whether the null model is out of bounds, so that a start of this value may well be better."""
+    bounds = penalty.bounds
+    return bounds is not None and value < np.inf and bool(np.any((bounds[0] > 0) | (bounds[1] < 0)))
 
 
 def _start_from_sample(
@@ -224,7 +247,7 @@ def _smallest_equivalent(
     """The smallest parameters with the start's predictions. No step would remove the rest."""
     rows = objective.rows
     table = start.reshape(rows.outputs, -1)
-    if rows.outputs > 1 and not objective.penalty.has_lasso:
+    if rows.outputs > 1 and objective.penalty.is_smooth:
         table = table - sum(table) / rows.outputs
     if geometry and geometry.project:
         x = rows.units.coordinates_of(table)
@@ -232,7 +255,24 @@ def _smallest_equivalent(
     return table.ravel()
 
 
-def _find_separation(gains: Data) -> "Floats | None":
+def fit_free_columns(problem: Problem, penalty: Penalty) -> Solution | None:
+    """The fit of the columns that the penalty leaves free, if there are any.
+
+    The whole problem has an optimum exactly when that fit has one, since a penalty or two bounds
+    keep every other coefficient finite. Of a single bound, only the side matters.
+    """
+    if not penalty.has_free_columns:
+        return None
+    columns = np.flatnonzero(penalty.is_free)
+    bounds = penalty.of_columns(columns).bounds
+    cone = NO_PENALTY
+    if bounds and np.isfinite(bounds).any():
+        lower, upper = np.where(np.isfinite(bounds), 0, bounds)
+        cone = Penalty(bounds=(lower, upper))
+    return solve(problem.of_columns(columns), cone)
+
+
+def _separating_vector(gains: Data) -> "Floats | None":
     """A vector v with `gains.X @ v >= 0` and not all zero, if there is one.
 
     It exists exactly when the logistic fit with all labels 1 has no optimum.

@@ -1,6 +1,7 @@
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport Loss
 from gdfast._linear.objective cimport RowObjective
+from gdfast._losses.penalty cimport Penalty
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.objective cimport Point
 
@@ -17,6 +18,7 @@ cdef class NewtonStep(Direction):
     cdef double move  # An estimate of its change to the predictions, over delta if there is one.
     cdef double contraction  # The share of the error that it should leave.
     cdef double observed  # The share that the step before it did leave.
+    cdef double expected  # What `observed` is taken to be at the start of a run.
     cdef double curvature  # The mean curvature of the rows.
     cdef double variance  # Twice the value, which estimates the mean squared slope over that.
     cdef double rounding  # The decrement that rounding the predictions would cause.
@@ -28,3 +30,5 @@ cdef class NewtonStep(Direction):
     cdef bint may_be_flat  # Some direction is so flat that separation along it may not show.
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil
+    cdef double choose_tolerance(self, double safety) noexcept nogil
+    cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1

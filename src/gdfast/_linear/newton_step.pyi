@@ -9,7 +9,11 @@ from gdfast._types import Floats
 class NewtonStep(Direction): ...
 
 class FactoredStep(NewtonStep):
+    least_pivot: float
     def __init__(self, hessians: Hessians, textbook: bool, sampling_error: float) -> None: ...
+
+class WorkingSetStep(FactoredStep):
+    def __init__(self, hessians: Hessians) -> None: ...
 
 class TruncatedStep(NewtonStep):
     def __init__(

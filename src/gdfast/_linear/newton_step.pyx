@@ -7,11 +7,14 @@ with it leaves about that share of the error. Most constants below are such dist
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, copysign, fabs, log, sqrt
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
 from gdfast._linalg.vectors cimport add_scaled, clear_vector, copy_vector, dot, norm
 from gdfast._linalg.whitener cimport Cholesky
 from gdfast._linear.hessians cimport Hessians
 from gdfast._linear.objective cimport RowObjective
+from gdfast._losses.penalty cimport Penalty
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._runtime.signals cimport check_signals
 from gdfast._solvers.newton cimport Direction
@@ -19,9 +22,13 @@ from gdfast._solvers.objective cimport Point
 from gdfast._solvers.quasi_newton cimport Corrected
 from gdfast._solvers.systems cimport ConjugateGradients
 
+import numpy as np
+
+from gdfast._design.by_columns import compress_columns
 from gdfast._linalg.whitener import DAMPING
 
 include "proximal.pxi"
+include "coordinates.pxi"
 
 cdef double DIAGONAL_DAMPING = DAMPING
 cdef double STALE = 0.3  # A Hessian from further away than this may not confirm convergence.
@@ -37,6 +44,8 @@ cdef double LARGEST_TERMS = 1e12  # With larger terms, no prediction would have 
 
 cdef enum:
     CORRECTIONS = 12  # The steps that an old Hessian learns from, as in L-BFGS.
+    MANY_IN_USE = 1000  # A Hessian of fewer parameters is always worth factoring.
+    MOST_FACTORED = 6000  # A Hessian of more would take gigabytes.
     MAX_CG_STEPS = 3000
     LONG_SOLVE = 20  # A solve of so many steps is worth a preconditioner, which costs about five.
 
@@ -51,7 +60,7 @@ cdef class NewtonStep(Direction):
 
     cdef void restart(self) noexcept nogil:
         self.decrement, self.target, self.resolution, self.is_stuck = INFINITY, 1e-10, 0, False
-        self.may_be_flat = self.objective.penalty.is_zero
+        self.may_be_flat, self.expected = self.objective.penalty.has_free_columns, 1
         self.loss.tail_curvature = self.loss.traits.is_robust
         self.objective.allow_for_rounding(0)
 
@@ -61,7 +70,7 @@ cdef class NewtonStep(Direction):
         cdef Py_ssize_t j
         self.decrement = sqrt(fabs(
             dot(point.gradient, step, self.rows.size) + self.objective.l1_change(point.x, step)))
-        self.observed = min(self.decrement / before, 1) if 0 < before < INFINITY else 1
+        self.observed = min(self.decrement / before, 1) if 0 < before < INFINITY else self.expected
         self.move = 0
         if not self.loss.traits.is_quadratic and self.decrement:
             # A robust loss changes its curvature over moves of delta, and the others over 1.
@@ -77,8 +86,32 @@ cdef class NewtonStep(Direction):
         # Large coefficients that cancel make the value noisy, which the line search must know.
         self.objective.allow_for_rounding(self.rounding * sqrt(self.variance))
 
+    cdef double choose_tolerance(self, double safety) noexcept nogil:
+        """The share of the gradient that the next iterative solve may leave, from 1e-6 to 0.1.
 
-@cython.final
+        There is no gain in solving much more finely than the curvature is known over the coming
+        move, or than it takes to reach the target. The factors are margins of safety.
+        """
+        cdef double uncertainty = self.contraction * self.move
+        cdef double enough = self.target / (safety * self.contraction * self.decrement)
+        if self.loss.traits.is_quadratic:
+            uncertainty = 0
+        # Where the objective is flat, steps stay long while gains shrink, and a rough solve would
+        # miss some of what is left.
+        uncertainty = min(uncertainty, 100 * self.decrement / sqrt(self.curvature))
+        if self.hidden_gain > self.decrement * self.decrement:
+            enough = 0
+        return min(max(uncertainty / 10, enough, self.loss.tail_curvature / 10, 1e-6), 0.1)
+
+    cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1:
+        """Prepare for a run under another penalty, and move x to a good start for it.
+
+        The `last` run ended at x. `guess` is a point near the next optimum, with an estimate of its
+        gradient. Neither has a penalty in its value or gradient, and both may be overwritten.
+        """
+        raise NotImplementedError
+
+
 cdef class FactoredStep(NewtonStep):
     """Steps from a factored Hessian, which is summed again only when that pays.
 
@@ -101,7 +134,7 @@ cdef class FactoredStep(NewtonStep):
         self.proposed = self.objective.arena.vector(self.rows.size)
         if textbook:  # What is left only keeps the Hessian from being zero.
             self.loss.tail_curvature *= 1e-14
-        if self.objective.penalty.has_lasso:
+        if self.objective.l1 != NULL:
             self.proximal = ProximalStep()
         else:
             self.corrected = Corrected(self.rows.size, None, CORRECTIONS)
@@ -116,7 +149,7 @@ cdef class FactoredStep(NewtonStep):
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double error  # The share by which the Hessian is wrong even where it was summed.
-        self.is_fresh = self.is_due
+        self.is_fresh = self.is_due = self.is_due or not self.hessians.covers(point)
         if self.is_due:
             self.hessians.refresh(point)
             self.age, self.distance, self.sampling_error = 0, 0, 0
@@ -134,7 +167,8 @@ cdef class FactoredStep(NewtonStep):
             self.is_reliable &= self.proximal.finished
             error = FLOAT32_ERROR / self.proximal.least_pivot if self.objective.single else 0
         self.curvature = self.hessians.curvature
-        self.may_be_flat = self.objective.penalty.is_zero and self.hessians.least_pivot < FLAT
+        self.may_be_flat = (
+            self.objective.penalty.has_free_columns and self.hessians.least_pivot < FLAT)
         self.measure(point, step)
         if self.proximal is None and self.is_reliable and self.rows.outputs == 1:
             self.resolution = self.find_resolution(point)
@@ -217,6 +251,93 @@ cdef class FactoredStep(NewtonStep):
         self.is_due = True
         return not self.is_stuck
 
+    cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1:
+        cdef bint has_new_ridge = penalty.has_ridge and penalty is not self.objective.penalty
+        cdef Py_ssize_t j
+        self.objective.penalty, self.is_stuck = penalty, False
+        self.objective.scale_penalty()
+        if not self.hessians.is_ready:
+            return 0
+        if has_new_ridge:
+            self.hessians.set_ridge()
+        with nogil:
+            self.objective.add_penalty(last)
+            self.objective.add_penalty(guess)
+            self.proximal.solve_from(self.hessians, guess, x)
+            for j in range(self.rows.size):
+                self.proposed[j] = x[j] - last.x[j]
+            self.curvature = self.hessians.curvature
+            self.measure(last, self.proposed)
+        self.age, self.distance = self.age + 1, self.distance + self.move
+        self.decrement, self.expected = INFINITY, min(self.distance / 4, 1)
+        self.is_due |= self.distance > STALE
+        if self.is_due:
+            self.hessians.request()
+        return 0
+
+    @property
+    def least_pivot(self):
+        """That of the last proximal step's factor, over its diagonal entry; 0 after a failure."""
+        return self.proximal.last_pivot if self.proximal.finished else 0.0
+
+
+@cython.final
+cdef class WorkingSetStep(FactoredStep):
+    """For l1 or bounds on many columns in memory. It uses coordinate descent while that is quicker.
+
+    If coordinate descent fails, as it can on nearly dependent columns, Hessians take over.
+    """
+    cdef CoordinateDescent descent
+    cdef bint uses_descent, has_failed
+
+    def __init__(self, Hessians hessians not None):
+        FactoredStep.__init__(self, hessians, False, 0)
+        self.descent, self.contraction, self.move = CoordinateDescent(self.objective), 1, 1
+        self.curvature = 1
+
+    cdef bint descent_pays(self, const Point* point) except -1 nogil:
+        cdef double count = self.descent.find_working_set(point)
+        cdef double n = self.rows.data.n_weighted * <double>self.rows.outputs
+        if count <= MANY_IN_USE or self.has_failed and count <= MOST_FACTORED:
+            return False
+        if not self.rows.data.is_sparse:  # Dense columns are as costly to sweep as to multiply.
+            return count - self.descent.n_joining > max(2 * n, MANY_IN_USE)
+        with gil:  # A factor takes about count^3 / 25 ns, and ten sweeps 15 ns for each entry.
+            return count ** 3 / 25 > 15 * n * self.rows.data.entries_per_row
+
+    cdef int propose(self, const Point* point, double* step) except -1 nogil:
+        cdef double tolerance
+        self.uses_descent = self.descent_pays(point)
+        if not self.uses_descent:
+            return FactoredStep.propose(self, point, step)
+        # No block of a preconditioner stands in for nearly dependent columns here, so the last
+        # solve is finer than that of `TruncatedStep`. One on an incomplete set need not be fine.
+        tolerance = max(self.choose_tolerance(3000), 0.01 if self.descent.n_joining else 0)
+        self.descent.solve(point, tolerance, step)
+        self.curvature, self.is_reliable = self.descent.curvature, self.descent.finished
+        self.has_failed |= not self.descent.finished
+        self.measure(point, step)
+        self.contraction = min(10 * tolerance + self.move / 2 + self.loss.tail_curvature, 1)
+        self.is_due, self.hessians.is_ready = True, False
+        copy_vector(step, self.proposed, self.rows.size)
+        return 0
+
+    cdef bint recover(self, const Point* point) except -1 nogil:
+        if not self.uses_descent:
+            return FactoredStep.recover(self, point)
+        self.is_stuck, self.has_failed = self.has_failed, True
+        return not self.is_stuck
+
+    cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1:
+        cdef Py_ssize_t k
+        FactoredStep.resume(self, penalty, last, guess, x)
+        if self.uses_descent:
+            self.decrement, self.expected, self.contraction = INFINITY, 1, 1
+            for k in range(self.rows.size):
+                if not self.descent.is_held(k, x[k]) and x[k] * guess.x[k] > 0:
+                    x[k] = min(max(guess.x[k], self.descent.lower(k)), self.descent.upper(k))
+        return 0
+
 
 @cython.final
 cdef class TruncatedStep(NewtonStep):
@@ -240,7 +361,7 @@ cdef class TruncatedStep(NewtonStep):
             self.conjugate.use_block(block.places, block.whitener())
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
-        cdef double tolerance = self.choose_tolerance()
+        cdef double tolerance = self.choose_tolerance(30)
         self.conjugate.damping = DIAGONAL_DAMPING * self.curvature
         if self.objective.penalty.has_ridge:
             self.conjugate.damping = min(self.conjugate.damping, DIAGONAL_DAMPING * point.value)
@@ -258,23 +379,6 @@ cdef class TruncatedStep(NewtonStep):
         if self.loss.tail_curvature:
             self.loss.tail_curvature = max(self.loss.tail_curvature / 5, 1e-6)
         return 0
-
-    cdef double choose_tolerance(self) noexcept nogil:
-        """The share of the gradient that the next solve may leave, from 1e-6 to 0.1.
-
-        There is no gain in solving much more finely than the curvature is known over the coming
-        move, or than it takes to reach the target. The factors are margins of safety.
-        """
-        cdef double uncertainty = self.contraction * self.move
-        cdef double enough = self.target / (30 * self.contraction * self.decrement)
-        if self.loss.traits.is_quadratic:
-            uncertainty = 0
-        # Where the objective is flat, steps stay long while gains shrink, and a rough solve would
-        # miss some of what is left.
-        uncertainty = min(uncertainty, 100 * self.decrement / sqrt(self.curvature))
-        if self.hidden_gain > self.decrement * self.decrement:
-            enough = 0
-        return min(max(uncertainty / 10, enough, self.loss.tail_curvature / 10, 1e-6), 0.1)
 
     cdef double find_hidden_gain(self, const Point* point, const double* step) noexcept nogil:
         """A bound on what the unsolved part of the gradient is worth.

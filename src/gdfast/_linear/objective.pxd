@@ -18,4 +18,5 @@ cdef class RowObjective(Objective):
     cdef Point known  # The start of the coming run, if it has been evaluated already.
 
     cdef void scale_penalty(self) noexcept nogil
+    cdef void add_penalty(self, Point* point) noexcept nogil
     cdef void allow_for_rounding(self, double noise) noexcept nogil

@@ -24,7 +24,9 @@ cdef class RowObjective(Objective):
         self.rows, self.size, self.loss = rows, rows.size, &rows.view.loss
         self.penalty, self.constant, self.sums = penalty, rows.family.constant, rows.sums
         self.ridge = self.arena.vector(self.size)
-        self.l1 = self.arena.vector(self.size) if penalty.has_lasso else NULL
+        self.l1 = NULL if penalty.is_smooth else self.arena.vector(self.size)
+        if penalty.bounds is not None:
+            self.lower, self.upper = self.arena.vector(self.size), self.arena.vector(self.size)
         self.scale_penalty()
         self.allow_for_rounding(0)
         for j in range(self.size if damping else 0):
@@ -32,6 +34,8 @@ cdef class RowObjective(Objective):
 
     cdef void scale_penalty(self) noexcept nogil:
         self.penalty.in_units(self.rows.units, self.rows.outputs, self.ridge, self.l1)
+        if self.lower != NULL:
+            self.penalty.bounds_in_units(self.rows.units, self.rows.outputs, self.lower, self.upper)
 
     cdef void allow_for_rounding(self, double noise) noexcept nogil:
         """Have the line search take a change in the value of up to `noise` for rounding."""
@@ -39,8 +43,6 @@ cdef class RowObjective(Objective):
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         cdef PassKind kind = PassKind.EXACT_GRADIENT if self.exact else PassKind.GRADIENT
-        cdef double slope, penalty = 0
-        cdef Py_ssize_t k
         if self.known.x != NULL and memcmp(point.x, self.known.x, self.size * sizeof(double)) == 0:
             copy_vector(self.known.gradient, point.gradient, self.size)
             point.value, self.known.x, self.wants_hessian = self.known.value, NULL, False
@@ -49,6 +51,12 @@ cdef class RowObjective(Objective):
         point.value = self.constant + self.rows.evaluate(
             PassKind.HESSIAN if self.has_hessian else kind, self.single, point.x, self.sums,
             point.gradient)
+        self.add_penalty(point)
+        return 0
+
+    cdef void add_penalty(self, Point* point) noexcept nogil:
+        cdef double slope, penalty = 0
+        cdef Py_ssize_t k
         for k in range(self.size):
             slope = self.ridge[k] * point.x[k]
             point.gradient[k] += slope
@@ -56,7 +64,6 @@ cdef class RowObjective(Objective):
         for k in range(self.size if self.l1 != NULL else 0):
             penalty += self.l1[k] * fabs(point.x[k])
         point.value += penalty
-        return 0
 
     cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
         cdef Py_ssize_t k
@@ -76,6 +83,9 @@ cdef class RowObjective(Objective):
     def null_value(self, parameters):
         """The value at the user's parameters, of which only the intercepts are not zero."""
         cdef Point point = self.point_at(parameters)
+        cdef Py_ssize_t k
+        for k in range(self.size):  # Zero may lie outside the bounds.
+            point.x[k] *= k % self.rows.width == 0
         with nogil:
             point.value = self.rows.intercept_loss(point.x)
         return point.value + self.constant
@@ -99,9 +109,11 @@ cdef class RowObjective(Objective):
         cdef Py_ssize_t c, width = self.rows.width
         if self.rows.units.is_identity:
             Objective.to_user(self, x, correction, user)
-            return
         for c in range(self.rows.outputs):
-            self.rows.units.to_user(x + c * width, correction, user + c * width, self.rows.coef)
+            if not self.rows.units.is_identity:
+                self.rows.units.to_user(x + c * width, correction, user + c * width, self.rows.coef)
+            if self.lower != NULL:
+                self.penalty.snap_to_bounds(user + c * width + 1)
             if correction != NULL:
                 correction += width
 

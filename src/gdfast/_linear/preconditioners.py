@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdfast._data.columns import with_columns
 from gdfast._data.data import Data
 from gdfast._data.merging import join
 from gdfast._data.tables import Sparse
@@ -16,7 +17,6 @@ from gdfast._design.null_vectors import random_flat_vector
 from gdfast._design.rows import ScaledRows
 from gdfast._linalg.whitener import Whitener
 from gdfast._linear.objective import RowObjective
-from gdfast._linear.special_hessians import with_columns
 from gdfast._types import Floats, Indices
 
 _SAMPLE_ROWS = 1000  # Columns that are well conditioned in so many rows are so in all.
@@ -49,8 +49,7 @@ def dense_block(objective: RowObjective, curvature: float) -> Block | None:
     rows, ridge = objective.rows, objective.penalty.ridge_per(curvature)
 
     def geometry_of(data: Data) -> Geometry:
-        narrow = data.derive(partial(with_columns, columns))
-        assert narrow is not None
+        narrow = with_columns(data, columns)
         return Design(narrow, rows.fit_intercept).geometry(ridge.of_columns(columns))
 
     if rows.data.is_sparse:

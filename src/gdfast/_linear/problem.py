@@ -1,7 +1,10 @@
 """`Problem`: a design and a loss, which can be solved under any penalty."""
 
+from typing import cast
+
 import numpy as np
 
+from gdfast._data.columns import with_columns
 from gdfast._data.data import Data
 from gdfast._data.units import Units
 from gdfast._design.design import Design
@@ -9,7 +12,7 @@ from gdfast._design.rows import ScaledRows
 from gdfast._linear.objective import RowObjective
 from gdfast._losses.family import Family, NullModel
 from gdfast._losses.penalty import Penalty
-from gdfast._types import Array, Floats
+from gdfast._types import Array, Floats, Indices
 
 # A fit needs about three Hessians, or some hundreds of products with one. They cost the same near
 # this many parameters.
@@ -33,6 +36,13 @@ class Problem:
 
     def with_data(self, data: Data) -> "Problem":
         return Problem(Design(data, self.fit_intercept), self.family)
+
+    def of_columns(self, columns: Indices, fixed: "Floats | None" = None) -> "Problem":
+        """With a copy of these columns. The predictions of the `fixed` parameters are an offset."""
+        data = with_columns(self.data, columns, fixed)
+        if fixed is not None and self.family.is_residual:
+            data = cast("Data", data.derive(_with_offset_in_targets))
+        return self.with_data(data)
 
     def rows(self, units: Units | None = None) -> ScaledRows:
         return ScaledRows(self.data, self.fit_intercept, units, self.family)
@@ -64,22 +74,29 @@ class Problem:
 
     def prefers_hessian(self, penalty: Penalty) -> bool:
         """Whether factoring Hessians costs less than conjugate gradients would."""
-        data, outputs, has_lasso = self.data, self.family.outputs, penalty.has_lasso
+        data, outputs, is_smooth = self.data, self.family.outputs, penalty.is_smooth
         n, p = data.n_weighted, self.size
         is_wide = n < self.width  # The Hessian is then formed within the span of the rows.
         if p <= _FEW_PARAMETERS:
             return True
-        if is_wide and not has_lasso and (n * outputs) ** 2 * p <= _SMALL_WORK:
+        if is_wide and is_smooth and (n * outputs) ** 2 * p <= _SMALL_WORK:
             return True
         if data.is_sparse:  # Passes are cheap, so the factorisation decides.
             return p <= min(n, MOST_PARAMETERS) and p**3 <= _SPARSE_WORK * n * data.entries_per_row
         if is_wide:
             span = n * outputs
-            return not has_lasso and span * p <= _WIDE_ENTRIES and span <= MOST_PARAMETERS
-        if self.family.is_quadratic and not has_lasso:  # One Hessian is enough.
+            return is_smooth and span * p <= _WIDE_ENTRIES and span <= MOST_PARAMETERS
+        if self.family.is_quadratic and is_smooth:  # One Hessian is enough.
             return p <= 2 * MOST_PARAMETERS
         with_factorisation = p * (1 + 4 * p / (3 * n * outputs))
-        return with_factorisation <= MOST_PARAMETERS and not (has_lasso and p > n)
+        return with_factorisation <= MOST_PARAMETERS and (is_smooth or p <= n)
+
+
+def _with_offset_in_targets(data: Data) -> Data:
+    assert data.offset is not None
+    moved = Data(data.X, data.y - data.offset, data.weight, data.n_threads)
+    moved.weight_unit = data.weight_unit
+    return moved
 
 
 def _is_below_one(y: Floats) -> Array:

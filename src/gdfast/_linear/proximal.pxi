@@ -1,14 +1,16 @@
-# The Newton step under an l1 penalty: the exact minimum of the quadratic model plus the penalty.
+# The Newton step under l1 or bounds: the exact minimum of the quadratic model plus the penalty.
 #
-# Coordinate descent finds the support, which is the set of coefficients that are not zero, but it
-# converges slowly on correlated columns. So it alternates with a linear solve on the support, whose
-# step is cut short where a coefficient would change sign.
+# The support is the set of coefficients that are neither at a bound nor held at zero by l1.
+# Coordinate descent finds it, but converges slowly on correlated columns. So it alternates with a
+# linear solve on the support, whose step is cut short where a coefficient would leave it. The
+# factor for that solve is updated as coefficients come and go, and is kept from call to call.
 #
 # A Hessian squares the condition of the columns. Where a direction is then lost in its rounding,
 # conjugate gradients on the rows themselves finish the solve.
 
 cdef double SLACK = 1e-12  # A slope may exceed its l1 strength by this share, for rounding.
 cdef double LOST_PIVOT = 1e-10  # At a smaller pivot, the damping shortens the step noticeably.
+cdef double UPDATED_PIVOT = 1e-6  # Updates of a factor with a smaller pivot would lose digits.
 cdef double NOISE = 1e-17  # Rounding in the slopes may predict a gain of this share of the value.
 cdef double LEAST_CLASS_CURVATURE = 1e-4  # With less, products with a Hessian of classes cancel.
 cdef double LONGEST = 1e10  # Along a step of so many damped ones, the curvature is only rounding.
@@ -27,6 +29,29 @@ cdef inline Py_ssize_t place(Hessians hessians, Py_ssize_t k) noexcept nogil:
     return k if hessians.index == NULL else hessians.index[k]
 
 
+cdef inline bint is_held_at(double x, double l1, double lower, double upper) noexcept nogil:
+    return l1 and not x or not lower < x < upper
+
+
+cdef inline double coordinate_minimum(double x, double slope, double curvature, double l1,
+                                      double lower, double upper) noexcept nogil:
+    """Where one parameter's model is least, given its slope and its curvature at x."""
+    cdef double pull = curvature * x - slope
+    if fabs(pull) <= l1 * (1 + SLACK):
+        x = 0 if l1 or curvature > 0 else x
+    elif curvature > 0:
+        x = (pull - copysign(l1, pull)) / curvature
+    return min(max(x, lower), upper)
+
+
+cdef inline double limit_of(double x, double change, double l1, double lower,
+                            double upper) noexcept nogil:
+    """The first bound or kink that x meets if it moves in the direction of `change`."""
+    if change > 0:
+        return min(upper, 0) if l1 and x < 0 else upper
+    return max(lower, 0) if l1 and x > 0 else lower
+
+
 @cython.final
 @cython.no_gc
 cdef class ProximalStep:
@@ -40,6 +65,9 @@ cdef class ProximalStep:
     cdef double* slope
     cdef double* l1
     cdef double* ridge
+    cdef double* lower
+    cdef double* upper
+    cdef double* is_factored  # 1 for the members of `support`.
     cdef double* reduced
     cdef double* right  # This and the next two have an entry for each member of the support.
     cdef double* change
@@ -47,45 +75,74 @@ cdef class ProximalStep:
     cdef double* direction  # This and the next two serve the products with the rows.
     cdef double* image
     cdef double* shift
-    cdef Py_ssize_t size, outputs, count, capacity
+    cdef Py_ssize_t size, outputs, count, capacity, version
     cdef double least_pivot, last_pivot, value, deadline
+    cdef double limit  # Where the coefficient that `find_blocker` found has to stop.
     cdef bint finished
 
     cdef int solve(self, Hessians hessians, const Point* point, double* step) except -1 nogil:
-        cdef Py_ssize_t _, j, k, rounds = 0, size = hessians.size
-        cdef double gain, first_gain
-        cdef bint is_whole = True
-        if size > self.capacity:
-            with gil:
-                self.reserve(size)
-        self.H, self.size, self.least_pivot, self.finished = hessians.H, size, 1, False
-        self.outputs, self.value = hessians.rows.outputs, point.value
-        for k in range(size):
-            j = place(hessians, k)
-            self.x[k], self.slope[k] = point.x[j], point.gradient[j]
-            self.l1[k], self.ridge[k] = hessians.objective.l1[j], hessians.objective.ridge[j]
-            if self.l1[k] < LEAST_L1 * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
-                self.l1[k] = 0
-        while not self.finished and rounds < MAX_ROUNDS:
-            # Sweeps would undo the zero that a cut solve has just found, so mostly solve again.
-            if is_whole or rounds % 4 == 0 and rounds < MIXED_ROUNDS:
-                first_gain = gain = self.sweep()
-                for _ in range(SWEEPS - 1):
-                    if gain > 1e-6 * first_gain:
-                        gain = self.sweep()
-            is_whole = self.solve_on_support()
-            self.finished = is_whole and self.is_optimal()
-            rounds += 1
-            check_signals(&self.deadline)
+        cdef Py_ssize_t j, k
+        self.load(hessians, point)
+        self.minimise()
         # Where a direction is lost in H, the rounds may also cycle without finishing.
         if (self.last_pivot < LOST_PIVOT and not hessians.objective.single
                 and (self.outputs == 1 or hessians.curvature > LEAST_CLASS_CURVATURE)
                 and (not self.finished or self.predict() > NOISE * point.value)):
             self.refine(hessians, point)
         clear_vector(step, hessians.rows.size)
-        for k in range(size):
+        for k in range(self.size):
             j = place(hessians, k)
             step[j] = self.x[k] - point.x[j]
+        return 0
+
+    cdef int solve_from(self, Hessians hessians, const Point* centre, double* x) except -1 nogil:
+        """Move the feasible x to the minimum of the model about `centre`. It takes no pass."""
+        cdef Py_ssize_t k
+        self.load(hessians, centre)
+        for k in range(self.size):
+            self.move(k, x[place(hessians, k)])
+        self.minimise()
+        for k in range(self.size):
+            x[place(hessians, k)] = self.x[k]
+        return 0
+
+    cdef int load(self, Hessians hessians, const Point* point) except -1 nogil:
+        cdef Py_ssize_t j, k, size = hessians.size
+        cdef bint is_bounded = hessians.objective.lower != NULL
+        if size > self.capacity:
+            with gil:
+                self.reserve(size)
+        if self.version != hessians.version:
+            self.version, self.last_pivot = hessians.version, 0
+        self.H, self.size, self.least_pivot, self.finished = hessians.H, size, 1, False
+        self.outputs, self.value = hessians.rows.outputs, point.value
+        for k in range(size):
+            j = place(hessians, k)
+            self.x[k], self.slope[k] = point.x[j], point.gradient[j]
+            self.l1[k], self.ridge[k] = hessians.objective.l1[j], hessians.objective.ridge[j]
+            self.lower[k] = hessians.objective.lower[j] if is_bounded else -INFINITY
+            self.upper[k] = hessians.objective.upper[j] if is_bounded else INFINITY
+            if self.l1[k] < LEAST_L1 * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
+                self.l1[k] = 0
+        return 0
+
+    cdef int minimise(self) except -1 nogil:
+        cdef Py_ssize_t _, rounds = 0
+        cdef double gain, first_gain
+        # With a factor from the last call the support is nearly right. One sweep then finds the few
+        # coefficients that should join it, where more sweeps would add some that must leave again.
+        cdef bint is_warm = self.last_pivot >= UPDATED_PIVOT, is_whole = not is_warm
+        while not self.finished and rounds < MAX_ROUNDS:
+            # Sweeps would undo the zero that a cut solve has just found, so mostly solve again.
+            if is_whole or not is_warm and rounds % 4 == 0 and rounds < MIXED_ROUNDS:
+                first_gain = gain = self.sweep()
+                for _ in range(0 if is_warm else SWEEPS - 1):
+                    if gain > 1e-6 * first_gain:
+                        gain = self.sweep()
+            is_whole = self.solve_on_support()
+            self.finished = is_whole and self.is_optimal()
+            rounds += 1
+            check_signals(&self.deadline)
         return 0
 
     cdef int reserve(self, Py_ssize_t size) except -1:
@@ -94,31 +151,35 @@ cdef class ProximalStep:
         self.right, self.change = self.arena.vector(size), self.arena.vector(size)
         self.heading, self.image = self.arena.vector(size), NULL
         self.l1, self.reduced = self.arena.block(size), self.arena.block(size * size)
-        self.ridge = self.arena.block(size)
-        self.support = <Py_ssize_t*>self.arena.block(size)
+        self.lower, self.upper = self.arena.block(size), self.arena.block(size)
+        self.ridge, self.is_factored = self.arena.block(size), self.arena.block(size)
+        self.support, self.last_pivot = <Py_ssize_t*>self.arena.block(size), 0
         return 0
 
     cdef void move(self, Py_ssize_t j, double target) noexcept nogil:
+        target = min(max(target, self.lower[j]), self.upper[j])
         if target != self.x[j]:
             add_scaled(target - self.x[j], self.H + j * self.size, self.slope, self.size)
             self.x[j] = target
 
     cdef double sweep(self) noexcept nogil:
         """Minimise over each parameter in turn. It returns about twice the gain."""
-        cdef double diagonal, pull, target, gain = 0
+        cdef double diagonal, target, gain = 0
         cdef Py_ssize_t j
         for j in range(self.size):
             diagonal = self.H[j * (self.size + 1)]
-            pull = diagonal * self.x[j] - self.slope[j]
-            if fabs(pull) <= self.l1[j] * (1 + SLACK):
-                target = 0 if self.l1[j] or diagonal > 0 else self.x[j]
-            elif diagonal > 0:
-                target = (pull - copysign(self.l1[j], pull)) / diagonal
-            else:
-                continue
+            target = coordinate_minimum(
+                self.x[j], self.slope[j], diagonal, self.l1[j], self.lower[j], self.upper[j])
             gain += diagonal * (target - self.x[j]) * (target - self.x[j])
             self.move(j, target)
         return gain
+
+    cdef inline bint is_held(self, Py_ssize_t j) noexcept nogil:
+        return is_held_at(self.x[j], self.l1[j], self.lower[j], self.upper[j])
+
+    cdef inline bint is_in_support(self, Py_ssize_t j) noexcept nogil:
+        return not self.is_held(j) and self.H[j * (self.size + 1)] > 0 and not (
+            self.outputs > 1 and self.is_redundant(j))
 
     cdef bint is_redundant(self, Py_ssize_t j) noexcept nogil:
         """Whether this is the last class of a column whose classes can all shift at no cost.
@@ -131,7 +192,7 @@ cdef class ProximalStep:
             return False
         for c in range(self.outputs):
             k = j - c * width
-            if self.l1[k] and not self.x[k]:
+            if self.is_held(k):
                 return False
             pull += copysign(self.l1[k], self.x[k]) + self.ridge[k] * self.x[k]
             largest = max(largest, fabs(self.x[k]))
@@ -139,10 +200,45 @@ cdef class ProximalStep:
             self.ridge[j] < LOST_PIVOT * self.H[j * (self.size + 1)])
 
     cdef int factor_support(self) except -1 nogil:
+        if not (self.last_pivot >= UPDATED_PIVOT and self.update_factor()):
+            self.factor_afresh()
+        self.least_pivot = min(self.least_pivot, self.last_pivot)
+        clear_vector(self.right, self.capacity)
+        return 0
+
+    cdef bint update_factor(self) noexcept nogil:
+        """False if a new factor would be quicker, or is needed for accuracy."""
+        cdef Py_ssize_t a, b, j, changes = 0
+        cdef double diagonal
+        for j in range(self.size):
+            changes += self.is_in_support(j) != (self.is_factored[j] != 0)
+        if changes > 1 + self.count // 16:
+            return False
+        for a in range(self.count - 1, -1, -1):
+            if not self.is_in_support(self.support[a]):
+                self.factor.remove(a)
+                self.count, self.is_factored[self.support[a]] = self.count - 1, 0
+                for b in range(a, self.count):
+                    self.support[b] = self.support[b + 1]
+        for j in range(self.size):
+            if self.is_factored[j] or not self.is_in_support(j):
+                continue
+            for a in range(self.count):
+                self.right[a] = self.H[j * self.size + self.support[a]]
+            diagonal = self.H[j * (self.size + 1)] * (1 + DIAGONAL_DAMPING)
+            self.last_pivot = min(
+                self.last_pivot, self.factor.append(self.right, diagonal) / diagonal)
+            if not self.last_pivot >= UPDATED_PIVOT:
+                return False
+            self.support[self.count], self.is_factored[j] = j, 1
+            self.count += 1
+        return True
+
+    cdef int factor_afresh(self) except -1 nogil:
         cdef Py_ssize_t a, b, j, count = 0
         for j in range(self.size):
-            if (self.x[j] or not self.l1[j]) and self.H[j * (self.size + 1)] > 0 and not (
-                    self.outputs > 1 and self.is_redundant(j)):
+            self.is_factored[j] = self.is_in_support(j)
+            if self.is_factored[j]:
                 self.support[count] = j
                 count += 1
         for a in range(count):
@@ -155,8 +251,6 @@ cdef class ProximalStep:
         self.count, self.last_pivot = count, 1
         for a in range(count):
             self.last_pivot = min(self.last_pivot, self.factor.pivots[a] / self.factor.diagonal[a])
-        self.least_pivot = min(self.least_pivot, self.last_pivot)
-        clear_vector(self.right, self.capacity)
         return 0
 
     cdef double predict(self) noexcept nogil:
@@ -168,16 +262,18 @@ cdef class ProximalStep:
         return self.factor.newton_step(self.right, self.change) ** 2
 
     cdef Py_ssize_t find_blocker(self, const double* change, double* length) noexcept nogil:
-        """Cut the length where a coefficient first reaches zero, and return its place, or -1."""
+        """Cut the length where a coefficient first leaves the support. Return its place, or -1."""
         cdef Py_ssize_t a, j, blocker = -1
+        cdef double limit
         for a in range(self.count):
             j = self.support[a]
-            if self.l1[j] and change[a] / self.x[j] * length[0] < -1:
-                length[0], blocker = -self.x[j] / change[a], a
+            limit = limit_of(self.x[j], change[a], self.l1[j], self.lower[j], self.upper[j])
+            if fabs(change[a]) * length[0] > fabs(limit - self.x[j]):
+                length[0], blocker, self.limit = (limit - self.x[j]) / change[a], a, limit
         return blocker
 
     cdef bint solve_on_support(self) except -1 nogil:
-        """False if a coefficient reached zero on the way."""
+        """False if a coefficient left the support on the way."""
         cdef Py_ssize_t a, j, blocker
         cdef double length = 1
         self.factor_support()
@@ -185,7 +281,7 @@ cdef class ProximalStep:
         blocker = self.find_blocker(self.change, &length)
         for a in range(self.count):
             j = self.support[a]
-            self.move(j, 0 if a == blocker else self.x[j] + length * self.change[a])
+            self.move(j, self.limit if a == blocker else self.x[j] + length * self.change[a])
         return blocker < 0
 
     cdef int refine(self, Hessians hessians, const Point* point) except -1 nogil:
@@ -234,7 +330,7 @@ cdef class ProximalStep:
                 break
             for a in range(self.count):
                 j = self.support[a]
-                self.x[j] = 0 if a == blocker else self.x[j] + length * self.heading[a]
+                self.x[j] = self.limit if a == blocker else self.x[j] + length * self.heading[a]
             for j in range(self.size):
                 self.slope[j] += length * self.image[place(hessians, j)]
             if blocker >= 0:
@@ -262,10 +358,14 @@ cdef class ProximalStep:
         return curvature
 
     cdef bint is_optimal(self) noexcept nogil:
-        """The support is solved for, so only the zeros need a look."""
+        """The support is solved for, so only the other coefficients need a look."""
         cdef Py_ssize_t j
+        cdef double x, l1, slack
         for j in range(self.size):
-            if (self.x[j] == 0 and self.l1[j] and self.H[j * (self.size + 1)] > 0
-                    and fabs(self.slope[j]) > self.l1[j] * (1 + SLACK) + 1e-15):
-                return False
+            if self.is_held(j) and self.H[j * (self.size + 1)] > 0:
+                x, l1, slack = self.x[j], self.l1[j], self.l1[j] * SLACK + 1e-15
+                if x < self.upper[j] and self.slope[j] + (l1 if x >= 0 else -l1) < -slack:
+                    return False
+                if x > self.lower[j] and self.slope[j] + (l1 if x > 0 else -l1) > slack:
+                    return False
         return True

@@ -7,8 +7,8 @@ smaller problem of the same kind.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,6 +46,13 @@ class Separation(NamedTuple):
     columns: tuple[int, ...]
 
 
+class FreeFit(Protocol):
+    @property
+    def separation(self) -> Separation | None: ...
+    @property
+    def is_undecided(self) -> bool: ...
+
+
 class _RowReport(NamedTuple):
     """What the rows say of an iterate and its step."""
 
@@ -68,7 +75,8 @@ class SeparationCheck:
 
     With a `geometry` it finds the null space outright. `separate(A)` is then a direction v for
     which A.X @ v is at least zero and not all zero, or None. Without one it runs a search, helped
-    by any dense `block`, which may leave it `is_undecided`.
+    by any dense `block`, which may leave it `is_undecided`. Under a penalty, the answer comes from
+    `fit_free`, which fits only the columns that are left free.
     """
 
     def __init__(
@@ -78,10 +86,12 @@ class SeparationCheck:
         geometry: Geometry | None,
         block: Block | None,
         separate: "Callable[[Data], Floats | None]",
+        fit_free: "Callable[[], FreeFit | None]",
     ) -> None:
         self.rows, self.geometry, self.block, self.separate = rows, geometry, block, separate
         self.separation: Separation | None = None
-        self.is_possible = rows.family.can_separate and penalty.is_zero
+        self.penalty, self.fit_free = penalty, fit_free
+        self.is_possible = rows.family.can_separate and (penalty.is_zero or _is_cone(penalty))
         self.n_searched, self.is_undecided = -1, False
 
     def __call__(
@@ -101,28 +111,40 @@ class SeparationCheck:
             _RESIDUAL_MARGIN * residual, _LEAST_VISIBLE * at.perfect
         )
         direction = None
-        if is_near and not self.is_possible:
-            direction = self._intercept_direction()
-        elif is_near and not (self.geometry is None and is_short and sees_every_row):
-            try:
+        try:
+            if is_near and not self.is_possible:
+                direction = self._free_direction
+            elif is_near and not (self.geometry is None and is_short and sees_every_row):
                 direction = self._find_direction(at, step, report)
-            except Undecided:
-                self.is_undecided = True
-                return Outcome.STALLED
-            sees_every_row = sees_every_row or residual <= at.perfect
+                sees_every_row = sees_every_row or residual <= at.perfect
+        except Undecided:
+            self.is_undecided = True
+            return Outcome.STALLED
         if direction is not None:
             change = rows.units.user_of(direction)
             self.separation = Separation(direction, change, self._name_columns(direction))
             return Outcome.SEPARATED
         is_certain = sees_every_row or self.geometry is not None
+        if self.penalty.has_free_columns and not self.is_possible and rows.family.can_separate:
+            is_certain = is_near
         return Outcome.CONVERGED if is_short and is_certain else Outcome.RUNNING
 
-    def _intercept_direction(self) -> "Floats | None":
-        """A penalty leaves only the intercept free, which takes counts that are all zero."""
+    @cached_property
+    def _free_direction(self) -> "Floats | None":
+        """With only the intercept free, it takes counts that are all zero to leave no optimum."""
         rows = self.rows
         if rows.fit_intercept and rows.family.has_counts and not rows.data.summary().high:
             return -np.eye(1, rows.size)[0]
-        return None
+        found = self.fit_free() if rows.family.can_separate else None
+        if found and found.is_undecided:
+            raise Undecided
+        if not (found and found.separation):
+            return None
+        change = np.zeros((rows.outputs, rows.width))
+        change[:, np.r_[True, self.penalty.is_free]] = found.separation.change.reshape(
+            len(change), -1
+        )
+        return rows.units.coordinates_of(change).ravel()
 
     def _find_direction(self, at: Iterate, step: Floats, report: _RowReport) -> "Floats | None":
         if report.least_gain > 0:  # Every row is on its own side, so x itself separates them.
@@ -131,7 +153,7 @@ class SeparationCheck:
             return None
         self.n_searched = report.n_perfect
         if self.geometry is None:
-            return search_direction(self.rows, at, self.block)
+            return search_direction(self.rows, at, self.block, self.penalty.bounds)
         null = self._null_space(self.geometry, at)
         if not len(null):
             return None
@@ -211,8 +233,16 @@ class SeparationCheck:
             # If one column splits the classes cleanly, the direction involves all the others too.
             high, negated_low = rows.data.gather(_class_ranges, greatest)
             alone = (high[0] < -negated_low[1]) | (high[1] < -negated_low[0])
+            alone &= self.penalty.is_unconstrained
             named = named if not alone.any() else np.flatnonzero(alone)
         return tuple(named.tolist())
+
+
+def _is_cone(penalty: Penalty) -> bool:
+    """Whether there is no penalty, and the bounds only fix the signs of some coefficients."""
+    if penalty.bounds is None or penalty.has_lasso or penalty.has_ridge:
+        return False
+    return bool(penalty.is_free.all() and np.isin(np.abs(penalty.bounds), (0, np.inf)).all())
 
 
 def _report(at: Iterate | None, step: Floats, rows: ScaledRows) -> _RowReport:

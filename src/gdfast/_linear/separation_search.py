@@ -47,16 +47,22 @@ class _Violations(NamedTuple):
         )
 
 
-def search_direction(rows: ScaledRows, at: Iterate, block: Block | None) -> "Floats | None":
+def search_direction(
+    rows: ScaledRows, at: Iterate, block: Block | None, cone: "tuple[Floats, Floats] | None"
+) -> "Floats | None":
     """A direction of separation, or None if there is none. It may raise `Undecided`.
 
-    The search runs in coordinates in which the columns of the `block` are uncorrelated.
+    The search runs in coordinates in which the columns of the `block` are uncorrelated. Where
+    there is no block, the bounds of a `cone` may fix the signs of some coefficients.
     """
-    from scipy.optimize import minimize
+    from scipy.optimize import Bounds, minimize
 
     stretch = partial(_stretched, rows.outputs, block)
     c = stretch(1, rows.gather(partial(_perfect_sum_gradient, at)))
-    if not c.any():
+    lower, upper = np.full(rows.size, -np.inf), np.full(rows.size, np.inf)
+    if cone:
+        lower.reshape(rows.outputs, -1)[:, 1:], upper.reshape(rows.outputs, -1)[:, 1:] = cone
+    if not np.clip(c, lower, upper).any():
         return None
     c /= np.linalg.norm(c)
     n, found, is_over = rows.data.n_weighted, None, False
@@ -66,9 +72,10 @@ def search_direction(rows: ScaledRows, at: Iterate, block: Block | None) -> "Flo
         violations = rows.gather(partial(_violations, at, stretch(1, v)), _Violations.merge)
         shortfall = 1 - float(c @ v)
         gradient = stretch(1, violations.gradient) / n - shortfall * c
+        is_open = np.where(gradient > 0, v > lower, v < upper)
         if violations.worst < _ROUNDING * violations.largest_gain:
             found, is_over = stretch(1, v * (np.abs(v) > _LEFT_OVER * np.abs(v).max())), True
-        elif np.linalg.norm(gradient) < _LEAST_COSINE * shortfall:
+        elif np.linalg.norm(gradient[is_open]) < _LEAST_COSINE * shortfall:
             is_over = True
         return (violations.squares / n + shortfall**2) / 2, gradient
 
@@ -85,6 +92,7 @@ def search_direction(rows: ScaledRows, at: Iterate, block: Block | None) -> "Flo
         start,
         jac=True,
         method="L-BFGS-B",
+        bounds=Bounds(lower, upper) if cone else None,
         callback=stop_if_over,
         options=options,
     )

@@ -37,7 +37,7 @@ def _solve(
 ) -> Solution:
     if not (method is None or isinstance(method, Newton)):
         return descent.solve(problem, penalty, method, control, start)
-    is_linear_system = problem.family.is_quadratic and not penalty.has_lasso
+    is_linear_system = problem.family.is_quadratic and penalty.is_smooth
     if is_linear_system and (method or problem.prefers_hessian(penalty)):
         return least_squares.solve(problem, penalty, method, control, start)
     return likelihood.solve(problem, penalty, method, control, start)

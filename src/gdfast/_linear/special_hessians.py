@@ -5,19 +5,21 @@ from itertools import combinations
 
 import numpy as np
 
-from gdfast._data.data import Data
-from gdfast._data.tables import row_slices, take_columns
+from gdfast._data.columns import with_columns
+from gdfast._data.tables import row_slices
 from gdfast._design.decompose import stack_triangles
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._linalg.whitener import DAMPING, Cholesky, Product, Whitener
 from gdfast._linear.hessians import DenseHessians, PythonHessians
 from gdfast._linear.objective import RowObjective
+from gdfast._losses.penalty import Penalty
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
 
 _QR_ROUNDING = 1e-30  # A QR factor resolves this share of a column's sum of squares.
-_LEAST_NEWCOMERS = 50  # A working set may always take in so many more columns.
+_ANY_LASSO = Penalty(l1=1.0)  # It leaves a Hessian as it is, with no ridge and no factor.
+_LEAST_SPARE = 50  # A working set has room for so many more columns, so that it lasts a while.
 
 
 def whitened_hessians(objective: RowObjective, whitened: Whitened) -> PythonHessians:
@@ -75,35 +77,30 @@ def _root_of_hessian(basis: Floats, x: Floats, rows: ScaledRows) -> Floats:
 
 
 def working_set_hessians(objective: RowObjective) -> PythonHessians:
-    """Under an l1 penalty: only the columns in use, and those whose slopes exceed it the most."""
-    rows, penalty = objective.rows, objective.penalty
-    thresholds = penalty.l1 * rows.units.scale * rows.units.y_factor
-    index, H, curvature = np.empty(0, np.intp), np.empty((0, 0)), 0.0
+    """Under l1 or bounds: only the columns in use, and those nearest to coming into use."""
+    rows = objective.rows
 
     def source(
         x: Floats, value: float, gradient: Floats
-    ) -> tuple[float, tuple[Indices, Floats, bool]]:
-        nonlocal index, H, curvature
-        is_used = np.asarray(x.reshape(rows.outputs, -1)[:, 1:].any(axis=0))
-        excess = np.abs(gradient.reshape(rows.outputs, -1)[:, 1:]).max(axis=0) - thresholds
-        violators = np.flatnonzero((excess > 0) & ~is_used)
-        room = max(int(is_used.sum()), _LEAST_NEWCOMERS)  # The set doubles at most.
-        is_used[violators[np.argsort(-excess[violators])[:room]]] = True
-        columns = np.flatnonzero(is_used)
-        needed = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
-        if not (rows.family.is_quadratic and np.isin(needed, index).all()):
-            require_memory(5 * len(needed) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
-            narrow = rows.data.derive(partial(with_columns, columns))
-            assert narrow is not None
-            part = rows.blueprint(rows.units.of_columns(columns))(narrow)
-            hessians = DenseHessians(RowObjective(part, penalty.of_columns(columns)), False)
-            index, (H, curvature) = needed, hessians.matrix_at(x[needed])
-        return curvature, (index, H, len(violators) <= room)
+    ) -> tuple[float, tuple[Indices, Floats, float]]:
+        shape, penalty = (rows.outputs, rows.width), objective.penalty
+        pull = penalty.pull(rows.units, x.reshape(shape), gradient.reshape(shape))
+        n_used = int(np.count_nonzero(x.reshape(shape)[:, 1:].any(axis=0)))
+        n_wanted = min(int(np.count_nonzero(pull > 1)), 2 * n_used)  # The set doubles at most.
+        columns = strongest(pull, max(n_wanted, n_used) + max(_LEAST_SPARE, n_used // 8))
+        index = (np.arange(rows.outputs)[:, None] * rows.width + np.r_[0, 1 + columns]).ravel()
+        require_memory(5 * len(index) ** 2, f"{len(columns):,} columns in use", "Raise l1.")
+        part = rows.blueprint(rows.units.of_columns(columns))(with_columns(rows.data, columns))
+        hessians = DenseHessians(RowObjective(part, _ANY_LASSO), False)
+        H, curvature = hessians.matrix_at(x[index])
+        cost = 1 + hessians.cost * part.data.entries_per_row / rows.data.entries_per_row
+        return curvature, (index, H, cost)
 
     return PythonHessians(objective, source)
 
 
-def with_columns(columns: Indices, data: Data) -> Data:
-    narrow = Data(take_columns(data.X, columns), data.y, data.weight, data.n_threads, data.offset)
-    narrow.weight_unit = data.weight_unit
-    return narrow
+def strongest(pull: Floats, count: int) -> Indices:
+    """The columns with the most pull, in their own order."""
+    if count >= len(pull):
+        return np.arange(len(pull))
+    return np.sort(np.argpartition(-pull, count)[:count])

@@ -24,6 +24,7 @@ from gdfast.methods import Huber
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gdfast._results.path import CrossValidation
     from gdfast._results.summary import Summary
 
 
@@ -31,7 +32,8 @@ class Details(NamedTuple):
     """What predictions and summaries need to remember of the fit.
 
     `undetermined` has the positions of the parameters that the data do not determine, with 0
-    for the intercept. `caveat` says what the fit warned of, besides its status.
+    for the intercept. `caveat` says what the fit warned of, besides its status. The strengths are
+    in the user's units, so under `standardize` they include the columns' spreads.
     """
 
     n_rows: int
@@ -45,10 +47,12 @@ class Details(NamedTuple):
     degrees_of_freedom: float = 0
     undetermined: tuple[int, ...] = ()
     caveat: str = ""
+    bounds: "tuple[Floats, Floats] | None" = None
+    standardize: bool = False
 
     @property
     def penalty(self) -> Penalty:
-        return Penalty(self.l1, self.l2)
+        return Penalty(self.l1, self.l2, self.bounds)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -80,6 +84,8 @@ class Fit(Run):
     contrast_stderr : ndarray of shape (classes, classes, 1 + d), or None
         For the multinomial loss, the errors of one class's intercept and coefficients less
         another's. `coef` and `stderr` measure each class against the mean of all.
+    cv : CrossValidation or None
+        For a model from `fit_cv`, the scores and the path that it was chosen from.
     """
 
     loss: str | Huber
@@ -94,6 +100,7 @@ class Fit(Run):
     stderr: "Floats | None" = None
     intercept_stderr: Any = None
     contrast_stderr: "Floats | None" = None
+    cv: "CrossValidation | None" = None
 
     def __repr__(self) -> str:
         return self._describe(

@@ -16,11 +16,14 @@ from gdfast import _checks, methods, schedules
 from gdfast._inputs.encoding import Encoding, Variable, as_key
 from gdfast._losses import read_loss
 from gdfast._results.model import Details, Fit
+from gdfast._results.path import CrossValidation
+from gdfast._results.path import Path as PenaltyPath
 from gdfast._results.runs import Status, UnsavedSchedule
 from gdfast._types import Array, History
 
 FORMAT, VERSION = "gdfast.Fit", 2
 _ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr", "contrast_stderr")
+_PATH_ARRAYS = ("strengths", "coef", "intercept", "objective")
 _SETTINGS = {
     **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
     **{name: getattr(schedules, name) for name in schedules.__all__},
@@ -30,6 +33,7 @@ _SETTINGS = {
 
 
 def save(model: Fit, path: "str | os.PathLike[str]") -> None:
+    details, penalty_arrays = _split_details(model.details)
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -42,10 +46,12 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
         "rank": model.rank,
         "dependent_columns": model.dependent_columns,
         "classes": None if model.classes is None else _describe_labels(model.classes),
-        "details": model.details._asdict(),
+        "details": details,
+        "cv": model.cv and {"rule": model.cv.rule, "failures": model.cv.path.failures},
         "encoding": model.encoding and [v._asdict() for v in model.encoding.variables],
     }
     contents = {name: getattr(model, name) for name in _ARRAYS} | model.history._asdict()
+    contents |= penalty_arrays | (_arrays_of_cv(model.cv) if model.cv else {})
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".gdfast-{secrets.token_hex(8)}.tmp")
     try:
@@ -56,7 +62,10 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
                 archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
                 for name, values in contents.items():
                     if values is not None:
-                        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        entry = zipfile.ZipInfo(f"{name}.npy")
+                        if name == "cv_coef":  # A lasso's path is mostly zeros.
+                            entry.compress_type = zipfile.ZIP_DEFLATED
+                        with archive.open(entry, "w", force_zip64=True) as member:
                             np.lib.format.write_array(member, np.asarray(values, "<f8"))
             file.flush()
             os.fsync(file.fileno())
@@ -65,6 +74,20 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _split_details(details: Details) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields for the document, and those that have a value per column."""
+    fields = details._asdict()
+    names = [name for name in ("l1", "l2", "bounds") if np.ndim(fields[name])]
+    return fields, {name: fields.pop(name) for name in names}
+
+
+def _arrays_of_cv(cv: CrossValidation) -> dict[str, Any]:
+    unit = cv.path.template.details
+    found = {name: getattr(cv.path, name) for name in _PATH_ARRAYS}
+    found |= {"scores": cv.scores, "l1": unit.l1, "l2": unit.l2}
+    return {f"cv_{name}": values for name, values in found.items()}
 
 
 def load(path: "str | os.PathLike[str]") -> Fit:
@@ -146,7 +169,10 @@ def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
 
 def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
     classes, encoding, dependent = map(document.get, ("classes", "encoding", "dependent_columns"))
-    details = Details(**_with_tuples(document["details"]))
+    per_column: dict[str, Any] = {name: arrays[name] for name in ("l1", "l2") if name in arrays}
+    if "bounds" in arrays:
+        per_column["bounds"] = tuple(arrays["bounds"])
+    details = Details(**_with_tuples(document["details"]), **per_column)
     errors = [
         arrays[name] if details.covariance else None for name in ("stderr", "intercept_stderr")
     ]
@@ -169,8 +195,19 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         _plain(errors[1]),
         arrays.get("contrast_stderr"),
     )
+    if document.get("cv"):
+        model.cv = _build_cv(model, document["cv"], arrays)
     _check(model)
     return model
+
+
+def _build_cv(model: Fit, described: dict[str, Any], arrays: dict[str, Any]) -> CrossValidation:
+    unit = model.details._replace(l1=_plain(arrays["cv_l1"]), l2=_plain(arrays["cv_l2"]))
+    failures = {int(k): (Status(s), text) for k, (s, text) in described["failures"].items()}
+    strengths, coef, intercept, objective = (arrays[f"cv_{name}"] for name in _PATH_ARRAYS)
+    template = dataclasses.replace(model, details=unit)
+    path = PenaltyPath(strengths, coef, intercept, objective, failures, template)
+    return CrossValidation(path, arrays["cv_scores"], described["rule"])
 
 
 def _check(model: Fit) -> None:
@@ -181,13 +218,19 @@ def _check(model: Fit) -> None:
     n_classes = 0 if model.classes is None else len(model.classes)
     outputs = (n_classes,) if family.has_output_per_class else ()
     d = len(model.encoding.feature_names) if model.encoding else shape[-1]
-    expected = [
+    expected: list[tuple[Any, tuple[int, ...]]] = [
         (model.coef, (*outputs, d)),
         (model.intercept, outputs),
         (model.stderr, shape),
         (model.intercept_stderr, outputs),
         (model.contrast_stderr, (*outputs, *outputs, d + 1)),
     ]
+    per_column = model.details.l1, model.details.l2, *(model.details.bounds or ())
+    expected += [(values, (d,)) for values in per_column if np.ndim(values)]
+    if model.cv:
+        path, count = model.cv.path, len(model.cv.strengths)
+        expected += [(path.coef, (count, *shape)), (path.intercept, (count, *outputs))]
+        expected += [(path.objective, (count,)), (model.cv.scores[0], (count,))]
     if n_classes != (sum(outputs) if outputs else 2 * family.has_classes) or any(
         values is not None and np.shape(values) != wanted for values, wanted in expected
     ):

@@ -144,14 +144,29 @@ def _reading_notes(model: "Fit", base: int | None) -> list[str]:
     if dropped := [f"{v.name}[{v.levels[0]}]" for v in variables if v.levels and v.drops_first]:
         notes.append(f"Reference levels: {', '.join(dropped)}.")
     penalties = {"l1": details.l1, "l2": details.l2}
-    if used := [f"{name}={strength:.6g}" for name, strength in penalties.items() if strength]:
-        notes.append(f"Penalty: {', '.join(used)}, which shrinks the estimates towards zero.")
+    if used := [_describe_strength(name, s) for name, s in penalties.items() if np.any(s)]:
+        scaled = ", as scaled by their spreads" if details.standardize else ""
+        notes.append(
+            f"Penalty: {', '.join(used)}{scaled}, which shrinks the estimates towards zero."
+        )
+    if details.bounds:
+        count = np.count_nonzero(details.penalty.is_at_bound(model.coef))
+        notes.append(f"Bounds: {count:,} of the estimates are at one, and so can have no error.")
     if details.weight_type or details.total_weight != details.n_rows:
         kind = f"{details.weight_type}, with " if details.weight_type else ""
         notes.append(f"Weights: {kind}a total of {details.total_weight:,.10g}.")
     if details.has_offset:
         notes.append("The predictions include an offset.")
     return notes
+
+
+def _describe_strength(name: str, strengths: "float | Floats") -> str:
+    if not np.ndim(strengths):
+        return f"{name}={strengths:.6g}"
+    used = np.extract(strengths, strengths)
+    low, high = used.min(), used.max()
+    sizes = f"={low:.6g}" if low == high else f" from {low:.6g} to {high:.6g}"
+    return f"{name}{sizes} on {len(used):,} of {np.size(strengths):,} columns"
 
 
 def _caveats(model: "Fit") -> list[str]:

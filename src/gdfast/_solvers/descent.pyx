@@ -118,7 +118,7 @@ def descend(Objective objective not None, Stepper stepper not None, StepSize ste
     """Iterate from `start`, in the user's units, or from zeros if that is None."""
     cdef Point current = objective.point_at(start), trial
     new_point(objective.arena, objective.size, &trial)
-    stepper.set_l1(objective.l1)
+    stepper.set_constraints(objective)
     if objective.holds_gil:
         iterate(objective, stepper, step_size, monitor, current, trial)
     else:

@@ -12,3 +12,7 @@ cdef class Direction:
 
 cdef int iterate(Objective objective, Direction direction, LineSearch search, Monitor monitor,
                  Point* current, Point* trial, double* step) except -1 nogil
+cdef int begin(Objective objective, Direction direction, Monitor monitor, Point* current,
+               double* step) except -1 nogil
+cdef int advance(Objective objective, Direction direction, LineSearch search, Monitor monitor,
+                 Point* current, Point* trial, double* step) except -1 nogil

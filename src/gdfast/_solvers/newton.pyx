@@ -48,30 +48,39 @@ def newton(Objective objective not None, Direction direction not None, LineSearc
 
 cdef int iterate(Objective objective, Direction direction, LineSearch search, Monitor monitor,
                  Point* current, Point* trial, double* step) except -1 nogil:
-    cdef Py_ssize_t size = objective.size
-    cdef double length = 1
-    objective.evaluate(current)
-    if is_finite(current, size):
-        direction.propose(current, step)
-    monitor.observe(current, step, 0)
+    begin(objective, direction, monitor, current, step)
     while monitor.outcome == Outcome.RUNNING:
-        if search is not None:
-            length = search.search(current, step, trial)
-        else:
-            copy_vector(current.x, trial.x, size)
-            add_scaled(1, step, trial.x, size)
-            objective.evaluate(trial)
-            if not is_finite(trial, size):
-                monitor.outcome = Outcome.DIVERGED
-                break
-        if length:
-            direction.learn(current, trial)
-            current[0], trial[0] = trial[0], current[0]
-            direction.propose(current, step)
-            monitor.observe(current, step, length)
-        elif direction.recover(current):
-            direction.propose(current, step)
-            monitor.check_convergence(current, step)
-        else:
-            monitor.stall(current, step, 0)
+        advance(objective, direction, search, monitor, current, trial, step)
     return 0
+
+
+cdef int begin(Objective objective, Direction direction, Monitor monitor, Point* current,
+               double* step) except -1 nogil:
+    objective.evaluate(current)
+    if is_finite(current, objective.size):
+        direction.propose(current, step)
+    return monitor.observe(current, step, 0)
+
+
+cdef int advance(Objective objective, Direction direction, LineSearch search, Monitor monitor,
+                 Point* current, Point* trial, double* step) except -1 nogil:
+    """One iteration. Its first evaluation is at the current point plus the whole step."""
+    cdef double length = 1
+    if search is not None:
+        length = search.search(current, step, trial)
+    else:
+        copy_vector(current.x, trial.x, objective.size)
+        add_scaled(1, step, trial.x, objective.size)
+        objective.evaluate(trial)
+        if not is_finite(trial, objective.size):
+            monitor.outcome = Outcome.DIVERGED
+            return 0
+    if length:
+        direction.learn(current, trial)
+        current[0], trial[0] = trial[0], current[0]
+        direction.propose(current, step)
+        return monitor.observe(current, step, length)
+    if direction.recover(current):
+        direction.propose(current, step)
+        return monitor.check_convergence(current, step)
+    return monitor.stall(current, step, 0)

@@ -15,6 +15,8 @@ cdef class Objective:
     cdef Arena arena
     cdef readonly bint holds_gil
     cdef double* l1  # The l1 strength of each parameter in a padded vector, or NULL.
+    cdef double* lower  # Likewise the bounds. If there are any, `l1` is not NULL.
+    cdef double* upper
     cdef double relative_noise, absolute_noise
 
     cdef int evaluate(self, Point* point) except -1 nogil

@@ -1,5 +1,5 @@
 """The interface between solvers and whatever they minimise."""
-from libc.math cimport copysign, fabs
+from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from gdfast._linalg.vectors cimport clear_vector
@@ -46,17 +46,20 @@ cdef class Objective:
         return total
 
     cdef const double* subgradient(self, const Point* point, double* work) noexcept nogil:
-        """The gradient, or under an l1 penalty the shortest subgradient, which goes to `work`."""
-        cdef double g, bound
+        """The gradient, or under l1 or bounds the shortest subgradient, which goes to `work`."""
+        cdef double x, rising, falling  # The slopes to the right and to the left of x.
         cdef Py_ssize_t j
         if self.l1 == NULL:
             return point.gradient
         for j in range(self.size):
-            g, bound = point.gradient[j], self.l1[j]
-            if point.x[j]:
-                work[j] = g + copysign(bound, point.x[j])
-            else:
-                work[j] = g - min(max(g, -bound), bound)
+            x = point.x[j]
+            rising = point.gradient[j] + (self.l1[j] if x >= 0 else -self.l1[j])
+            falling = point.gradient[j] + (self.l1[j] if x > 0 else -self.l1[j])
+            work[j] = 0
+            if not rising >= 0 and (self.upper == NULL or x < self.upper[j]):
+                work[j] = rising
+            elif falling > 0 and (self.lower == NULL or x > self.lower[j]):
+                work[j] = falling
         return work
 
     cdef double noise(self, double value) noexcept nogil:
@@ -64,13 +67,19 @@ cdef class Objective:
         return self.relative_noise * fabs(value) + self.absolute_noise
 
     cdef Point point_at(self, parameters) except *:
-        """A new point, not yet evaluated, at the user's parameters. None stands for zeros."""
+        """A new point, not yet evaluated, at the user's parameters. None stands for zeros.
+
+        It is moved to within any bounds.
+        """
         cdef Point point
+        cdef Py_ssize_t j
         new_point(self.arena, self.size, &point)
         if parameters is not None:
             from_array(parameters, point.gradient, self.size)
         self.from_user(point.gradient, point.x)
         clear_vector(point.gradient, self.size)
+        for j in range(self.size if self.lower != NULL else 0):
+            point.x[j] = min(max(point.x[j], self.lower[j]), self.upper[j])
         return point
 
     cdef void from_user(self, const double* user, double* x) noexcept nogil:

@@ -5,7 +5,7 @@ from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport RuleKind
 from gdfast._linalg.vectors cimport clear_vector, copy_vector
 from gdfast._runtime.memory cimport Arena
-from gdfast._solvers.objective cimport Point
+from gdfast._solvers.objective cimport Objective, Point
 
 
 @cython.final
@@ -42,6 +42,9 @@ cdef class UpdateRule:
         """Whether the next step depends on earlier ones."""
         return self.rule.steps and (self.rule.kind != RuleKind.DESCENT or self.rule.average != NULL)
 
+    cdef void constrain(self, const double* l1, Objective objective) noexcept:
+        self.rule.l1, self.rule.lower, self.rule.upper = l1, objective.lower, objective.upper
+
     cdef void restart(self) noexcept nogil:
         self.rule.steps, self.rule.momentum_power, self.rule.beta2_power = 0, 1, 1
         clear_vector(self.rule.velocity, self.size)
@@ -63,9 +66,9 @@ cdef class Stepper:
     def __init__(self, UpdateRule rule not None):
         self.rule = rule
 
-    cdef void set_l1(self, const double* l1) except *:
-        """Take proximal steps for this l1 penalty, unless it is NULL."""
-        self.rule.rule.l1 = l1
+    cdef void set_constraints(self, Objective objective) except *:
+        """Take proximal steps for the objective's l1 penalty and bounds, if it has any."""
+        self.rule.constrain(objective.l1, objective)
 
     cdef void start_early(self, const double* x, double rate) noexcept nogil:
         """A stepper may compute its step from x, at this rate, while x is being evaluated."""

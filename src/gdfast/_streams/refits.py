@@ -94,7 +94,7 @@ class Refits(SamplingLearner):
         if only_predicts:
             # An expansion needs a smooth objective with a fixed threshold and a unique optimum,
             # and enough rows that a few more move that optimum only a little.
-            is_smooth = not (self.family.needs_threshold or options.penalty.has_lasso)
+            is_smooth = options.penalty.is_smooth and not self.family.needs_threshold
             self.expansion = None
             if is_smooth and model.converged and not model.dependent_columns and start is not None:
                 problem = self.problem(family, rows.data)
@@ -121,6 +121,6 @@ class Refits(SamplingLearner):
         if (x := last.optimum_with(self.store.first(n).slice(last.n_waiting, n))) is None:
             return None
         model = copy.copy(last.model)
-        model.coef, model.intercept = split_parameters(x, self.shape, penalty.has_ridge)
+        model.coef, model.intercept = split_parameters(x, self.shape, penalty)
         model.encoding = encoding
         return model

@@ -60,6 +60,7 @@ cdef class Steps:
         self.place_vectors()
         self.schedule = rate if callable(rate) else None
         self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.model.l1
+        self.now.rule.lower, self.now.rule.upper = self.model.lower, self.model.upper
         sweep = &self.sweep
         sweep.scaling, sweep.fit_intercept = Scaling(NULL, NULL, NULL, 0, 1), options.fit_intercept
         sweep.batch_size, sweep.summed = self.batch_size, is_summed(method)
@@ -100,6 +101,7 @@ cdef class Steps:
         if self.model.penalty is not self.options.penalty:  # The estimators may change the ridge.
             self.model.penalty = self.options.penalty
             self.model.scale_penalty()
+        self.sweep.has_uneven_penalty = not self.model.penalty.is_uniform
         self.sweep.penalty = self.model.ridge if self.model.penalty.has_ridge else NULL
         memcpy(self.backup, self.vectors, self.length * sizeof(double))
         try:

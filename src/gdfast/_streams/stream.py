@@ -43,6 +43,7 @@ class Stream:
             weight = first.weight if first.has_weight else None
             self.encoding = first.X.find_encoding(options.coding, weight, keeps_declared=True)
             self.n_cols = len(self.encoding.feature_names)
+        options.read_columns(self.n_cols, self.encoding)
         self.level_weights = LevelWeights(self.encoding)
         self.learner = make_learner(options, family, self.n_cols, isinstance(first.X, Sparse))
         self.n_rows, self.total_weight, self.has_offset = 0, 0.0, False

@@ -83,7 +83,7 @@ class TextbookRule(SamplingLearner):
         waiting = f", and {n_waiting} rows wait for their batch" if n_waiting else ""
         message = self.message(f"{n_steps:,} steps{waiting}")
         run = Status.max_iter, message, n_steps, options.method, last_entry(value, grad_norm)
-        coef, intercept = split_parameters(x, self.shape, not penalty.is_zero)
+        coef, intercept = split_parameters(x, self.shape, penalty)
         # The stream fills in the counts.
         details = Details(0, 0.0, options.fit_intercept, False, penalty.l2, penalty.l1)
         loss = self.family.argument

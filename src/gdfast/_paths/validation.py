@@ -1,0 +1,103 @@
+"""Cross-validation: the paths of all the folds, on a grid that grows until it holds the best."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gdfast._paths.fold import Fold
+from gdfast._paths.fold_rows import FoldGrams
+from gdfast._paths.folds import Folds
+from gdfast._paths.follower import run_together
+from gdfast._paths.gram_path import gram_pays
+from gdfast._paths.model import PathModel
+from gdfast._paths.points import Points
+from gdfast._runtime import pool
+from gdfast._types import Floats
+
+_GRAM_ENTRIES = 1 << 25  # The folds' Gram matrices may take 256 MB in all.
+_MODELS_PER_PASS = 12  # More would gain little, and each has its own weights.
+_MOST_EXTENSIONS = 6  # Each adds a factor of ten.
+_FLAT = 1e-6  # Scores that differ by this share of the greatest are as good as equal.
+
+
+class Validation:
+    """`points` is the path of all the rows, and `scores` has a row per fold."""
+
+    points: Points
+    scores: Floats
+
+    def __init__(self, whole: PathModel, folds: Folds) -> None:
+        self.whole, self.grams, problem = whole, None, whole.problem
+        n_matrices = folds.count * (1 if folds.is_partition else 2)
+        if gram_pays(problem) and (
+            n_matrices * problem.width**2 <= _GRAM_ENTRIES or not problem.data.is_in_memory
+        ):
+            self.grams = FoldGrams(folds)
+            problem.design.sum_gram_with(self.grams.measure)
+        self.shared = whole.shared_rows()
+        # Without shared passes, each fold gets a thread, and so its own passes get no more.
+        self.is_threaded = problem.data.is_in_memory and self.shared is None
+        n_threads = 1 if self.is_threaded else problem.data.n_threads
+        self.folds = [Fold(whole, folds, k, n_threads) for k in range(folds.count)]
+
+    def run(self, strengths: Floats, may_extend: bool) -> None:
+        """A best score at an end of the grid adds strengths beyond it, if it `may_extend`."""
+        self.points, self.scores = self._solve(strengths, continues=False)
+        if not may_extend or len(strengths) < 2:
+            return
+        ratio = strengths[1] / strengths[0]
+        steps = ratio ** np.arange(1, 1 + math.ceil(-1 / math.log10(ratio)))
+        for _ in range(_MOST_EXTENSIONS):
+            mean, grid = self.scores.mean(axis=0), self.points.strengths
+            margin = _FLAT * mean.max(initial=0, where=np.isfinite(mean))
+            if mean.argmin() == len(mean) - 1 and mean[-2] - mean[-1] > margin:
+                points, scores = self._solve(grid[-1] * steps, continues=True)
+                self.points, self.scores = self.points.joined(points), np.c_[self.scores, scores]
+            elif mean.argmin() == 0 and mean[1] - mean[0] > margin:
+                points, scores = self._solve(grid[0] / steps[::-1], continues=False)
+                self.points, self.scores = points.joined(self.points), np.c_[scores, self.scores]
+            else:
+                return
+
+    def _solve(self, strengths: Floats, continues: bool) -> tuple[Points, Floats]:
+        """If it `continues`, the strengths follow those that have been solved."""
+        whole, scores = self.whole, np.empty((len(self.folds), len(strengths)))
+        start = self.points.parameters[-1] if continues else None
+        whole.settings.tally.expect((1 + len(self.folds)) * len(strengths))
+        left = []
+        for fold in self.folds:
+            found = fold.score_by_gram(self.grams, strengths, continues) if self.grams else None
+            if found is None:
+                left.append(fold)
+            else:
+                scores[fold.number] = found
+        solved = whole.solve_by_gram(strengths, start)
+        points = solved or Points(strengths, whole.problem.size)
+
+        def follow(folds: list[Fold], with_whole: bool) -> None:
+            own = {fold: fold.new_points(strengths) for fold in folds}
+            traces = [t for fold in folds for t in fold.traces(own[fold], continues, self.shared)]
+            if with_whole:
+                traces += whole.traces(points, start, self.shared)
+            run_together(traces, self.shared)
+            for fold in folds:
+                scores[fold.number] = fold.score(own.pop(fold))
+                fold.release()
+
+        size = _MODELS_PER_PASS - 1 if self.shared else 1
+        teams = [left[k : k + size] for k in range(0, len(left), size)]
+        if not solved and not (self.shared and teams):
+            teams.insert(0, [])
+        self._run([partial(follow, team, not (k or solved)) for k, team in enumerate(teams)])
+        return points, scores
+
+    def _run(self, jobs: list[Callable[[], None]]) -> None:
+        data, tally = self.whole.problem.data, self.whole.settings.tally
+        threads = pool.count_threads(data.n_threads) if self.is_threaded else 1
+        try:
+            pool.share(lambda: lambda k: jobs[k](), len(jobs), threads)
+        except BaseException:
+            tally.is_cancelled = True
+            raise
