@@ -32,3 +32,8 @@ def faults():
 @pytest.fixture(scope="session")
 def nist():
     return shared_module("nist/nist.py")
+
+
+@pytest.fixture(scope="session")
+def workloads():
+    return shared_module("cases/workloads.py")

@@ -37,6 +37,16 @@ def race(benchmark):
 
 
 @pytest.fixture
+def enter():
+    """enter(work, contestant, seconds, targets) records a time that another process measured."""
+
+    def record(work, contestant, seconds, targets):
+        TIMES[work][contestant], TARGETS[work] = seconds, targets
+
+    return record
+
+
+@pytest.fixture
 def compete(race):
     """Race gdfast or a peer to the optimum of a linear model. A target may be a bare ratio."""
 

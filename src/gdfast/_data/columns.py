@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
+
 from gdfast._data.data import Data
-from gdfast._data.tables import take_columns
+from gdfast._data.tables import Sparse, take_columns
 from gdfast._types import Floats, Indices
 
 
@@ -12,6 +14,21 @@ def with_columns(data: Data, columns: Indices, fixed: "Floats | None" = None) ->
     narrow = data.derive(partial(_of_part, columns, fixed))
     assert narrow is not None
     return narrow
+
+
+def compact_copy(data: Data, columns: Indices) -> "tuple[Data, Indices | None]":
+    """These columns of rows in memory, for many passes; and which rows it has, if not all in order.
+
+    Sparse rows are sorted by their number of entries. With few in each, a pass is otherwise slowed
+    severalfold, as the processor cannot predict where each row ends.
+    """
+    if not isinstance(X := data.X, Sparse):
+        return with_columns(data, columns), None
+    narrow = take_columns(X, columns)
+    assert isinstance(narrow, Sparse)
+    rows = np.argsort(np.diff(narrow.starts).clip(max=255).astype(np.uint8), kind="stable")
+    rows = rows if data.weight is None else rows[data.weight[rows] > 0]
+    return Data(narrow, data.y, data.weight, data.n_threads, data.offset).take(rows), rows
 
 
 def _of_part(columns: Indices, fixed: "Floats | None", data: Data) -> Data:

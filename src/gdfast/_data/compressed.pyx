@@ -65,3 +65,18 @@ def entries_in_columns(const position[::1] columns, const int64_t[::1] starts,
                 count += is_kept[columns[k]]
             new_starts[i + 1] = count
     return places.base[:count], new_starts.base
+
+
+def entries_in_rows(const int64_t[::1] starts, const int64_t[::1] rows):
+    """The places of these rows' entries, and where each row's begin among them."""
+    cdef Py_ssize_t i, k
+    cdef int64_t[::1] places, new_starts = zeros(rows.shape[0] + 1, int64)
+    with nogil:
+        for i in range(rows.shape[0]):
+            new_starts[i + 1] = new_starts[i] + starts[rows[i] + 1] - starts[rows[i]]
+    places = empty(new_starts[rows.shape[0]], int64)
+    with nogil:
+        for i in range(rows.shape[0]):
+            for k in range(new_starts[i + 1] - new_starts[i]):
+                places[new_starts[i] + k] = starts[rows[i]] + k
+    return places.base, new_starts.base

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gdfast._data.compressed import entries_in_columns
+from gdfast._data.compressed import entries_in_columns, entries_in_rows
 from gdfast._types import Array, Floats, Indices
 
 _BLOCK_ENTRIES = 1 << 15  # a block and its temporaries stay in the L2 cache
@@ -48,12 +48,10 @@ class Sparse:
         return dense
 
     def take(self, rows: Indices) -> "Sparse":
-        lengths = self.starts[rows + 1] - self.starts[rows]
-        starts = np.r_[0, np.cumsum(lengths)]
-        entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
-        return Sparse(
-            self.values[entries], self.columns[entries], starts, (len(rows), self.shape[1])
-        )
+        """`rows` must lie from 0 to the number of rows."""
+        entries, starts = entries_in_rows(self.starts, np.ascontiguousarray(rows, np.int64))
+        shape = len(rows), self.shape[1]
+        return Sparse(self.values.take(entries), self.columns.take(entries), starts, shape)
 
 
 Table: TypeAlias = "Array | Columns | Sparse"

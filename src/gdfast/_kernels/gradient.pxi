@@ -31,7 +31,7 @@ cdef inline double* intercepts_in(const Pass* task, double* planes) noexcept nog
 
 
 cdef inline void prepare_planes(const Pass* task, double* planes) noexcept nogil:
-    if task.rows.X.layout == Layout.SPARSE and task.kind != PassKind.COLUMN_PRODUCTS:
+    if task.rows.X.layout == Layout.SPARSE:
         find_intercepts(task, task.coef, intercepts_in(task, planes))
         if task.kind == PassKind.HESSIAN_TIMES:
             find_intercepts(task, task.direction,

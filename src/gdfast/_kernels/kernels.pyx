@@ -19,6 +19,7 @@ include "products.pxi"
 include "many_outputs.pxi"
 include "sparse.pxi"
 include "gradient.pxi"
+include "sparse_outputs.pxi"
 include "exact.pxi"
 include "moments.pxi"
 include "narrow.pxi"
@@ -32,6 +33,8 @@ include "sparse_sweep.pxi"
 cdef void configure(Pass* task) noexcept nogil:
     if task.kind == PassKind.EXACT_GRADIENT:
         configure_exact_gradient(task)
+    elif task.kind == PassKind.COLUMN_PRODUCTS and task.rows.X.layout == Layout.SPARSE:
+        configure_sparse_outputs(task)
     elif task.kind == PassKind.MOMENTS and task.rows.X.layout == Layout.SPARSE:
         configure_sparse_moments(task)
     elif task.kind == PassKind.MOMENTS:

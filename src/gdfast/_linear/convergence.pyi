@@ -8,6 +8,7 @@ from gdfast._types import Floats
 
 class NewtonCriterion(Criterion):
     baseline: float
+    least_target: float
     def __init__(
         self,
         step: NewtonStep,

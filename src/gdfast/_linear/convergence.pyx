@@ -59,6 +59,7 @@ cdef class NewtonCriterion(Criterion):
     cdef double best_gap, best_value
     cdef Py_ssize_t idle  # The iterations since those two last fell.
     cdef readonly double baseline
+    cdef public double least_target  # A caller that needs no finer coefficients may raise this.
     cdef bint rough
 
     def __init__(self, NewtonStep step not None, double tol, double baseline, Moments moments,
@@ -113,7 +114,7 @@ cdef class NewtonCriterion(Criterion):
         if not self.step.loss.traits.has_dispersion:
             variance = min(variance, 1)
         # In the Hessian's norm, a standard error has the length sqrt(variance / information).
-        self.step.target = max(noise, PRECISION * sqrt(self.tol) * max(
+        self.step.target = max(noise, self.least_target * sqrt(variance), PRECISION * sqrt(self.tol) * max(
             sqrt(variance / self.information), self.step.resolution))
         is_settled = gap <= allowed and (
             self.step.contraction * decrement <= self.step.target

@@ -125,6 +125,8 @@ cdef class FactoredStep(NewtonStep):
     cdef Py_ssize_t age  # The steps since the Hessian was summed.
     cdef double distance  # The sum of their moves.
     cdef double sampling_error
+    # Along a path: the runs that this Hessian has served, their passes, and those of the last.
+    cdef double n_runs, passes, last_passes
     cdef double* proposed
 
     def __init__(self, Hessians hessians not None, bint textbook, double sampling_error):
@@ -153,8 +155,10 @@ cdef class FactoredStep(NewtonStep):
         if self.is_due:
             self.hessians.refresh(point)
             self.age, self.distance, self.sampling_error = 0, 0, 0
+            self.n_runs, self.passes, self.last_passes = 0, self.hessians.cost, 0
             if self.corrected is not None:
                 self.corrected.adopt(self.hessians.whitener)
+        self.last_passes += 1
         self.is_reliable = self.hessians.is_exact and self.distance <= STALE
         if self.proximal is None:
             self.corrected.apply(point.gradient, step)
@@ -253,6 +257,7 @@ cdef class FactoredStep(NewtonStep):
 
     cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1:
         cdef bint has_new_ridge = penalty.has_ridge and penalty is not self.objective.penalty
+        cdef bint is_worn
         cdef Py_ssize_t j
         self.objective.penalty, self.is_stuck = penalty, False
         self.objective.scale_penalty()
@@ -270,7 +275,11 @@ cdef class FactoredStep(NewtonStep):
             self.measure(last, self.proposed)
         self.age, self.distance = self.age + 1, self.distance + self.move
         self.decrement, self.expected = INFINITY, min(self.distance / 4, 1)
-        self.is_due |= self.distance > STALE
+        # Runs take more passes as the Hessian ages. The mean over its life, with its own cost, is
+        # least if it is replaced as soon as a run takes more than that mean.
+        self.n_runs, self.passes = self.n_runs + 1, self.passes + self.last_passes
+        is_worn = self.move > 0 and self.last_passes > self.passes / self.n_runs
+        self.is_due, self.last_passes = self.is_due or is_worn or self.distance > STALE, 0
         if self.is_due:
             self.hessians.request()
         return 0

@@ -18,6 +18,8 @@ from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, Indices
 
 _QR_ROUNDING = 1e-30  # A QR factor resolves this share of a column's sum of squares.
+# These costs are in the entries of X that a pass reads in the same time.
+_FACTOR_WORK, _SET_UP_WORK = 0.08, 5e5  # They are for each cubed parameter, and for Python's calls.
 _ANY_LASSO = Penalty(l1=1.0)  # It leaves a Hessian as it is, with no ridge and no factor.
 _LEAST_SPARE = 50  # A working set has room for so many more columns, so that it lasts a while.
 
@@ -93,7 +95,9 @@ def working_set_hessians(objective: RowObjective) -> PythonHessians:
         part = rows.blueprint(rows.units.of_columns(columns))(with_columns(rows.data, columns))
         hessians = DenseHessians(RowObjective(part, _ANY_LASSO), False)
         H, curvature = hessians.matrix_at(x[index])
-        cost = 1 + hessians.cost * part.data.entries_per_row / rows.data.entries_per_row
+        entries = rows.data.entries_per_row * rows.data.n_rows + 1
+        cost = 1 + hessians.cost * part.data.entries_per_row * rows.data.n_rows / entries
+        cost += (len(index) ** 3 * _FACTOR_WORK + _SET_UP_WORK) / entries / rows.outputs
         return curvature, (index, H, cost)
 
     return PythonHessians(objective, source)

@@ -108,8 +108,10 @@ cdef class MinimumCriterion(Criterion):
     cdef Reason test_derivatives(self, bint is_stuck) noexcept nogil:
         """Run test 1, and test 3 as far as the model shows. NONE means that neither decides."""
         cdef double tol = self.allowed, value = self.model.point.value
-        # A gradient by differences has noise of its own, which adds to the predicted decrease.
-        cdef double noise = (1 if self.function.has_gradient else 100) * self.model.noise()
+        # A gradient by differences has noise of its own, which adds to the predicted decrease. Any
+        # decrease is then put down to that, if even the true gain could not be measured well.
+        cdef double noise = self.model.noise() * (
+            1 if self.function.has_gradient else VISIBLE / GAIN_MARGIN)
         if self.model.is_indefinite and self.measured <= NEAR_STATIONARY:
             return Reason.NEGATIVE_CURVATURE
         # On the right scales, a step of size tol gains about tol ** 2 of the value, so a gain above

@@ -50,7 +50,7 @@ class Fold:
             return None
         family = family.replace(constant=0.0).for_targets(data)
         problem = Problem(Design(data, whole.fit_intercept), family)
-        return PathModel(problem, self.whole.options, self.whole.settings)
+        return PathModel(problem, self.whole.options, self.whole.settings._replace(is_for_scores=True))
 
     def _training_data(self) -> Data:
         data = training_data(self.whole.problem.data, self.folds, self.number, self.n_threads)

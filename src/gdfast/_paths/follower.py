@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gdfast._data.columns import compact_copy
 from gdfast._design.rows import ScaledRows
 from gdfast._design.shared_passes import column_products, evaluate_together
 from gdfast._fitting.status import describe_outcome
@@ -38,6 +39,9 @@ _LARGEST_COPY = 1 / 4  # A copy of more of the columns would save too little.
 _SHARED_ENTRIES = 1 << 20  # A smaller X stays in the cache, so a pass of its own costs no more.
 _FARTHEST_CENTRE = 100  # Sharing a pass cancels digits if centres lie more spreads apart.
 _LEAST_RIDGE_PIVOT = 1e-8  # With a smaller one, the damping would show in a ridge's coefficients.
+_FOR_SCORES = 3e-8  # This error in the predictions, over their noise, moves a score by far less.
+_SHARED_SAVING = 3  # A shared pass costs each model about this much less than one of its own.
+_WEAKEST_PULL = 0.4  # A column with a smaller share of the coming strength is unlikely to move.
 _MOST_ITERATIONS = 50  # A point that takes more is hard, and is left to the routes of `fit`.
 
 
@@ -53,11 +57,12 @@ Trace: TypeAlias = Generator[Request, None, None]
 
 
 class Settings(NamedTuple):
-    """What all the paths of one call have in common."""
+    """What the paths of one call have in common. That of a fold `is_for_scores` only."""
 
     control: Control
     encoding: Encoding | None
     tally: Tally
+    is_for_scores: bool = False
 
 
 def can_share_passes(problem: Problem, penalty: Penalty) -> bool:
@@ -149,12 +154,14 @@ class Follower:
         if self.columns is not None and not np.delete(pull, self.columns).max() > weakest:
             return
         n_used = int(np.count_nonzero(np.isinf(pull)))
-        count = n_used + max(self.spare, n_used)
+        n_likely = int(np.count_nonzero(pull > _WEAKEST_PULL * weakest))
+        count = min(n_used + max(self.spare, n_used), n_likely)
         self.run, self.columns = None, None
         self.part, self.part_penalty = self.problem, self.penalty
         if count <= _LARGEST_COPY * len(pull):
             self.columns = most_pulled(pull, count)
-            self.part = self.problem.of_columns(self.columns)
+            data, self.rows_kept = compact_copy(self.problem.data, self.columns)
+            self.part = self.problem.with_data(data)
             self.part_penalty = self.penalty.of_columns(self.columns)
 
     def _places(self) -> "Indices | slice":
@@ -202,6 +209,7 @@ class Follower:
         objective = self.part.objective(penalty, self._part_rows().units)
         if self.part.prefers_hessian(penalty):
             hessians = DenseHessians(objective, likelihood.float32_pays(self.part))
+            hessians.cost *= 1 if self.shared is None else _SHARED_SAVING
             self.step = FactoredStep(hessians, False, 0.0)
         else:
             self.step = likelihood.working_set_step(objective)
@@ -210,12 +218,13 @@ class Follower:
             # The strongest fit has an optimum, so these have too. Only their steps need checking.
             check = SeparationCheck(self.rows, penalty, None, None, lambda _: None, lambda: None)
         criterion = NewtonCriterion(self.step, control.tol, -1, None, check, False)
+        criterion.least_target = _FOR_SCORES * self.settings.is_for_scores
         limited = Control(control.tol, min(control.max_iter, _MOST_ITERATIONS))
         x = self.rows.units.coordinates_of(start)
         return Continuation(self.step, Monitor(objective, criterion, limited), x)
 
     def _solve_afresh(self, points: Points, strength: float, start: Floats) -> Monitor:
-        control, encoding, _ = self.settings
+        control, encoding = self.settings.control, self.settings.encoding
         penalty = self.part_penalty.times(strength)
         solution = solve(self.part, penalty, None, control, start)
         if not solution.run.is_representable():
@@ -235,7 +244,12 @@ class Follower:
         rows, places = self._part_rows(), self._places()
         table = points.parameters[stretch.start : stretch.stop]
         slopes = [rows.row_terms(x).slopes for x in rows.units.coordinates_of(table[:, places])]
-        gradients = column_products(self.whole, np.concatenate(slopes)).reshape(len(table), -1)
+        planes = np.concatenate(slopes)
+        if self.rows_kept is not None:
+            planes, kept = np.zeros((len(planes), self.problem.data.n_rows)), planes
+            for plane, values in zip(planes, kept, strict=True):
+                plane[self.rows_kept] = values
+        gradients = column_products(self.whole, planes).reshape(len(table), -1)
         for k, x, gradient in zip(stretch, table, gradients, strict=True):
             pull = self._pull(x, gradient)
             if np.delete(pull, self.columns).max() > points.strengths[k]:
