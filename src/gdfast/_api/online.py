@@ -14,7 +14,7 @@ from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Array, Floats, Unseen
+from gdfast._types import Array, Bounds, Floats, Strengths, Unseen
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -30,8 +30,11 @@ class OnlineModel:
 
     Parameters
     ----------
-    loss, l2, l1, fit_intercept, categorical
-        As for `fit`.
+    loss, l2, l1, bounds, fit_intercept, categorical
+        As for `fit`. Names and lengths are checked against the first batch.
+    standardize
+        As for `fit`, by the spreads of all the rows so far. Only the squared loss by `"auto"`
+        serves it.
     method
         `"auto"` needs no tuning. For the squared loss it gives the answer of `fit`, whatever the
         order and the batches. For the others it fits a weighted sample of the rows, and comes near
@@ -54,24 +57,29 @@ class OnlineModel:
         self,
         loss: str | Huber = "squared",
         method: str | Method = "auto",
-        l2: float = 0.0,
+        l2: Strengths = 0.0,
         classes: "ArrayLike | None" = None,
         *,
-        l1: float = 0.0,
+        l1: Strengths = 0.0,
+        standardize: bool = False,
+        bounds: Bounds = None,
         fit_intercept: bool = True,
         categorical: Any = None,
     ) -> None:
-        from gdfast._streams.methods import check_method
+        from gdfast._streams.methods import check_method, check_standardize
 
         self._options = Options(
             loss=loss,
             method=method,
             l2=l2,
             l1=l1,
+            standardize=standardize,
+            bounds=bounds,
             fit_intercept=fit_intercept,
             categorical=categorical,
         )
         check_method(self._options)
+        check_standardize(self._options)
         self._classes = _read_classes(self._options.family, classes)
         self._stream: Stream | None = None
         self._has_warned_of_columns = False

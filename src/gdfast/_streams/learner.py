@@ -42,6 +42,7 @@ class Learner(Queue):
         loss, fit_intercept = self.family.argument, self.options.fit_intercept
         options = Options(loss=loss, l2=0.0, l1=0.0, fit_intercept=fit_intercept, **settings)
         options.penalty = self.options.penalty
+        options.is_standardised = self.options.is_standardised
         return options
 
 

@@ -1,6 +1,7 @@
 """Least squares on a stream, from the QR factor of its rows. It gives the answer of `fit`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,16 @@ class _EquivalentRows(Data):
 
     def coarsest_rounding(self) -> float:
         return float(self.levels.max(initial=SINGLE_LEVEL))
+
+    def derive(self, change: Callable[[Data], Any]) -> Any:
+        """A choice of columns keeps their rounding, for the rank test of the unpenalised ones."""
+        part = change(self)
+        if part is None or part.n_cols == self.n_cols:
+            return part
+        narrow = _EquivalentRows(part.X, part.y, part.weight, part.n_threads, part.offset)
+        # The same change, made to a row that holds the levels, picks those of the chosen columns.
+        narrow.levels = change(Data(self.levels[None], np.zeros(1))).X[:][0]
+        return narrow
 
 
 class LeastSquares(Learner):

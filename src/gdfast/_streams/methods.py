@@ -46,9 +46,25 @@ def check_method(options: Options) -> None:
         raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
 
 
+def check_standardize(options: Options) -> None:
+    """Only least squares keeps enough of the past rows to change their penalty afterwards."""
+    is_exact = options.family.is_quadratic and not _has_given_rate(options)
+    if options.request and options.request.standardize and not is_exact:
+        raise ValueError(
+            "A stream serves standardize only for the squared loss with method='auto'. Other fits "
+            "need the penalty from the first row on, and the columns' spreads are known only after "
+            "the last. Pass l1 and l2 per column, times a known spread and its square, or use "
+            "gdfast.fit_chunks."
+        )
+
+
+def _has_given_rate(options: Options) -> bool:
+    return getattr(options.method, "learning_rate", "auto") != "auto"
+
+
 def make_learner(options: Options, family: Family, n_cols: int, is_sparse: bool) -> Learner:
     block = _BLOCK_ROWS if is_sparse else min(_BLOCK_ROWS, 1 + _BLOCK_ENTRIES // (n_cols + 1))
-    if getattr(options.method, "learning_rate", "auto") != "auto":
+    if _has_given_rate(options):
         return TextbookRule(options, family, n_cols, block)
     if (size := family.outputs * (n_cols + 1)) > _MOST_PARAMETERS:
         raise ValueError(

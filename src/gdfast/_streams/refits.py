@@ -96,7 +96,8 @@ class Refits(SamplingLearner):
             # and enough rows that a few more move that optimum only a little.
             is_smooth = options.penalty.is_smooth and not self.family.needs_threshold
             self.expansion = None
-            if is_smooth and model.converged and not model.dependent_columns and start is not None:
+            is_unique = not (model.dependent_columns or model.details.undetermined)
+            if is_smooth and model.converged and is_unique and start is not None:
                 problem = self.problem(family, rows.data)
                 self.expansion = Expansion(model, problem, options.penalty, x, self.n_waiting)
             return model, ""

@@ -151,7 +151,9 @@ def _expected_excess(
     for index, group in zip(indices, groups, strict=True):
         columns = Columns(group, rows.units)
         totals.append(np.concatenate([columns.total(output) for output in change[:, index]]))
-    is_free = x != 0  # The lasso's zeros and an absent intercept do not move.
+    # The lasso's zeros, an absent intercept and the coefficients at their bounds do not move.
+    is_held = objective.penalty.is_at_bound(parameters.reshape(rows.outputs, -1)[:, 1:])
+    is_free = (x != 0) & ~np.insert(is_held, 0, False, axis=1).ravel()
     hessian = DenseHessians(objective, False).matrix_at(x)[0][np.ix_(is_free, is_free)]
     factor = Cholesky(len(hessian)).decompose(hessian)
     errors = np.ascontiguousarray((totals - np.mean(totals, axis=0))[:, is_free])

@@ -52,6 +52,7 @@ cdef class Steps:
     cdef Py_ssize_t length
 
     def __init__(self, options, family, Py_ssize_t n_cols):
+        cdef Py_ssize_t k
         method, rate = options.method, options.method.learning_rate
         self.options, self.batch_size = options, method.batch_size
         self.rows = ScaledRows(Data(zeros((1, n_cols))), options.fit_intercept, None, family)
@@ -61,6 +62,9 @@ cdef class Steps:
         self.schedule = rate if callable(rate) else None
         self.now.rule.rate, self.now.rule.l1 = 0 if callable(rate) else rate, self.model.l1
         self.now.rule.lower, self.now.rule.upper = self.model.lower, self.model.upper
+        if options.penalty.bounds:  # The start is the point within them that is nearest to zero.
+            for k in range(self.rows.size):
+                self.x[k] = self.point.x[k] = min(max(0, self.model.lower[k]), self.model.upper[k])
         sweep = &self.sweep
         sweep.scaling, sweep.fit_intercept = Scaling(NULL, NULL, NULL, 0, 1), options.fit_intercept
         sweep.batch_size, sweep.summed = self.batch_size, is_summed(method)

@@ -84,8 +84,13 @@ class TextbookRule(SamplingLearner):
         message = self.message(f"{n_steps:,} steps{waiting}")
         run = Status.max_iter, message, n_steps, options.method, last_entry(value, grad_norm)
         coef, intercept = split_parameters(x, self.shape, penalty)
+        if penalty.bounds:  # An average of iterates may be outside them by its rounding.
+            coef = coef.clip(*penalty.bounds)
+            penalty.snap(np.atleast_2d(coef))
         # The stream fills in the counts.
-        details = Details(0, 0.0, options.fit_intercept, False, penalty.l2, penalty.l1)
+        details = Details(
+            0, 0.0, options.fit_intercept, False, penalty.l2, penalty.l1, bounds=penalty.bounds
+        )
         loss = self.family.argument
         model = Fit(*run, loss, coef, intercept, value, None, None, classes, details, encoding)
         return model, inaccuracy
