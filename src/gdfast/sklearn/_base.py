@@ -1,7 +1,7 @@
-"""What the estimators share: scikit-learn's conventions for input, state and streams."""
+"""What the estimators share: scikit-learn's conventions for input and state."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,32 +10,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gdfast._api.fit import fit
-from gdfast._api.online import OnlineModel
 from gdfast._inputs import arrays, containers
 from gdfast._inputs.alignment import require_aligned
-from gdfast._inputs.encoding import read_categorical
-from gdfast._losses.penalty import Penalty
-from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.unseen import Policy
-from gdfast._types import Array, Floats
-from gdfast.methods import Huber
+from gdfast._types import Floats
 
 # A fold of a cross-validation often lacks a rare level, and refusing it would spoil every score.
 UNSEEN: Any = Policy("mean", warns=True)
 
-_PASSED_ON = (
-    "method", "l1", "fit_intercept", "covariance", "weight_type", "categorical", "tol", "max_iter",
-    "min_decrease", "seed", "n_threads",
-)  # fmt: skip
-
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    warm_start: bool
     _result: Fit | None = None
-    _online: OnlineModel | None = None
-    _stream_settings: tuple[dict[str, Any], bool]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -43,26 +29,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return bool(self._result or (self._online and self._online._stream))
+        return self._result is not None
 
     @property
     def result_(self) -> Fit:
-        """After `partial_fit` it is worked out on first use."""
         if self._result is None:
-            if not self.__sklearn_is_fitted__():
-                check_is_fitted(self)  # It raises scikit-learn's own error.
-            assert self._online is not None
-            self._result = self._online.result()
+            check_is_fitted(self)  # It raises scikit-learn's own error.
+        assert self._result is not None
         return self._result
-
-    @property
-    def n_iter_(self) -> int:
-        return self.result_.n_iter
 
     @property
     def penalty(self) -> str | None:
         """`"l1"` for a lasso, so that `SelectFromModel` keeps every column that the fit uses."""
-        return "l1" if self.l1 and not self.l2 else None
+        return "l1" if self._has_lasso() and not has_strength(self.l2) else None
+
+    def _has_lasso(self) -> bool:
+        return has_strength(self.l1)
 
     @property
     def feature_importances_(self) -> Floats:
@@ -116,90 +98,29 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             X = check_array(X, accept_sparse=True, ensure_all_finite=False, estimator=self)
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
-    def _paired(self, X: Any, y: Any, *others: Any) -> tuple[Any, ...]:
-        """The target, and then any sample weights and offset, aligned with the rows of X."""
+    def _paired(self, X: Any, y: Any, **others: Any) -> tuple[Any, ...]:
+        """The target, and then the other values per row, aligned with the rows of X."""
         is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiub"
-        if is_plain and all(values is None for values in others):
-            return y, *others
+        if is_plain and all(values is None for values in others.values()):
+            return y, *others.values()
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        names = ("y", "sample_weight", "offset")
-        y, *rest = by_position(X, **dict(zip(names, (y, *others), strict=False)))
+        y, *rest = by_position(X, y=y, **others)
         return y if is_plain else column_or_1d(y, warn=True), *rest
 
-    def _fit(self, X: Any, y: Array, may_continue: bool = True, **settings: Any) -> Fit:
-        """A warm start needs `may_continue`, and a previous result with matching columns."""
-        settings = {name: getattr(self, name) for name in _PASSED_ON} | settings
-        start = None
-        if self.warm_start and may_continue and self.__sklearn_is_fitted__():
-            start = self.result_
+    def _fit_by(self, solver: Callable[..., Fit], X: Any, y: Any, **settings: Any) -> Fit:
         with self._unchanged_on_error():
-            X = self._checked(X, reset=True)
-            if start and not _has_like_columns(start, X):
-                start = None
-            self._result, self._online = fit(X, y, init=start, **settings), None
+            self._result = solver(self._checked(X, reset=True), y, **settings)
         return self._result
 
-    def _partial_fit(
-        self, X: Any, rows: tuple[Any, ...], loss: str | Huber, l2: float, classes: Any = None
-    ) -> None:
-        """Add X and its `rows` (y, weights and offsets) to the stream, or to a new one."""
-        if self.covariance is not None:
-            raise ValueError("A stream has no standard errors. Set covariance=None, or use fit.")
-        if self._online is None:
-            online = OnlineModel(l2=l2, classes=classes, **self._fixed_settings(loss))
-            self._start_stream(online, X, rows)
-            self._stream_settings = self._fixed_settings(loss), bool(l2 or self.l1)
-            return
-        options, (first, was_penalised) = self._online._options, self._stream_settings
-        if (settings := self._fixed_settings(loss)) != first:
-            name = next(name for name in first if settings[name] != first[name])
-            _refuse_change(name, settings[name], first[name])
-        if bool(l2 or self.l1) != was_penalised:  # A penalised factor keeps one more level.
-            stream = self._online._stream
-            if stream and stream.encoding and stream.encoding.has_factors:
-                _refuse_change("The use of a penalty", not was_penalised, was_penalised)
-        before, self._result = options.penalty, None
-        try:
-            self._use_ridge(l2)
-            self._online.update(self._checked(X, reset=False), *rows)
-        except BaseException:
-            options.penalty = before
-            raise
 
-    def _start_stream(self, online: OnlineModel, X: Any, rows: tuple[Any, ...]) -> None:
-        with self._unchanged_on_error():
-            online.update(self._checked(X, reset=not self._result), *rows)
-            if self._result:
-                warn_caller(
-                    UserWarning(
-                        "partial_fit starts a new stream, without the rows that fit was given. To "
-                        "build on them, pass them to partial_fit too."
-                    )
-                )
-        self._online, self._result = online, None
-
-    def _use_ridge(self, l2: float) -> None:
-        if self._online and l2 != (options := self._online._options).penalty.l2:
-            options.penalty = Penalty(options.penalty.l1, l2)
-
-    def _fixed_settings(self, loss: str | Huber) -> dict[str, Any]:
-        """The arguments of `OnlineModel` that cannot change between calls of `partial_fit`."""
-        return {
-            "method": self.method,
-            "l1": self.l1,
-            "fit_intercept": self.fit_intercept,
-            "categorical": read_categorical(self.categorical),
-            "loss": loss,
-        }
-
-
-def _refuse_change(name: str, value: Any, first: Any) -> None:
-    raise ValueError(
-        f"{name} is {value!r}, but was {first!r} on the first call of partial_fit. Set it back, or "
-        "start again with a clone. For a rate that changes, pass a schedule."
-    )
+def has_strength(strengths: Any) -> bool:
+    """Whether an `l1` or `l2`, in any of its forms, penalises some column."""
+    if type(strengths) is float or strengths is None:
+        return bool(strengths)
+    values = list(strengths.values()) if isinstance(strengths, Mapping) else strengths
+    return bool(np.count_nonzero(np.asarray(values)))
 
 
 def by_position(X: Any, **row_arguments: Any) -> list[Any]:
@@ -219,9 +140,3 @@ def by_position(X: Any, **row_arguments: Any) -> list[Any]:
 
 def _is_labelled(values: Any) -> bool:
     return containers.is_series(values) or containers.is_frame(values)
-
-
-def _has_like_columns(start: Fit, X: Any) -> bool:
-    if containers.is_frame(X) or containers.is_a(X, "dask.dataframe", "DataFrame"):
-        return start.encoding is not None
-    return start.encoding is None and bool(start.coef.shape[-1] == X.shape[1])

@@ -1,5 +1,6 @@
-"""`GDClassifier`."""
+"""`GDClassifier`, and the handling of classes that it shares with `GDClassifierCV`."""
 
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from gdfast import _checks
+from gdfast._api.fit import fit
 from gdfast._inputs import arrays, labels, weightless
 from gdfast._inputs.classes import find_classes, number_known, refuse_one_class
 from gdfast._inputs.levels import is_missing
@@ -16,53 +18,20 @@ from gdfast._losses.multinomial import MULTINOMIAL
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.runs import Status
-from gdfast._types import Array, Floats
+from gdfast._types import Array, Bounds, Floats, Strengths
 from gdfast.methods import Method
-from gdfast.sklearn._base import UNSEEN, Estimator
+from gdfast.sklearn._base import UNSEEN, Estimator, has_strength
+from gdfast.sklearn._given_penalty import GivenPenalty
 
 _CERTAIN = 40.0  # This margin leaves the other class a probability of 4e-18.
 
 
-class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """Logistic regression by `gdfast.fit`, multinomial when there are more than two classes.
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    class_weight: dict[Any, float] | str | None
 
-    `l2=None` is one over the total weight, which is scikit-learn's `C=1`; but beside `l1` or
-    `covariance` it is no ridge at all. `class_weight` and `warm_start` are as in
-    `LogisticRegression`, and the other parameters are those of `fit`. After a fit, `result_` is the
-    `gdfast.Fit`. A class with no weight is left out of it, and gets a probability of zero. Unseen
-    levels are treated as by `GDRegressor`.
-
-    >>> GDClassifier().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[3]])
-    array(['yes'], dtype='<U3')
-    """
-
-    def __init__(
-        self,
-        *,
-        method: str | Method = "auto",
-        l2: float | None = None,
-        l1: float = 0.0,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        covariance: str | None = None,
-        weight_type: str | None = None,
-        categorical: Any = None,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        min_decrease: float | None = None,
-        seed: int = 0,
-        n_threads: int | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.method, self.l2, self.l1, self.class_weight = method, l2, l1, class_weight
-        self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
-        self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
-        self.weight_type, self.categorical = weight_type, categorical
-        self.seed, self.n_threads = seed, n_threads
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _fit_labels(self, X: Any, y: Any, sample_weight: Any, **rows: Any) -> Self:
         declared = None if type(y) is np.ndarray else labels.declared_labels(y)
-        y, sample_weight = self._paired(X, y, sample_weight)
+        y, sample_weight, *others = self._paired(X, y, sample_weight=sample_weight, **rows)
         if arrays.is_numeric(y) or y.dtype.kind not in "OUST":
             classes, codes = _number_classes(y)
         else:
@@ -77,29 +46,28 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         else:
             if len(fitted) < len(classes):  # The rows of the other classes have no weight.
                 codes = np.searchsorted(fitted, codes).clip(max=len(fitted) - 1)
-            l2 = self._ridge(len(codes) if weight is None else weight.sum())
-            is_same = np.array_equal(self._fitted_classes(), classes[fitted])
-            self._fit(X, codes, is_same, loss=_loss_for(fitted), l2=l2, sample_weight=weight)
+            rows = dict(zip(rows, others, strict=True))
+            self._fit_codes(X, codes, classes[fitted], weight, **rows)
         self.classes_, self._fitted_codes = classes, fitted
         self.result_.classes = classes[fitted]
         return self
 
-    def _fitted_classes(self) -> Any:
-        return (
-            self.classes_[self._fitted_codes]
-            if self.warm_start and hasattr(self, "classes_")
-            else ()
-        )
+    @abstractmethod
+    def _fit_codes(
+        self, X: Any, codes: Array, classes: Array, weight: "Floats | None", **rows: Any
+    ) -> None:
+        """Fit two or more `classes`. `codes` has each row's number among them."""
 
     def _fit_one_class(self, X: Any, weight: "Floats | None", classes: Array, only: int) -> Array:
         """Predict the only class with weight, as a bootstrap sample without a rare class needs.
 
         Returns the numbers of that class and one other. The model comes from a least-squares fit
-        to targets of zero, which checks and encodes X as usual and gives coefficients of zero.
+        to targets of zero, which checks and encodes X as usual and gives coefficients of zero. It
+        ignores any bounds, since other coefficients could make it predict the absent class.
         """
         assert weight is not None
-        plain = {"method": "auto", "l2": 1.0, "l1": 0.0, "covariance": None, "fit_intercept": True}
-        result = self._fit(X, np.zeros(len(weight)), False, sample_weight=weight, **plain)
+        settings = {"l2": 1.0, "categorical": self.categorical, "n_threads": self.n_threads}
+        result = self._fit_by(fit, X, np.zeros(len(weight)), sample_weight=weight, **settings)
         result.loss, result.intercept = "logistic", _CERTAIN if only else -_CERTAIN
         result.status = Status.separated
         result.message = (
@@ -107,44 +75,6 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         )
         warn_caller(UserWarning(result.message))
         return np.array([0, only or 1])
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from one more batch, through `gdfast.OnlineModel`.
-
-        The first call needs all the `classes`, unless they are 0 and 1. Of the model's settings,
-        only `l2` and `class_weight` may change between calls.
-        """
-        y, sample_weight = self._paired(X, y, sample_weight)
-        known = getattr(self, "classes_", None)
-        if classes is not None and classes is not known:
-            classes = np.unique(classes)
-            if self._online and not np.array_equal(classes, self.classes_):
-                raise ValueError(f"classes is {classes}, but was {known} on the first call.")
-        else:
-            classes = np.array([0, 1]) if known is None else known
-        if isinstance(self.class_weight, str):
-            raise ValueError(
-                f"class_weight={self.class_weight!r} needs all the rows. Pass a dict, as "
-                "sklearn.utils.class_weight.compute_class_weight makes from a sample."
-            )
-        codes = number_known(y, classes, None).astype(np.intp)
-        weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
-        total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
-        self._partial_fit(X, (codes, weight), _loss_for(classes), self._ridge(total), fitted)
-        # A stream whose steps have diverged does not count the batch.
-        self._use_ridge(self._ridge(self._streamed_weight()))
-        self.classes_, self._fitted_codes = classes, fitted
-        return self
-
-    def _streamed_weight(self) -> float:
-        return self._online._stream.total_weight if self._online and self._online._stream else 0.0
-
-    def _ridge(self, total_weight: float) -> float:
-        if self.l2 is not None:
-            return _checks.real("l2", self.l2)
-        if self.l1 or self.covariance is not None or not 0 < total_weight < np.inf:
-            return 0.0
-        return float(1 / total_weight)
 
     def _weights(self, classes: Array, codes: Array, sample_weight: Any) -> "Floats | None":
         weight = None
@@ -160,14 +90,6 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         else:
             factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
         return factors[codes] * (1 if weight is None else weight)
-
-    @property
-    def result_(self) -> Fit:
-        """After `partial_fit` it is worked out on first use."""
-        result = super().result_
-        if self._online:  # The stream knows the classes by their numbers.
-            result.classes = self.classes_
-        return result
 
     @property
     def coef_(self) -> Floats:
@@ -206,7 +128,105 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return z - np.logaddexp.reduce(z, axis=1, keepdims=True)
 
 
-def _loss_for(classes: Array) -> str:
+class GDClassifier(Classifier, GivenPenalty):
+    """Logistic regression by `gdfast.fit`, multinomial when there are more than two classes.
+
+    `l2=None` is one over the total weight, which is scikit-learn's `C=1`; but beside `l1` or
+    `covariance` it is no ridge at all. `class_weight` and `warm_start` are as in
+    `LogisticRegression`, and the other parameters are those of `fit`. After a fit, `result_` is the
+    `gdfast.Fit`. A class with no weight is left out of it, and gets a probability of zero. Unseen
+    levels are treated as by `GDRegressor`.
+
+    >>> GDClassifier().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[3]])
+    array(['yes'], dtype='<U3')
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str | Method = "auto",
+        l2: "Strengths | None" = None,
+        l1: Strengths = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        covariance: str | None = None,
+        weight_type: str | None = None,
+        categorical: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        min_decrease: float | None = None,
+        seed: int = 0,
+        n_threads: int | None = None,
+        warm_start: bool = False,
+        standardize: bool = False,
+        bounds: Bounds = None,
+    ) -> None:
+        self.method, self.l2, self.l1, self.class_weight = method, l2, l1, class_weight
+        self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
+        self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
+        self.weight_type, self.categorical = weight_type, categorical
+        self.seed, self.n_threads = seed, n_threads
+        self.standardize, self.bounds = standardize, bounds
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit_labels(X, y, sample_weight)
+
+    def _fit_codes(
+        self, X: Any, codes: Array, classes: Array, weight: "Floats | None", **rows: Any
+    ) -> None:
+        l2 = self._ridge(len(codes) if weight is None else weight.sum())
+        has_start = self.warm_start and hasattr(self, "classes_")
+        is_same = has_start and np.array_equal(self.classes_[self._fitted_codes], classes)
+        self._fit(X, codes, is_same, loss=loss_for(classes), l2=l2, sample_weight=weight)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, through `gdfast.OnlineModel`.
+
+        The first call needs all the `classes`, unless they are 0 and 1. Of the model's settings,
+        only `l2` and `class_weight` may change between calls.
+        """
+        y, sample_weight = self._paired(X, y, sample_weight=sample_weight)
+        known = getattr(self, "classes_", None)
+        if classes is not None and classes is not known:
+            classes = np.unique(classes)
+            if self._online and not np.array_equal(classes, self.classes_):
+                raise ValueError(f"classes is {classes}, but was {known} on the first call.")
+        else:
+            classes = np.array([0, 1]) if known is None else known
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all the rows. Pass a dict, as "
+                "sklearn.utils.class_weight.compute_class_weight makes from a sample."
+            )
+        codes = number_known(y, classes, None).astype(np.intp)
+        weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
+        total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
+        self._partial_fit(X, (codes, weight), loss_for(classes), self._ridge(total), fitted)
+        # A stream whose steps have diverged does not count the batch.
+        self._use_ridge(self._ridge(self._streamed_weight()))
+        self.classes_, self._fitted_codes = classes, fitted
+        return self
+
+    def _streamed_weight(self) -> float:
+        return self._online._stream.total_weight if self._online and self._online._stream else 0.0
+
+    def _ridge(self, total_weight: float) -> Strengths:
+        if self.l2 is not None:
+            return self.l2
+        if has_strength(self.l1) or self.covariance is not None or not 0 < total_weight < np.inf:
+            return 0.0
+        return float(1 / total_weight)
+
+    @property
+    def result_(self) -> Fit:
+        """After `partial_fit` it is worked out on first use."""
+        result = super().result_
+        if self._online:  # The stream knows the classes by their numbers.
+            result.classes = self.classes_
+        return result
+
+
+def loss_for(classes: Array) -> str:
     return "multinomial" if len(classes) > 2 else "logistic"
 
 
