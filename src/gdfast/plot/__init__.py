@@ -1,4 +1,4 @@
-"""Pictures of descent. They need the `plot` extra.
+"""Pictures of descent and of penalty paths. They need the `plot` extra.
 
 Each function returns a Plotly figure, which shows in a notebook and which `write_html` saves as one
 self-contained page. Where a function takes `runs`, it takes a result, a list of results, or a dict
@@ -14,11 +14,22 @@ except ModuleNotFoundError as error:
         name="plotly",
     ) from error
 
+from gdfast.plot._coefficients import coefficient_path
 from gdfast.plot._convergence import convergence
 from gdfast.plot._explorer import explorer
 from gdfast.plot._grid import grid
 from gdfast.plot._line import line
 from gdfast.plot._path import path
+from gdfast.plot._scores import scores
 from gdfast.plot._surface import surface
 
-__all__ = ["convergence", "explorer", "grid", "line", "path", "surface"]
+__all__ = [
+    "coefficient_path",
+    "convergence",
+    "explorer",
+    "grid",
+    "line",
+    "path",
+    "scores",
+    "surface",
+]

@@ -14,6 +14,7 @@ from gdfast._api.minimize import minimize
 from gdfast._design.rows import ScaledRows
 from gdfast._inputs import forms, targets
 from gdfast._inputs.encoding import Coding, read_categorical
+from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._linear.objective import RowObjective
 from gdfast._losses import family_of
 from gdfast._results.model import Fit
@@ -26,7 +27,16 @@ FunctionOrData: TypeAlias = Callable[..., Any] | tuple[Any, Any] | Mapping[str, 
 # What the `math` module raises where NumPy returns NaN or infinity.
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError)
 _ROWS = ("X", "y", "sample_weight", "offset")
-_FIT_ARGUMENTS = (*_ROWS, "loss", "l2", "l1", "fit_intercept", "categorical")
+_FIT_ARGUMENTS = (
+    *_ROWS,
+    "loss",
+    "l2",
+    "l1",
+    "standardize",
+    "bounds",
+    "fit_intercept",
+    "categorical",
+)
 _AGREEMENT = 1e-4  # A relative tolerance that is well above the rounding of float32 data.
 
 
@@ -63,7 +73,7 @@ def as_objective(
     if is_data := isinstance(problem, Mapping) or type(problem) in (tuple, list):
         if grad or functions.as_args(args):
             raise TypeError("grad and args are for a function. Leave them out for data.")
-        objective = _of_fit(_settings_of(runs) | _as_arguments(problem))
+        objective = _of_fit(_with_settings_of(runs, _as_arguments(problem)))
     elif isinstance(problem, Run | np.ndarray):
         raise TypeError(
             "problem must be a function, (X, y), or a dict of the arguments of fit, not "
@@ -102,12 +112,21 @@ def _of_fit(arguments: dict[str, Any]) -> PlaneObjective:
     arguments["loss"] = best.loss  # It includes any threshold that the fit chose.
     X, y, weight, offset = map(arguments.get, _ROWS)
     categorical = read_categorical(arguments.get("categorical"))
-    coding = Coding(has_intercept, not penalty.is_zero, categorical)
+    strengths = arguments.get("l1", 0.0), arguments.get("l2", 0.0)
+    request = PenaltyRequest.read(*strengths, arguments.get("bounds"), False)
+    coding = Coding(has_intercept, not penalty.is_zero, categorical, request.constraints)
     table, _, _ = forms.as_table(X, coding, sample_weight=weight)
     data, family, _ = targets.prepare(family_of(best.loss), table, y, weight, offset, None)
     objective = RowObjective(ScaledRows(data, has_intercept, None, family), penalty)
+
+    def value(point: Floats) -> float:
+        x = point if has_intercept else np.array([0, *point])
+        if penalty.bounds and (x[1:].clip(*penalty.bounds) != x[1:]).any():
+            return math.nan  # The surface is left empty outside the bounds.
+        return objective.at(x).value
+
     return PlaneObjective(
-        lambda point: objective.at(point if has_intercept else np.array([0, *point])).value,
+        value,
         lambda start, **options: fit(**arguments, init=start, **options),
         labels,
         np.r_[best.intercept, best.coef][-2:] if best.converged else None,
@@ -123,8 +142,8 @@ def _require_same_objective(objective: PlaneObjective, run: PlottedRun) -> None:
             raise ValueError(
                 f"{run.label!r} was not fitted on this surface: its objective at iteration "
                 f"{row} is {recorded:.6g}, and the surface has {here:.6g} there. The runs must "
-                "share their data, loss and penalties. Pass any sample_weight or offset in a "
-                "dict with X and y."
+                "share their data, loss, penalties and bounds. Pass any sample_weight or offset "
+                "in a dict with X and y."
             )
 
 
@@ -149,12 +168,26 @@ def _as_arguments(data: Any) -> dict[str, Any]:
     return dict(data)
 
 
-def _settings_of(runs: list[PlottedRun]) -> dict[str, Any]:
-    for run in runs:
-        if isinstance(run.result, Fit):
-            names = ("l2", "l1", "fit_intercept")
-            settings = {name: getattr(run.result.details, name) for name in names}
-            variables = run.result.encoding.variables if run.result.encoding else ()
-            factors = [variable.name for variable in variables if variable.levels]
-            return {"loss": run.result.loss, "categorical": factors, **settings}
-    return {}
+def _with_settings_of(runs: list[PlottedRun], arguments: dict[str, Any]) -> dict[str, Any]:
+    """The first fit among the runs supplies the settings that the `arguments` leave out."""
+    model = next((run.result for run in runs if isinstance(run.result, Fit)), None)
+    if model is None:
+        return arguments
+    details, spans = model.details, list(model.encoding.spans()) if model.encoding else []
+
+    def by_variable(values: Any) -> Any:
+        """A fit keeps a value for each level of a factor, but takes one for the whole factor."""
+        if not (spans and np.ndim(values)):
+            return values
+        return [values[span][0] if variable.width else 0.0 for variable, span in spans]
+
+    if details.standardize and not arguments.keys() & {"l1", "l2"}:
+        arguments = arguments | {"standardize": False}  # Its strengths include the spreads.
+    return {
+        "loss": model.loss,
+        "l1": by_variable(details.l1),
+        "l2": by_variable(details.l2),
+        "bounds": details.bounds and tuple(map(by_variable, details.bounds)),
+        "fit_intercept": details.fit_intercept,
+        "categorical": [variable.name for variable, _ in spans if variable.levels],
+    } | arguments
