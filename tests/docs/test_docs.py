@@ -177,6 +177,28 @@ def test_parquet_example():
     assert int(lines[-1].removeprefix("passes:")) <= 8
 
 
+@pytest.mark.slow
+def test_house_prices_example(example):
+    import pandas as pd
+
+    variables, table, _ = example("house_prices.py", files=3)
+    model, is_used = gdfast.load("house-prices.gdfast"), ~variables["is_held_out"]
+    houses, y = variables["houses"][is_used], variables["log_price"][is_used].to_numpy()
+    assert variables["table"].shape == (2930, 72)
+    parts = [
+        c if c.dtype.kind in "if" else pd.get_dummies(c).add_prefix(f"{name}[").add_suffix("]")
+        for name, c in houses.items()
+    ]
+    X = pd.concat(parts, axis=1)[list(model.feature_names)].astype(float)
+    l1 = float(table["chosen strength"][0]) * np.where(X.columns.isin(houses), X.std(ddof=0), 1)
+    slopes = X.to_numpy().T @ (y - X.to_numpy() @ model.coef - model.intercept) / len(y) / l1
+    is_active = model.coef != 0  # These are the lasso's conditions of optimality.
+    assert slopes[is_active] == pytest.approx(np.sign(model.coef[is_active]), rel=1e-4)
+    assert np.abs(slopes).max() < 1 + 1e-4
+    assert float(table["median held-out error"][0].rstrip("%")) < 8
+    assert '"name":"Gr_Liv_Area"' in Path("house-coefficients.html").read_text("utf-8")
+
+
 def test_docstrings():
     names = [module.name for module in pkgutil.walk_packages(gdfast.__path__, "gdfast.")]
     modules = [importlib.import_module(name) for name in names if "._kernels" not in name]
