@@ -72,6 +72,13 @@ FITS = {
         "fit(W, y[:600], l1=1e-7, method='newton', **forever)",
         "ProximalStep.solve",
     ),
+    "coordinate descent": (
+        SPARSE,
+        "fit(scattered(9000), y, l1=1e-9, **forever)",
+        "CoordinateDescent.solve",
+    ),
+    "a path": ("", "gdfast.fit_path(X, y, loss='logistic', strengths=10**6)", "follower.py"),
+    "folds": ("", "gdfast.fit_cv(X, y, loss='logistic', cv=10**4)", "follower.py"),
     "bfgs": ("", "fit(X, y, loss='logistic', method='bfgs', **forever)", NEWTON),
     "lbfgs": ("", "fit(X, y, loss='logistic', method='lbfgs', **forever)", NEWTON),
     "gd": ("", "fit(X, y, loss='logistic', method='gd', **forever)", DESCENT),

@@ -89,15 +89,7 @@ def test_one_class_is_predicted_whatever_the_bounds(kind, towns):
         assert model.fit(X, y, sample_weight=y).predict(X).all()
 
 
-def test_the_state_of_an_older_pickle():
-    X, y = simulate("squared")
-    state = dict(GDRegressor(l2=0.5).partial_fit(X[:50], y[:50]).__getstate__())
-    for name in ("standardize", "bounds"):
-        del state[name], state["_stream_settings"][name]
-    model = GDRegressor.__new__(GDRegressor)
-    model.__setstate__(state | {"_stream_settings": (state["_stream_settings"], True)})
-    assert model.get_params() == GDRegressor(l2=0.5).get_params()
-    assert_allclose(model.partial_fit(X[50:], y[50:]).coef_, gdfast.fit(X, y, l2=0.5).coef)
+
 
 
 @parametrize_with_checks([GDRegressorCV(strengths=5), GDClassifierCV(cv=3, strengths=[0.1, 0.02])])

@@ -16,14 +16,14 @@ def with_columns(data: Data, columns: Indices, fixed: "Floats | None" = None) ->
     return narrow
 
 
-def compact_copy(data: Data, columns: Indices) -> "tuple[Data, Indices | None]":
-    """These columns of rows in memory, for many passes; and which rows it has, if not all in order.
+def compact_copy(data: Data, columns: Indices) -> "tuple[Data, Indices | slice]":
+    """These columns of rows in memory, for many passes; and which of the rows it has.
 
     Sparse rows are sorted by their number of entries. With few in each, a pass is otherwise slowed
     severalfold, as the processor cannot predict where each row ends.
     """
     if not isinstance(X := data.X, Sparse):
-        return with_columns(data, columns), None
+        return with_columns(data, columns), slice(None)
     narrow = take_columns(X, columns)
     assert isinstance(narrow, Sparse)
     rows = np.argsort(np.diff(narrow.starts).clip(max=255).astype(np.uint8), kind="stable")

@@ -15,8 +15,6 @@ from gdfast._losses.penalty import Penalty
 from gdfast._results.model import Fit
 from gdfast._types import Array, Floats
 
-_NEARLY_EQUAL = 1 + 1e-6  # Two classes always tie, and rounding must not decide between them.
-
 
 def split_parameters(x: Floats, shape: tuple[int, ...], penalty: Penalty) -> tuple[Floats, Any]:
     """The coefficients and the intercept."""
@@ -68,12 +66,10 @@ def _settle_class_ties(coef: Floats, penalty: Penalty) -> None:
 
     Adding the same to a column's coefficient in every class changes no probability, and the l1
     penalty is least wherever zero is a median of them. With an even number of classes that leaves
-    an interval. Both its ends have a zero, and this takes the one of smaller norm.
+    an interval. Its lower end keeps a zero, and depends neither on the order of the classes nor,
+    abruptly, on the strength.
     """
-    count, rising = coef.shape[-2], np.sort(coef, axis=-2)
-    low, high = rising[..., (count - 1) // 2, :], rising[..., count // 2, :]
-    mean = coef.mean(axis=-2)
-    shift = np.where(mean - low <= (high - mean) * _NEARLY_EQUAL, low, high)
+    shift = np.sort(coef, axis=-2)[..., (coef.shape[-2] - 1) // 2, :]
     is_tied = np.greater(penalty.l1, 0) & np.equal(penalty.l2, 0)
     if penalty.bounds:
         is_tied = is_tied & np.isinf(penalty.bounds).all(axis=0)

@@ -14,6 +14,8 @@ cdef inline void scatter_outputs(const real* values, const position* columns, co
     cdef double* sums
     cdef vec slopes
     for i in range(start, stop):
+        if task.rows.weight != NULL and task.rows.weight[i] == 0:
+            continue
         for c in range(LANES):
             lanes[c] = task.per_row[min(first + c, last) * task.rows.X.n_rows + i]
         slopes = load(&lanes[0])

@@ -130,6 +130,7 @@ class Follower:
         if may_narrow:
             _, gradient = self.whole.loss_and_gradient(self.whole.units.coordinates_of(start))
             pull = self._pull(start, gradient)
+            self.planes = np.zeros((_STRETCH, problem.family.outputs, problem.data.n_rows))
         while first < places.stop:
             stretch = range(first, min(first + _STRETCH, places.stop))
             if pull is not None:
@@ -243,13 +244,12 @@ class Follower:
         assert self.columns is not None
         rows, places = self._part_rows(), self._places()
         table = points.parameters[stretch.start : stretch.stop]
-        slopes = [rows.row_terms(x).slopes for x in rows.units.coordinates_of(table[:, places])]
-        planes = np.concatenate(slopes)
-        if self.rows_kept is not None:
-            planes, kept = np.zeros((len(planes), self.problem.data.n_rows)), planes
-            for plane, values in zip(planes, kept, strict=True):
-                plane[self.rows_kept] = values
-        gradients = column_products(self.whole, planes).reshape(len(table), -1)
+        planes = self.planes[: len(table)]
+        for plane, x in zip(planes, rows.units.coordinates_of(table[:, places]), strict=True):
+            for output, slopes in zip(plane, rows.row_terms(x).slopes, strict=True):
+                output[self.rows_kept] = slopes
+        products = column_products(self.whole, planes.reshape(-1, planes.shape[-1]))
+        gradients = products.reshape(len(table), -1)
         for k, x, gradient in zip(stretch, table, gradients, strict=True):
             pull = self._pull(x, gradient)
             if np.delete(pull, self.columns).max() > points.strengths[k]:

@@ -26,6 +26,7 @@ from gdfast._types import Floats
 _MOST_COLUMNS = 1500  # With more, a Gram matrix in memory costs more than the passes that it saves.
 _ROUNDING = 1e-15  # A Gram matrix's entries have about this relative error.
 _WORST_CONDITION = 1e8  # Up to this, one step with an exact gradient leaves only rounding.
+_EIGEN_CONDITION = 1e5  # Eigenvalues are accurate only beside the greatest of them.
 _ONE_STEP_CONDITION = 1e3  # Beyond this, the damping of a step would show, so a second follows.
 
 
@@ -49,7 +50,7 @@ def gram_pays(problem: Problem) -> bool:
 def losses_on(products: Floats, table: Floats) -> tuple[Floats, Floats]:
     """The mean loss for each row of parameters, and a bound on its rounding."""
     table = np.c_[table, np.full(len(table), -1.0)]
-    losses = np.einsum("ij,ij->i", np.einsum("ij,jk->ik", table, products), table) / 2
+    losses = np.einsum("ij,ij->i", table @ products, table) / 2
     return np.maximum(losses, 0), _ROUNDING * np.square(table) @ products.diagonal()
 
 
@@ -67,6 +68,31 @@ class GramPath:
 
     def solve(self, start: Floats) -> bool:
         """From the user's parameters. False if the matrix is too ill-conditioned for any answer."""
+        if not (self._solve_ridges() or self._solve_in_turn(start)):
+            return False
+        self.losses, self.rounding = losses_on(self.products, self.table)
+        return True
+
+    def _solve_ridges(self) -> bool:
+        """Solve at all the strengths by one eigendecomposition, if that is accurate."""
+        if not self.penalty.is_smooth or self.penalty.has_free_columns:
+            return False
+        means, y_mean = self.products[0, 1:-1], self.products[0, -1]
+        scale = self.penalty.ridge_in(self.gram.rows.units)[1:] ** -0.5
+        H = (self.products[1:-1, 1:-1] - np.outer(means, means)) * scale * scale[:, None]
+        if not (H.size and np.isfinite(H).all()):
+            return False
+        values, axes = np.linalg.eigh(H)
+        least, greatest = values[[0, -1]] + self.strengths[-1]
+        if not (self.strengths[-1] > 0 and greatest < _EIGEN_CONDITION * least):
+            return False
+        self.condition = max(self.condition, greatest / least)
+        along_axes = (self.products[1:-1, -1] - means * y_mean) * scale @ axes
+        coef = along_axes / np.add.outer(self.strengths, values) @ axes.T * scale
+        self.table = np.c_[y_mean - coef @ means, coef]
+        return self.condition < _WORST_CONDITION
+
+    def _solve_in_turn(self, start: Floats) -> bool:
         extended = np.r_[self.gram.rows.units.coordinates_of(start), -1]
         x, slopes = extended[:-1], self.products[:-1]
         for k, strength in enumerate(self.strengths.tolist()):
@@ -77,7 +103,6 @@ class GramPath:
             if self.condition > _ONE_STEP_CONDITION:
                 self._step(penalty, x, slopes @ extended)
             self.table[k] = x
-        self.losses, self.rounding = losses_on(self.products, self.table)
         return True
 
     def _step(self, penalty: Penalty, x: Floats, gradient: Floats) -> None:

@@ -16,6 +16,7 @@ from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._paths.follower import Follower, Settings, Trace, can_share_passes, run_together
 from gdfast._paths.gram_path import FOR_A_FIT, GramPath, gram_pays
 from gdfast._paths.points import Points
+from gdfast._paths.row_span import RowSpan, row_span_pays
 from gdfast._paths.strengths import Strongest, fit_strongest
 from gdfast._types import Floats
 
@@ -84,9 +85,20 @@ class PathModel:
     ) -> Iterable[Trace]:
         """With several `lanes`, each follows its own stretch of the strengths."""
         start = self.strongest.parameters if start is None else start
+        if row_span_pays(self.problem, self.penalty) and points.strengths[-1] > 0:
+            yield self._trace_in_row_span(points)
+            return
         for places in np.array_split(np.arange(len(points.strengths)), lanes):
             follower = Follower(self.problem, self.penalty, self.strongest, self.settings, shared)
             yield follower.trace(points, range(places[0], places[-1] + 1), start)
+
+    def _trace_in_row_span(self, points: Points) -> Trace:
+        span = RowSpan(self.problem, self.penalty)
+        own, start = Points(points.strengths, span.problem.size), span.problem.null_parameters()
+        follower = Follower(span.problem, Penalty(l2=1.0), self.strongest, self.settings)
+        yield from follower.trace(own, range(len(points.strengths)), start)
+        points.parameters, points.objective = span.expand(own.parameters), own.objective
+        points.failures = own.failures
 
     def solve(self, strengths: Floats, start: "Floats | None" = None) -> Points:
         """At falling strengths, from the user's parameters `start`."""

@@ -19,7 +19,9 @@ _LASSO_RANGE, _WIDE_LASSO_RANGE = 1e-3, 1e-2
 _SPARSE_ROWS_PER_COLUMN = 10  # Sparse rows say less of each column, so more of them count as few.
 _STRONGEST_RIDGE = 10  # It is this times the Hessian's trace, and leaves 0.1 degrees of freedom.
 _WEAKEST_RIDGE = 1e-3  # This share of a column's curvature shrinks it by as little.
-_MARGIN = 1 + 1e-12  # Rounding must not let a coefficient leave zero at the strongest lasso.
+# The strongest lasso is raised by a share, so that no coefficient leaves zero there by rounding. It
+# is larger where the fit that sets that strength is not known exactly.
+_ROUNDING, _SOLVER_ERROR = 1e-12, 1e-7
 
 
 class Strongest(NamedTuple):
@@ -27,6 +29,7 @@ class Strongest(NamedTuple):
 
     parameters: Floats
     is_separated: bool = False
+    error: float = _ROUNDING
 
 
 def read_strengths(strengths: Any) -> "int | Floats":
@@ -56,7 +59,8 @@ def fit_strongest(problem: Problem, penalty: Penalty) -> Strongest:
     held = Penalty(bounds=(lower, upper)) if np.isfinite([lower, upper]).any() else NO_PENALTY
     solution = solve(problem.of_columns(columns), held)
     table[:, np.r_[0, 1 + columns]] = solution.run.x.reshape(len(table), -1)
-    return Strongest(table.ravel(), solution.separation is not None or solution.is_undecided)
+    is_separated = solution.separation is not None or solution.is_undecided
+    return Strongest(table.ravel(), is_separated, _SOLVER_ERROR)
 
 
 def choose_strengths(
@@ -64,7 +68,7 @@ def choose_strengths(
 ) -> Floats:
     """Evenly spaced on a log scale, from a fit that is all zeros, or nearly so under a ridge."""
     if penalty.has_lasso:
-        high, low = _lasso_range(problem, penalty, moments, strongest.parameters)
+        high, low = _lasso_range(problem, penalty, moments, strongest)
     else:
         high, low = _ridge_range(problem, penalty, moments)
     if not 0 < low <= high < np.inf:  # No column can explain anything, so any strength will do.
@@ -73,17 +77,17 @@ def choose_strengths(
 
 
 def _lasso_range(
-    problem: Problem, penalty: Penalty, moments: Moments, parameters: Floats
+    problem: Problem, penalty: Penalty, moments: Moments, strongest: Strongest
 ) -> tuple[float, float]:
     rows, data = problem.rows(moments.rows.units), problem.data
-    x = rows.units.coordinates_of(parameters)
+    x = rows.units.coordinates_of(strongest.parameters)
     if problem.family.is_quadratic and isinstance(moments, Gram):  # This spares a pass.
         gradient = moments.products[:-1] @ np.r_[x, -1]
     else:
         _, gradient = rows.loss_and_gradient(x)
     table = gradient.reshape(-1, problem.width)
     pull = penalty.pull(rows.units, np.zeros(table.shape), table)
-    high = _MARGIN * float(pull.max(where=np.greater(penalty.l1, 0), initial=0))
+    high = (1 + strongest.error) * float(pull.max(where=np.greater(penalty.l1, 0), initial=0))
     is_wide = data.n_weighted < data.n_cols * (_SPARSE_ROWS_PER_COLUMN if data.is_sparse else 1)
     return high, high * (_WIDE_LASSO_RANGE if is_wide else _LASSO_RANGE)
 

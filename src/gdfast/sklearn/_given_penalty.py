@@ -28,13 +28,6 @@ class GivenPenalty(Estimator):
     _online: OnlineModel | None = None
     _stream_settings: dict[str, Any]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Older pickles lack two parameters, and keep a stream's settings in a pair."""
-        added = {"standardize": False, "bounds": None}
-        if isinstance(settings := state.get("_stream_settings"), tuple):
-            state = state | {"_stream_settings": settings[0] | added}
-        super().__setstate__(added | state)
-
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._result or (self._online and self._online._stream))
 
@@ -83,11 +76,13 @@ class GivenPenalty(Estimator):
             name = next(name for name in first if settings[name] != first[name])
             _refuse_change(name, settings[name], first[name])
         options, self._result = self._online._options, None
+        if options.request is None and type(l2) is float and l2 == options.penalty.l2:
+            self._online.update(self._checked(X, reset=False), *rows)
+            return
         before = options.request, options.penalty, options.is_standardised
         try:
             self._use_ridge(l2)
-            if options.penalty is not before[1]:
-                _require_same_levels(self._online)
+            _require_same_levels(self._online)
             self._online.update(self._checked(X, reset=False), *rows)
         except BaseException:
             options.request, options.penalty, options.is_standardised = before
@@ -109,8 +104,7 @@ class GivenPenalty(Estimator):
         assert self._online is not None
         options, stream = self._online._options, self._online._stream
         if options.request is None and type(l2) in (float, int):
-            if l2 != options.penalty.l2:
-                options.penalty = Penalty(options.penalty.l1, _checks.real("l2", l2))
+            options.penalty = Penalty(options.penalty.l1, _checks.real("l2", l2))
             return
         request = PenaltyRequest.read(self.l1, l2, self.bounds, self.standardize)
         options.penalty = request.outline()
