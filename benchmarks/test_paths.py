@@ -138,7 +138,12 @@ def text_lasso(workloads, loss):
 
 @pytest.mark.parametrize(
     ("loss", "name"),
-    [("squared", "gdfast"), ("squared", "Lasso"), ("logistic", "gdfast"), ("logistic", "liblinear")],
+    [
+        ("squared", "gdfast"),
+        ("squared", "Lasso"),
+        ("logistic", "gdfast"),
+        ("logistic", "liblinear"),
+    ],
 )
 def test_many_non_zeros(compete, note, workloads, loss, name):
     case, best = text_lasso(workloads, loss)

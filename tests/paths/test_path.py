@@ -13,6 +13,7 @@ from sklearn.linear_model import lasso_path
 import gdfast
 from gdfast import fit, fit_path
 from gdfast._paths import follower
+from gdfast._paths import model as path_model
 
 MIXES = [(1.0, 0.0), (0.0, 1.0), (0.5, 0.5)]
 
@@ -242,3 +243,22 @@ def test_bad_arguments(options, error, message):
     X, y = table()
     with pytest.raises(error, match=message):
         fit_path(**{"X": X, "y": y} | options)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
+def test_a_sparse_path_in_two_parts_with_few_and_with_many_columns_in_use(monkeypatch, loss):
+    monkeypatch.setattr(path_model, "_LEAST_SPLIT", 1)
+    rng = np.random.default_rng(0)
+    X = sp.random_array((1500, 3000), density=0.004, rng=rng, format="csr")
+    y, weight = targets(loss, X @ rng.normal(size=3000), rng), rng.integers(0, 9, 1500)
+    options = {"loss": loss, "l1": 1, "l2": 0.1, "strengths": 20, "sample_weight": weight}
+    path, alone = (fit_path(X, y, n_threads=count, **options) for count in (2, 1))
+    assert path.converged.all()
+    assert (path.coef == alone.coef).all()
+    assert np.count_nonzero(path.coef[-1]) > 1000
+    dense = X.toarray()
+    scale = spreads(dense, weight)
+    for k in (1, 11, 12, 19):
+        l1 = path.strengths[k] * scale
+        penalty = {"l1": l1, "l2": 0.1 * l1 * scale}
+        assert_optimal_within(path[k], dense, y, loss, sample_weight=weight, **penalty)

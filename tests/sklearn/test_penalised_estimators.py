@@ -89,9 +89,6 @@ def test_one_class_is_predicted_whatever_the_bounds(kind, towns):
         assert model.fit(X, y, sample_weight=y).predict(X).all()
 
 
-
-
-
 @parametrize_with_checks([GDRegressorCV(strengths=5), GDClassifierCV(cv=3, strengths=[0.1, 0.02])])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

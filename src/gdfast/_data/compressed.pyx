@@ -1,7 +1,11 @@
-"""Checks and counts on the index arrays of a compressed matrix."""
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
+"""Checks, counts and selections on the arrays of a compressed matrix."""
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
 
 from numpy import empty, int64, zeros
+
+ctypedef fused real:
+    float
+    double
 
 ctypedef fused position:
     int32_t
@@ -52,19 +56,21 @@ def full_columns(const position[::1] columns, const int64_t[::1] starts):
     return found[:count]
 
 
-def entries_in_columns(const position[::1] columns, const int64_t[::1] starts,
-                       const uint8_t[::1] is_kept):
-    """The places of the entries in the kept columns, and where each row's begin among them."""
+def keep_columns(const real[::1] values, const position[::1] columns, const int64_t[::1] starts,
+                 const position[::1] numbers):
+    """The values, columns and starts without the columns whose new `numbers` are negative."""
     cdef Py_ssize_t i, k, count = 0, n_rows = starts.shape[0] - 1
-    cdef int64_t[::1] places = empty(columns.shape[0] + 1, int64)
+    cdef real[::1] new_values = empty(values.shape[0] + 1, values.base.dtype)
+    cdef position[::1] new_columns = empty(values.shape[0] + 1, columns.base.dtype)
     cdef int64_t[::1] new_starts = zeros(n_rows + 1, int64)
     with nogil:
         for i in range(n_rows):
             for k in range(starts[i], starts[i + 1]):
-                places[count] = k  # Writing every place spares a branch that cannot be predicted.
-                count += is_kept[columns[k]]
+                # Writing every entry spares a branch that cannot be predicted.
+                new_values[count], new_columns[count] = values[k], numbers[columns[k]]
+                count += numbers[columns[k]] >= 0
             new_starts[i + 1] = count
-    return places.base[:count], new_starts.base
+    return new_values.base[:count], new_columns.base[:count], new_starts.base
 
 
 def entries_in_rows(const int64_t[::1] starts, const int64_t[::1] rows):

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gdfast._data.compressed import entries_in_columns, entries_in_rows
+from gdfast._data.compressed import entries_in_rows, keep_columns
 from gdfast._types import Array, Floats, Indices
 
 _BLOCK_ENTRIES = 1 << 15  # a block and its temporaries stay in the L2 cache
@@ -104,11 +104,9 @@ def take_columns(X: Table, columns: Indices) -> Table:
         return Columns([X.columns[j] for j in columns], shape) if len(columns) else np.empty(shape)
     if not isinstance(X, Sparse):
         return X.take(columns, axis=1) if X.flags.c_contiguous else X[:, columns]
-    is_kept = np.zeros(X.shape[1], np.uint8)
-    is_kept[columns] = 1
-    kept, starts = entries_in_columns(X.columns, X.starts, is_kept)
-    numbers = np.cumsum(is_kept, dtype=X.columns.dtype) - 1
-    return Sparse(X.values.take(kept), numbers.take(X.columns.take(kept)), starts, shape)
+    numbers = np.full(X.shape[1], -1, X.columns.dtype)
+    numbers[columns] = np.arange(len(columns))
+    return Sparse(*keep_columns(X.values, X.columns, X.starts, numbers), shape)
 
 
 def row_slices(X: Table, at_least: int = 1) -> Iterator[slice]:

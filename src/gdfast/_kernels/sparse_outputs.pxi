@@ -3,6 +3,10 @@
 #
 # The sums have a table for each LANES outputs, with a register for the intercept and each column.
 
+cdef enum:
+    ENTRIES_AHEAD = 32  # A wide table lies beyond the L2 cache, so it is prefetched.
+
+
 cdef inline void scatter_outputs(const real* values, const position* columns, const Pass* task,
                                  Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
                                  double* table) noexcept nogil:
@@ -10,7 +14,7 @@ cdef inline void scatter_outputs(const real* values, const position* columns, co
     cdef const double* stored = task.scaling.stored_centre
     cdef double[LANES] lanes
     cdef Py_ssize_t c, i, last = task.rows.loss.outputs - 1
-    cdef int64_t k
+    cdef int64_t k, last_ahead = starts[stop] - 1
     cdef double* sums
     cdef vec slopes
     for i in range(start, stop):
@@ -21,6 +25,7 @@ cdef inline void scatter_outputs(const real* values, const position* columns, co
         slopes = load(&lanes[0])
         store(table, load(table) + slopes)
         for k in range(starts[i], starts[i + 1]):
+            prefetch(table + (1 + <Py_ssize_t>columns[min(k + ENTRIES_AHEAD, last_ahead)]) * LANES)
             sums = table + (1 + <Py_ssize_t>columns[k]) * LANES
             store(sums, load(sums) + entry_at(values, columns, stored, k) * slopes)
 

@@ -91,7 +91,7 @@ cdef class NewtonCriterion(Criterion):
     cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double decrement = self.step.decrement, gap = decrement * decrement / 2
-        cdef double variance = self.step.variance, noise = self.step.rounding, allowed
+        cdef double variance = self.step.variance, noise = self.step.rounding, allowed, scale
         cdef bint is_stagnant = iteration > 1 and self.step.observed > STAGNANT, is_settled
         cdef int outcome
         if self.baseline < 0:
@@ -114,8 +114,9 @@ cdef class NewtonCriterion(Criterion):
         if not self.step.loss.traits.has_dispersion:
             variance = min(variance, 1)
         # In the Hessian's norm, a standard error has the length sqrt(variance / information).
-        self.step.target = max(noise, self.least_target * sqrt(variance), PRECISION * sqrt(self.tol) * max(
-            sqrt(variance / self.information), self.step.resolution))
+        scale = max(sqrt(variance / self.information), self.step.resolution)
+        self.step.target = max(
+            PRECISION * sqrt(self.tol) * scale, noise, self.least_target * sqrt(variance))
         is_settled = gap <= allowed and (
             self.step.contraction * decrement <= self.step.target
             or self.step.is_stuck or is_stagnant and self.step.move < 1e-4)

@@ -152,6 +152,12 @@ def _solve_clipped(
     return solution
 
 
+def may_be_dominated(problem: Problem) -> bool:
+    """Whether the targets lie so far apart that outliers could make up most of a robust loss."""
+    family = problem.family
+    return family.is_robust and not target_range(problem.data).width <= DOMINANT * family.delta
+
+
 def with_outliers_clipped(problem: Problem, x: Floats) -> Problem:
     """A problem with the same slopes and curvatures near the parameters x, and no huge targets."""
     if not problem.family.is_robust:

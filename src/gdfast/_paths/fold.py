@@ -1,6 +1,5 @@
 """`Fold`: the path of one fold's training rows, and its scores on the others."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -50,7 +49,9 @@ class Fold:
             return None
         family = family.replace(constant=0.0).for_targets(data)
         problem = Problem(Design(data, whole.fit_intercept), family)
-        return PathModel(problem, self.whole.options, self.whole.settings._replace(is_for_scores=True))
+        return PathModel(
+            problem, self.whole.options, self.whole.settings._replace(is_for_scores=True)
+        )
 
     def _training_data(self) -> Data:
         data = training_data(self.whole.problem.data, self.folds, self.number, self.n_threads)
@@ -92,12 +93,9 @@ class Fold:
         whole.settings.tally.add(len(strengths), path.losses[-1] / units.y_factor**2)
         return scores / units.y_factor / units.y_factor
 
-    def traces(self, points: Points, continues: bool, shared: ScaledRows | None) -> Iterable[Trace]:
-        return (
-            self.model.traces(points, self.last if continues else None, shared)
-            if self.model
-            else ()
-        )
+    def traces(self, points: Points, continues: bool, shared: ScaledRows | None) -> list[Trace]:
+        start = self.last if continues else None
+        return [self.model.trace(points, start, shared)] if self.model else []
 
     def new_points(self, strengths: Floats) -> Points:
         return Points(strengths, self.model.problem.size if self.model else 0)

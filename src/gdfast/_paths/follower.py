@@ -18,6 +18,7 @@ from gdfast._inputs.encoding import Encoding
 from gdfast._linear import likelihood
 from gdfast._linear.convergence import NewtonCriterion
 from gdfast._linear.hessians import DenseHessians
+from gdfast._linear.huber import may_be_dominated
 from gdfast._linear.newton_step import FactoredStep
 from gdfast._linear.problem import Problem
 from gdfast._linear.separation import SeparationCheck
@@ -41,7 +42,7 @@ _FARTHEST_CENTRE = 100  # Sharing a pass cancels digits if centres lie more spre
 _LEAST_RIDGE_PIVOT = 1e-8  # With a smaller one, the damping would show in a ridge's coefficients.
 _FOR_SCORES = 3e-8  # This error in the predictions, over their noise, moves a score by far less.
 _SHARED_SAVING = 3  # A shared pass costs each model about this much less than one of its own.
-_WEAKEST_PULL = 0.4  # A column with a smaller share of the coming strength is unlikely to move.
+_WEAKEST_PULL = 0.5  # A column with a smaller share of the coming strength is unlikely to move.
 _MOST_ITERATIONS = 50  # A point that takes more is hard, and is left to the routes of `fit`.
 
 
@@ -92,6 +93,13 @@ def with_proximal_steps(penalty: Penalty, n_cols: int) -> Penalty:
     return Penalty(penalty.l1, penalty.l2, (np.full(n_cols, -np.inf), np.full(n_cols, np.inf)))
 
 
+def _extrapolate(points: Points, k: int) -> Floats:
+    """A ridge's path is smooth, so on an even grid a parabola through three points predicts it."""
+    gaps = np.diff(np.log(points.strengths[k - 3 : k + 1]))
+    weights = [1, -3, 3] if np.ptp(gaps) < 0.01 and gaps[0] > -1 else [0, 0, 1]
+    return np.einsum("k,kj->j", weights, points.parameters[k - 3 : k])
+
+
 class Follower:
     """Solves one problem at falling strengths. With `shared` rows, it asks for its passes."""
 
@@ -104,8 +112,8 @@ class Follower:
         shared: ScaledRows | None = None,
     ) -> None:
         self.problem, self.penalty, self.settings, self.shared = problem, penalty, settings, shared
-        # A loss with outliers, and data that have no optimum, need all the care that `fit` takes.
-        self.is_regular = not (problem.family.is_robust or strongest.is_separated) and (
+        # Huge outliers, and data that have no optimum, need all the care that `fit` takes.
+        self.is_regular = not (may_be_dominated(problem) or strongest.is_separated) and (
             not penalty.is_smooth or problem.prefers_hessian(with_proximal_steps(penalty, 1))
         )
         self.part, self.part_penalty = problem, penalty
@@ -125,7 +133,7 @@ class Follower:
             self.is_regular and self.penalty.has_lasso and self.shared is None and weakest > 0
         )
         may_narrow &= problem.data.is_in_memory and _LARGEST_COPY * problem.width > _LEAST_SPARE
-        self.x, self.spare, first = start, _LEAST_SPARE, places.start
+        self.x, self.spare, self.first, first = start, _LEAST_SPARE, places.start, places.start
         pull = None
         if may_narrow:
             _, gradient = self.whole.loss_and_gradient(self.whole.units.coordinates_of(start))
@@ -185,7 +193,10 @@ class Follower:
             except NonFiniteStart:  # The forecast overshot.
                 monitor = None
         if monitor is None:
-            self.run, monitor = None, self._solve_afresh(points, strength, self.x[places])
+            start = self.x[places]
+            if self.penalty.is_smooth and k - 3 >= self.first:
+                start = _extrapolate(points, k) if strength else start
+            self.run, monitor = None, self._solve_afresh(points, strength, start)
         self.x = points.parameters[k]
         self.x[:], self.x[places], points.objective[k] = 0, monitor.x, monitor.value
 

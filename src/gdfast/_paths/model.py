@@ -1,10 +1,13 @@
 """`PathModel`: the rows of one path, with the penalty that they call for."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
+from gdfast._data.data import Data
 from gdfast._design.geometry import FactoredGram
 from gdfast._design.moments import Gram, Moments
 from gdfast._design.rows import ScaledRows
@@ -18,10 +21,15 @@ from gdfast._paths.gram_path import FOR_A_FIT, GramPath, gram_pays
 from gdfast._paths.points import Points
 from gdfast._paths.row_span import RowSpan, row_span_pays
 from gdfast._paths.strengths import Strongest, fit_strongest
+from gdfast._runtime import pool
 from gdfast._types import Floats
 
 _LANES = 6  # A shared pass for so many models takes little longer than a pass for one.
 _LEAST_LANE = 10  # Each lane starts cold, so it must have some points to pay for that.
+_LEAST_SPLIT = 1 << 18  # A path over fewer sparse entries is too quick to split between threads.
+_FIRST_PART = 0.62  # Weaker strengths cost more, so the first thread takes this share of them.
+
+Job: TypeAlias = Callable[[], None]
 
 
 class PathModel:
@@ -80,17 +88,22 @@ class PathModel:
         self.settings.tally.add(len(strengths), points.objective[-1])
         return points
 
-    def traces(
-        self, points: Points, start: "Floats | None", shared: ScaledRows | None, lanes: int = 1
-    ) -> Iterable[Trace]:
-        """With several `lanes`, each follows its own stretch of the strengths."""
-        start = self.strongest.parameters if start is None else start
+    def trace(
+        self,
+        points: Points,
+        start: "Floats | None",
+        shared: ScaledRows | None = None,
+        places: range | None = None,
+    ) -> Trace:
+        """Fill in these places of the points, or all, from the user's parameters `start`."""
         if row_span_pays(self.problem, self.penalty) and points.strengths[-1] > 0:
-            yield self._trace_in_row_span(points)
-            return
-        for places in np.array_split(np.arange(len(points.strengths)), lanes):
-            follower = Follower(self.problem, self.penalty, self.strongest, self.settings, shared)
-            yield follower.trace(points, range(places[0], places[-1] + 1), start)
+            return self._trace_in_row_span(points)
+        problem, data = self.problem, self.problem.data
+        if places and shared is None:  # It runs beside other threads, so it needs its own passes.
+            problem = problem.with_data(Data(data.X, data.y, data.weight, 1, data.offset))
+        follower = Follower(problem, self.penalty, self.strongest, self.settings, shared)
+        start = self.strongest.parameters if start is None else start
+        return follower.trace(points, places or range(len(points.strengths)), start)
 
     def _trace_in_row_span(self, points: Points) -> Trace:
         span = RowSpan(self.problem, self.penalty)
@@ -100,11 +113,35 @@ class PathModel:
         points.parameters, points.objective = span.expand(own.parameters), own.objective
         points.failures = own.failures
 
-    def solve(self, strengths: Floats, start: "Floats | None" = None) -> Points:
-        """At falling strengths, from the user's parameters `start`."""
-        if points := self.solve_by_gram(strengths, start):
-            return points
-        points, lanes = Points(strengths, self.problem.size), len(strengths) // _LEAST_LANE
-        shared = self.shared_rows() if lanes >= _LANES else None
-        run_together(self.traces(points, start, shared, _LANES if shared else 1), shared)
+    def jobs(self, points: Points, start: "Floats | None") -> list[Job]:
+        """The work of a path, for as many threads as can share it.
+
+        A stretch of the path can start cold, so several can run side by side: in shared passes, or,
+        where passes are too short to split, in a thread each. That depends on the data alone.
+        """
+        data, count = self.problem.data, len(points.strengths)
+        if count >= _LANES * _LEAST_LANE and (shared := self.shared_rows()):
+            lanes = pairwise(np.linspace(0, count, _LANES + 1).astype(int))
+            traces = [self.trace(points, start, shared, range(*ends)) for ends in lanes]
+            return [partial(run_together, traces, shared)]
+        is_large = data.is_in_memory and data.n_rows * data.entries_per_row >= _LEAST_SPLIT
+        parts: list[range | None] = [None]
+        if data.is_sparse and is_large and self.penalty.has_lasso and count >= 2 * _LEAST_LANE:
+            middle = int(_FIRST_PART * count)
+            parts = [range(middle, count), range(middle)]
+        return [partial(run_together, [self.trace(points, start, None, p)], None) for p in parts]
+
+    def run(self, jobs: list[Job], is_threaded: bool = True) -> None:
+        threads = pool.count_threads(self.problem.data.n_threads) if is_threaded else 1
+        try:
+            pool.share(lambda: lambda k: jobs[k](), len(jobs), threads)
+        except BaseException:
+            self.settings.tally.is_cancelled = True
+            raise
+
+    def solve(self, strengths: Floats) -> Points:
+        """At falling strengths."""
+        if not (points := self.solve_by_gram(strengths, None)):
+            points = Points(strengths, self.problem.size)
+            self.run(self.jobs(points, None))
         return points

@@ -1,7 +1,6 @@
 """Cross-validation: the paths of all the folds, on a grid that grows until it holds the best."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,9 +10,8 @@ from gdfast._paths.fold_rows import FoldGrams
 from gdfast._paths.folds import Folds
 from gdfast._paths.follower import run_together
 from gdfast._paths.gram_path import gram_pays
-from gdfast._paths.model import PathModel
+from gdfast._paths.model import Job, PathModel
 from gdfast._paths.points import Points
-from gdfast._runtime import pool
 from gdfast._types import Floats
 
 _GRAM_ENTRIES = 1 << 25  # The folds' Gram matrices may take 256 MB in all.
@@ -80,7 +78,7 @@ class Validation:
             own = {fold: fold.new_points(strengths) for fold in folds}
             traces = [t for fold in folds for t in fold.traces(own[fold], continues, self.shared)]
             if with_whole:
-                traces += whole.traces(points, start, self.shared)
+                traces.append(whole.trace(points, start, self.shared))
             run_together(traces, self.shared)
             for fold in folds:
                 scores[fold.number] = fold.score(own.pop(fold))
@@ -88,16 +86,9 @@ class Validation:
 
         size = _MODELS_PER_PASS - 1 if self.shared else 1
         teams = [left[k : k + size] for k in range(0, len(left), size)]
-        if not solved and not (self.shared and teams):
-            teams.insert(0, [])
-        self._run([partial(follow, team, not (k or solved)) for k, team in enumerate(teams)])
+        joins = bool(self.shared and teams and not solved)  # The whole joins the first team.
+        jobs: list[Job] = [partial(follow, team, joins and not k) for k, team in enumerate(teams)]
+        if not (solved or joins):
+            jobs += whole.jobs(points, start)
+        whole.run(jobs, self.is_threaded)
         return points, scores
-
-    def _run(self, jobs: list[Callable[[], None]]) -> None:
-        data, tally = self.whole.problem.data, self.whole.settings.tally
-        threads = pool.count_threads(data.n_threads) if self.is_threaded else 1
-        try:
-            pool.share(lambda: lambda k: jobs[k](), len(jobs), threads)
-        except BaseException:
-            tally.is_cancelled = True
-            raise
