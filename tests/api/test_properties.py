@@ -4,14 +4,10 @@ GDFAST_TEST_PROBLEMS sets how many go to `fit`. A quarter as many go to each oth
 With `-s`, each test prints its counts by outcome.
 """
 
-import faulthandler
-import os
-from collections import Counter
-
 import numpy as np
 import oracle
 import pytest
-from checks import check_chunks, check_fit, check_groups, check_result, check_stream
+from checks import COUNT, check_chunks, check_fit, check_groups, check_result, check_stream, survey
 from glm import LOSSES, optimum, options_for, simulate
 from helpers import any_outcome, exact_solution, regression
 from oracle import Oracle, SparseOracle
@@ -23,25 +19,6 @@ from gdfast import reference
 from gdfast._linear.problem import Problem
 
 pytestmark = pytest.mark.skipif(not oracle.IS_AVAILABLE, reason="needs a wider long double")
-
-COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "200"))
-HANG = 600  # seconds for one problem; the usual one takes a hundredth of a second
-
-
-def survey(name, check, count):
-    outcomes, failures = Counter(), {}
-    try:
-        for seed in range(count):
-            faulthandler.dump_traceback_later(HANG, exit=True, file=2)
-            try:
-                outcomes[str(check(seed).status)] += 1
-            except Exception as error:
-                failures[seed] = f"{type(error).__name__}: {error}"
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-    print(f"\n{name}: {count} problems, {dict(outcomes.most_common())}, {len(failures)} failed")
-    assert not failures, "\n".join(f"seed {seed}: {text}" for seed, text in failures.items())
-    assert outcomes["converged"] > count / 2
 
 
 def test_fit():

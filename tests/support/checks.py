@@ -1,6 +1,9 @@
 """What a result of `fit` must satisfy, whatever the problem and the method."""
 
+import faulthandler
+import os
 import warnings
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,6 +14,25 @@ import gdfast
 
 DEFAULT_TOL = {gdfast.GD: 1e-9, gdfast.SGD: 1e-4, gdfast.Adam: 1e-4}
 TAMED = 1000  # typical residuals; no outlier may loosen the tolerance more than one of this size
+
+COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "200"))
+HANG = 600  # seconds for one problem; the usual one takes a hundredth of a second
+
+
+def survey(name, check, count):
+    outcomes, failures = Counter(), {}
+    try:
+        for seed in range(count):
+            faulthandler.dump_traceback_later(HANG, exit=True, file=2)
+            try:
+                outcomes[str(check(seed).status)] += 1
+            except Exception as error:
+                failures[seed] = f"{type(error).__name__}: {error}"
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    print(f"\n{name}: {count} problems, {dict(outcomes.most_common())}, {len(failures)} failed")
+    assert not failures, "\n".join(f"seed {seed}: {text}" for seed, text in failures.items())
+    assert outcomes["converged"] > count / 2
 
 
 def check_fit(problem):

@@ -63,6 +63,8 @@ class Oracle:
     coefficients.
     """
 
+    is_held = np.False_  # The columns that a caller keeps fixed.
+
     def __init__(
         self, X, y, loss="squared", l2=0, l1=0, sample_weight=None, offset=None, fit_intercept=True
     ):
@@ -81,7 +83,8 @@ class Oracle:
         self.A = np.column_stack([np.full(len(self.X), WIDE(fit_intercept)), self.X - self.centre])
         self.zeros = np.zeros((self.outputs, self.A.shape[1]), WIDE)
         is_coef = self.zeros + (np.arange(self.A.shape[1]) > 0)
-        self.l2, self.l1, self.fit_intercept = l2 * is_coef, l1 * is_coef, fit_intercept
+        self.l2, self.l1 = (is_coef * (np.r_[0, s] if np.ndim(s) else s) for s in (l2, l1))
+        self.fit_intercept = fit_intercept
 
     def parameters(self, coef, intercept):
         coef = np.atleast_2d(coef).astype(WIDE)
@@ -164,6 +167,11 @@ class Oracle:
             return self._descend(x, self.perfect, self.baseline)
         return self._descend(self.zeros, self.perfect, self.baseline)
 
+    def optimum_of_the_rest(self, x, is_held):
+        """The least value if the marked parameters stay as they are in x."""
+        self.is_held = is_held.any(axis=0)
+        return self._descend(x, False, self.baseline, ~is_held)
+
     def _descend(self, x, gone, baseline, may_move=True):
         """Newton's method on the coefficients in use. Once they settle, one more may join them."""
         x, value = x.copy(), self.value(x, gone)
@@ -199,7 +207,9 @@ class Oracle:
 
     @cached_property
     def is_independent(self):
-        return np.isin(np.arange(self.A.shape[1]), orthogonalise(self.A)[2])
+        """A column counts as independent if it is penalised, or if the free ones before it are."""
+        is_free = (self.l2[0] == 0) & (self.l1[0] == 0) & ~self.is_held
+        return ~is_free | np.isin(np.arange(len(is_free)), orthogonalise(self.A * is_free)[2])
 
     def _step(self, x, gradient, bend, l1, moving):
         root = np.sqrt(self.weight * bend)
@@ -208,8 +218,7 @@ class Oracle:
         else:
             factors = root[:, :, None] * (np.eye(self.outputs) - bend[:, None, :])
             B = (factors[..., None] * self.A[:, None, None, :]).reshape(-1, x.size)
-        if not (self.l2.any() or self.l1.any()):  # uneven weights could disguise a dependency
-            moving = moving & self.is_independent
+        moving = moving & self.is_independent  # Uneven weights could disguise a dependency.
         ridge = self.l2 + SOFTNESS * l1 / np.where(x, np.abs(x), np.inf)
         if self.outputs > 1:  # the last class can stand still wherever no penalty sees it
             moving = moving.copy()
@@ -259,8 +268,7 @@ class Oracle:
         """For each row and output, whether some direction drives that part of the loss to zero."""
         if self.loss not in ("logistic", "multinomial", "poisson"):
             return np.zeros(self.y.shape, bool)
-        is_penalised = self.l2.any() or self.l1.any()
-        A = self.A[:, :1] if is_penalised else self.A
+        A = self.A[:, (self.l2[0] == 0) & (self.l1[0] == 0)]
         some = slice(None, None, 1 + len(A) // 1000)
         # Rows that allow no direction of separation leave none to a larger set of the same rank.
         is_sample = some.step > 1 and len(orthogonalise(A[some])[2]) == len(orthogonalise(A)[2])

@@ -58,7 +58,7 @@ cdef class NewtonCriterion(Criterion):
     cdef double information  # The number of observations that the standard errors would count.
     cdef double best_gap, best_value
     cdef Py_ssize_t idle  # The iterations since those two last fell.
-    cdef readonly double baseline
+    cdef public double baseline
     cdef public double least_target  # A caller that needs no finer coefficients may raise this.
     cdef bint rough
 

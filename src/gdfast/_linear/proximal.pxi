@@ -12,6 +12,10 @@ cdef double SLACK = 1e-12  # A slope may exceed its l1 strength by this share, f
 cdef double LOST_PIVOT = 1e-10  # At a smaller pivot, the damping shortens the step noticeably.
 cdef double UPDATED_PIVOT = 1e-6  # Updates of a factor with a smaller pivot would lose digits.
 cdef double NOISE = 1e-17  # Rounding in the slopes may predict a gain of this share of the value.
+# The rounding in the slopes grows with the step, and the rows would take it for a lost direction.
+# So a step that gains more than this share of the value is taken as it is. No objective is
+# negative, so refining could not have gained many times as much.
+cdef double LARGE_GAIN = 0.1
 cdef double LEAST_CLASS_CURVATURE = 1e-4  # With less, products with a Hessian of classes cancel.
 cdef double LONGEST = 1e10  # Along a step of so many damped ones, the curvature is only rounding.
 cdef double LEAST_L1 = 1e-18  # A strength of this share of a slope's terms is lost in its rounding.
@@ -55,7 +59,7 @@ cdef inline double limit_of(double x, double change, double l1, double lower,
 @cython.final
 @cython.no_gc
 cdef class ProximalStep:
-    """`finished` says that the model's optimality conditions hold."""
+    """`finished` says that the model's optimality conditions hold, or that little is left."""
     cdef Arena arena
     cdef Cholesky factor  # It is that of `reduced`, which is H on the `count` in the `support`.
     cdef Py_ssize_t* support
@@ -81,19 +85,27 @@ cdef class ProximalStep:
     cdef bint finished
 
     cdef int solve(self, Hessians hessians, const Point* point, double* step) except -1 nogil:
-        cdef Py_ssize_t j, k
+        cdef double gain
         self.load(hessians, point)
         self.minimise()
+        self.write_step(hessians, point, step)
         # Where a direction is lost in H, the rounds may also cycle without finishing.
         if (self.last_pivot < LOST_PIVOT and not hessians.objective.single
                 and (self.outputs == 1 or hessians.curvature > LEAST_CLASS_CURVATURE)
                 and (not self.finished or self.predict() > NOISE * point.value)):
-            self.refine(hessians, point)
+            gain = -dot(point.gradient, step, hessians.rows.size) - (
+                hessians.objective.l1_change(point.x, step))
+            self.finished = gain > LARGE_GAIN * point.value
+            if not self.finished:
+                self.refine(hessians, point, step)
+                self.write_step(hessians, point, step)
+        return 0
+
+    cdef void write_step(self, Hessians hessians, const Point* point, double* step) noexcept nogil:
+        cdef Py_ssize_t k
         clear_vector(step, hessians.rows.size)
         for k in range(self.size):
-            j = place(hessians, k)
-            step[j] = self.x[k] - point.x[j]
-        return 0
+            step[place(hessians, k)] = self.x[k] - point.x[place(hessians, k)]
 
     cdef int solve_from(self, Hessians hessians, const Point* centre, double* x) except -1 nogil:
         """Move the feasible x to the minimum of the model about `centre`. It takes no pass."""
@@ -284,7 +296,7 @@ cdef class ProximalStep:
             self.move(j, self.limit if a == blocker else self.x[j] + length * self.change[a])
         return blocker < 0
 
-    cdef int refine(self, Hessians hessians, const Point* point) except -1 nogil:
+    cdef int refine(self, Hessians hessians, const Point* point, double* step) except -1 nogil:
         """Go on with the same rounds, but take the slopes and the solves from the rows."""
         cdef Py_ssize_t _, j, k
         if self.image == NULL:
@@ -292,15 +304,11 @@ cdef class ProximalStep:
                 self.direction = self.arena.vector(hessians.rows.size)
                 self.image = self.arena.vector(hessians.rows.size)
                 self.shift = self.arena.block(hessians.rows.width)
-        clear_vector(self.direction, hessians.rows.size)
-        for k in range(self.size):
-            j = place(hessians, k)
-            self.direction[j] = self.x[k] - point.x[j]
+        copy_vector(step, self.direction, hessians.rows.size)
         self.multiply(hessians, point)
         for k in range(self.size):
             j = place(hessians, k)
             self.slope[k] = point.gradient[j] + self.image[j]
-        self.finished = False
         for _ in range(MAX_ROW_ROUNDS):
             self.factor_support()
             if self.solve_on_rows(hessians, point):
@@ -363,7 +371,8 @@ cdef class ProximalStep:
         cdef double x, l1, slack
         for j in range(self.size):
             if self.is_held(j) and self.H[j * (self.size + 1)] > 0:
-                x, l1, slack = self.x[j], self.l1[j], self.l1[j] * SLACK + 1e-15
+                x, l1 = self.x[j], self.l1[j]
+                slack = l1 * SLACK + 1e-15 * min(self.H[j * (self.size + 1)], 1)
                 if x < self.upper[j] and self.slope[j] + (l1 if x >= 0 else -l1) < -slack:
                     return False
                 if x > self.lower[j] and self.slope[j] + (l1 if x > 0 else -l1) > slack:

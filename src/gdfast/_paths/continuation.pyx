@@ -5,7 +5,7 @@ The pair is consistent even where the path has a kink, as the gradient is smooth
 So one proximal step from it, which takes no pass, finds which coefficients come and go.
 """
 cimport cython
-from libc.math cimport log
+from libc.math cimport INFINITY, log
 
 from gdfast._linalg.vectors cimport add_scaled, clear_vector, copy_vector
 from gdfast._linear.newton_step cimport NewtonStep
@@ -33,7 +33,7 @@ cdef class Continuation:
     cdef double[REMEMBERED] places  # The logarithms of their strengths.
     cdef Py_ssize_t size, n_past
     cdef double* step
-    cdef double place
+    cdef double place, ceiling
 
     def __init__(self, NewtonStep direction not None, Monitor monitor, x):
         cdef Py_ssize_t k
@@ -51,7 +51,7 @@ cdef class Continuation:
 
     def aim(self, Penalty penalty not None, double strength):
         """Prepare a run under this penalty, which is `strength` times that of the path."""
-        self.place = log(strength)
+        self.place, self.ceiling = log(strength), INFINITY
         self.monitor.restart()
         if not self.n_past:
             self.objective.penalty = penalty
@@ -62,6 +62,7 @@ cdef class Continuation:
         copy_vector(self.past[0].gradient, self.trial.gradient, self.size)
         self.trial.value = self.guess.value = self.past[0].value
         self.direction.resume(penalty, &self.trial, &self.guess, self.current.x)
+        self.ceiling = self.past[0].value + self.objective.noise(self.past[0].value)
 
     cdef void extrapolate(self) noexcept:
         """Lagrange's polynomial, through as many points as are spaced about like the next one."""
@@ -109,7 +110,10 @@ cdef class Continuation:
 
     cdef int iterate(self) except -1 nogil:
         if self.monitor.n_iter < 0:
-            return begin(self.objective, self.direction, self.monitor, &self.current, self.step)
+            begin(self.objective, self.direction, self.monitor, &self.current, self.step)
+            if self.current.value > self.ceiling:  # The forecast was worse than none.
+                self.monitor.outcome = Outcome.STALLED
+            return 0
         return advance(self.objective, self.direction, self.search, self.monitor, &self.current,
                        &self.trial, self.step)
 

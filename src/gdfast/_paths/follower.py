@@ -199,6 +199,7 @@ class Follower:
             self.run, monitor = None, self._solve_afresh(points, strength, start)
         self.x = points.parameters[k]
         self.x[:], self.x[places], points.objective[k] = 0, monitor.x, monitor.value
+        points.grad_norm[k] = monitor.history().grad_norm[-1]
 
     def _continue(self, strength: float, start: Floats) -> Generator[Request, None, Monitor | None]:
         """The finished run, or None if this point is too hard for it."""
@@ -206,6 +207,7 @@ class Follower:
             self.run = self._new_run(strength, start)
         run = self.run
         run.aim(self.run_penalty.times(strength), strength)
+        self.criterion.baseline = self.baseline  # A forecast's own value would be no measure.
         is_over = False
         while not is_over:
             if self.shared is not None and (x := run.next_point()) is not None:
@@ -229,7 +231,8 @@ class Follower:
         if not self.problem.family.is_residual:
             # The strongest fit has an optimum, so these have too. Only their steps need checking.
             check = SeparationCheck(self.rows, penalty, None, None, lambda _: None, lambda: None)
-        criterion = NewtonCriterion(self.step, control.tol, -1, None, check, False)
+        self.baseline = objective.null_value(self.part.null_parameters())
+        self.criterion = criterion = NewtonCriterion(self.step, control.tol, -1, None, check, False)
         criterion.least_target = _FOR_SCORES * self.settings.is_for_scores
         limited = Control(control.tol, min(control.max_iter, _MOST_ITERATIONS))
         x = self.rows.units.coordinates_of(start)

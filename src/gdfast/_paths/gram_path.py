@@ -135,6 +135,15 @@ class GramPath:
         points.objective = self.losses / units.y_factor / units.y_factor + penalties
         return points
 
+    def grad_norms(self, coef: Floats) -> Floats:
+        """In the user's units, over the parameters that no bound or kink holds."""
+        units, strengths = self.gram.rows.units, self.strengths[:, None]
+        own = self.table @ self.products[:-1, :-1] - self.products[-1, :-1]
+        slopes = (own[:, 1:] / units.scale + own[:, :1] * units.centre) / units.y_factor
+        slopes += strengths * (self.penalty.l2 * coef + self.penalty.l1 * np.sign(coef))
+        slopes *= (coef != 0) & ~self.penalty.is_at_bound(coef)
+        return np.hypot.reduce(np.c_[own[:, 0] / units.y_factor, slopes], axis=1, initial=0)
+
 
 def _evaluate(table: Floats, rows: ScaledRows) -> tuple[Floats, Floats]:
     return evaluate_together(rows, [rows] * len(table), table)

@@ -85,6 +85,7 @@ class PathModel:
         if not path.is_within(FOR_A_FIT, self.problem.data.n_weighted):
             path.refine()
         points = path.points()
+        points.grad_norm = path.grad_norms(points.parameters[:, 1:])
         self.settings.tally.add(len(strengths), points.objective[-1])
         return points
 
@@ -111,7 +112,7 @@ class PathModel:
         follower = Follower(span.problem, Penalty(l2=1.0), self.strongest, self.settings)
         yield from follower.trace(own, range(len(points.strengths)), start)
         points.parameters, points.objective = span.expand(own.parameters), own.objective
-        points.failures = own.failures
+        points.grad_norm, points.failures = own.grad_norm, own.failures
 
     def jobs(self, points: Points, start: "Floats | None") -> list[Job]:
         """The work of a path, for as many threads as can share it.

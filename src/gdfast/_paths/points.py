@@ -44,6 +44,7 @@ class Points:
     def __init__(self, strengths: Floats, size: int) -> None:
         self.strengths = strengths
         self.parameters, self.objective = np.zeros((len(strengths), size)), np.zeros(len(strengths))
+        self.grad_norm = np.zeros(len(strengths))
         self.failures: dict[float, tuple[Status, str]] = {}
         self.separation: Separation | None = None
 
@@ -52,6 +53,7 @@ class Points:
         both = Points(np.r_[self.strengths, other.strengths], self.parameters.shape[1])
         np.concatenate([self.parameters, other.parameters], out=both.parameters)
         both.objective = np.r_[self.objective, other.objective]
+        both.grad_norm = np.r_[self.grad_norm, other.grad_norm]
         both.failures = self.failures | other.failures
         both.separation = other.separation or self.separation
         return both

@@ -103,7 +103,7 @@ def _as_path(model: PathModel, source: Source, points: Points, asked: "int | Flo
     template = _template(model, source, penalty, coef[-1], intercept[-1])
     if points.separation:
         caveats.add_separation(template, points.separation)
-    return Path(strengths, coef, intercept, objective, failures, template)
+    return Path(strengths, coef, intercept, objective, points.grad_norm[places], failures, template)
 
 
 def _template(

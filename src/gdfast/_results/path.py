@@ -25,13 +25,14 @@ class Path:
         Falling, unless they were given in another order.
     coef : ndarray of shape (k, d), or (k, classes, d) for the multinomial loss
     intercept : ndarray of shape (k,), or (k, classes)
-    objective : ndarray of shape (k,)
+    objective, grad_norm : ndarray of shape (k,)
     """
 
     strengths: Floats
     coef: Floats
     intercept: Floats
     objective: Floats
+    grad_norm: Floats
     failures: dict[int, tuple[Status, str]]  # Each point that did not converge has its message.
     template: Fit  # It has what the points share, and the penalty at a strength of 1.
 
@@ -61,7 +62,7 @@ class Path:
             self.template,
             status=status,
             message=message,
-            history=History(np.array([objective]), np.array([np.nan]), np.empty(0), None),
+            history=History(np.array([objective]), self.grad_norm[[k]], np.empty(0), None),
             coef=self.coef[k].copy(),
             intercept=self.intercept[k].copy()
             if self.intercept.ndim > 1

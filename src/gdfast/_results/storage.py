@@ -23,7 +23,7 @@ from gdfast._types import Array, History
 
 FORMAT, VERSION = "gdfast.Fit", 2
 _ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr", "contrast_stderr")
-_PATH_ARRAYS = ("strengths", "coef", "intercept", "objective")
+_PATH_ARRAYS = ("strengths", "coef", "intercept", "objective", "grad_norm")
 _SETTINGS = {
     **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
     **{name: getattr(schedules, name) for name in schedules.__all__},
@@ -204,9 +204,9 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
 def _build_cv(model: Fit, described: dict[str, Any], arrays: dict[str, Any]) -> CrossValidation:
     unit = model.details._replace(l1=_plain(arrays["cv_l1"]), l2=_plain(arrays["cv_l2"]))
     failures = {int(k): (Status(s), text) for k, (s, text) in described["failures"].items()}
-    strengths, coef, intercept, objective = (arrays[f"cv_{name}"] for name in _PATH_ARRAYS)
+    points = {name: arrays[f"cv_{name}"] for name in _PATH_ARRAYS}
     template = dataclasses.replace(model, details=unit)
-    path = PenaltyPath(strengths, coef, intercept, objective, failures, template)
+    path = PenaltyPath(**points, failures=failures, template=template)
     return CrossValidation(path, arrays["cv_scores"], described["rule"])
 
 
@@ -230,7 +230,7 @@ def _check(model: Fit) -> None:
     if model.cv:
         path, count = model.cv.path, len(model.cv.strengths)
         expected += [(path.coef, (count, *shape)), (path.intercept, (count, *outputs))]
-        expected += [(path.objective, (count,)), (model.cv.scores[0], (count,))]
+        expected += [(v, (count,)) for v in (path.objective, path.grad_norm, model.cv.scores[0])]
     if n_classes != (sum(outputs) if outputs else 2 * family.has_classes) or any(
         values is not None and np.shape(values) != wanted for values, wanted in expected
     ):
