@@ -1,7 +1,7 @@
 """Checks, counts and selections on the arrays of a compressed matrix."""
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
 
-from numpy import empty, int64, zeros
+from numpy import empty, int32, int64, zeros
 
 ctypedef fused real:
     float
@@ -57,11 +57,11 @@ def full_columns(const position[::1] columns, const int64_t[::1] starts):
 
 
 def keep_columns(const real[::1] values, const position[::1] columns, const int64_t[::1] starts,
-                 const position[::1] numbers):
+                 const int32_t[::1] numbers):
     """The values, columns and starts without the columns whose new `numbers` are negative."""
     cdef Py_ssize_t i, k, count = 0, n_rows = starts.shape[0] - 1
     cdef real[::1] new_values = empty(values.shape[0] + 1, values.base.dtype)
-    cdef position[::1] new_columns = empty(values.shape[0] + 1, columns.base.dtype)
+    cdef int32_t[::1] new_columns = empty(values.shape[0] + 1, int32)
     cdef int64_t[::1] new_starts = zeros(n_rows + 1, int64)
     with nogil:
         for i in range(n_rows):
@@ -86,3 +86,13 @@ def entries_in_rows(const int64_t[::1] starts, const int64_t[::1] rows):
             for k in range(new_starts[i + 1] - new_starts[i]):
                 places[new_starts[i] + k] = starts[rows[i]] + k
     return places.base, new_starts.base
+
+
+def rescale_columns(double[::1] values, const int64_t[::1] starts, const double[:] centre,
+                    const double[:] scale):
+    """Centre and scale the stored entries of compressed columns, in place."""
+    cdef Py_ssize_t j, k
+    with nogil:
+        for j in range(starts.shape[0] - 1):
+            for k in range(starts[j], starts[j + 1]):
+                values[k] = (values[k] - centre[j]) * scale[j]

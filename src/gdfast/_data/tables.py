@@ -104,7 +104,7 @@ def take_columns(X: Table, columns: Indices) -> Table:
         return Columns([X.columns[j] for j in columns], shape) if len(columns) else np.empty(shape)
     if not isinstance(X, Sparse):
         return X.take(columns, axis=1) if X.flags.c_contiguous else X[:, columns]
-    numbers = np.full(X.shape[1], -1, X.columns.dtype)
+    numbers = np.full(X.shape[1], -1, np.int32)
     numbers[columns] = np.arange(len(columns))
     return Sparse(*keep_columns(X.values, X.columns, X.starts, numbers), shape)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdfast._data.compressed import rescale_columns
 from gdfast._data.tables import Sparse
 from gdfast._design.rows import ScaledRows
 from gdfast._types import Array, Floats
@@ -32,10 +33,7 @@ def compress_columns(scaled: ScaledRows) -> CompressedColumns:
     else:
         matrix = csc_array(np.asarray(X[:], np.float64))
     starts, values = matrix.indptr.astype(np.int64), matrix.data.astype(np.float64, copy=False)
-    lengths = np.diff(starts)
-    is_full = lengths == X.shape[0]
-    for j in np.flatnonzero(is_full):
-        values[starts[j] : starts[j + 1]] -= centre[j]
-    values *= np.repeat(scale, lengths)
+    is_full = np.diff(starts) == X.shape[0]
+    rescale_columns(values, starts, centre * is_full, scale)
     rows = matrix.indices.astype(np.int32, copy=False)
     return CompressedColumns(starts, rows, values, np.where(is_full, 0, centre * scale))

@@ -20,6 +20,7 @@ cdef class Hessians:
     cdef int refresh(self, const Point* point) except -1 nogil
     cdef bint covers(self, const Point* point) noexcept nogil
     cdef void set_ridge(self) noexcept nogil
+    cdef void correct(self, const Point* before, const Point* after) noexcept nogil
     cdef bint use_float64(self) noexcept nogil
 
 
@@ -28,6 +29,8 @@ cdef class DenseHessians(Hessians):
     cdef public object factor_rows
     cdef Point spare
     cdef double* shift
+    cdef double* image  # This and `change` serve `correct`.
+    cdef double* change
 
     cdef void assemble(self, const double* squares, const double* factors,
                        Py_ssize_t step) noexcept nogil

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from gdfast._design.moments cimport Gram
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport PassKind
-from gdfast._linalg.vectors cimport add_scaled, all_finite, copy_vector, norm
+from gdfast._linalg.vectors cimport add_scaled, all_finite, copy_vector, dot, norm
 from gdfast._linalg.whitener cimport Cholesky, Whitener
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport Arena, from_array, to_array
@@ -46,6 +46,10 @@ cdef class Hessians:
             self.H[k * (self.size + 1)] = self.diagonal[k] + self.objective.ridge[
                 k if self.index == NULL else self.index[k]]
 
+    cdef void correct(self, const Point* before, const Point* after) noexcept nogil:
+        """Bring H nearer to the Hessian between these points, if that costs less than a pass."""
+        pass
+
     cdef bint use_float64(self) noexcept nogil:
         """Use float64 products from now on. True if that is a change."""
         cdef bint was_single = self.objective.single
@@ -74,7 +78,8 @@ cdef class DenseHessians(Hessians):
         if not rows.data.is_in_memory:
             self.cost = (self.cost - 0.8) / READING
         self.H, self.shift = objective.arena.block(size * size), objective.arena.block(size)
-        self.diagonal = objective.arena.block(size)
+        self.diagonal, self.image = objective.arena.block(size), objective.arena.block(size)
+        self.change = objective.arena.block(size)
         objective.sums = objective.arena.block(rows.result_size(PassKind.HESSIAN))
         new_point(objective.arena, size, &self.spare)
         if objective.l1 == NULL:
@@ -116,6 +121,30 @@ cdef class DenseHessians(Hessians):
         if self.factor is not None and self.objective.penalty.has_ridge:
             self.replace_factor(point)
         return 0
+
+    cdef void correct(self, const Point* before, const Point* after) noexcept nogil:
+        """BFGS's update of the loss's part. That of the ridge is exact."""
+        cdef Py_ssize_t j, n = self.size
+        cdef double* step = self.shift
+        cdef const double* ridge = self.objective.ridge
+        cdef double expected, met
+        if n * n > 8 * self.rows.data.n_rows:  # The new factor would cost more than it saves.
+            return
+        for j in range(n):
+            step[j] = after.x[j] - before.x[j]
+            self.change[j] = after.gradient[j] - before.gradient[j] - ridge[j] * step[j]
+        for j in range(n):
+            self.image[j] = dot(self.H + j * n, step, n) - ridge[j] * step[j]
+        expected, met = dot(step, self.image, n), dot(step, self.change, n)
+        # Over a very short step the change is rounding, and over a long one it is no local measure.
+        if not (expected > 1e-20 * after.value and 0.5 < met / expected < 2):
+            return
+        for j in range(n):
+            self.H[j * (n + 1)] = self.diagonal[j]
+            add_scaled(self.change[j] / met, self.change, self.H + j * n, n)
+            add_scaled(-self.image[j] / expected, self.image, self.H + j * n, n)
+            self.diagonal[j] = self.H[j * (n + 1)]
+        self.set_ridge()
 
     cdef int replace_factor(self, const Point* point) except -1 nogil:
         if not self.factor.hides_gain(point.value):

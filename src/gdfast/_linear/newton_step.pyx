@@ -242,6 +242,9 @@ cdef class FactoredStep(NewtonStep):
         if self.corrected is not None and not self.is_due:
             self.corrected.rescales = self.distance > 1
             self.corrected.learn(before, after)
+        # Rounding in a correction would tilt the flat directions of dependent columns.
+        elif not self.is_due and self.move and self.proximal.least_pivot >= FLOAT32_PIVOT:
+            self.hessians.correct(before, after)
         # Curvature in the tails damps the steps, as in Levenberg-Marquardt. It falls after a whole
         # step, and rises after one that the line search had to cut.
         if self.loss.tail_curvature and not self.textbook and self.is_due:
