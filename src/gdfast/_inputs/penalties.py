@@ -8,6 +8,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._inputs import arrays, containers
+from gdfast._inputs.box import as_pair
 from gdfast._inputs.encoding import Encoding, as_key
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
@@ -126,10 +127,10 @@ def _read_strengths(argument: str, given: Any) -> PerColumn:
 def _read_bounds(bounds: Any) -> tuple[PerColumn, PerColumn]:
     """None, at either end, stands for no bound."""
     if isinstance(bounds, Mapping):
-        pairs = {name: _as_pair(f"bounds[{name!r}]", pair) for name, pair in bounds.items()}
+        pairs = {name: as_pair(f"bounds[{name!r}]", pair) for name, pair in bounds.items()}
         ends: Any = ({name: pair[side] for name, pair in pairs.items()} for side in range(2))
     else:
-        ends = _as_pair("bounds", (None, None) if bounds is None else bounds)
+        ends = as_pair("bounds", (None, None) if bounds is None else bounds)
     lower, upper = map(_read_numbers, ("bounds",) * 2, ends, (-math.inf, math.inf))
     if not ((lower.values < math.inf).all() and (upper.values > -math.inf).all()):
         raise ValueError("bounds must leave some finite value, and must not be NaN.")
@@ -142,18 +143,3 @@ def _read_bounds(bounds: Any) -> tuple[PerColumn, PerColumn]:
             f"bounds cross: the lower, {lower.given:g}, exceeds the upper, {upper.given:g}."
         )
     return lower, upper
-
-
-def _as_pair(name: str, pair: Any) -> tuple[Any, Any]:
-    if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
-        raise TypeError(
-            f"{name} must be a pair (lower, upper), with None for no bound, not {pair!r:.100}"
-        )
-
-    def filled(end: Any, missing: float) -> Any:
-        if isinstance(end, (list, tuple)):
-            return [missing if value is None else value for value in end]
-        return missing if end is None else end
-
-    lower, upper = pair
-    return filled(lower, -math.inf), filled(upper, math.inf)
