@@ -16,6 +16,7 @@ Covariance: TypeAlias = Literal["classical", "robust", "HC0", "HC1", "HC2", "HC3
 Strengths: TypeAlias = "ArrayLike | Mapping[Any, float]"
 Bounds: TypeAlias = "tuple[Any, Any] | Mapping[Any, tuple[float | None, float | None]] | None"
 WeightType: TypeAlias = Literal["frequency", "precision"]
+Missing: TypeAlias = Literal["error", "drop"]
 Unseen: TypeAlias = Literal["auto", "error", "mean"]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gdfast._fitting.options import Options
 from gdfast._results.model import Fit
-from gdfast._types import Bounds, Covariance, State, Strengths, WeightType
+from gdfast._types import Bounds, Covariance, Missing, State, Strengths, WeightType
 from gdfast.methods import Huber, Method, Newton
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def fit_chunks(
     covariance: Covariance | None = None,
     weight_type: WeightType | None = None,
     categorical: Any = None,
+    missing: Missing = "error",
     init: "ArrayLike | Fit | Literal['zeros', 'random'] | None" = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -73,6 +74,7 @@ def fit_chunks(
         covariance=covariance,
         weight_type=weight_type,
         categorical=categorical,
+        missing=missing,
         init=init,
         tol=tol,
         max_iter=max_iter,

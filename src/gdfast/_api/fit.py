@@ -12,7 +12,7 @@ from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.containers import is_dask
 from gdfast._results.model import Fit
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Bounds, Covariance, State, Strengths, WeightType
+from gdfast._types import Bounds, Covariance, Missing, State, Strengths, WeightType
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def fit(
     covariance: Covariance | None = None,
     weight_type: WeightType | None = None,
     categorical: Any = None,
+    missing: Missing = "error",
     init: "ArrayLike | Fit | Literal['zeros', 'random'] | None" = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -88,6 +89,9 @@ def fit(
         half the variance (`"precision"`). Whole weights need it, where the two readings differ.
     categorical : name, or list of names
         Columns of a frame to take as levels, whatever they hold.
+    missing
+        `"drop"` leaves out the rows that lack a value in any argument. The summary counts them,
+        and `predict` gives such rows NaN.
     init
         The start: `"zeros"`, `"random"` (standard normal), an earlier `Fit`, d coefficients, or the
         intercept and d coefficients (a row of them per class). None is zeros for the textbook
@@ -139,6 +143,7 @@ def fit(
         covariance=covariance,
         weight_type=weight_type,
         categorical=categorical,
+        missing=missing,
         init=init,
         tol=tol,
         max_iter=max_iter,
@@ -155,6 +160,7 @@ def fit(
         source = read_from_workers(options, X, y, sample_weight, offset, n_threads)
         model, warning = fit_source(options, source)
     else:
+        sample_weight, n_missing = options.drop_missing(X, sample_weight, y=y, offset=offset)
         table, encoding, _ = forms.as_table(
             X, options.coding, y=y, sample_weight=sample_weight, offset=offset
         )
@@ -163,6 +169,8 @@ def fit(
             model, warning = fit_rows(options, rows, encoding, offset is not None)
         except NonFiniteStart:
             arrays.explain_non_finite(rows.data, y, offset, encoding)
+        if n_missing is not None:
+            model.details = model.details._replace(n_missing=n_missing)
     if warning:
         warnings.warn(warning, stacklevel=2)
     return model

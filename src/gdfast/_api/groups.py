@@ -10,14 +10,16 @@ from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import centre_classes, settle_ties
 from gdfast._inference.weights import find_weight_type
 from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.containers import index_of
 from gdfast._inputs.contents import Factor
 from gdfast._inputs.encoding import Encoding
-from gdfast._inputs.grouping import Grouping, group_rows, read_labels
+from gdfast._inputs.grouping import Grouping
+from gdfast._inputs.keys import group_by
 from gdfast._losses import family_of
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Bounds, Covariance, Floats, Strengths, WeightType
+from gdfast._types import Bounds, Covariance, Floats, Missing, Strengths, WeightType
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ _NO_SCALE = (
 def fit_groups(
     X: Any,
     y: "ArrayLike",
-    groups: "ArrayLike",
+    groups: Any,
     *,
     loss: str | Huber = "squared",
     l2: Strengths = 0.0,
@@ -53,6 +55,7 @@ def fit_groups(
     covariance: Covariance | None = None,
     weight_type: WeightType | None = None,
     categorical: Any = None,
+    missing: Missing = "error",
     tol: float | None = None,
     max_iter: int | None = None,
     n_threads: int | None = None,
@@ -64,8 +67,9 @@ def fit_groups(
 
     Parameters
     ----------
-    groups : array of shape (n,)
-        Each row's label: numbers, text or dates, in any order.
+    groups : array of shape (n,), or several
+        Each row's label: numbers, text or dates, in any order. A data frame, a dict or a list of
+        such columns gives a group for each combination that occurs.
 
     Warns
     -----
@@ -94,6 +98,7 @@ def fit_groups(
         covariance=covariance,
         weight_type=weight_type,
         categorical=categorical,
+        missing=missing,
         tol=tol,
         max_iter=max_iter,
     )
@@ -101,6 +106,9 @@ def fit_groups(
         raise ValueError("tol must be above 0, since each group stops when it has converged.")
     if np.isscalar(groups) or groups is None:
         raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")
+    sample_weight, n_missing = options.drop_missing(
+        X, sample_weight, y=y, offset=offset, groups=groups
+    )
     rows, encoding, factors = forms.as_table(
         X, options.coding, y=y, sample_weight=sample_weight, offset=offset, groups=groups
     )
@@ -109,7 +117,7 @@ def fit_groups(
     )
     options.read_columns(data.n_cols, encoding)
     options.request = None  # The groups' own fits know nothing of the columns' names.
-    grouping = group_rows(read_labels(groups, data.n_rows, data.weight), data.weight)
+    grouping = group_by(y if index_of(X) is None else X, groups, data.n_rows, data.weight)
     # All groups share one weight type, even if the weights within some group are all whole.
     options.weight_type = (
         weight_type or find_weight_type(data, family, options.covariance) or "precision"
@@ -143,6 +151,7 @@ def fit_groups(
         offset is not None,
         shares,
         results.undetermined.view(bool),
+        n_missing,
     )
     _warn(fits)
     return fits

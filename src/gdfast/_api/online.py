@@ -14,7 +14,7 @@ from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Array, Bounds, Floats, Strengths, Unseen
+from gdfast._types import Array, Bounds, Floats, Missing, Strengths, Unseen
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class OnlineModel:
 
     Parameters
     ----------
-    loss, l2, l1, bounds, fit_intercept, categorical
+    loss, l2, l1, bounds, fit_intercept, categorical, missing
         As for `fit`. Names and lengths are checked against the first batch.
     standardize
         As for `fit`, by the spreads of all the rows so far. Only the squared loss by `"auto"`
@@ -53,6 +53,8 @@ class OnlineModel:
     (array([2., 1.]), array([10.]))
     """
 
+    _n_missing = 0
+
     def __init__(
         self,
         loss: str | Huber = "squared",
@@ -65,6 +67,7 @@ class OnlineModel:
         bounds: Bounds = None,
         fit_intercept: bool = True,
         categorical: Any = None,
+        missing: Missing = "error",
     ) -> None:
         from gdfast._streams.methods import check_method, check_standardize
 
@@ -77,6 +80,7 @@ class OnlineModel:
             bounds=bounds,
             fit_intercept=fit_intercept,
             categorical=categorical,
+            missing=missing,
         )
         check_method(self._options)
         check_standardize(self._options)
@@ -119,7 +123,6 @@ class OnlineModel:
         return self
 
     def _add_batch(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
-        from gdfast._inputs.batch import Batch
         from gdfast._streams.stream import Stream
 
         if is_dask(X):
@@ -129,8 +132,11 @@ class OnlineModel:
         shape = np.shape(y) if not isinstance(y, (list, tuple)) else arrays.as_array("y", y).shape
         if math.prod(shape) == 1:
             X, y = forms.as_one_row(X), y if shape else np.reshape(y, 1)
-        batch = Batch.read(X, y, sample_weight, offset, categorical=self._options.categorical)
+        batch = self._options.read_batch(X, y, sample_weight, offset)
         if batch is None:
+            return
+        if batch.n_missing and not batch.has_weight:  # Empty columns would show the wrong types.
+            self._n_missing += batch.n_missing
             return
         stream = self._stream or Stream(self._options, self._classes, batch)
         had_diverged = bool(stream.divergence)
@@ -138,6 +144,7 @@ class OnlineModel:
             stream.add_batch(batch)
         except NonFiniteStart:  # Every value was finite, so some sum has overflowed.
             arrays.refuse_overflow()
+        self._n_missing += batch.n_missing
         self._stream = stream if stream.n_rows or stream.divergence else None
         if stream.divergence and not had_diverged:
             warnings.warn(stream.divergence, ConvergenceWarning, stacklevel=3)
@@ -168,9 +175,12 @@ class OnlineModel:
         if self._stream is None:
             raise ValueError("The model has seen no rows with any weight. Call update first.")
         try:
-            return self._stream.result(only_predicts)
+            model, inaccuracy = self._stream.result(only_predicts)
         except NonFiniteStart:
             arrays.refuse_overflow()
+        if self._options.drops_missing:
+            model.details = model.details._replace(n_missing=self._n_missing)
+        return model, inaccuracy
 
     def predict(
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"

@@ -13,7 +13,7 @@ from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.path import Path
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Bounds, Strengths
+from gdfast._types import Bounds, Missing, Strengths
 from gdfast.methods import Huber
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def fit_path(
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
     categorical: Any = None,
+    missing: Missing = "error",
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | Literal["auto"] = "auto",
@@ -84,6 +85,7 @@ def fit_path(
         bounds=bounds,
         fit_intercept=fit_intercept,
         categorical=categorical,
+        missing=missing,
         tol=tol,
         max_iter=max_iter,
         progress=progress,
@@ -109,6 +111,7 @@ def fit_cv(
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
     categorical: Any = None,
+    missing: Missing = "error",
     tol: float | None = None,
     max_iter: int | None = None,
     seed: int = 0,
@@ -162,6 +165,7 @@ def fit_cv(
         bounds=bounds,
         fit_intercept=fit_intercept,
         categorical=categorical,
+        missing=missing,
         tol=tol,
         max_iter=max_iter,
         progress=progress,
@@ -208,12 +212,15 @@ def _read(
         from gdfast._distributed.cluster import read_from_workers
 
         return read_from_workers(options, X, y, sample_weight, offset, n_threads)
+    sample_weight, n_missing = options.drop_missing(
+        X, sample_weight, y=y, offset=offset, groups=groups
+    )
     table, encoding, _ = forms.as_table(
         X, options.coding, y=y, sample_weight=sample_weight, offset=offset, groups=groups
     )
     rows = targets.prepare(options.family, table, y, sample_weight, offset, n_threads)
     explain = partial(arrays.explain_non_finite, rows.data, y, offset, encoding)
-    return Source(rows, encoding, offset is not None, rows.data.n_rows, explain)
+    return Source(rows, encoding, offset is not None, rows.data.n_rows, explain, n_missing)
 
 
 def _run(

@@ -18,7 +18,7 @@ from gdfast._distributed.passes import read_by_passes
 from gdfast._fitting.options import Options
 from gdfast._fitting.source import Source
 from gdfast._inputs import row_labels
-from gdfast._inputs.batch import Batch
+from gdfast._inputs.batch import ReadBatch
 from gdfast._inputs.lazy import align_blocks, is_in_memory, is_ragged
 
 _FAN_IN = 16  # partial sums per merging task
@@ -32,7 +32,7 @@ def read_from_workers(
     options: Options, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
 ) -> Source:
     vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
-    map_reduce = _Blocks(X, vectors, options.coding.categorical)
+    map_reduce = _Blocks(X, vectors, options.read_batch)
     if n_threads is None and len(map_reduce.references) > 1:
         n_threads = 1  # Dask already runs a block on each core
     return read_by_passes(options, map_reduce, n_threads)
@@ -54,8 +54,8 @@ class _Blocks:
     only if the first pass finds otherwise.
     """
 
-    def __init__(self, X: Any, vectors: dict[str, Any], categorical: tuple[Any, ...]) -> None:
-        self.X, self.vectors, self.categorical = X, vectors, categorical
+    def __init__(self, X: Any, vectors: dict[str, Any], read: ReadBatch) -> None:
+        self.X, self.vectors, self.read = X, vectors, read
         rule = "Dask must compute the same rows each time"
         self.check = PassCheck("block", rule, cure=_CURE, cure_if_empty=_CURE)
         self._align(counts=False)
@@ -85,7 +85,7 @@ class _Blocks:
     def _compute(self, work: Callable[[Any], T], merge: Callable[[T, T], T]) -> _Part | None:
         """Run one pass. The result is None if some block of a vector differs in size from X's."""
         name = f"gdfast-{uuid4().hex}"
-        on_block = partial(_work_on, work, self.check, self.may_change, self.categorical)
+        on_block = partial(_work_on, work, self.check, self.may_change, self.read)
         level = [
             Task((name, 0, number), on_block, number, self.first_rows[number], **block)
             for number, block in enumerate(self.references)
@@ -107,7 +107,7 @@ def _work_on(
     work: Callable[[Any], T],
     check: PassCheck,
     may_change: bool,
-    categorical: tuple[Any, ...],
+    read: ReadBatch,
     number: int,
     first_row: int,
     **block: Any,
@@ -115,9 +115,11 @@ def _work_on(
     if is_ragged(block):
         return None
     with check.reading(number):
-        batch = Batch.read(**row_labels.by_position(block), categorical=categorical)
+        batch = read(**row_labels.by_position(block))
         found = work(batch and batch._replace(first_row=first_row))
-        digest = Digest(len(batch.y), checksum(batch) if may_change else 0) if batch else Digest()
+        digest = Digest()
+        if batch:
+            digest = Digest(len(batch.y), checksum(batch) if may_change else 0, batch.n_missing)
     labels = row_labels.summarise(block) if check.is_first else {}
     return _Part(digest, labels, found, (digest.n_rows,))
 

@@ -13,9 +13,11 @@ class Digest(NamedTuple):
 
     n_rows: int = 0
     checksum: int = 0
+    n_missing: int = 0
 
     def merge(self, other: "Digest") -> "Digest":
-        return Digest(self.n_rows + other.n_rows, (self.checksum + other.checksum) % 2**64)
+        checksum = (self.checksum + other.checksum) % 2**64
+        return Digest(self.n_rows + other.n_rows, checksum, self.n_missing + other.n_missing)
 
 
 @dataclass

@@ -29,14 +29,16 @@ class CheckedMapReduce(MapReduce, Protocol):
 
 def fit_source(options: Options, source: Source) -> tuple[Fit, Warning | None]:
     try:
-        return fit_rows(options, source.rows, source.encoding, source.has_offset)
+        model, warning = fit_rows(options, source.rows, source.encoding, source.has_offset)
     except NonFiniteStart:
         source.explain()
+    model.details = model.details._replace(n_missing=source.n_missing)
+    return model, warning
 
 
 def read_chunks(options: Options, make_chunks: Any, n_threads: Any, samples: bool) -> Source:
     threads = count_threads(arrays.thread_count(n_threads))
-    reader = Reader(make_chunks, options.coding.categorical, threads, samples)
+    reader = Reader(make_chunks, options.read_batch, threads, samples)
     return read_by_passes(options, reader, n_threads, reader.sample.batches)
 
 
@@ -52,7 +54,10 @@ def read_by_passes(
         partial(FirstPass.of, options.family, n_threads), partial(or_either, FirstPass.merge)
     )
     if found is None:
-        raise ValueError("There are no rows to fit, or none with a positive sample_weight.")
+        complete = " and no missing value" * options.drops_missing
+        raise ValueError(
+            f"There are no rows to fit, or none with a positive sample_weight{complete}."
+        )
     totals, family, encoding = found.finish(options.coding)
     labels = None if found.class_weights is None else found.classes
     read = partial(_read, options.family, encoding, labels, n_threads)
@@ -60,8 +65,11 @@ def read_by_passes(
     data = ChunkedData(map_reduce, read, totals, join(kept) if kept else None, found.class_weights)
     rows, digest = targets.Prepared(data, family, found.classes), map_reduce.check.first
     assert digest is not None
+    n_missing = digest.n_missing if options.drops_missing else None
     # The first pass found every value finite, so only an overflow can make a sum infinite.
-    return Source(rows, encoding, found.has_offset, digest.n_rows, arrays.refuse_overflow)
+    return Source(
+        rows, encoding, found.has_offset, digest.n_rows, arrays.refuse_overflow, n_missing
+    )
 
 
 def _check_options(options: Options, n_threads: Any) -> None:

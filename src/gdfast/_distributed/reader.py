@@ -10,7 +10,7 @@ from gdfast._data.merging import T
 from gdfast._data.tables import Sparse
 from gdfast._distributed.checksum import checksum
 from gdfast._distributed.pass_check import Digest, PassCheck
-from gdfast._inputs.batch import Batch
+from gdfast._inputs.batch import Batch, ReadBatch
 from gdfast._runtime import pool
 from gdfast._types import Floats
 
@@ -60,7 +60,7 @@ class Reader:
     def __init__(
         self,
         make_chunks: Callable[[], Iterable[Any]],
-        categorical: tuple[Any, ...],
+        read: ReadBatch,
         threads: int,
         samples: bool,
     ) -> None:
@@ -69,7 +69,7 @@ class Reader:
                 "make_chunks must be a function that starts a new pass on each call, not a "
                 f"{type(make_chunks).__name__}. For a list, pass lambda: chunks."
             )
-        self.make_chunks, self.categorical, self.threads = make_chunks, categorical, threads
+        self.make_chunks, self.read, self.threads = make_chunks, read, threads
         self.sample = BernoulliSample(_SAMPLE_SHARE if samples else 0)
         self.refills = False
         self.check = PassCheck(
@@ -95,7 +95,7 @@ class Reader:
         pending: Callable[[], tuple[Digest, T | None]] | None = None
         for number, chunk in enumerate(self._start()):
             with self.check.reading(number):
-                batch = _as_batch(chunk, self.categorical)
+                batch = _as_batch(chunk, self.read)
             self._look_for_refill(last)
             is_ahead = self.threads > 1 and batch is not None and len(batch.y) >= _THREADED_ROWS
             if batch and is_ahead and self.refills and not self.check.is_first:
@@ -135,7 +135,7 @@ class Reader:
             return Digest(), None
         with self.check.reading(number):
             found = work(batch)
-            return Digest(len(batch.y), checksum(batch, self.threads)), found
+            return Digest(len(batch.y), checksum(batch, self.threads), batch.n_missing), found
 
 
 def _spot_check(batch: Batch) -> int:
@@ -146,18 +146,18 @@ def _spot_check(batch: Batch) -> int:
     return checksum(batch.take(np.arange(0, n, n // _THREADED_ROWS)))
 
 
-def _as_batch(chunk: Any, categorical: tuple[Any, ...]) -> Batch | None:
+def _as_batch(chunk: Any, read: ReadBatch) -> Batch | None:
     if isinstance(chunk, Mapping):
         if not {"X", "y"} <= chunk.keys() <= _KEYS:
             raise ValueError(
                 f"A dict needs the keys 'X' and 'y', and may have 'sample_weight' and 'offset'. "
                 f"This one has {list(chunk)!r:.200}."
             )
-        return Batch.read(**chunk, categorical=categorical)
+        return read(**chunk)
     if not isinstance(chunk, (tuple, list)) or len(chunk) != 2:
         size = f" of {len(chunk)}" if isinstance(chunk, (tuple, list)) else ""
         raise TypeError(
             f"A chunk must be a pair (X, y), or a dict with the keys 'X', 'y' and perhaps "
             f"'sample_weight' and 'offset'; not a {type(chunk).__name__}{size}."
         )
-    return Batch.read(*chunk, categorical=categorical)
+    return read(*chunk)

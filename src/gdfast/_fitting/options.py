@@ -1,6 +1,7 @@
 """`Options`: the arguments of a linear fit that are not rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -10,12 +11,14 @@ from gdfast._design.design import Design
 from gdfast._design.moments import Moments
 from gdfast._fitting import arguments
 from gdfast._fitting.progress import read_progress
+from gdfast._inputs.batch import Batch, ReadBatch
 from gdfast._inputs.encoding import Coding, Encoding, read_categorical
+from gdfast._inputs.missing import drop_missing, require_some
 from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._losses import read_loss
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
-from gdfast._types import Array, Covariance, State, WeightType
+from gdfast._types import Array, Covariance, Missing, State, WeightType
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
@@ -36,6 +39,7 @@ class Options:
     `penalty` then only shows which terms there are.
     """
 
+    drops_missing = False
     request: PenaltyRequest | None = None
     is_standardised: "Array | None" = None  # It marks the columns whose spreads count.
 
@@ -52,6 +56,7 @@ class Options:
         covariance: str | None = None,
         weight_type: str | None = None,
         categorical: Any = None,
+        missing: str = "error",
         init: Any = None,
         tol: float | None = None,
         max_iter: int | None = None,
@@ -71,6 +76,8 @@ class Options:
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         self.weight_type = weight_type
         self.categorical = () if categorical is None else read_categorical(categorical)
+        if missing != "error":
+            self.drops_missing = _checks.choice("missing", missing, get_args(Missing)) == "drop"
         if weight_type is not None:
             _checks.choice("weight_type", weight_type, get_args(WeightType))
         if not self.penalty.is_smooth and isinstance(self.method, (Adam, BFGS, LBFGS)):
@@ -106,6 +113,18 @@ class Options:
     def coding(self) -> Coding:
         constraints = self.request and self.request.constraints
         return Coding(self.fit_intercept, not self.penalty.is_zero, self.categorical, constraints)
+
+    @property
+    def read_batch(self) -> ReadBatch:
+        return partial(Batch.read, categorical=self.categorical, drops=self.drops_missing)
+
+    def drop_missing(
+        self, X: Any, sample_weight: Any, **row_arguments: Any
+    ) -> tuple[Any, int | None]:
+        """The weights to fit with, and `Details.n_missing`. Pass all that has a value per row."""
+        if not self.drops_missing:
+            return sample_weight, None
+        return require_some(drop_missing(X, self.categorical, sample_weight, **row_arguments))
 
     def read_columns(self, n_cols: int, encoding: Encoding | None) -> None:
         if self.request:

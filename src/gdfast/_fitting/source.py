@@ -16,3 +16,4 @@ class Source(NamedTuple):
     has_offset: bool
     n_rows: int
     explain: Callable[[], NoReturn]
+    n_missing: int | None = None

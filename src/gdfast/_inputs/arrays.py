@@ -62,7 +62,7 @@ def as_array(name: str, value: Any, dropped: "Array | None" = None) -> Array:
     if form == "lazy":
         raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
     try:
-        array, mask = _with_mask(value)
+        array, mask = with_mask(value)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular. Give every row the same length.") from error
     if mask is None or not mask.any():
@@ -74,7 +74,7 @@ def as_array(name: str, value: Any, dropped: "Array | None" = None) -> Array:
     return np.where(mask, np.zeros((), array.dtype), array)
 
 
-def _with_mask(value: Any) -> "tuple[Array, Array | None]":
+def with_mask(value: Any) -> "tuple[Array, Array | None]":
     """The values, and the mask that NumPy's conversion would lose."""
     if not isinstance(value, (list, tuple)):
         is_masked = is_a(value, "numpy.ma", "MaskedArray")

@@ -1,6 +1,9 @@
 """One batch of a larger data set: checked for shape, but not yet encoded."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.tables import Sparse, Table, take_rows
@@ -9,6 +12,7 @@ from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.labels import Labels, read_targets
+from gdfast._inputs.missing import drop_missing
 from gdfast._losses.family import Family
 from gdfast._types import Array, Floats, Indices
 
@@ -17,7 +21,8 @@ class Batch(NamedTuple):
     """Rows of zero weight have a `y` and an `offset` of zero, and a finite X.
 
     `declared` has the classes of a categorical `y`, in the order of its type. `first_row` is the
-    number of rows that came before these in the pass.
+    number of rows that came before these in the pass. `n_missing` rows were given no weight
+    because they lack a value.
     """
 
     X: "Array | Sparse | Contents"
@@ -26,6 +31,7 @@ class Batch(NamedTuple):
     offset: "Floats | None"
     declared: "Array | None" = None
     first_row: int = 0
+    n_missing: int = 0
 
     @classmethod
     def read(
@@ -36,9 +42,15 @@ class Batch(NamedTuple):
         offset: Any = None,
         *,
         categorical: tuple[Any, ...],
+        drops: bool = False,
     ) -> "Batch | None":
         """A batch from the user's arguments, or None if they have no rows."""
         require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
+        n_missing = 0
+        if drops:
+            sample_weight, n_missing = drop_missing(
+                X, categorical, sample_weight, y=y, offset=offset
+            )
         X = forms.open_table(X, categorical, sample_weight)
         n = X.shape[0]
         dropped = weightless.of_rows(weightless.find(sample_weight), n)
@@ -46,10 +58,12 @@ class Batch(NamedTuple):
         if not n:
             return None
         weight = arrays.read_weights(sample_weight, n)
+        if drops and weight is None:  # A row's checksum must not depend on the rest of its chunk.
+            weight = np.ones(n)
         if offset is not None:
             offset = arrays.per_row("offset", arrays.zero_dropped("offset", offset, dropped), n)
             arrays.require_finite("offset", offset)
-        return cls(X, y, weight, offset, declared)
+        return cls(X, y, weight, offset, declared, n_missing=n_missing)
 
     @property
     def has_weight(self) -> bool:
@@ -79,3 +93,6 @@ class Batch(NamedTuple):
         X: Any = self.X.take(rows) if isinstance(self.X, Contents) else take_rows(self.X, rows)
         weight, offset = (None if v is None else v[rows] for v in (self.weight, self.offset))
         return Batch(X, self.y[rows], weight, offset, self.declared)
+
+
+ReadBatch: TypeAlias = Callable[..., Batch | None]  # `Batch.read`, with the settings of one fit.

@@ -1,12 +1,42 @@
 """How the columns of a data frame became the columns of X."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast._types import Array, Floats
+
+
+class Levels(tuple[Any, ...]):
+    """A factor's levels. They keep their lookup tables, so predicting a row does not scan them."""
+
+    alike: dict[Any, list[int]] | None = None  # `find_levels` fills it in when it needs it.
+
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        return {level: k for k, level in enumerate(self)}
+
+    @cached_property
+    def has_blank(self) -> bool:
+        return any(type(level) is str and not level.strip() for level in self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Levels, (tuple(self),)
+
+
+class Shares(tuple[float, ...]):
+    """Each level's share of the training weight."""
+
+    @cached_property
+    def row(self) -> Floats:
+        """As an array of shape (1, levels)."""
+        return np.array([self])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shares, (tuple(self),)
 
 
 class Variable(NamedTuple):
@@ -17,8 +47,8 @@ class Variable(NamedTuple):
     """
 
     name: Any
-    levels: tuple[Any, ...] | None = None
-    shares: tuple[float, ...] | None = None
+    levels: Levels | None = None
+    shares: Shares | None = None
     unused: tuple[Any, ...] = ()
     drops_first: bool = False
     is_penalised: bool = False
@@ -29,12 +59,12 @@ class Variable(NamedTuple):
     ) -> "Variable":
         """Levels of zero weight are left out, unless they are declared and it `keeps_unused`."""
         is_kept = (weights > 0) | (is_declared and keeps_unused)
-        kept = tuple(levels[k] for k in np.flatnonzero(is_kept).tolist())
+        kept = Levels(levels[k] for k in np.flatnonzero(is_kept).tolist())
         unused = tuple(levels[k] for k in np.flatnonzero(~is_kept & is_declared).tolist())
         return cls(name, kept, unused=unused).with_weights(weights[is_kept])
 
     def with_weights(self, weights: Floats) -> "Variable":
-        return self._replace(shares=tuple((weights / (weights.sum() or 1)).tolist()))
+        return self._replace(shares=Shares((weights / (weights.sum() or 1)).tolist()))
 
     @property
     def width(self) -> int:
@@ -59,6 +89,11 @@ class Encoding(NamedTuple):
                 levels = variable.levels[variable.drops_first :]
                 names += [f"{variable.name}[{level}]" for level in levels]
         return tuple(names)
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The names of the columns that it reads from the user's table."""
+        return tuple(variable.name for variable in self.variables)
 
     @property
     def has_factors(self) -> bool:

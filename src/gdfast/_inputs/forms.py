@@ -1,12 +1,13 @@
 """From X in any container to a `Table`, for a fit or for a prediction."""
 
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast._data.tables import Table
-from gdfast._inputs import arrays, frames, series, weightless
+from gdfast._inputs import arrays, frames, missing, series, weightless
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.containers import form_of, index_of, is_a, is_frame, is_sparse, unwrap
 from gdfast._inputs.contents import Contents, Factor
@@ -82,7 +83,7 @@ def _native(X: Any) -> Any:
     if is_a(X, "dask.dataframe", "DataFrame"):
         raise TypeError("X is a Dask frame, which only fit and predict take. Pass X.compute().")
     if type(X) is dict:
-        raise TypeError("X is a dict. Pass a data frame or an array.")
+        raise TypeError("X is a dict, which only predict takes. Pass a data frame or an array.")
     return unwrap(X)
 
 
@@ -117,17 +118,33 @@ def as_table(
     return table, encoding, factors
 
 
-def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
-    """The rows to predict, and their factors.
+class NewRows(NamedTuple):
+    """Rows to predict, as the model encodes them.
+
+    `dropped` marks any that lack a value, whose entries in `table` and `offset` mean nothing.
+    """
+
+    table: Table
+    factors: list[Factor]
+    dropped: "Array | None" = None
+    offset: Any = None
+
+
+def table_for(X: Any, d: int, encoding: Encoding | None, drops: bool = False) -> NewRows:
+    """The rows to predict. A missing value is refused, unless it `drops` such rows.
 
     A 1-D X is many rows for a model of one feature, and else one row.
     """
-    factors: list[Factor] = []
-    form = "other" if type(X) is np.ndarray else form_of(X := _native(X))
-    if form == "frame":
-        table, factors = _frame_for(X, encoding)
-    elif form == "series" and encoding and (len(encoding.variables) == 1 or _has_index(X)):
-        table, factors = _series_for(X, encoding)
+    is_dict = type(X) is not np.ndarray and isinstance(X, Mapping) and not is_sparse(X)
+    form = "other" if type(X) is np.ndarray or is_dict else form_of(X := _native(X))
+    if is_dict and encoding is None:
+        raise TypeError("X is a dict, but the model was fitted on an array, which has no names.")
+    if encoding and is_dict:
+        rows = _columns_for(*frames.named_columns(X, set(encoding.inputs)), encoding, drops)
+    elif form == "frame":
+        rows = _frame_for(X, encoding, drops)
+    elif form == "series" and encoding and (len(encoding.inputs) == 1 or _has_index(X)):
+        rows = _series_for(X, encoding, drops)
     elif encoding and encoding.has_factors:
         name = next(variable.name for variable in encoding.variables if variable.levels)
         raise TypeError(
@@ -135,34 +152,51 @@ def table_for(X: Any, d: int, encoding: Encoding | None) -> tuple[Table, list[Fa
             "dummies. Pass a data frame like the one that it was fitted on."
         )
     else:
-        matrix = X if form == "sparse" else arrays.as_real("X", X)
-        if len(matrix.shape) < 2:
-            matrix = matrix.reshape((-1, 1) if d == 1 else (1, -1))
-        table = as_sparse(matrix) if form == "sparse" and len(matrix.shape) == 2 else matrix
-    if table.shape[1:] != (d,):
+        rows = _matrix_for(X, d, form == "sparse", drops)
+    if rows.table.shape[1:] != (d,):
         cure = " Pass a data frame like the one that it was fitted on." if encoding else ""
         raise ValueError(
             f"X must have the model's {d} columns, but its shape is {np.shape(X)}.{cure}"
         )
-    return table, factors
+    return rows
 
 
-def _frame_for(X: Any, encoding: Encoding | None) -> tuple[Table, list[Factor]]:
+def _matrix_for(X: Any, d: int, is_compressed: bool, drops: bool) -> NewRows:
+    dropped = missing.in_table(X) if drops and not is_compressed else None
+    matrix = X if is_compressed else arrays.as_real("X", X, dropped)
+    if len(matrix.shape) < 2:
+        matrix = matrix.reshape((-1, 1) if d == 1 else (1, -1))
+        dropped = dropped if d == 1 or dropped is None else np.array([dropped.any()])
+    if len(matrix.shape) != 2:
+        return NewRows(matrix, [])
+    if is_compressed:
+        matrix, dropped = as_sparse(matrix), missing.in_table(matrix) if drops else None
+    return NewRows(matrix if dropped is None else weightless.clear(matrix, dropped), [], dropped)
+
+
+def _frame_for(X: Any, encoding: Encoding | None, drops: bool) -> NewRows:
     if plain := _read_float_frame(X):
         values, found = plain
         if encoding in (None, found):
-            return values, []
+            return _matrix_for(values, values.shape[1], False, drops)
     if encoding:
-        return frames.read_frame_as(X, encoding).encode_any(encoding)
-    return frames.read_frame(X, ()).as_numbers(), []
+        return _columns_for(*frames.named_columns(X, set(encoding.inputs)), encoding, drops)
+    dropped = missing.in_table(X) if drops else None
+    return NewRows(frames.read_frame(X, (), dropped).as_numbers(), [], dropped)
 
 
-def _series_for(X: Any, encoding: Encoding) -> tuple[Table, list[Factor]]:
+def _series_for(X: Any, encoding: Encoding, drops: bool) -> NewRows:
     """A series is one row of a pandas frame, or else the model's only column, whatever its name."""
-    first, *others = encoding.variables
-    if others or (len(X) == 1 and _has_index(X) and first.name in X.index):
-        return _frame_for(X.to_frame().T, encoding)
-    return Contents({first.name: frames.read_column_as(X, first)}, (len(X), 1)).encode_any(encoding)
+    names = encoding.inputs
+    if len(names) != 1 or (len(X) == 1 and _has_index(X) and names[0] in X.index):
+        return _frame_for(X.to_frame().T, encoding, drops)
+    return _columns_for({names[0]: X}, len(X), encoding, drops)
+
+
+def _columns_for(columns: dict[Any, Any], n_rows: int, encoding: Encoding, drops: bool) -> NewRows:
+    dropped = missing.in_columns(columns, n_rows, (), encoding.variables) if drops else None
+    contents = frames.read_columns_as(columns, n_rows, encoding, dropped)
+    return NewRows(*contents.encode_any(encoding), dropped)
 
 
 def _has_index(X: Any) -> bool:

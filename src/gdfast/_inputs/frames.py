@@ -1,12 +1,13 @@
 """Reading the columns of a pandas, polars or PyArrow frame as numbers or as levels."""
 
 import datetime
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from gdfast._inputs import arrays, series, weightless
-from gdfast._inputs.containers import is_a, open_frame
+from gdfast._inputs.containers import is_a, is_series, open_frame
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Encoding, Variable, as_key
 from gdfast._inputs.labels import factorise_values
@@ -36,26 +37,55 @@ def read_frame(X: Any, categorical: tuple[Any, ...], dropped: "Array | None" = N
         return Contents({key: np.empty(0) for key in names}, (0, len(names)))
     dropped = weightless.of_rows(dropped, len(frame))
     columns = {
-        key: _read_column(frame.get_column(name).to_native(), key, key in categorical, dropped)
+        key: read_column(frame.get_column(name).to_native(), key, key in categorical, dropped)
         for key, name in names.items()
     }
     return Contents(columns, (len(frame), len(columns)))
 
 
-def read_frame_as(X: Any, encoding: Encoding) -> Contents:
-    """The columns that a fitted model uses, for a prediction."""
-    frame, variables = open_frame(X), {variable.name: variable for variable in encoding.variables}
-    columns = {
-        key: read_column_as(frame.get_column(name).to_native(), variables[key])
-        for name in frame.columns
-        if (key := as_key(name)) in variables
+def named_columns(X: Any, wanted: "Container[Any] | None" = None) -> tuple[dict[Any, Any], int]:
+    """The `wanted` columns of a frame or a dict, as they are, and the number of rows.
+
+    A dict's single values serve for every row, so a dict of those alone is one row.
+    """
+    if not isinstance(X, Mapping):
+        frame = open_frame(X)
+        names = {as_key(name): name for name in frame.columns}
+        wanted = names.keys() - _index_columns(frame) if wanted is None else wanted
+        found = {k: frame.get_column(name).to_native() for k, name in names.items() if k in wanted}
+        return found, len(frame)
+    found = {
+        key: value if is_series(value) else arrays.as_array(f"Column {key!r}", value)
+        for name, value in X.items()
+        for key in [as_key(name)]
+        if wanted is None or key in wanted
     }
-    return Contents(columns, (len(frame), len(columns)))
+    lengths = {key: len(value) for key, value in found.items() if getattr(value, "ndim", 1)}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns of X differ in length: {lengths!r:.200}.")
+    n = max(lengths.values(), default=1)
+    return {k: v if k in lengths else v.reshape(1).repeat(n) for k, v in found.items()}, n
 
 
-def read_column_as(column: Any, variable: Variable) -> "Array | Categories":
+def read_columns_as(
+    columns: dict[Any, Any], n_rows: int, encoding: Encoding, dropped: "Array | None"
+) -> Contents:
+    """The columns that a fitted model uses, for a prediction."""
+    contents = {
+        variable.name: read_column_as(columns[variable.name], variable, dropped)
+        for variable in encoding.variables
+        if variable.name in columns
+    }
+    return Contents(contents, (n_rows, len(contents)))
+
+
+def read_column_as(
+    column: Any, variable: Variable, dropped: "Array | None"
+) -> "Array | Categories":
     """Each value is matched to the model's levels later, so 1 and "1" stay apart here."""
-    return _read_column(column, variable.name, variable.levels is not None, None, unifies=False)
+    is_factor = variable.levels is not None
+    column = series.without_unused(column) if is_factor else column
+    return read_column(column, variable.name, is_factor, dropped, unifies=False)
 
 
 def _index_columns(frame: Any) -> list[Any]:
@@ -66,7 +96,7 @@ def _index_columns(frame: Any) -> list[Any]:
     return [n for n in frame.columns if str(n).startswith("__index_level_") or n in recorded]
 
 
-def _read_column(
+def read_column(
     column: Any, name: Any, is_named: bool, dropped: "Array | None", unifies: bool = True
 ) -> "Array | Categories":
     """Text and categorical types give levels, and so does any column that `is_named` as such."""
@@ -79,7 +109,7 @@ def _read_column(
             if arrays.is_numeric(values):  # The first pass over the rows finds any NaN.
                 return weightless.clear_values(arrays.as_real(f"Column {name!r}", values), dropped)
         try:
-            coded = Coded(*factorise_values(values))
+            coded = Coded(*factorise_values(series.whole_numbers(column, values)))
         except TypeError as error:  # Lists and dicts have no hash.
             raise TypeError(
                 f"Column {name!r} holds nested values. Expand it into columns, or drop it."
@@ -90,7 +120,7 @@ def _read_column(
     if is_refused.any():
         raise ValueError(
             f"Column {name!r} has a missing value at row {int(is_refused.argmax())}. Drop or fill "
-            "those rows."
+            "those rows, or fit with missing='drop'."
         )
     is_text = not (is_named or coded.is_declared)
     if is_text and not all(issubclass(kind, str) for kind in set(map(type, coded.values))):

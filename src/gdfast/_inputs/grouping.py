@@ -55,14 +55,14 @@ def group_rows(labels: Labels, weight: "Floats | None") -> Grouping:
     return Grouping(distinct, starts[kept], sizes[kept], sort_by_code(codes, starts))
 
 
-def find_groups(known: Array, labels: Labels) -> Array:
-    """Each label's place among the sorted labels of a fit."""
-    run_starts = _find_runs(labels.values)
-    distinct, codes = number_labels("groups", labels.values, None, run_starts)
+def find_groups(known: Array, labels: Labels, dropped: "Array | None" = None) -> Array:
+    """Each label's place among the sorted labels of a fit. The `dropped` rows get 0."""
+    run_starts = _find_runs(labels.values) if dropped is None else None
+    distinct, codes = number_labels("groups", labels.values, dropped, run_starts)
     places = _search(known, distinct)
     if places is None:
         places = find_labels(known, distinct)
-    places = _of_rows(places[codes], run_starts, len(labels.values))
+    places = _of_rows(np.append(places, 0)[codes], run_starts, len(labels.values))
     if (places < 0).any():
         row = int(places.argmin())
         raise ValueError(

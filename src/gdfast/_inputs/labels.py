@@ -134,6 +134,12 @@ def _refuse_missing(
     )
 
 
+def missing_marks(name: str) -> frozenset[str]:
+    """The texts that stand for a missing label in this argument."""
+    # As a group, NA is often North America or Namibia, and a mistake harms no other group's model.
+    return _MISSING_TEXT | {"NA"} if name in ("y", "classes") else _MISSING_TEXT
+
+
 def check_text(
     name: str, distinct: Array, values: "Array | None" = None, dropped: "Array | None" = None
 ) -> None:
@@ -144,8 +150,7 @@ def check_text(
     if isinstance(texts[0], bytes):
         texts = [label.decode("latin-1") for label in texts]
     cure = f"If the labels are as you mean them, give {name} a categorical type."
-    # As a group, NA is often North America or Namibia, and a mistake harms no other group's model.
-    marks = _MISSING_TEXT if name == "groups" else _MISSING_TEXT | {"NA"}
+    marks = missing_marks(name)
     if values is not None and not marks.isdisjoint(map(str.strip, texts)):
         is_mark = [label.strip() in marks for label in texts]
         _refuse_missing(name, values, np.isin(values, distinct[is_mark]), dropped, f" {cure}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._inputs.encoding import as_key
+from gdfast._inputs.encoding import Levels, as_key
 from gdfast._inputs.text import categorical_advice
 from gdfast._types import Array, Indices
 
@@ -81,7 +81,8 @@ def find_levels(known: Sequence[Any], given: Sequence[Any]) -> Indices:
     float32 matches the float64 that it was rounded from. Of several such matches, only the level's
     own text counts, so 1 matches "1" and not "01" if both are known.
     """
-    exact = {level: k for k, level in enumerate(known)}
+    known = known if isinstance(known, Levels) else Levels(known)
+    exact = known.places
     found = [exact.get(level, -1) for level in given]
     places = np.array(found, np.intp)
     if -1 not in found:
@@ -89,9 +90,11 @@ def find_levels(known: Sequence[Any], given: Sequence[Any]) -> Indices:
     absent = {k: _value(given[k]) for k in np.flatnonzero(places < 0).tolist()}
     if all(value is None for value in absent.values()):
         return places
-    alike: dict[Any, list[int]] = {}
-    for k, level in enumerate(known):
-        alike.setdefault(_rounded(_value(level)), []).append(k)
+    if (alike := known.alike) is None:
+        alike = {}
+        for k, level in enumerate(known):
+            alike.setdefault(_rounded(_value(level)), []).append(k)
+        known.alike = alike
     for k, value in absent.items():
         near = alike.get(_rounded(value), []) if value is not None else []
         same = [j for j in near if _is_same(known[j], given[k])]

@@ -7,6 +7,8 @@ import numpy as np
 from gdfast._inputs.containers import is_a, unwrap
 from gdfast._types import Array, Indices
 
+_FEW_LEVELS = 256  # Reading so few levels costs less than finding which are used.
+
 
 class Coded(NamedTuple):
     """A column's distinct values, and each row's index among them, or -1 if it is missing.
@@ -23,6 +25,8 @@ class Coded(NamedTuple):
 
 def to_numpy(column: Any) -> Array:
     """The values, with no copy if possible. A null becomes NaN, NaT, None or pandas' NA."""
+    if isinstance(column, np.ndarray):
+        return column
     column = _normalise(column)
     if _is_arrow(column) and is_a(column.type, "pyarrow", "DictionaryType"):
         column = column.cast(column.type.value_type)  # Otherwise Arrow gives each null a value.
@@ -39,15 +43,46 @@ def factorise(column: Any, *, text: bool = True) -> Coded | None:
     if is_a(column, "polars", "Series"):
         return _factorise_polars(column, text)
     if is_a(column.dtype, "pandas", "CategoricalDtype"):
-        return Coded(to_numpy(column.dtype.categories), column.array.codes, True, True)
+        return Coded(to_numpy(column.dtype.categories), _values_of(column).codes, True, True)
     if text and is_a(column.dtype, "pandas", "StringDtype"):
         codes, values = column.factorize()
         return Coded(values.to_numpy(), codes)
     return None
 
 
+def without_unused(column: Any) -> Any:
+    """A categorical column without the levels that no row has, if those would dominate the work."""
+    most, dtype = max(len(column), _FEW_LEVELS), getattr(column, "dtype", None)
+    if is_a(dtype, "pandas", "CategoricalDtype") and len(column.dtype.categories) > most:
+        used, codes = np.unique(column.array.codes, return_inverse=True)
+        kept = column.dtype.categories.take(used[used >= 0])
+        return type(column.array).from_codes(codes - int((used < 0).sum()), kept)
+    is_coded = _is_arrow(column) and is_a(column.type, "pyarrow", "DictionaryType")
+    if is_coded and any(len(chunk.dictionary) > most for chunk in column.chunks):
+        column = _normalise(column)
+        return column.cast(column.type.value_type).dictionary_encode()
+    return column
+
+
+def whole_numbers(column: Any, values: Array) -> Array:
+    """The `values` of a column. Integers that nulls turned into floats are read again, exactly."""
+    if isinstance(column, np.ndarray) or values.dtype.kind != "f" or not np.isnan(values).any():
+        return values
+    import narwhals.stable.v2 as nw
+
+    wrapped = nw.from_native(_normalise(column), series_only=True)
+    if not wrapped.dtype.is_integer():
+        return values
+    return np.where(np.isnan(values), np.array(None), wrapped.fill_null(0).to_numpy())
+
+
 def _is_arrow(column: Any) -> bool:
     return is_a(column, "pyarrow", "ChunkedArray")
+
+
+def _values_of(column: Any) -> Any:
+    """The `Categorical` inside a pandas column, which may be one already."""
+    return getattr(column, "array", column)
 
 
 def _normalise(column: Any) -> Any:

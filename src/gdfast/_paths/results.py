@@ -120,6 +120,7 @@ def _template(
         penalty.l1,
         bounds=penalty.bounds,
         standardize=model.options.is_standardised is not None,
+        n_missing=source.n_missing,
     )
     run = Status.converged, "", 0, NEWTON, History(np.empty(0), np.empty(0), np.empty(0), None)
     loss, classes = problem.family.argument, source.rows.classes

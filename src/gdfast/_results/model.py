@@ -10,10 +10,12 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._data.data import Data, predict_one
-from gdfast._inputs import arrays, forms
+from gdfast._data.tables import Sparse
+from gdfast._inputs import arrays, forms, missing
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.containers import is_dask
 from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.forms import NewRows
 from gdfast._losses import family_of
 from gdfast._losses.penalty import Penalty
 from gdfast._results.runs import Run
@@ -24,8 +26,11 @@ from gdfast.methods import Huber
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gdfast._results.group_fits import GroupFits
     from gdfast._results.path import CrossValidation
     from gdfast._results.summary import Summary
+
+_FEW_ENTRIES = 1 / 64  # Rows with fewer entries per coefficient gather the ones that they need.
 
 
 class Details(NamedTuple):
@@ -34,6 +39,7 @@ class Details(NamedTuple):
     `undetermined` has the positions of the parameters that the data do not determine, with 0
     for the intercept. `caveat` says what the fit warned of, besides its status. The strengths are
     in the user's units, so under `standardize` they include the columns' spreads.
+    `n_missing` counts the rows that `missing="drop"` left out, and is None without that option.
     """
 
     n_rows: int
@@ -49,6 +55,7 @@ class Details(NamedTuple):
     caveat: str = ""
     bounds: "tuple[Floats, Floats] | None" = None
     standardize: bool = False
+    n_missing: int | None = None
 
     @property
     def penalty(self) -> Penalty:
@@ -143,8 +150,10 @@ class Fit(Run):
         """The mean response, of shape (n,), or the probabilities of shape (n, classes).
 
         A 1-D `X` is many rows when the model has one feature, and otherwise one row. A data
-        frame's columns are matched by name. Dask input gives a lazy result: an array for an array,
-        and for a frame a Series with its index, or a frame with a column per class.
+        frame's columns are matched by name, and so are a dict's: one of single values is one row.
+        Dask input gives a lazy result: an array for an array, and for a frame a Series with its
+        index, or a frame with a column per class. After a fit with `missing="drop"`, a row that
+        lacks a value gets NaN.
 
         Parameters
         ----------
@@ -184,21 +193,23 @@ class Fit(Run):
         if is_dask(X):
             predict = partial(self.predict_linear, unseen=unseen)
             return self._predict_lazily(predict, X, offset, self.coef[..., 0])
-        d = self.coef.shape[-1]
-        rows, factors = forms.table_for(X, d, self.encoding)
-        shift = read_offset(X, offset, rows.shape[0], self.details.has_offset, self.coef.ndim == 2)
-        parameters = np.empty((*self.coef.shape[:-1], d + 1))
-        parameters[..., 0], parameters[..., 1:] = self.intercept, self.coef
-        z, is_finite = Data(rows).predict(parameters.ravel(), parameters.size // (d + 1))
+        new = self._encode(X, offset)
+        z, is_finite = _multiply(new.table, self.coef, self.intercept)
         if not is_finite:
-            arrays.require_finite("X", rows, self.feature_names)
-        if shift is not None:
-            z += shift
+            arrays.require_finite("X", new.table, self.feature_names)
+        if new.offset is not None:
+            z += new.offset
         z = z.T if self.coef.ndim == 2 else z[0]
-        if factors:
-            shares = [f.variable.shares and np.array([f.variable.shares]) for f in factors]
-            policy.add_effects(z, factors, self.coef[None], shares)  # type: ignore[arg-type]
+        if new.factors or new.dropped is not None:
+            shares = [f.variable.shares.row if f.variable.shares else None for f in new.factors]
+            policy.add_effects(z, new, self.coef[None], shares)
         return z
+
+    def _encode(self, X: Any, offset: Any) -> NewRows:
+        """Raw rows in any form, as the model's columns. `encoding.inputs` names those it reads."""
+        drops = self.details.n_missing is not None
+        new = forms.table_for(X, self.coef.shape[-1], self.encoding, drops)
+        return with_offset(new, X, offset, self.details.has_offset, self.coef.ndim == 2)
 
     def _predict_lazily(
         self, predict: Callable[..., Array], X: Any, offset: Any, one_row: Array
@@ -208,30 +219,55 @@ class Fit(Run):
         return predict_on_workers(predict, X, offset, one_row, self.classes)
 
 
-def read_offset(
-    X: Any, offset: Any, n_rows: int, is_needed: bool, is_multinomial: bool
-) -> "Floats | None":
+def _multiply(rows: Any, coef: Floats, intercept: Any) -> tuple[Floats, bool]:
+    """A row of linear predictions per output, and whether all are finite."""
+    if isinstance(rows, Sparse) and 0 < len(rows.values) < _FEW_ENTRIES * coef.shape[-1]:
+        coef, size = coef[..., rows.columns], len(rows.values)
+        rows = Sparse(rows.values, np.arange(size), rows.starts, (rows.shape[0], size))
+    width = coef.shape[-1] + 1
+    parameters = np.empty((*coef.shape[:-1], width))
+    parameters[..., 0], parameters[..., 1:] = intercept, coef
+    return Data(rows).predict(parameters.ravel(), parameters.size // width)
+
+
+def with_offset(
+    new: NewRows, X: Any, offset: Any, is_needed: bool, is_multinomial: bool
+) -> NewRows:
+    """The rows with their checked offset."""
     if offset is None:
         if is_needed:
             raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
-        return None
+        return new
     if is_multinomial:
         raise ValueError("offset has no meaning for loss='multinomial'. Leave it out.")
     require_aligned(X, offset=offset)
+    n_rows, dropped = new.table.shape[0], new.dropped
+    if dropped is not None:
+        dropped = dropped | missing.in_arguments(n_rows, offset=offset)
+        offset = 0.0 if dropped.all() else arrays.zero_dropped("offset", offset, dropped)
     shift = arrays.per_row("offset", offset, n_rows)
     arrays.require_finite("offset", shift)
-    return shift
+    return new._replace(dropped=dropped, offset=shift)
 
 
 def likeliest(loss: str | Huber, classes: "Array | None") -> Callable[[Floats], Array]:
     """The function from linear predictions to classes."""
     if classes is None:
         raise TypeError(f"A model with loss={loss!r} has no classes. Use predict.")
-    return lambda z: classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
+    return partial(_choose, classes)
 
 
-def load(path: "str | os.PathLike[str]") -> Fit:
-    """Read what `Fit.save` wrote. Loading runs no code from the file."""
+def _choose(classes: Array, z: Floats) -> Array:
+    if (is_missing := np.isnan(z[:, 0] if z.ndim == 2 else z)).any():
+        raise ValueError(
+            f"Row {is_missing.argmax()} has a missing value, so it has no likeliest class. Leave "
+            "it out, or ask for probabilities, which are NaN for such a row."
+        )
+    return classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(np.intp)]
+
+
+def load(path: "str | os.PathLike[str]") -> "Fit | GroupFits":
+    """Read what `Fit.save` or `GroupFits.save` wrote. Loading runs no code from the file."""
     from gdfast._results import storage
 
     return storage.load(path)

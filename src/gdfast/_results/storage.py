@@ -1,35 +1,27 @@
 """Saved models: a zip archive of one JSON document and some .npy arrays. See docs/saving.md."""
 
 import dataclasses
-import io
 import json
 import os
-import secrets
-import shutil
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gdfast import _checks, methods, schedules
-from gdfast._inputs.encoding import Encoding, Variable, as_key
+from gdfast import _checks
 from gdfast._losses import read_loss
+from gdfast._results import archives, group_storage
+from gdfast._results.archives import VERSION
+from gdfast._results.group_fits import GroupFits
 from gdfast._results.model import Details, Fit
 from gdfast._results.path import CrossValidation
 from gdfast._results.path import Path as PenaltyPath
-from gdfast._results.runs import Status, UnsavedSchedule
-from gdfast._types import Array, History
+from gdfast._results.runs import Status
+from gdfast._types import History
 
-FORMAT, VERSION = "gdfast.Fit", 2
+FORMAT = "gdfast.Fit"
 _ARRAYS = ("coef", "intercept", "stderr", "intercept_stderr", "contrast_stderr")
 _PATH_ARRAYS = ("strengths", "coef", "intercept", "objective", "grad_norm")
-_SETTINGS = {
-    **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
-    **{name: getattr(schedules, name) for name in schedules.__all__},
-    "Huber": methods.Huber,
-    "UnsavedSchedule": UnsavedSchedule,
-}
 
 
 def save(model: Fit, path: "str | os.PathLike[str]") -> None:
@@ -40,40 +32,19 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
         "status": str(model.status),
         "message": model.message,
         "n_iter": model.n_iter,
-        "method": _describe(model.method),
-        "loss": _describe(model.loss),
+        "method": archives.describe_setting(model.method),
+        "loss": archives.describe_setting(model.loss),
         "objective": model.objective,
         "rank": model.rank,
         "dependent_columns": model.dependent_columns,
-        "classes": None if model.classes is None else _describe_labels(model.classes),
+        "classes": None if model.classes is None else archives.describe_labels(model.classes),
         "details": details,
         "cv": model.cv and {"rule": model.cv.rule, "failures": model.cv.path.failures},
-        "encoding": model.encoding and [v._asdict() for v in model.encoding.variables],
+        "encoding": archives.describe_encoding(model.encoding),
     }
     contents = {name: getattr(model, name) for name in _ARRAYS} | model.history._asdict()
     contents |= penalty_arrays | (_arrays_of_cv(model.cv) if model.cv else {})
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".gdfast-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():  # This comes first, so that a private model is never exposed.
-                shutil.copymode(target, draft)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
-                for name, values in contents.items():
-                    if values is not None:
-                        entry = zipfile.ZipInfo(f"{name}.npy")
-                        if name == "cv_coef":  # A lasso's path is mostly zeros.
-                            entry.compress_type = zipfile.ZIP_DEFLATED
-                        with archive.open(entry, "w", force_zip64=True) as member:
-                            np.lib.format.write_array(member, np.asarray(values, "<f8"))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+    archives.write(path, document, contents)
 
 
 def _split_details(details: Details) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -90,15 +61,18 @@ def _arrays_of_cv(cv: CrossValidation) -> dict[str, Any]:
     return {f"cv_{name}": values for name, values in found.items()}
 
 
-def load(path: "str | os.PathLike[str]") -> Fit:
+def load(path: "str | os.PathLike[str]") -> Fit | GroupFits:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 document = json.loads(archive.read("model.json"))
-                if document["format"] != FORMAT:
+                if document["format"] not in (FORMAT, group_storage.FORMAT):
                     raise ValueError(f"its format is {document['format']!r}")
                 if document["version"] <= VERSION:
-                    return _build(_upgraded(document), _read_arrays(archive))
+                    arrays = archives.read_arrays(archive)
+                    if document["format"] == FORMAT:
+                        return _build(_upgraded(document), arrays)
+                    return group_storage.build(document, arrays)
         except Exception as error:  # The parsers of damaged bytes raise errors of any type.
             raise ValueError(
                 f"{os.fspath(path)} is damaged, or is not a saved gdfast model: {error}"
@@ -107,41 +81,6 @@ def load(path: "str | os.PathLike[str]") -> Fit:
         f"{os.fspath(path)} has format version {document['version']}, and this gdfast reads up to "
         f"version {VERSION}. Upgrade gdfast."
     )
-
-
-def _describe(setting: Any) -> Any:
-    if type(setting) in _SETTINGS.values():
-        fields = {f.name: _describe(getattr(setting, f.name)) for f in dataclasses.fields(setting)}
-        return {"type": type(setting).__name__, **fields}
-    if callable(setting):
-        return _describe(UnsavedSchedule.of(setting))
-    return setting if setting is None or isinstance(setting, str) else np.asarray(setting).item()
-
-
-def _describe_labels(classes: Any) -> dict[str, Any]:
-    is_time, is_bytes = classes.dtype.kind in "mM", isinstance(classes[0], bytes)
-    values = (classes.astype(np.int64) if is_time else classes).tolist()
-    values = [value.decode("latin-1") if is_bytes else as_key(value) for value in values]
-    dtype = classes.dtype.str if classes.dtype.kind in "biufUSmM" else "O"
-    return {"dtype": dtype, "bytes": is_bytes, "values": values}
-
-
-def _setting(described: Any) -> Any:
-    if not isinstance(described, dict):
-        return described
-    fields = {name: _setting(value) for name, value in described.items() if name != "type"}
-    return _SETTINGS[described["type"]](**fields)
-
-
-def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
-    """Each member is read whole before it is parsed, since that tests its checksum."""
-    return {
-        name.removesuffix(".npy"): np.lib.format.read_array(
-            io.BytesIO(archive.read(name)), allow_pickle=False
-        ).astype(float, casting="same_kind")
-        for name in archive.namelist()
-        if name != "model.json"
-    }
 
 
 def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
@@ -160,7 +99,10 @@ def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
             {"name": name, "levels": levels, "drops_first": bool(levels and drops_first)}
             for name, levels in encoding["variables"]
         ]
-        places = {name: j for j, name in enumerate(_encoding(document["encoding"]).feature_names)}
+        places = {
+            name: j
+            for j, name in enumerate(archives.read_encoding(document["encoding"]).feature_names)
+        }
         dependent = [places[name] for name in dependent]
     if not details["l2"]:
         details["undetermined"] = [j + 1 for j in dependent]
@@ -172,7 +114,7 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
     per_column: dict[str, Any] = {name: arrays[name] for name in ("l1", "l2") if name in arrays}
     if "bounds" in arrays:
         per_column["bounds"] = tuple(arrays["bounds"])
-    details = Details(**_with_tuples(document["details"]), **per_column)
+    details = Details(**archives.with_tuples(document["details"]), **per_column)
     errors = [
         arrays[name] if details.covariance else None for name in ("stderr", "intercept_stderr")
     ]
@@ -180,17 +122,17 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         Status(document["status"]),
         document["message"],
         _checks.whole("its n_iter", document["n_iter"]),
-        _setting(document["method"]),
+        archives.read_setting(document["method"]),
         History(arrays["loss"], arrays["grad_norm"], arrays["learning_rate"], arrays.get("path")),
-        _setting(document["loss"]),
+        archives.read_setting(document["loss"]),
         arrays["coef"],
         _plain(arrays["intercept"]),
         float(document["objective"]),
         document["rank"],
         None if dependent is None else tuple(dependent),
-        None if classes is None else _labels(classes),
+        None if classes is None else archives.read_labels(classes),
         details,
-        None if encoding is None else _encoding(encoding),
+        None if encoding is None else archives.read_encoding(encoding),
         errors[0],
         _plain(errors[1]),
         arrays.get("contrast_stderr"),
@@ -235,19 +177,6 @@ def _check(model: Fit) -> None:
         values is not None and np.shape(values) != wanted for values, wanted in expected
     ):
         raise ValueError("its parts do not agree in size")
-
-
-def _labels(described: dict[str, Any]) -> Array:
-    values = [v.encode("latin-1") if described["bytes"] else v for v in described["values"]]
-    return np.array(values, described["dtype"])
-
-
-def _encoding(variables: list[dict[str, Any]]) -> Encoding:
-    return Encoding(tuple(Variable(**_with_tuples(fields)) for fields in variables))
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
 def _plain(array: Any) -> Any:

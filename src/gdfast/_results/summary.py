@@ -155,6 +155,8 @@ def _reading_notes(model: "Fit", base: int | None) -> list[str]:
     if details.weight_type or details.total_weight != details.n_rows:
         kind = f"{details.weight_type}, with " if details.weight_type else ""
         notes.append(f"Weights: {kind}a total of {details.total_weight:,.10g}.")
+    if details.n_missing:
+        notes.append(f"Rows dropped for missing values: {details.n_missing:,}.")
     if details.has_offset:
         notes.append("The predictions include an offset.")
     return notes

@@ -7,6 +7,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._inputs.contents import Factor
+from gdfast._inputs.forms import NewRows
 from gdfast._results.messages import warn_caller
 from gdfast._types import Floats, Indices, Unseen
 
@@ -26,7 +27,7 @@ class Policy(NamedTuple):
     def add_effects(
         self,
         z: Floats,
-        factors: list[Factor],
+        new: NewRows,
         coef: Floats,
         shares: "Sequence[Floats | None]",
         groups: "Indices | None" = None,
@@ -35,15 +36,17 @@ class Policy(NamedTuple):
 
         The first axis of `coef` runs over the models: one, or one per group. For each factor,
         `shares` has the levels' shares of the training weight, of shape (models, levels). `groups`
-        has the model of each row, if there are several.
+        has the model of each row, if there are several. Rows that lack a value get NaN.
         """
         findings, is_grouped = [], groups is not None
         whose = "its group" if is_grouped else "the fit"
         groups = np.broadcast_to(np.intp(0), len(z)) if groups is None else groups
-        for factor, table in zip(factors, shares, strict=True):
+        for factor, table in zip(new.factors, shares, strict=True):
             is_unseen = factor.codes < 0
-            if table is not None and not table.all():
+            if table is not None and (len(z) < table.size or not table.all()):
                 is_unseen |= table[groups, factor.codes] == 0
+            if new.dropped is not None:
+                is_unseen &= ~new.dropped
             rows = np.flatnonzero(is_unseen)
             if not len(rows):
                 continue
@@ -59,6 +62,8 @@ class Policy(NamedTuple):
                     f"{factor.describe(int(rows[0]))}, which {whose} did not see. Such levels, in "
                     f"{len(rows):,} of {len(z):,} rows, get {effect}."
                 )
+        if new.dropped is not None:
+            z[new.dropped] = np.nan
         if findings and self.warns:
             warn_caller(UserWarning(" ".join(findings)))
 

@@ -102,7 +102,7 @@ def _as_model(run: PlottedRun) -> Fit:
 def _as_points(X: Any, y: Any, model: Fit) -> tuple[Floats, tuple[str, str]]:
     """The rows as the fit saw them, so with classes as 0 and 1; and the names of the axes."""
     require_aligned(X, y=y)
-    table, _ = forms.table_for(X, 1, model.encoding)
+    table = forms.table_for(X, 1, model.encoding).table
     has_labels = model.classes is not None and model.classes.tolist() != [0, 1]
     classes = model.classes if has_labels else None
     data = targets.prepare(family_of(model.loss), table, y, None, None, None, False, classes).data

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gdfast._inputs import arrays, containers
+from gdfast._inputs import arrays, containers, missing
 from gdfast._inputs.alignment import require_aligned
 from gdfast._results.model import Fit
 from gdfast._results.unseen import Policy
@@ -22,10 +22,12 @@ UNSEEN: Any = Policy("mean", warns=True)
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     _result: Fit | None = None
+    missing = "error"  # Estimators that were pickled before this parameter lack it.
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -108,6 +110,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         y, *rest = by_position(X, y=y, **others)
         return y if is_plain else column_or_1d(y, warn=True), *rest
+
+    def _scored(self, score: Callable[..., Any], y: Any, values: Any, sample_weight: Any) -> float:
+        """`score(y, values, sample_weight=)`, without the rows that `missing="drop"` leaves out."""
+        if self.missing == "drop":
+            weight, _ = missing.require_some(missing.drop_missing(values, (), sample_weight, y=y))
+            if weight is not None:
+                y, values, sample_weight = y[weight != 0], values[weight != 0], weight[weight != 0]
+            y = np.array(y.tolist()) if y.dtype == object else y
+        return float(score(y, values, sample_weight=sample_weight))
 
     def _fit_by(self, solver: Callable[..., Fit], X: Any, y: Any, **settings: Any) -> Fit:
         with self._unchanged_on_error():

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -13,7 +14,10 @@ from gdfast import _checks
 from gdfast._api.fit import fit
 from gdfast._inputs import arrays, labels, weightless
 from gdfast._inputs.classes import find_classes, number_known, refuse_one_class
+from gdfast._inputs.containers import is_dask
+from gdfast._inputs.encoding import read_categorical
 from gdfast._inputs.levels import is_missing
+from gdfast._inputs.missing import Dropped, drop_missing, require_some
 from gdfast._losses.multinomial import MULTINOMIAL
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
@@ -32,6 +36,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _fit_labels(self, X: Any, y: Any, sample_weight: Any, **rows: Any) -> Self:
         declared = None if type(y) is np.ndarray else labels.declared_labels(y)
         y, sample_weight, *others = self._paired(X, y, sample_weight=sample_weight, **rows)
+        dropped = None
+        if self.missing == "drop":
+            dropped = require_some(
+                self._drop(X, y, sample_weight, **dict(zip(rows, others, strict=True)))
+            )
+            y, sample_weight = _filled(y, dropped.weight, None), dropped.weight
         if arrays.is_numeric(y) or y.dtype.kind not in "OUST":
             classes, codes = _number_classes(y)
         else:
@@ -50,7 +60,26 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             self._fit_codes(X, codes, classes[fitted], weight, **rows)
         self.classes_, self._fitted_codes = classes, fitted
         self.result_.classes = classes[fitted]
+        if dropped:
+            self.result_.details = self.result_.details._replace(n_missing=dropped.n_missing)
         return self
+
+    def _drop(self, X: Any, y: Array, sample_weight: Any, **rows: Any) -> Dropped:
+        """The classes, their weights and the default ridge must not count incomplete rows."""
+        if is_dask(X):
+            raise ValueError("With Dask input, a classifier cannot serve missing='drop'. Use fit.")
+        return drop_missing(X, read_categorical(self.categorical), sample_weight, y=y, **rows)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions, on the complete rows under `missing="drop"`."""
+        if self.missing != "drop":
+            return float(super().score(X, y, sample_weight))
+
+        def accuracy(y: Array, p: Floats, sample_weight: Any) -> float:
+            return accuracy_score(y, self.classes_[p.argmax(axis=1)], sample_weight=sample_weight)
+
+        y, sample_weight = self._paired(X, y, sample_weight=sample_weight)
+        return self._scored(accuracy, y, self.predict_proba(X), sample_weight)
 
     @abstractmethod
     def _fit_codes(
@@ -160,7 +189,9 @@ class GDClassifier(Classifier, GivenPenalty):
         warm_start: bool = False,
         standardize: bool = False,
         bounds: Bounds = None,
+        missing: str = "error",
     ) -> None:
+        self.missing = missing
         self.method, self.l2, self.l1, self.class_weight = method, l2, l1, class_weight
         self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
         self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
@@ -198,10 +229,15 @@ class GDClassifier(Classifier, GivenPenalty):
                 f"class_weight={self.class_weight!r} needs all the rows. Pass a dict, as "
                 "sklearn.utils.class_weight.compute_class_weight makes from a sample."
             )
+        n_missing = 0
+        if self.missing == "drop":
+            sample_weight, n_missing = self._drop(X, y, sample_weight)
+            y = _filled(y, sample_weight, classes[0])
         codes = number_known(y, classes, None).astype(np.intp)
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
         total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
         self._partial_fit(X, (codes, weight), loss_for(classes), self._ridge(total), fitted)
+        self._online._n_missing += n_missing  # type: ignore[union-attr]
         # A stream whose steps have diverged does not count the batch.
         self._use_ridge(self._ridge(self._streamed_weight()))
         self.classes_, self._fitted_codes = classes, fitted
@@ -228,6 +264,14 @@ class GDClassifier(Classifier, GivenPenalty):
 
 def loss_for(classes: Array) -> str:
     return "multinomial" if len(classes) > 2 else "logistic"
+
+
+def _filled(y: Array, weight: "Floats | None", label: Any) -> Array:
+    """The labels, with another row's in the rows of zero weight, or `label` if all are such."""
+    if weight is None or weight.all():
+        return y
+    y = np.where(weight == 0, y[[weight.argmax()]], y) if weight.any() else np.full(len(y), label)
+    return np.array(y.tolist()) if y.dtype == object and arrays.is_numeric(y) else y
 
 
 def _number_text(y: Array, declared: "Array | None", sample_weight: Any) -> tuple[Array, Array]:

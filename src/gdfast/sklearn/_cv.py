@@ -15,7 +15,7 @@ from gdfast.sklearn._regressor import Regressor
 
 _PASSED_ON = (
     "cv", "rule", "l1", "l2", "strengths", "standardize", "bounds", "fit_intercept", "categorical",
-    "tol", "max_iter", "seed", "progress", "n_threads",
+    "tol", "max_iter", "seed", "progress", "n_threads", "missing",
 )  # fmt: skip
 
 
@@ -75,7 +75,9 @@ class GDRegressorCV(Regressor, ChosenPenalty):
         seed: int = 0,
         progress: bool | str = "auto",
         n_threads: int | None = None,
+        missing: str = "error",
     ) -> None:
+        self.missing = missing
         self.loss, self.cv, self.rule, self.l1, self.l2 = loss, cv, rule, l1, l2
         self.strengths, self.standardize, self.bounds = strengths, standardize, bounds
         self.fit_intercept, self.categorical = fit_intercept, categorical
@@ -124,7 +126,9 @@ class GDClassifierCV(Classifier, ChosenPenalty):
         seed: int = 0,
         progress: bool | str = "auto",
         n_threads: int | None = None,
+        missing: str = "error",
     ) -> None:
+        self.missing = missing
         self.class_weight, self.cv, self.rule, self.l1, self.l2 = class_weight, cv, rule, l1, l2
         self.strengths, self.standardize, self.bounds = strengths, standardize, bounds
         self.fit_intercept, self.categorical = fit_intercept, categorical

@@ -19,7 +19,7 @@ from gdfast.sklearn._base import Estimator
 
 _PASSED_ON = (
     "method", "l1", "standardize", "bounds", "fit_intercept", "covariance", "weight_type",
-    "categorical", "tol", "max_iter", "min_decrease", "seed", "n_threads",
+    "categorical", "tol", "max_iter", "min_decrease", "seed", "n_threads", "missing",
 )  # fmt: skip
 
 
@@ -121,6 +121,7 @@ class GivenPenalty(Estimator):
             "bounds": None if self.bounds is None else _comparable(self.bounds),
             "fit_intercept": self.fit_intercept,
             "categorical": read_categorical(self.categorical),
+            "missing": self.missing,
             "loss": loss,
         }
 

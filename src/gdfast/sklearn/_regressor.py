@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
@@ -44,7 +45,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The R squared of the predictions. A model with an offset needs one here too."""
         y, sample_weight, offset = self._paired(X, y, sample_weight=sample_weight, offset=offset)
-        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        return self._scored(r2_score, y, np.asarray(self.predict(X, offset)), sample_weight)
 
 
 class GDRegressor(Regressor, GivenPenalty):
@@ -77,7 +78,9 @@ class GDRegressor(Regressor, GivenPenalty):
         warm_start: bool = False,
         standardize: bool = False,
         bounds: Bounds = None,
+        missing: str = "error",
     ) -> None:
+        self.missing = missing
         self.loss, self.method, self.l2, self.l1 = loss, method, l2, l1
         self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
         self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
