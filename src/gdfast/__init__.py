@@ -5,6 +5,7 @@ from gdfast._api.check import GradientCheck, check_gradient
 from gdfast._api.chunks import fit_chunks
 from gdfast._api.classroom import gradient_descent
 from gdfast._api.fit import fit
+from gdfast._api.formula import fit_formula
 from gdfast._api.gradient import loss_and_gradient
 from gdfast._api.groups import fit_groups
 from gdfast._api.info import __version__, build_info
@@ -46,6 +47,7 @@ __all__ = [
     "fit",
     "fit_chunks",
     "fit_cv",
+    "fit_formula",
     "fit_groups",
     "fit_path",
     "gradient_descent",

@@ -151,7 +151,10 @@ def test_one_row(n_levels):
     X["x"] = rng.normal(size=len(X))
     model = gdfast.fit(X, rng.normal(size=len(X)), l2=0.1)
     expected, size = model.predict(X)[:2], len(pickle.dumps(model.encoding))
-    for row in ({"x": X["x"][1], "g": "g1", "other": [[]]}, X[1:2], pa.table(X).slice(1, 1)):
+    enum = (
+        pl.from_pandas(X).cast({"g": pl.String}).cast({"g": pl.Enum(list(X["g"].cat.categories))})
+    )
+    for row in ({"x": X["x"][1], "g": "g1", "z": [[]]}, X[1:2], pa.table(X)[1:2], enum[1:2]):
         assert model.predict(row) == pytest.approx(expected[1:], rel=1e-12)
     assert model.predict(X[:2].to_dict("list")) == pytest.approx(expected)
     assert len(pickle.dumps(model.encoding)) == size

@@ -1,6 +1,5 @@
 """`fit`: a linear model, by any method."""
 
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,6 +9,7 @@ from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.containers import is_dask
+from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Bounds, Covariance, Missing, State, Strengths, WeightType
@@ -172,5 +172,5 @@ def fit(
         if n_missing is not None:
             model.details = model.details._replace(n_missing=n_missing)
     if warning:
-        warnings.warn(warning, stacklevel=2)
+        warn_caller(warning)
     return model

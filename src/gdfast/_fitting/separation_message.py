@@ -54,10 +54,10 @@ def _blamed(
     untouched = untouched_sums(rows, separation.change, negligible)
     table = separation.change.reshape(rows.outputs, -1)
     is_named = np.isin(np.arange(len(names)), separation.columns)
-    references, levels, numeric = [], [], set()
+    references, levels, numeric = [], [], set[str]()
     for variable, span in encoding.spans():
         if variable.levels is None:
-            numeric.add(names[span.start])
+            numeric.update(names[span])
         elif is_named[span].any():
             effects, counts = table[:, 1:][:, span], untouched[1:][span]
             if variable.drops_first:

@@ -1,5 +1,6 @@
 """A data frame's columns as plain arrays, and the X that an encoding makes of them."""
 
+from collections.abc import Container, Iterable
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -45,16 +46,32 @@ class Categories(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """A column as it was `given`, with `codes` among the fit's levels, or -1 for a new level."""
+    """A column as it was `given`, with `codes` among the fit's levels, or -1 for a new level.
+
+    In a formula's interaction, each level has a column for each of the columns of `slopes`.
+    """
 
     variable: Variable
     columns: slice
     given: Categories
     codes: Indices
+    slopes: "Array | None" = None
 
     def describe(self, row: int) -> str:
         level = self.given.levels[self.given.codes[row]]
         return f"Column {self.variable.name!r} has the level {level!r} at row {row}"
+
+
+class Entry(NamedTuple):
+    """One value in each row of X: `values`, or 1. `codes` choose its place among the `columns`.
+
+    The first code has no column if it `skips_first`, and a code of -1 never has one.
+    """
+
+    columns: range
+    codes: "Indices | None"
+    values: "Array | None"
+    skips_first: bool = False
 
 
 class UnseenLevel(ValueError):
@@ -107,21 +124,18 @@ class Contents(NamedTuple):
 
     def encode_any(self, encoding: Encoding) -> tuple[Table, list[Factor]]:
         """X and its factors. Columns are matched by name, and an unknown level has no dummy set."""
-        if missing := [v.name for v in encoding.variables if v.name not in self.columns]:
-            raise ValueError(
-                f"X lacks the column {', '.join(map(repr, missing[:10]))}, which the model was "
-                "fitted with. Add it, or rename the column that holds it."
-            )
-        values, factors = [], []
-        for variable, columns in encoding.spans():
-            content = self.columns[variable.name]
-            if variable.levels is not None:
-                factors.append(Factor(variable, columns, *_match(content, variable.levels)))
-                content = factors[-1].codes
-            elif isinstance(content, Categories):
-                content = _levels_as_numbers(variable.name, content)
-            values.append(content)
-        return _table(values, encoding, self.shape[0]), factors
+        require_columns(encoding.inputs, self.columns)
+        entries, factors = [], []
+        for variable, span in encoding.spans():
+            content, columns = self.columns[variable.name], range(span.start, span.stop)
+            if variable.levels is None:
+                if isinstance(content, Categories):
+                    content = levels_as_numbers(variable.name, content)
+                entries.append(Entry(columns, None, content))
+            else:
+                factors.append(Factor(variable, span, *match_levels(content, variable.levels)))
+                entries.append(Entry(columns, factors[-1].codes, None, variable.drops_first))
+        return assemble(entries, encoding, self.shape[0]), factors
 
     def as_numbers(self) -> Table:
         """For a model that was fitted on an array: the columns in their order."""
@@ -147,7 +161,7 @@ class LevelWeights:
             return
         for variable in self.first.variables:
             if variable.levels is not None:
-                _, codes = _match(X.columns[variable.name], variable.levels)
+                _, codes = match_levels(X.columns[variable.name], variable.levels)
                 # Only rows of zero weight have a code of -1.
                 self.tables[variable.name] += np.bincount(
                     codes.clip(0), weight, len(variable.levels)
@@ -165,11 +179,19 @@ class LevelWeights:
         )
 
 
+def require_columns(names: Iterable[Any], columns: Container[Any]) -> None:
+    if missing := [name for name in names if name not in columns]:
+        raise ValueError(
+            f"X lacks the column {', '.join(map(repr, missing[:10]))}, which the model was "
+            "fitted with. Add it, or rename the column that holds it."
+        )
+
+
 def is_compressed(n_variables: int, n_columns: int) -> bool:
     return n_columns - n_variables > max(_DENSE_DUMMIES, n_variables)
 
 
-def _levels_as_numbers(name: Any, content: Categories) -> Floats:
+def levels_as_numbers(name: Any, content: Categories) -> Floats:
     for level in content.present:
         if not isinstance(level, Number):
             raise TypeError(
@@ -179,7 +201,9 @@ def _levels_as_numbers(name: Any, content: Categories) -> Floats:
     return np.array([level or 0 for level in content.levels], float)[content.codes]
 
 
-def _match(content: "Array | Categories", levels: tuple[Any, ...]) -> tuple[Categories, Indices]:
+def match_levels(
+    content: "Array | Categories", levels: tuple[Any, ...]
+) -> tuple[Categories, Indices]:
     """The column as levels, and each row's index among the fit's `levels`, or -1."""
     if not isinstance(content, Categories):
         values, codes = factorise_values(content)
@@ -189,39 +213,36 @@ def _match(content: "Array | Categories", levels: tuple[Any, ...]) -> tuple[Cate
     return content, find_levels(levels, content.levels)[content.codes]
 
 
-def _table(values: list[Array], encoding: Encoding, n: int) -> Table:
-    """`values` has the numbers or the codes of each variable."""
-    d = sum(variable.width for variable in encoding.variables)
+def assemble(entries: list[Entry], encoding: Encoding, n: int) -> Table:
+    d = sum(len(entry.columns) for entry in entries)
     if not (n and d):
         return np.empty((n, d))
-    if is_compressed(len(values), d):
-        return _compressed(values, encoding, (n, d))
-    columns = []
-    for variable, column in zip(encoding.variables, values, strict=True):
-        if variable.levels is None:
-            columns.append(column)
-        else:
-            columns += [column == k for k in range(variable.drops_first, len(variable.levels))]
+    if is_compressed(len(entries), d):
+        return _compressed([entry for entry in entries if entry.columns], encoding, (n, d))
+    columns: list[Any] = [None] * d
+    for places, codes, values, skips_first in entries:
+        for k, j in enumerate(places, skips_first):
+            if codes is None:
+                columns[j] = values
+            else:
+                columns[j] = codes == k if values is None else np.where(codes == k, values, 0)
     return Columns(columns, (n, d), encoding.whole_factors)
 
 
-def _compressed(values: list[Array], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
-    """One entry per variable in each row. A level with no dummy stores a zero in the first one."""
-    parts = [
-        (variable, span.start, column)
-        for (variable, span), column in zip(encoding.spans(), values, strict=True)
-        if variable.width
-    ]
-    entries = np.empty((shape[0], len(parts)))
-    columns = np.empty(entries.shape, np.int32)
-    columns[:] = [first for _, first, _ in parts]
-    for rows in row_slices(entries):
-        for k, (variable, _, column) in enumerate(parts):
-            if variable.levels is None:
-                entries[rows, k] = column[rows]
-            else:
-                codes = column[rows].astype(np.int32) - variable.drops_first
-                entries[rows, k] = codes >= 0
-                columns[rows, k] += codes.clip(0)
-    starts = np.arange(shape[0] + 1, dtype=np.int64) * len(parts)
-    return Sparse(entries.ravel(), columns.ravel(), starts, shape, encoding.whole_factors)
+def _compressed(entries: list[Entry], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
+    """Every row stores each entry. A code with no column stores a zero in the first one."""
+    stored = np.empty((shape[0], len(entries)))
+    columns = np.empty(stored.shape, np.int32)
+    columns[:] = [entry.columns.start for entry in entries]
+    for rows in row_slices(stored):
+        for k, (places, codes, values, skips_first) in enumerate(entries):
+            if codes is None:
+                stored[rows, k] = values[rows]  # type: ignore[index]
+                continue
+            turns = codes[rows].astype(np.int32) - skips_first
+            stored[rows, k] = (
+                turns >= 0 if values is None else np.where(turns >= 0, values[rows], 0)
+            )
+            columns[rows, k] += turns.clip(0) * places.step
+    starts = np.arange(shape[0] + 1, dtype=np.int64) * len(entries)
+    return Sparse(stored.ravel(), columns.ravel(), starts, shape, encoding.whole_factors)

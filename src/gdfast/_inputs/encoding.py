@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gdfast._types import Array, Floats
+
+if TYPE_CHECKING:
+    from gdfast._inputs.formulas.terms import Formula
 
 
 class Levels(tuple[Any, ...]):
@@ -40,10 +43,11 @@ class Shares(tuple[float, ...]):
 
 
 class Variable(NamedTuple):
-    """A frame's column. `levels` is None for numbers, and the rest describes a factor.
+    """A frame's column or a formula's term. `levels` is None for numbers.
 
     `shares` has each level's share of the training weight, or None if that is not known. `unused`
     are the levels that the column's type declared, but that got no column because no row had them.
+    `labels` names the columns of an interaction or a spline. Only then can numbers have several.
     """
 
     name: Any
@@ -52,6 +56,7 @@ class Variable(NamedTuple):
     unused: tuple[Any, ...] = ()
     drops_first: bool = False
     is_penalised: bool = False
+    labels: tuple[str, ...] | None = None
 
     @classmethod
     def factor(
@@ -69,11 +74,22 @@ class Variable(NamedTuple):
     @property
     def width(self) -> int:
         """The number of its columns in X."""
-        return 1 if self.levels is None else len(self.levels) - self.drops_first
+        if self.levels is not None:
+            return len(self.levels) - self.drops_first
+        return 1 if self.labels is None else len(self.labels)
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        if self.labels is not None:
+            return self.labels
+        if self.levels is None:
+            return (str(self.name),)
+        return tuple(f"{self.name}[{level}]" for level in self.levels[self.drops_first :])
 
 
 class Encoding(NamedTuple):
     variables: tuple[Variable, ...]
+    formula: "Formula | None" = None
 
     @classmethod
     def of_numbers(cls, names: Iterable[Any]) -> "Encoding":
@@ -81,19 +97,16 @@ class Encoding(NamedTuple):
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        names = []
-        for variable in self.variables:
-            if variable.levels is None:
-                names.append(str(variable.name))
-            else:
-                levels = variable.levels[variable.drops_first :]
-                names += [f"{variable.name}[{level}]" for level in levels]
-        return tuple(names)
+        return tuple(name for variable in self.variables for name in variable.column_names)
 
     @property
     def inputs(self) -> tuple[Any, ...]:
         """The names of the columns that it reads from the user's table."""
-        return tuple(variable.name for variable in self.variables)
+        return self.formula.inputs if self.formula else tuple(v.name for v in self.variables)
+
+    def columns_of(self, name: Any) -> slice | None:
+        """The columns of X for a frame's column or a formula's term, if there is one so named."""
+        return next((span for variable, span in self.spans() if variable.name == name), None)
 
     @property
     def has_factors(self) -> bool:

@@ -1,6 +1,6 @@
 """From X in any container to a `Table`, for a fit or for a prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -87,6 +87,12 @@ def _native(X: Any) -> Any:
     return unwrap(X)
 
 
+class Unencoded(NamedTuple):
+    """An X that encodes itself, once the settings of the fit are known. Formulas give one."""
+
+    encode: Callable[[Coding], tuple[Table, Encoding]]
+
+
 def as_table(
     X: Any,
     coding: Coding,
@@ -105,6 +111,8 @@ def as_table(
             return X, None, []
         if type(sample_weight) is np.ndarray:  # With X, that leaves no two indexes to compare.
             return weightless.clear(X, weightless.find(sample_weight)), None, []
+    if isinstance(X, Unencoded):
+        return *X.encode(coding), []
     require_aligned(X, y=y, groups=groups, sample_weight=sample_weight, offset=offset)
     if not (is_matrix or coding.categorical) and (plain := _read_float_frame(X)):
         values, encoding = plain
@@ -135,6 +143,9 @@ def table_for(X: Any, d: int, encoding: Encoding | None, drops: bool = False) ->
 
     A 1-D X is many rows for a model of one feature, and else one row.
     """
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f"
+    if is_matrix and encoding is None and not drops and X.shape[1] == d:
+        return NewRows(X, [])
     is_dict = type(X) is not np.ndarray and isinstance(X, Mapping) and not is_sparse(X)
     form = "other" if type(X) is np.ndarray or is_dict else form_of(X := _native(X))
     if is_dict and encoding is None:
@@ -145,6 +156,11 @@ def table_for(X: Any, d: int, encoding: Encoding | None, drops: bool = False) ->
         rows = _frame_for(X, encoding, drops)
     elif form == "series" and encoding and (len(encoding.inputs) == 1 or _has_index(X)):
         rows = _series_for(X, encoding, drops)
+    elif encoding and encoding.formula:
+        raise TypeError(
+            f"The model has a formula, which reads the columns {list(encoding.inputs)!r:.200} by "
+            "name. Pass a data frame or a dict."
+        )
     elif encoding and encoding.has_factors:
         name = next(variable.name for variable in encoding.variables if variable.levels)
         raise TypeError(
@@ -175,10 +191,12 @@ def _matrix_for(X: Any, d: int, is_compressed: bool, drops: bool) -> NewRows:
 
 
 def _frame_for(X: Any, encoding: Encoding | None, drops: bool) -> NewRows:
-    if plain := _read_float_frame(X):
+    if not (encoding and encoding.formula) and (plain := _read_float_frame(X)):
         values, found = plain
         if encoding in (None, found):
-            return _matrix_for(values, values.shape[1], False, drops)
+            return (
+                _matrix_for(values, values.shape[1], False, True) if drops else NewRows(values, [])
+            )
     if encoding:
         return _columns_for(*frames.named_columns(X, set(encoding.inputs)), encoding, drops)
     dropped = missing.in_table(X) if drops else None
@@ -194,6 +212,8 @@ def _series_for(X: Any, encoding: Encoding, drops: bool) -> NewRows:
 
 
 def _columns_for(columns: dict[Any, Any], n_rows: int, encoding: Encoding, drops: bool) -> NewRows:
+    if encoding.formula:
+        return NewRows(*encoding.formula.encode(columns, n_rows, encoding, drops))
     dropped = missing.in_columns(columns, n_rows, (), encoding.variables) if drops else None
     contents = frames.read_columns_as(columns, n_rows, encoding, dropped)
     return NewRows(*contents.encode_any(encoding), dropped)

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -84,7 +84,6 @@ def read_column_as(
 ) -> "Array | Categories":
     """Each value is matched to the model's levels later, so 1 and "1" stay apart here."""
     is_factor = variable.levels is not None
-    column = series.without_unused(column) if is_factor else column
     return read_column(column, variable.name, is_factor, dropped, unifies=False)
 
 
@@ -100,7 +99,7 @@ def read_column(
     column: Any, name: Any, is_named: bool, dropped: "Array | None", unifies: bool = True
 ) -> "Array | Categories":
     """Text and categorical types give levels, and so does any column that `is_named` as such."""
-    coded = series.factorise(column)
+    coded = series.factorise(column, needs_unused=unifies)
     if coded is None:
         values = series.to_numpy(column)
         if values.ndim == 1 and not is_named:
@@ -118,10 +117,7 @@ def read_column(
     is_absent = coded.codes < 0
     is_refused = is_absent if dropped is None else is_absent & ~dropped
     if is_refused.any():
-        raise ValueError(
-            f"Column {name!r} has a missing value at row {int(is_refused.argmax())}. Drop or fill "
-            "those rows, or fit with missing='drop'."
-        )
+        refuse_missing(name, int(is_refused.argmax()))
     is_text = not (is_named or coded.is_declared)
     if is_text and not all(issubclass(kind, str) for kind in set(map(type, coded.values))):
         return weightless.clear_values(
@@ -132,6 +128,13 @@ def read_column(
     if is_absent.any():
         levels, codes = [*levels, None], np.where(is_absent, len(levels), codes.astype(np.intp))
     return Categories(levels, codes, is_text, coded.is_declared)
+
+
+def refuse_missing(name: Any, row: int) -> NoReturn:
+    raise ValueError(
+        f"Column {name!r} has a missing value at row {row}. Drop or fill those rows, or fit with "
+        "missing='drop'."
+    )
 
 
 def _mark_missing(coded: Coded) -> Coded:

@@ -33,9 +33,13 @@ def drop_missing(
 ) -> Dropped:
     """Look in X, in the weights and in any other arguments that have a value per row."""
     require_aligned(X, sample_weight=sample_weight, **row_arguments)
-    is_missing = in_table(X, categorical)
+    return drop_rows(in_table(X, categorical), sample_weight, **row_arguments)
+
+
+def drop_rows(is_missing: Array, sample_weight: Any, **row_arguments: Any) -> Dropped:
+    """Drop the rows that are marked, and those that lack a value in any of the arguments."""
     n = len(is_missing)
-    is_missing |= in_arguments(n, sample_weight=sample_weight, **row_arguments)
+    is_missing = is_missing | in_arguments(n, sample_weight=sample_weight, **row_arguments)
     if sample_weight is None and not is_missing.any():
         return Dropped(None, 0)
     weight, is_counted = np.ones(n), is_missing
@@ -98,7 +102,7 @@ def in_columns(
     for name, column in columns.items():
         has_blank = name in categorical or (known.get(name) and known[name].has_blank)  # type: ignore[union-attr]
         is_mark = partial(_is_blank, bool(has_blank))
-        found = _in_vector(f"Column {name!r}", series.without_unused(column), is_mark)
+        found = _in_vector(f"Column {name!r}", column, is_mark)
         is_missing |= found.any(axis=tuple(range(1, found.ndim)))
     return is_missing
 
@@ -114,7 +118,7 @@ def _in_vector(
     if (column := containers.only_column(value)) is not None:
         value = column
     is_coded = containers.is_series(value) or containers.is_a(value, "pandas", "Categorical")
-    if is_coded and (coded := series.factorise(value)):
+    if is_coded and (coded := series.factorise(value, needs_unused=False)):
         is_bad = _among_distinct(coded.values, None if coded.is_declared else is_mark)
         return np.append(is_bad, True)[coded.codes]
     if isinstance(value, (list, tuple)) or np.ma.isMaskedArray(value):

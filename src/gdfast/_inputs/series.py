@@ -1,5 +1,6 @@
 """One column of pandas, polars or PyArrow, as NumPy values or as codes."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,33 +36,27 @@ def to_numpy(column: Any) -> Array:
     return np.asarray(column.to_numpy())
 
 
-def factorise(column: Any, *, text: bool = True) -> Coded | None:
-    """The library's own codes for a categorical column, or with `text` a string one; else None."""
+def factorise(column: Any, *, text: bool = True, needs_unused: bool = True) -> Coded | None:
+    """The library's own codes for a categorical column, or with `text` a string one; else None.
+
+    Unless it `needs_unused` levels and their order, a short column may give only those in use.
+    """
     column = _normalise(column)
+    most = math.inf if needs_unused else max(len(column), _FEW_LEVELS)
     if _is_arrow(column):
-        return _factorise_arrow(column, text)
+        return _factorise_arrow(column, text, most)
     if is_a(column, "polars", "Series"):
-        return _factorise_polars(column, text)
+        return _factorise_polars(column, text, most)
     if is_a(column.dtype, "pandas", "CategoricalDtype"):
-        return Coded(to_numpy(column.dtype.categories), _values_of(column).codes, True, True)
+        levels, codes = column.dtype.categories, _values_of(column).codes
+        if len(levels) > most:
+            used = np.unique(codes[codes >= 0])
+            levels, codes = levels.take(used), np.where(codes < 0, -1, used.searchsorted(codes))
+        return Coded(to_numpy(levels), codes, True, True)
     if text and is_a(column.dtype, "pandas", "StringDtype"):
         codes, values = column.factorize()
         return Coded(values.to_numpy(), codes)
     return None
-
-
-def without_unused(column: Any) -> Any:
-    """A categorical column without the levels that no row has, if those would dominate the work."""
-    most, dtype = max(len(column), _FEW_LEVELS), getattr(column, "dtype", None)
-    if is_a(dtype, "pandas", "CategoricalDtype") and len(column.dtype.categories) > most:
-        used, codes = np.unique(column.array.codes, return_inverse=True)
-        kept = column.dtype.categories.take(used[used >= 0])
-        return type(column.array).from_codes(codes - int((used < 0).sum()), kept)
-    is_coded = _is_arrow(column) and is_a(column.type, "pyarrow", "DictionaryType")
-    if is_coded and any(len(chunk.dictionary) > most for chunk in column.chunks):
-        column = _normalise(column)
-        return column.cast(column.type.value_type).dictionary_encode()
-    return column
 
 
 def whole_numbers(column: Any, values: Array) -> Array:
@@ -113,12 +108,14 @@ def _normal_type(dtype: Any) -> Any:
     return pa.large_string() if str(dtype) == "string_view" else dtype
 
 
-def _factorise_arrow(column: Any, text: bool) -> Coded | None:
+def _factorise_arrow(column: Any, text: bool, most: float) -> Coded | None:
     import pyarrow as pa
 
     is_declared = pa.types.is_dictionary(column.type)
     if not (is_declared or (text and column.type in (pa.string(), pa.large_string()))):
         return None
+    if is_declared and any(len(chunk.dictionary) > most for chunk in column.chunks):
+        column = column.cast(column.type.value_type)
     chunks = column.dictionary_encode().chunks
     if not chunks:
         return Coded(np.empty(0, object), np.empty(0, np.intp), is_declared, is_declared)
@@ -140,14 +137,16 @@ def _arrow_codes(chunk: Any, values: Any) -> Array:
     return np.asarray((codes.fill_null(-1) if codes.null_count else codes).to_numpy())
 
 
-def _factorise_polars(column: Any, text: bool) -> Coded | None:
+def _factorise_polars(column: Any, text: bool, most: float) -> Coded | None:
     import polars as pl
 
-    is_ordered = column.dtype == pl.Enum
-    is_declared = is_ordered or column.dtype == pl.Categorical
-    if not (is_declared or (text and column.dtype == pl.String)):
+    dtype = column.dtype
+    is_ordered = dtype == pl.Enum
+    is_declared = is_ordered or dtype == pl.Categorical
+    if not (is_declared or (text and dtype == pl.String)):
         return None
-    if not is_ordered:
+    if not is_ordered or len(dtype.categories) > most:
+        is_ordered = False
         column = column.cast(pl.String)
         column = column.cast(pl.Enum(column.unique().drop_nulls()))
     codes = column.to_physical()

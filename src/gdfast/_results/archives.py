@@ -105,10 +105,9 @@ def read_encoding(variables: list[dict[str, Any]]) -> Encoding:
 
 def read_variable(fields: dict[str, Any]) -> Variable:
     variable = Variable(**with_tuples(fields))
-    if variable.levels is None:
-        return variable
+    levels = None if variable.levels is None else Levels(variable.levels)
     shares = None if variable.shares is None else Shares(variable.shares)
-    return variable._replace(levels=Levels(variable.levels), shares=shares)
+    return variable._replace(levels=levels, shares=shares)
 
 
 def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

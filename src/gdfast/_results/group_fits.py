@@ -110,7 +110,7 @@ class GroupFits:
         self, X: Any, groups: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
     ) -> Array:
         """The likeliest of the `classes` for each row."""
-        return likeliest(self.loss, self.classes)(
+        return likeliest(self.loss, self.classes, self.n_missing is not None)(
             self.predict_linear(X, groups, offset=offset, unseen=unseen)
         )
 

@@ -123,6 +123,11 @@ class Fit(Run):
         """For a model fitted on a data frame, a name per coefficient, such as `cut[Good]`."""
         return self.encoding.feature_names if self.encoding else None
 
+    @property
+    def formula(self) -> str | None:
+        """For a model from `fit_formula`, its formula."""
+        return self.encoding.formula.text if self.encoding and self.encoding.formula else None
+
     def save(self, path: "str | os.PathLike[str]") -> None:
         """Write the model for `gdfast.load`. The file appears whole or not at all."""
         from gdfast._results.storage import save
@@ -164,8 +169,9 @@ class Fit(Run):
             training rows. `"mean"` never warns, and `"error"` always refuses.
         """
         family = family_of(self.loss)
-        is_plain = not (self.details.has_offset or (self.encoding and self.encoding.has_factors))
-        if is_plain and offset is None and unseen == "auto":
+        encoding = self.encoding
+        is_plain = not (encoding and (encoding.formula or encoding.has_factors))
+        if is_plain and not self.details.has_offset and offset is None and unseen == "auto":
             inverse_link = None if family.is_residual else family.mean_of_one
             if (mean := predict_one(X, self.coef, self.intercept, inverse_link)) is not None:
                 return mean
@@ -179,7 +185,7 @@ class Fit(Run):
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"
     ) -> Array:
         """The likeliest of the `classes` for each row."""
-        choose = likeliest(self.loss, self.classes)
+        choose = likeliest(self.loss, self.classes, self.details.n_missing is not None)
         if is_dask(X):
             predict = partial(self.predict_class, unseen=unseen)
             return self._predict_lazily(predict, X, offset, choose(np.zeros(1))[0, ...])
@@ -233,7 +239,8 @@ def _multiply(rows: Any, coef: Floats, intercept: Any) -> tuple[Floats, bool]:
 def with_offset(
     new: NewRows, X: Any, offset: Any, is_needed: bool, is_multinomial: bool
 ) -> NewRows:
-    """The rows with their checked offset."""
+    """The rows with their checked offset. Without one, any that a formula found is used."""
+    offset = new.offset if offset is None else offset
     if offset is None:
         if is_needed:
             raise ValueError("This model was fitted with an offset. Pass offset= for these rows.")
@@ -250,15 +257,15 @@ def with_offset(
     return new._replace(dropped=dropped, offset=shift)
 
 
-def likeliest(loss: str | Huber, classes: "Array | None") -> Callable[[Floats], Array]:
-    """The function from linear predictions to classes."""
+def likeliest(loss: str | Huber, classes: "Array | None", drops: bool) -> Callable[[Floats], Array]:
+    """The function from linear predictions to classes. If the model `drops`, some may be NaN."""
     if classes is None:
         raise TypeError(f"A model with loss={loss!r} has no classes. Use predict.")
-    return partial(_choose, classes)
+    return partial(_choose, classes, drops)
 
 
-def _choose(classes: Array, z: Floats) -> Array:
-    if (is_missing := np.isnan(z[:, 0] if z.ndim == 2 else z)).any():
+def _choose(classes: Array, drops: bool, z: Floats) -> Array:
+    if drops and (is_missing := np.isnan(z[:, 0] if z.ndim == 2 else z)).any():
         raise ValueError(
             f"Row {is_missing.argmax()} has a missing value, so it has no likeliest class. Leave "
             "it out, or ask for probabilities, which are NaN for such a row."

@@ -42,6 +42,10 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
         "cv": model.cv and {"rule": model.cv.rule, "failures": model.cv.path.failures},
         "encoding": archives.describe_encoding(model.encoding),
     }
+    if model.encoding and model.encoding.formula:
+        from gdfast._results.formula_storage import describe_formula
+
+        document["formula"] = describe_formula(model.encoding.formula)
     contents = {name: getattr(model, name) for name in _ARRAYS} | model.history._asdict()
     contents |= penalty_arrays | (_arrays_of_cv(model.cv) if model.cv else {})
     archives.write(path, document, contents)
@@ -137,6 +141,10 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         _plain(errors[1]),
         arrays.get("contrast_stderr"),
     )
+    if model.encoding and "formula" in document:
+        from gdfast._results.formula_storage import with_formula
+
+        model.encoding = with_formula(model.encoding, document["formula"])
     if document.get("cv"):
         model.cv = _build_cv(model, document["cv"], arrays)
     _check(model)

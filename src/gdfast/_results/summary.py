@@ -70,6 +70,8 @@ def summarise(model: "Fit", level: float, reference: Any) -> Summary:
                 estimate = math.nan if j in undetermined else estimates.item(j)
                 cells = _cells(estimate, errors.item(j), critical, degrees)
                 table.append([prefix + name, *cells][: len(header)])
+    if model.formula:
+        facts.insert(0, f"formula: {model.formula}")
     return Summary.of(facts, table, [*_reading_notes(model, base), *_caveats(model)])
 
 

@@ -98,6 +98,11 @@ def _to_mean_effect(
     """The change in z that gives these rows the mean effect, in place of that of their dummies."""
     first = factor.variable.drops_first
     effects = coef[..., factor.columns]
+    if factor.slopes is not None:  # A formula has one model, and its unseen levels have no column.
+        effects = effects[0].reshape(*effects.shape[1:-1], -1, factor.slopes.shape[1])
+        return np.einsum(
+            "...lk,l,ik->i...", effects, shares[0, first:], factor.slopes[rows], optimize=True
+        )
     change = np.einsum("g...l,gl->g...", effects, shares[:, first:])[groups]
     places = factor.codes[rows].astype(np.intp) - first
     change[places >= 0] -= effects[groups[places >= 0], ..., places[places >= 0]]

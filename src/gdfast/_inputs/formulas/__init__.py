@@ -1,0 +1,1 @@
+"""Model formulas. formulaic parses them and supplies the splines, and gdfast builds the columns."""
