@@ -80,6 +80,12 @@ def test_scores_and_the_choice():
     assert figure.layout.shapes[0].x0 == plot.coefficient_path(cv).layout.shapes[0].x0 == cv.best
 
 
+def test_a_ridge_has_no_panel_of_counts():
+    figure = gdfast.fit_cv(X, Y, cv=2, l2=1, strengths=3).cv.plot()
+    assert "not zero" not in traces(figure)
+    assert figure.layout.xaxis.title.text == "strength of the penalty"
+
+
 @pytest.mark.parametrize("strength", [0, 99])
 def test_one_strength_and_one_fold(strength):
     cv = gdfast.fit_cv(X, Y, cv=[(range(80), range(80, 120))], strengths=[strength]).cv

@@ -156,7 +156,7 @@ def test_path_draws_the_iterates_over_the_function():
 
     view = ((-5, 1), (-2, 3))
     figure = plot.path(both, descend(0.03, 0.5), grad=True, args=(2,), bounds=view, resolution=7)
-    contours, trajectory, start = figure.data
+    contours, trajectory, start, _ = figure.data
     x, y = np.meshgrid(np.linspace(-5, 1, 7), np.linspace(-2, 3, 7))
     assert contours.customdata == pytest.approx(2 * x**2 + 40 * y**2)
     assert (np.diff(contours.z.ravel()[contours.customdata.ravel().argsort()]) >= 0).all()
@@ -234,7 +234,7 @@ def test_a_function_may_raise_outside_its_domain():
 
 def test_surface_carries_the_runs():
     figure = plot.surface(valley, [descend(0.03, 0.5), descend(1.0)], resolution=9)
-    sheet, sound, wild = figure.data
+    sheet, sound, wild, _, _ = figure.data
     assert sheet.z == pytest.approx(sheet.x**2 + 20 * sheet.y[:, None] ** 2)
     heights = [valley(x) for x in heavy_ball(0.03, 0.5, 30)]
     assert sound.z == pytest.approx(heights, abs=sheet.z.max() / 100)
@@ -254,7 +254,7 @@ def test_grid_has_a_panel_for_each_pair():
     view = ((-5, 5), (-3, 3))
     figure = plot.grid(valley, START, rates, momenta, n_iter=40, bounds=view, resolution=5)
     for column, row in np.ndindex(3, 2):
-        _, trace, _ = figure.select_traces(row=row + 1, col=column + 1)
+        _, trace, _, _ = figure.select_traces(row=row + 1, col=column + 1)
         expected = heavy_ball(rates[column], momenta[row], 40)[: len(trace.x) - 1]
         assert points(trace)[:-1] == pytest.approx(expected, abs=1e-7)
     # Descent is stable below a rate of 2 * (1 + momentum) / 40.
@@ -271,7 +271,8 @@ def test_a_run_is_judged_by_the_minimum_that_it_heads_for():
         return (x[0] ** 2 - 1) ** 2 + x[0] / 2 + x[1] ** 2
 
     figure = plot.grid(wells, [1.6, 1], [0.05, 0.19], [0], resolution=3)
-    assert figure.data[1].x[-1] > 0 > figure.data[4].x[-1]
+    first, second = (list(figure.select_traces(row=1, col=k))[1] for k in (1, 2))
+    assert first.x[-1] > 0 > second.x[-1]
     assert all("arrives" in note.text for note in figure.layout.annotations[:2])
     saddle = plot.grid(lambda x: x[0] ** 2 - x[1] ** 2, [2, 0.01], [0.1], [0], resolution=3)
     assert saddle.layout.annotations[0].text == "no minimum found"

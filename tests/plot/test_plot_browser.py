@@ -1,12 +1,14 @@
 """The figures as self-contained pages in headless Chromium, with no network."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from browser import CHROMIUM, needs_chromium
 from playwright.sync_api import expect, sync_playwright
 from test_plot import START, X, Y, descend, fitted, heavy_ball, valley
 
-from gdfast import GD, plot
+from gdfast import GD, find_root, plot
 
 pytestmark = [pytest.mark.slow, needs_chromium]
 
@@ -98,6 +100,27 @@ def test_the_lines_slider_moves_the_line(show):
         )
         x, y = np.transpose(page.evaluate(LINES)[0])
         assert y == pytest.approx(np.polyval(run.history.path[iteration, ::-1], x), abs=0.02)
+
+
+def test_the_grids_ticks_keep_apart(show):
+    view = ((-1000, 1000), (-1000, 1000))
+    figure = plot.grid(valley, START, [0.01, 0.02, 0.03], [0], bounds=view, resolution=5)
+    page = show(figure.update_layout(showlegend=True))
+    ticks = [tick.bounding_box() for tick in page.locator(".xaxislayer-above text:visible").all()]
+    boxes = sorted((tick["x"], tick["x"] + tick["width"]) for tick in ticks)
+    assert len(boxes) >= 6
+    assert all(left[1] + 5 < right[0] for left, right in pairwise(boxes))
+
+
+def test_a_tangent_meets_the_axis_below_the_next_iterate(show):
+    def square(x):
+        return x * x - 2
+
+    page = show(plot.curve(square, find_root(square, 4.0, record_path=True), tangents=1))
+    _, tangent, drop = page.evaluate(LINES)
+    assert tangent[-1] == pytest.approx([2.25, 0], abs=0.02)
+    assert np.array(drop) == pytest.approx(np.array([[2.25, 0], [2.25, 3.0625]]), abs=0.02)
+    expect(page.locator(".textpoint text")).to_contain_text(["1", "2"])
 
 
 def test_labels_stay_text(show):

@@ -16,6 +16,7 @@ except ModuleNotFoundError as error:
 
 from gdfast.plot._coefficients import coefficient_path
 from gdfast.plot._convergence import convergence
+from gdfast.plot._curve import curve
 from gdfast.plot._explorer import explorer
 from gdfast.plot._grid import grid
 from gdfast.plot._line import line
@@ -26,6 +27,7 @@ from gdfast.plot._surface import surface
 __all__ = [
     "coefficient_path",
     "convergence",
+    "curve",
     "explorer",
     "grid",
     "line",

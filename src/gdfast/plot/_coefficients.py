@@ -121,7 +121,7 @@ def _empty_panels(
         horizontal_spacing=0.03,
         vertical_spacing=0.24 / n_down,
     )
-    figure.update_xaxes(axis.layout(), showticklabels=True)
+    figure.update_annotations(font_size=14).update_xaxes(axis.layout(), showticklabels=True)
     figure.update_yaxes(AXIS | ticks | {"zeroline": True})
     return figure.update_yaxes(title_text=label, col=1)
 
@@ -165,7 +165,8 @@ def _factors(path: Path, used: Indices) -> "tuple[Floats | None, str]":
     for weights, name in ((details.l1, "l1"), (np.sqrt(details.l2), "√l2")):
         factors = np.broadcast_to(weights, path.coef.shape[-1])[used]
         if details.standardize and factors.all():
-            return factors * spreads[used], f"coefficient · spread · {name}"
+            title = f"standardised coefficient<br><sup>times {name}, which is 1 by default</sup>"
+            return factors * spreads[used], title
     return None, "coefficient"
 
 

@@ -8,10 +8,11 @@ import plotly.graph_objects as go
 from gdfast import _checks
 from gdfast._results.runs import Run
 from gdfast._types import Floats
+from gdfast.plot._overlap import line_widths
 from gdfast.plot._polyline import Box
 from gdfast.plot._runs import PlottedRun, Runs, read_runs
 from gdfast.plot._style import AXIS, finish, line_style
-from gdfast.plot._traces import curve
+from gdfast.plot._traces import by_iteration
 
 _WIDE = 30  # Beyond this ratio of objectives, a linear axis shows only the first steps.
 _BLOWN_UP = 1e6  # A diverging run is shown up to so many times its first objective.
@@ -31,7 +32,8 @@ def convergence(
 ) -> go.Figure:
     """The objective of each run by iteration, or its gap to the optimum on a log scale.
 
-    The objective also gets a log scale if it is never negative and varies over thirtyfold.
+    The objective also gets a log scale if it is never negative and varies over thirtyfold. For
+    `find_root`, the norm of the residuals takes its place.
 
     Parameters
     ----------
@@ -68,13 +70,14 @@ def convergence(
 
     limits, figure = _limits(scaled(seen), plotted), go.Figure()
     box = Box(np.array([0, limits[0]]), np.array([max(len(t.loss) for t in plotted), limits[1]]))
-    for number, run in enumerate(plotted):
-        steps = np.arange(len(run.loss))
-        points = np.c_[np.log10(steps + 1) if log_x else steps, scaled(run.loss - base)]
-        figure.add_trace(curve(run, points, box, [log_x, log_y], line_style(number)))
-    label = "objective"
-    if gap:
-        label = "gap to the " + ("lowest objective reached" if optimum is None else "optimum")
+    steps = np.arange(box.high[0])
+    steps = np.log10(steps + 1) if log_x else steps
+    lines = [np.c_[steps[: len(run.loss)], scaled(run.loss - base)] for run in plotted]
+    widths = line_widths(lines, box._replace(high=np.array([steps[-1] or 1, limits[1]])))
+    for k, (run, points) in enumerate(zip(plotted, lines, strict=True)):
+        style = line_style(k) | {"width": widths[k]}
+        figure.add_trace(by_iteration(run, points, box, [log_x, log_y], style))
+    label = _axis_title(plotted, gap, optimum is not None)
     figure.update_layout(
         xaxis={"title": "iteration + 1", "type": "log"} if log_x else {"title": "iteration"},
         yaxis={"title": label, "type": "log" if log_y else "linear", "range": limits, **AXIS},
@@ -86,6 +89,14 @@ def convergence(
     if log_y:
         figure.update_yaxes(_log_ticks(box.span[1]))
     return finish(figure, title, 480)
+
+
+def _axis_title(runs: list[PlottedRun], gap: bool, has_optimum: bool) -> str:
+    roots = [run for run in runs if run.seeks_root]
+    name = "objective" if not roots else "residual" + " or objective" * (len(roots) < len(runs))
+    if gap:
+        return "gap to the " + ("optimum" if has_optimum else f"lowest {name} reached")
+    return "size of the residual" if name == "residual" else name
 
 
 def _log_ticks(decades: float) -> dict[str, object]:

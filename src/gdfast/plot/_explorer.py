@@ -17,7 +17,7 @@ from gdfast.plot._objective import FunctionOrData
 from gdfast.plot._polyline import Box
 from gdfast.plot._style import AXIS, finish, slider
 from gdfast.plot._sweep import Sweep, default_rates, prepare
-from gdfast.plot._traces import Trace, curve, trajectory
+from gdfast.plot._traces import Trace, by_iteration, landmarks, trajectory
 
 _POWERS = (-10, 2)  # of ten, on the axis of the gap
 
@@ -50,23 +50,23 @@ def explorer(
     """
     objective, start = prepare(problem, x0, grad, args)
     rates = default_rates(objective, start) if rates is None else rates
-    sweep = Sweep(objective, start, rates, momenta, method, n_iter)
-    mesh = sweep.mesh(bounds, resolution)
+    sweep = Sweep(objective, start, rates, momenta, method, n_iter, bounds, resolution)
+    mesh = sweep.mesh
     traces = _traces(sweep, mesh.box, n_iter)
-    fixed = [mesh.contours(detailed=False), *mesh.markers(sweep.runs)]
+    fixed = [mesh.contours(detailed=False), *landmarks(mesh.landmarks)]
     sliders = _sliders(sweep, traces)
-    gap_axis = {"title": "gap to the optimum, over the first", "type": "log", "range": _POWERS}
+    gap_axis = {"title": "height above the minimum (start = 1)", "type": "log", "range": _POWERS}
     figure = go.Figure([*traces, *(trace | {"showlegend": False} for trace in fixed)])
     figure.update_layout(
         xaxis=mesh.axis(0, labels) | {"domain": (0, 0.52)},
         yaxis=mesh.axis(1, labels),
-        xaxis2={"title": "iteration", "domain": (0.62, 1), "range": (0, n_iter), "anchor": "y2"},
+        xaxis2={"title": "iteration", "domain": (0.64, 1), "range": (0, n_iter), "anchor": "y2"},
         yaxis2=gap_axis | {"anchor": "x2", **AXIS},
         sliders=sliders,
         showlegend=True,
         legend={"itemclick": False, "itemdoubleclick": False, "font": {"size": 15}},
     )
-    return finish(figure, title, 720, top=50)
+    return finish(figure.update_layout(**mesh.one_scale()), title, 720, top=50)
 
 
 def _traces(sweep: Sweep, view: Box, n_iter: int) -> list[Trace]:
@@ -76,7 +76,7 @@ def _traces(sweep: Sweep, view: Box, n_iter: int) -> list[Trace]:
         caption = f"rate {trial.rate:g}, momentum {trial.momentum:g}: {trial.outcome}"
         powers = np.log10(np.maximum(trial.gaps, 10.0 ** _POWERS[0])).clip(_POWERS[0])
         points = np.c_[np.arange(len(powers)), powers]
-        gaps = curve(trial.run, points, box, [False, True], trial.style)
+        gaps = by_iteration(trial.run, points, box, [False, True], trial.style)
         gaps |= {"name": caption, "xaxis": "x2", "yaxis": "y2"}
         for trace in (trajectory(trial.run, view, trial.style), gaps):
             traces.append(trace | {"hovertemplate": trace["hovertemplate"] + "<extra></extra>"})

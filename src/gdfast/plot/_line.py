@@ -14,6 +14,7 @@ from gdfast._losses import family_of
 from gdfast._results.model import Fit
 from gdfast._types import Floats
 from gdfast.plot._objective import require_one_output
+from gdfast.plot._overlap import line_widths
 from gdfast.plot._polyline import FAR, Box, thin
 from gdfast.plot._runs import PlottedRun, Runs, read_runs
 from gdfast.plot._style import AXIS, as_labels, finish, line_style, plain, slider
@@ -63,22 +64,23 @@ def line(
     names = [plain(name) for name in as_labels(labels, own_names)]
     view = _view(points, [_mean(*pair, 0, points[:, 0]) for pair in pairs])
     across, reach = np.linspace(view.low[0], view.high[0], _POINTS), FAR * view.span[1]
-    stops = _stops(max(len(run.loss) for run in plotted) - 1)
+    stops = _stops(max(len(run.iterates) for run in plotted) - 1)
     styles: list[dict[str, list[Any]]] = []
     for stop in stops:
         means = [_mean(*pair, stop, across) for pair in pairs]
         shown = [mean.clip(view.low[1] - reach, view.high[1] + reach) for mean in means]
         styles.append({"y": shown, "name": [_caption(run, stop) for run in plotted]})
     figure = go.Figure(_data_trace(points))
+    widths = line_widths([np.c_[across, mean] for mean in styles[-1]["y"]], view)
     for k, (mean, name) in enumerate(zip(styles[-1]["y"], styles[-1]["name"], strict=True)):
-        figure.add_scatter(
-            x=across, y=mean, name=name, mode="lines", line=line_style(k) | {"width": 3}
-        )
+        style = line_style(k) | {"width": widths[k] + 1}
+        figure.add_scatter(x=across, y=mean, name=name, mode="lines", line=style)
+    prefix = "step " if any(run.has_steps for run in plotted) else "iteration "
     numbers = list(range(1, len(plotted) + 1))
     figure.update_layout(
         xaxis={"title": {"text": names[0]}, "range": view.limits(0), **AXIS},
         yaxis={"title": {"text": names[1]}, "range": view.limits(1), **AXIS},
-        sliders=[slider("iteration ", [f"{k:,}" for k in stops], styles, numbers, len(stops) - 1)],
+        sliders=[slider(prefix, [f"{k:,}" for k in stops], styles, numbers, len(stops) - 1)],
     )
     # The captions change, and a legend that wrapped differently would move the axes.
     finish(figure, title, 580 + 20 * len(plotted), top=40 + 20 * len(plotted))
@@ -143,10 +145,12 @@ def _stops(last: int) -> list[int]:
 
 
 def _mean(model: Fit, run: PlottedRun, iteration: int, across: Floats) -> Floats:
-    point = run.iterates[min(iteration, len(run.loss) - 1)]
+    point = run.iterates[min(iteration, len(run.iterates) - 1)]
     intercept = float(point[0]) if model.details.fit_intercept else 0.0
     return replace(model, coef=point[-1:], intercept=intercept, encoding=None).predict(across)
 
 
 def _caption(run: PlottedRun, iteration: int) -> str:
+    if run.has_steps:  # The objective is not known within an epoch.
+        return run.name
     return f"{run.name}: objective {run.loss[min(iteration, len(run.loss) - 1)]:.6g}"

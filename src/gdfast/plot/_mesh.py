@@ -1,28 +1,25 @@
 """An objective's values on a rectangular mesh, and the axes and contours that show them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import functions
-from gdfast._inputs import arrays
 from gdfast._types import Floats
-from gdfast.plot._objective import PlaneObjective
+from gdfast.plot._objective import PlottedObjective
 from gdfast.plot._polyline import Box
 from gdfast.plot._runs import PlottedRun
-from gdfast.plot._style import AXIS, INK, as_labels, plain
-from gdfast.plot._traces import Trace, scatter
+from gdfast.plot._style import AXIS, as_labels, plain
+from gdfast.plot._traces import Trace
+from gdfast.plot._view import choose_view, name_minima
 
 Bounds: TypeAlias = Sequence[Sequence[float]]
 
-_BEYOND = 0.35  # The view extends past a run's end by this share of the way from the start.
-_MARGIN = 0.12  # This share of the view is added on each side.
-_REACH = 5  # If all runs diverge, each is followed to so many times the length of its first step.
-_FARTHEST = 1e150  # Beyond this, the square of a coordinate overflows.
-_THINNEST = 1e-9  # A range below this share of a coordinate would show only rounding.
-_ALIKE = 8  # Beyond this ratio of the axes' ranges, one scale would flatten the paths.
+_ALIKE = 5  # Beyond this ratio of the axes' ranges, one scale would flatten the paths.
+_TICKS = 6
+_LEEWAY = 1 / 3  # To reach a round value, a tick may move by this share of the way to the next.
 _LEVELS = 14
 _LINEAR_SHARE = 0.03  # Contours are linear up to this share of the median height, then logarithmic.
 _SHADES = ((0, "#FFFFFF"), (1, "#B4C2D3"))  # They are pale, so that every line shows on them.
@@ -31,29 +28,35 @@ _SHADES = ((0, "#FFFFFF"), (1, "#B4C2D3"))  # They are pale, so that every line 
 class Mesh:
     """`values[i, j]` is the objective at `(x[j], y[i])`, or NaN. `box` is the view.
 
-    With `square`, axes of similar ranges get one scale, so that a square panel distorts no angles.
+    With `square`, a default view of similar ranges gives both axes one scale, so that circles are
+    round and the gradient is at right angles to the contours. `landmarks` has the points to mark.
     """
 
     def __init__(
         self,
-        objective: PlaneObjective,
+        objective: PlottedObjective,
         runs: list[PlottedRun],
         bounds: Bounds | None,
         resolution: int,
         square: bool = False,
     ) -> None:
-        box = _default_view(objective, runs, square) if bounds is None else _as_box(bounds)
+        box, reached = choose_view(objective, runs, bounds)
+        self.is_square = square and bounds is None and box.span.max() < _ALIKE * box.span.min()
+        if self.is_square:
+            padding = (box.span.max() - box.span) / 2
+            box = Box(box.low - padding, box.high + padding)
         x, y = np.linspace(box.low, box.high, _checks.count("resolution", resolution, low=2)).T
-        values = np.array([[objective.value_or_nan(np.array([a, b])) for a in x] for b in y])
-        if not np.isfinite(values).any():
-            with functions.quiet_trials():
-                objective.value(box.low.copy())  # If the function raises, its error says more.
-            raise ValueError(
-                f"The objective is not finite anywhere in {[box.limits(0), box.limits(1)]}. Pass "
-                "other bounds."
-            )
+        points = np.stack(np.meshgrid(x, y), axis=-1)
         self.objective, self.box, self.x, self.y = objective, box, x, y
-        self.values = np.where(np.isinf(values), np.nan, values)
+        self.values = objective.on_mesh(points, box)
+        starts = {"start": np.unique([run.iterates[0] for run in runs], axis=0)} if runs else {}
+        self.landmarks = starts | name_minima(objective, box, points, self.values, reached)
+
+    def one_scale(self) -> dict[str, Any]:
+        """The layout that keeps a square view square, whatever the size of the window."""
+        if not self.is_square:
+            return {}
+        return {"xaxis_constrain": "domain", "yaxis_constrain": "domain", "yaxis_scaleanchor": "x"}
 
     def axis(
         self, number: int, labels: Sequence[str] | None, escape: Callable[[str], str] = plain
@@ -68,10 +71,11 @@ class Mesh:
         linear = _LINEAR_SHARE * float(np.nanmedian(rise) or np.nanmax(rise) or 1)
         logs = np.log(rise + linear) - np.log(linear)
         top = float(np.nanmax(logs)) or 1.0
-        ticks = np.linspace(0, 1, _LEVELS // 2 + 1)[1:-1]
-        marks = least + 2 * (np.exp(ticks * top + np.log(linear)) - linear)
-        digits = next((k for k in range(2, 17) if _are_faithful(marks, k)), 17)
-        text = [f"{float(f'{mark:.{digits}g}'):.{max(digits, 6)}g}" for mark in marks]
+        places = (np.arange(1, _TICKS + 1)[:, None] + [-_LEEWAY, 0, _LEEWAY]) / (_TICKS + 1)
+        ranges = least + 2 * (np.exp(places * top + np.log(linear)) - linear)
+        marks = np.unique([_roundest(*each) for each in ranges.clip(-1e307, 1e307).tolist()])
+        ticks = (np.log(np.maximum(marks / 2 - least / 2, 0) + linear) - np.log(linear)) / top
+        text = [_in_full(mark) for mark in marks]
         bar = {"title": {"text": "objective"}, "tickvals": ticks, "ticktext": text}
         return (logs / top).astype(np.float32), bar | {"thickness": 14, "outlinewidth": 0}
 
@@ -95,58 +99,20 @@ class Mesh:
         hover = "objective %{customdata:.6g}<br>(%{x:.4g}, %{y:.4g})<extra></extra>"
         return trace | {"colorbar": bar, "customdata": self.values, "hovertemplate": hover}
 
-    def markers(self, runs: list[PlottedRun], size: int = 10) -> list[Trace]:
-        starts = np.unique([run.iterates[0] for run in runs], axis=0)
-        marks = [_marker("start", starts, "square", size)]
-        if self.objective.optimum is not None:
-            marks.append(_marker("optimum", self.objective.optimum[None], "star", size + 3))
-        return marks
+
+def _roundest(low: float, middle: float, high: float) -> float:
+    """The number in a range with the fewest digits, where a last digit of 5 counts as half."""
+    if low <= 0 <= high:
+        return 0.0
+    first = -math.ceil(math.log10(abs(middle)))
+    for digits in range(first, first + 17):
+        for rounded in (round(middle, digits), round(2 * middle, digits) / 2):
+            if low <= rounded <= high:
+                return rounded
+    return middle
 
 
-def _marker(name: str, points: Floats, symbol: str, size: int) -> Trace:
-    outline = {"color": INK, "width": 1.5}
-    marker = {"symbol": symbol, "size": size, "color": "white", "line": outline}
-    return scatter(name, points, marker, hovertemplate="(%{x:.6g}, %{y:.6g})")
-
-
-def _are_faithful(marks: Floats, digits: int) -> bool:
-    """Whether rounding moves each mark by under a tenth of the smallest step between them."""
-    rounded = np.array([float(f"{mark:.{digits}g}") for mark in marks])
-    return bool((np.abs(rounded - marks) <= np.gradient(marks) / 10).all())
-
-
-def _as_box(bounds: Bounds) -> Box:
-    table = arrays.as_real("bounds", bounds).astype(float)
-    if table.shape != (2, 2) or not (np.isfinite(table).all() and (np.diff(table) > 0).all()):
-        raise ValueError(
-            f"bounds must be ((low, high), (low, high)), finite and rising, not {bounds!r:.60}"
-        )
-    return Box(*table.T)
-
-
-def _default_view(objective: PlaneObjective, runs: list[PlottedRun], square: bool) -> Box:
-    """It holds the runs that do not diverge, the starts of the others, and any known optimum."""
-    stable = [run for run in runs if not run.is_diverging]
-    ends = [run.iterates[-1] for run in stable]
-    if objective.optimum is not None:
-        ends.append(objective.optimum)
-    if not runs and not ends:
-        raise ValueError("There is no run to frame. Pass bounds=((low, high), (low, high)).")
-    starts = [run.iterates[0] for run in runs] or [np.zeros(2)]
-    parts: list[Any] = [starts, *(run.iterates for run in stable)]
-    parts += [[end, end + _BEYOND * (end - starts[0])] for end in ends]
-    if not ends:
-        parts += [_first_steps(run.iterates) for run in runs]
-    points = np.concatenate(parts).clip(-_FARTHEST, _FARTHEST)
-    low, high = points.min(axis=0), points.max(axis=0)
-    centre, span = (low + high) / 2, high - low
-    is_flat = span <= _THINNEST * np.abs(centre)
-    span = np.where(is_flat, np.maximum(np.abs(centre), span[~is_flat].max(initial=0) or 1), span)
-    if square and span.max() < _ALIKE * span.min():
-        span[:] = span.max()
-    return Box(centre - (0.5 + _MARGIN) * span, centre + (0.5 + _MARGIN) * span)
-
-
-def _first_steps(points: Floats) -> Floats:
-    distances = np.abs(points - points[0]).max(axis=1)
-    return points[np.logical_and.accumulate(distances / _REACH <= distances[:2][-1])]
+def _in_full(value: float) -> str:
+    """All of a number's digits, with an exponent only if it is very large or small."""
+    digits = next(k for k in range(6, 18) if float(f"{value:.{k}g}") == value)
+    return f"{value:.{digits}g}"

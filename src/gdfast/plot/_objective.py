@@ -1,9 +1,8 @@
-"""An objective of two variables: the user's function, or a two-parameter fit with its data."""
+"""An objective of one or two variables: the user's function, or a fit with its data."""
 
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,9 +16,11 @@ from gdfast._inputs.encoding import Coding, read_categorical
 from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._linear.objective import RowObjective
 from gdfast._losses import family_of
+from gdfast._nonlinear.roots import Equations
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning, Result, Run
 from gdfast._types import Floats
+from gdfast.plot._polyline import Box
 from gdfast.plot._runs import PlottedRun
 
 FunctionOrData: TypeAlias = Callable[..., Any] | tuple[Any, Any] | Mapping[str, Any]
@@ -38,18 +39,24 @@ _FIT_ARGUMENTS = (
     "categorical",
 )
 _AGREEMENT = 1e-4  # A relative tolerance that is well above the rounding of float32 data.
+_COUNTS = {1: "one", 2: "two"}
 
 
-class PlaneObjective(NamedTuple):
+class PlottedObjective(NamedTuple):
     """`solver(start, **options)` minimises `value`. Only a fit has a known `optimum`."""
 
     value: Callable[[Floats], float]
     solver: Callable[..., Run]
-    labels: tuple[str, ...] = ("x[0]", "x[1]")
+    labels: tuple[str, ...]
+    is_fit: bool = False
     optimum: "Floats | None" = None
 
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
     def solve(self, start: Floats, **options: Any) -> Run:
-        return _quietly(self.solver, start, **options)
+        return quietly(self.solver, start, **options)
 
     def value_or_nan(self, point: Floats) -> float:
         try:
@@ -58,8 +65,20 @@ class PlaneObjective(NamedTuple):
         except OUTSIDE_DOMAIN:
             return np.nan
 
+    def on_mesh(self, points: Floats, box: Box) -> Floats:
+        """The values, or NaN, at points in the box whose coordinates are on the last axis."""
+        values = np.array([self.value_or_nan(point) for point in points.reshape(-1, self.size)])
+        if not np.isfinite(values).any():
+            with functions.quiet_trials():
+                self.value(box.low.copy())  # If the function raises, its error says more.
+            limits = [box.limits(k) for k in range(self.size)]
+            raise ValueError(
+                f"The objective is not finite anywhere in {limits}. Pass other bounds."
+            )
+        return np.where(np.isinf(values), np.nan, values).reshape(points.shape[:-1])
 
-def _quietly(solver: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+
+def quietly(solver: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """A figure shows how each run ended, so a warning about that would be noise."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return solver(*arguments, **options)
@@ -67,44 +86,86 @@ def _quietly(solver: Callable[..., Any], *arguments: Any, **options: Any) -> Any
 
 def as_objective(
     problem: Any, grad: Any, args: Any, runs: list[PlottedRun], shape: tuple[int, ...] = (2,)
-) -> PlaneObjective:
-    """The `runs` supply what the `problem` leaves out: a fit's settings, or the shape of x."""
+) -> PlottedObjective:
+    """The `runs` supply what the `problem` leaves out: a fit's settings, or the shape of x.
+
+    The figure is for as many variables as the default `shape` has.
+    """
+    size = math.prod(shape)
     # The exact type is tested, because a scipy.LowLevelCallable is a subclass of tuple.
     if is_data := isinstance(problem, Mapping) or type(problem) in (tuple, list):
         if grad or functions.as_args(args):
             raise TypeError("grad and args are for a function. Leave them out for data.")
-        objective = _of_fit(_with_settings_of(runs, _as_arguments(problem)))
+        objective = _of_fit(_with_settings_of(runs, _as_arguments(problem)), size)
     elif isinstance(problem, Run | np.ndarray):
         raise TypeError(
             "problem must be a function, (X, y), or a dict of the arguments of fit, not "
             f"{type(problem).__name__}."
         )
     else:
-        if runs and isinstance(runs[0].result, Result):
-            shape = np.shape(runs[0].result.x)
-        # Only values are read, so a constant gradient spares the calls of finite differences.
-        constant = True if grad is True else lambda *_: (0.0, 0.0)
-        function = functions.as_function(problem, constant, None, args, shape)
-        solver = partial(minimize, problem, grad=grad, args=args)
-        objective = PlaneObjective(
-            lambda point: function.at(point).value,
-            lambda start, **options: solver(start.reshape(shape), **options),
-        )
-    for run in runs:
-        if (count := run.iterates.shape[1]) != 2:
-            raise ValueError(f"This figure is for two variables, but {run.label!r} has {count}.")
-        if is_data:
+        _require_size(runs, size)
+        objective = _of_function(problem, grad, args, runs, shape)
+    if is_data:
+        _require_size(runs, size)
+        for run in runs:
             _require_same_objective(objective, run)
     return objective
 
 
-def _of_fit(arguments: dict[str, Any]) -> PlaneObjective:
-    best = _quietly(fit, **arguments)
+def _require_size(runs: list[PlottedRun], size: int) -> None:
+    for run in runs:
+        if (count := run.iterates.shape[1]) != size:
+            cure = {1: " Use curve.", 2: " Use path."}.get(count, "")
+            raise ValueError(
+                f"This figure is for {_COUNTS[size]} variable{'s' * (size > 1)}, but "
+                f"{run.label!r} has {count}.{cure}"
+            )
+
+
+def _of_function(
+    fun: Any, grad: Any, args: Any, runs: list[PlottedRun], shape: tuple[int, ...]
+) -> PlottedObjective:
+    size = math.prod(shape)
+    if runs and isinstance(runs[0].result, Result):
+        shape = np.shape(runs[0].result.x)
+    elif runs and size == 1:
+        shape = _shape_of_one_variable(fun, args, runs[0].iterates[0])
+    labels = ("x",) if size == 1 else ("x[0]", "x[1]")
+
+    def solver(start: Floats, **options: Any) -> Run:
+        return minimize(fun, start.reshape(shape), grad=grad, args=args, **options)
+
+    if size == 1 and runs and runs[0].seeks_root and not grad:
+        # A compiled equation writes its value to `out`, where a compiled objective returns it.
+        equation = Equations(functions.wrap("fun", fun, args, shape, False, 1), None)
+        return PlottedObjective(lambda point: equation.start_at(point).item(), solver, labels)
+    # Only values are read, so a constant gradient spares the calls of finite differences.
+    constant = True if grad is True else lambda *_: (0.0,) * size
+    function = functions.as_function(fun, constant, None, args, shape)
+    return PlottedObjective(lambda point: function.at(point).value, solver, labels)
+
+
+def _shape_of_one_variable(fun: Any, args: Any, start: Floats) -> tuple[int, ...]:
+    """The pair from `gradient_descent` does not say whether x0 was a number or an array."""
+    try:
+        fun(start.item(), *functions.as_args(args))
+    except (TypeError, AttributeError):
+        return (1,)
+    return ()
+
+
+def _of_fit(arguments: dict[str, Any], size: int) -> PlottedObjective:
+    best = quietly(fit, **arguments)
     require_one_output(best)
     has_intercept, penalty = best.details.fit_intercept, best.details.penalty
     names = best.feature_names or [f"coef[{j}]" for j in range(len(best.coef))]
     labels = ("intercept",) * has_intercept + tuple(names)
-    if len(labels) != 2:
+    if len(labels) != size == 1:
+        raise ValueError(
+            f"This figure is for one parameter, but the fit has {len(labels)}. Use one column "
+            "with fit_intercept=False."
+        )
+    if len(labels) != size:
         raise ValueError(
             f"This figure is for two parameters, but the fit has {len(labels)}. Use one "
             "column with an intercept, or two with fit_intercept=False."
@@ -125,19 +186,26 @@ def _of_fit(arguments: dict[str, Any]) -> PlaneObjective:
             return math.nan  # The surface is left empty outside the bounds.
         return objective.at(x).value
 
-    return PlaneObjective(
+    return PlottedObjective(
         value,
         lambda start, **options: fit(**arguments, init=start, **options),
         labels,
-        np.r_[best.intercept, best.coef][-2:] if best.converged else None,
+        is_fit=True,
+        optimum=np.r_[best.intercept, best.coef][-size:] if best.converged else None,
     )
 
 
-def _require_same_objective(objective: PlaneObjective, run: PlottedRun) -> None:
+def _require_same_objective(objective: PlottedObjective, run: PlottedRun) -> None:
     """A path drawn over the objective of other data, or of another loss, would mislead."""
-    slack = _AGREEMENT**2 * max(run.loss[0], objective.value(np.zeros(2)))
-    for row in (0, int(run.loss.argmin())):
-        here, recorded = objective.value(run.iterates[row]), run.loss[row]
+    slack = _AGREEMENT**2 * max(run.loss[0], objective.value(np.zeros(objective.size)))
+    least = int(run.loss.argmin())
+    points = {0: run.iterates[0]}
+    if not run.has_steps:
+        points[least] = run.iterates[least]
+    elif isinstance(model := run.result, Fit) and not run.is_diverging:
+        points[len(run.loss) - 1] = np.r_[model.intercept, model.coef][-objective.size :]
+    for row, point in points.items():
+        here, recorded = objective.value(point), run.loss[row]
         if not math.isclose(here, recorded, rel_tol=_AGREEMENT, abs_tol=slack):
             raise ValueError(
                 f"{run.label!r} was not fitted on this surface: its objective at iteration "

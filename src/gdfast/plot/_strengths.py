@@ -30,7 +30,9 @@ class StrengthAxis:
         margin = 0.03 * (high - low) or 0.5
         axis = {"type": "log", "range": [low - margin, high + margin], **AXIS}
         if high - low > 2 and self.strengths[0] > 0:
-            return axis | {"dtick": math.ceil((high - low) / _MOST_TICKS)}
+            is_short = low > -5 and high < 5  # These powers of ten read best as plain decimals.
+            ticks_apart = {"dtick": math.ceil((high - low) / _MOST_TICKS)}
+            return axis | ticks_apart | ({"tickformat": ",~g"} if is_short else {})
         positive = self.strengths[self.strengths > 0]
         ticks = 10.0 ** np.arange(math.ceil(low), math.floor(high) + 1)
         ticks = ticks[ticks >= positive.min(initial=np.inf)]
