@@ -122,6 +122,14 @@ def test_a_classifier_on_a_stream(table):
     assert (model.result_.details.n_rows, model.result_.details.n_missing) == (88, 2)
 
 
+def test_single_rows_of_a_stream():
+    stream = gdfast.OnlineModel(missing="drop")
+    for x, y in [([np.nan], 2), ([1], 3), ([5], None), ([None], 3), ([2], 5)]:
+        stream.update(x, y)
+    assert stream.result().details.n_missing == 3
+    assert stream.predict([3]) == pytest.approx([7])
+
+
 def test_text_that_marks_a_missing_value():
     X = pd.DataFrame({"g": ["a", " ", "b", "a", "b", "a", "b"]})
     y = ["no", "no", "N/A", "yes", "no", "no", "yes"]

@@ -29,7 +29,7 @@ def _read_float_frame(X: Any) -> "tuple[Array, Encoding] | None":
     names, types = [v if type(v) is list else v.tolist() for v in (X.columns, X.dtypes)]
     if not (names and len(X)) or types.count(types[0]) < len(types):
         return None
-    if types[0] is not _FLOAT64 and str(types[0]) != "Float64":
+    if types[0] is not _FLOAT64 and not is_a(types[0], "polars", "Float64"):
         return None
     encoding = _numeric_encoding(*names)
     if encoding is None or (len(X) > _FEW_ROWS and not _is_one_block(X)):
@@ -230,5 +230,5 @@ def as_one_row(X: Any) -> Any:
         return X
     if _has_index(X) and all(type(name) is str for name in X.index):
         return X.to_frame().T
-    X = X if is_sparse(X) else arrays.as_real("X", X)
+    X = X if is_sparse(X) else arrays.as_array("X", X)
     return X.reshape((1, -1)) if len(X.shape) < 2 else X
