@@ -30,6 +30,7 @@ cdef class Cholesky(Whitener):
                     double floor) except -1 nogil
     cdef double append(self, const double* column, double diagonal) noexcept nogil
     cdef void remove(self, Py_ssize_t place) noexcept nogil
+    cdef void drop_skipped(self) noexcept nogil
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil
     cpdef bint hides_gain(self, double value) noexcept nogil
     cdef void estimate_condition(self, double enough) noexcept nogil

@@ -202,6 +202,24 @@ cdef class Cholesky(Whitener):
             self.diagonal[i - 1] = self.diagonal[i]
         self.size = self.n_rows = n - 1
 
+    cdef void drop_skipped(self) noexcept nogil:
+        """Take the skipped rows and columns out of H. Like `remove`, it keeps only W right."""
+        cdef Py_ssize_t i, j, length, count = 0
+        cdef double* row
+        for i in range(self.size):
+            self.image[i] = self.is_skipped(i)
+            if self.image[i]:
+                continue
+            row, length = self.W + count * self.stride, 0
+            for j in range(i + 1):
+                if not self.image[j]:
+                    row[length] = self.W[i * self.stride + j]
+                    length += 1
+            self.diagonal[count] = self.diagonal[i]
+            count += 1
+        clear_vector(self.image, self.size)
+        self.size = self.n_rows = count
+
     cdef bint is_skipped(self, Py_ssize_t i) noexcept nogil:
         return self.A[i * self.stride + i] == 0
 

@@ -60,6 +60,7 @@ cdef class NewtonCriterion(Criterion):
     cdef Py_ssize_t idle  # The iterations since those two last fell.
     cdef public double baseline
     cdef public double least_target  # A caller that needs no finer coefficients may raise this.
+    cdef bint was_within  # The last reliable proximal step showed a gap within `tol`.
     cdef bint rough
 
     def __init__(self, NewtonStep step not None, double tol, double baseline, Moments moments,
@@ -80,7 +81,7 @@ cdef class NewtonCriterion(Criterion):
         for j in range(self.rows.width):  # No entry exceeds the root of the sum of squares.
             self.largest_entries[j] = sqrt(self.rows.data.n_rows)
         self.baseline, self.best_gap, self.idle, self.skips_last_step = -1, INFINITY, 0, False
-        self.information = self.rows.data.n_weighted
+        self.information, self.was_within = self.rows.data.n_weighted, False
         if not self.step.loss.traits.has_dispersion:
             self.information = max(self.information, self.rows.data.total_weight)
 
@@ -120,7 +121,10 @@ cdef class NewtonCriterion(Criterion):
         is_settled = gap <= allowed and (
             self.step.contraction * decrement <= self.step.target
             or self.step.is_stuck or is_stagnant and self.step.move < 1e-4)
-        if not self.step.is_reliable:
+        # Rounding can keep a last proximal solve from finishing. The one before it then counts.
+        if self.step.is_reliable:
+            self.was_within = gap <= allowed and self.objective.l1 != NULL
+        elif not (self.step.is_stuck and self.was_within):
             return Outcome.RUNNING
         outcome = self.confirm_with_the_rows(point, step, gap, is_settled, last)
         if outcome == Outcome.RUNNING and self.has_nothing_to_gain(point, gap, allowed):

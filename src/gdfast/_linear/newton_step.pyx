@@ -44,7 +44,10 @@ cdef double LARGEST_TERMS = 1e12  # With larger terms, no prediction would have 
 
 cdef enum:
     CORRECTIONS = 12  # The steps that an old Hessian learns from, as in L-BFGS.
-    MANY_IN_USE = 1000  # A Hessian of fewer parameters is always worth factoring.
+    MANY_IN_USE = 1000  # A Hessian of fewer parameters is always worth factoring, for dense rows.
+    MANY_SPARSE_IN_USE = 300
+    LEAST_SWEEPS = 500  # Coordinate descent is allowed the time of a factor, within these limits.
+    MOST_SWEEPS = 20000
     MOST_FACTORED = 6000  # A Hessian of more would take gigabytes.
     MAX_CG_STEPS = 3000
     LONG_SOLVE = 20  # A solve of so many steps is worth a preconditioner, which costs about five.
@@ -214,7 +217,9 @@ cdef class FactoredStep(NewtonStep):
         `error` is only a bound, of which a tenth is typical.
         """
         cdef double cost = self.hessians.cost
-        cdef double share = self.contraction / (MARGIN if self.age else 1)
+        # The contraction is at most 1, so without its margin it would hide steps that stagnate.
+        cdef double share = (
+            max(self.contraction / MARGIN, self.observed) if self.age else self.contraction)
         cdef double next_move = share * self.move
         cdef double to_go = log(self.target / (share * self.decrement))
         cdef double with_old = to_go / log(min(share if self.age else 2 * share, 0.9))
@@ -297,10 +302,12 @@ cdef class FactoredStep(NewtonStep):
 cdef class WorkingSetStep(FactoredStep):
     """For l1 or bounds on many columns in memory. It uses coordinate descent while that is quicker.
 
-    If coordinate descent fails, as it can on nearly dependent columns, Hessians take over.
+    If coordinate descent fails, as it can on nearly dependent columns, Hessians take over. It gets
+    another try once the working set has doubled, when a factor costs eight times as much.
     """
     cdef CoordinateDescent descent
-    cdef bint uses_descent, has_failed
+    cdef bint uses_descent
+    cdef Py_ssize_t failed_at  # The size of the working set at the last failure, or 0.
 
     def __init__(self, Hessians hessians not None):
         FactoredStep.__init__(self, hessians, False, 0)
@@ -310,12 +317,16 @@ cdef class WorkingSetStep(FactoredStep):
     cdef bint descent_pays(self, const Point* point) except -1 nogil:
         cdef double count = self.descent.find_working_set(point)
         cdef double n = self.rows.data.n_weighted * <double>self.rows.outputs
-        if count <= MANY_IN_USE or self.has_failed and count <= MOST_FACTORED:
+        cdef double sweeps = 0  # A factor takes as long as so many.
+        if count <= MANY_SPARSE_IN_USE or count <= min(2 * self.failed_at, MOST_FACTORED):
             return False
+        if self.rows.data.is_sparse:
+            with gil:  # A factor takes about count^3 / 25 ns, and a sweep 1.5 ns for each entry.
+                sweeps = count ** 3 / 25 / (1.5 * n * self.rows.data.entries_per_row + 1)
+        self.descent.most_sweeps = <Py_ssize_t>min(max(sweeps, LEAST_SWEEPS), MOST_SWEEPS)
         if not self.rows.data.is_sparse:  # Dense columns are as costly to sweep as to multiply.
             return count - self.descent.n_joining > max(2 * n, MANY_IN_USE)
-        with gil:  # A factor takes about count^3 / 25 ns, and ten sweeps 15 ns for each entry.
-            return count ** 3 / 25 > 15 * n * self.rows.data.entries_per_row
+        return sweeps > 10
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double tolerance
@@ -327,7 +338,8 @@ cdef class WorkingSetStep(FactoredStep):
         tolerance = max(self.choose_tolerance(3000), 0.01 if self.descent.n_joining else 0)
         self.descent.solve(point, tolerance, step)
         self.curvature, self.is_reliable = self.descent.curvature, self.descent.finished
-        self.has_failed |= not self.descent.finished
+        if not self.descent.finished:
+            self.failed_at = self.descent.n_working
         self.measure(point, step)
         self.contraction = min(10 * tolerance + self.move / 2 + self.loss.tail_curvature, 1)
         self.is_due, self.hessians.is_ready = True, False
@@ -337,7 +349,8 @@ cdef class WorkingSetStep(FactoredStep):
     cdef bint recover(self, const Point* point) except -1 nogil:
         if not self.uses_descent:
             return FactoredStep.recover(self, point)
-        self.is_stuck, self.has_failed = self.has_failed, True
+        self.is_stuck = self.descent.n_working <= 2 * self.failed_at
+        self.failed_at = self.descent.n_working
         return not self.is_stuck
 
     cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1:

@@ -5,6 +5,9 @@
 # linear solve on the support, whose step is cut short where a coefficient would leave it. The
 # factor for that solve is updated as coefficients come and go, and is kept from call to call.
 #
+# Under l1, a member that depends on the factored ones is kept out of the factor, and the solves
+# leave it alone. If it still has a slope after them, it is exchanged as in the simplex method.
+#
 # A Hessian squares the condition of the columns. Where a direction is then lost in its rounding,
 # conjugate gradients on the rows themselves finish the solve.
 
@@ -26,6 +29,9 @@ cdef enum:
     MIXED_ROUNDS = 64  # By then, sweeps add coefficients as fast as cut solves drop them.
     MAX_ROW_ROUNDS = 50
     MAX_ROW_STEPS = 30
+
+cdef enum Role:  # A parameter is outside the support, or in its factor, or depends on that.
+    OUTSIDE, FACTORED, DEPENDENT
 
 
 cdef inline Py_ssize_t place(Hessians hessians, Py_ssize_t k) noexcept nogil:
@@ -61,7 +67,7 @@ cdef inline double limit_of(double x, double change, double l1, double lower,
 cdef class ProximalStep:
     """`finished` says that the model's optimality conditions hold, or that little is left."""
     cdef Arena arena
-    cdef Cholesky factor  # It is that of `reduced`, which is H on the `count` in the `support`.
+    cdef Cholesky factor  # It is that of `reduced`, which is H on the `count` in `support`.
     cdef Py_ssize_t* support
     cdef const double* H
     # Of the `size` parameters that H covers: their values, the model's slopes, and their penalties.
@@ -71,7 +77,7 @@ cdef class ProximalStep:
     cdef double* ridge
     cdef double* lower
     cdef double* upper
-    cdef double* is_factored  # 1 for the members of `support`.
+    cdef Role* roles
     cdef double* reduced
     cdef double* right  # This and the next two have an entry for each member of the support.
     cdef double* change
@@ -82,6 +88,7 @@ cdef class ProximalStep:
     cdef Py_ssize_t size, outputs, count, capacity, version
     cdef double least_pivot, last_pivot, value, deadline
     cdef double limit  # Where the coefficient that `find_blocker` found has to stop.
+    cdef bint is_damped  # Dependent members are factored too, which only the damping allows.
     cdef bint finished
 
     cdef int solve(self, Hessians hessians, const Point* point, double* step) except -1 nogil:
@@ -125,7 +132,9 @@ cdef class ProximalStep:
             with gil:
                 self.reserve(size)
         if self.version != hessians.version:
-            self.version, self.last_pivot = hessians.version, 0
+            self.version, self.last_pivot, self.is_damped = hessians.version, 0, False
+        self.is_damped &= self.last_pivot < UPDATED_PIVOT
+        self.is_damped |= not hessians.objective.penalty.has_lasso
         self.H, self.size, self.least_pivot, self.finished = hessians.H, size, 1, False
         self.outputs, self.value = hessians.rows.outputs, point.value
         for k in range(size):
@@ -151,7 +160,7 @@ cdef class ProximalStep:
                 for _ in range(0 if is_warm else SWEEPS - 1):
                     if gain > 1e-6 * first_gain:
                         gain = self.sweep()
-            is_whole = self.solve_on_support()
+            is_whole = self.solve_on_support() and self.settle_dependent()
             self.finished = is_whole and self.is_optimal()
             rounds += 1
             check_signals(&self.deadline)
@@ -164,7 +173,7 @@ cdef class ProximalStep:
         self.heading, self.image = self.arena.vector(size), NULL
         self.l1, self.reduced = self.arena.block(size), self.arena.block(size * size)
         self.lower, self.upper = self.arena.block(size), self.arena.block(size)
-        self.ridge, self.is_factored = self.arena.block(size), self.arena.block(size)
+        self.ridge, self.roles = self.arena.block(size), <Role*>self.arena.block(size)
         self.support, self.last_pivot = <Py_ssize_t*>self.arena.block(size), 0
         return 0
 
@@ -188,6 +197,13 @@ cdef class ProximalStep:
 
     cdef inline bint is_held(self, Py_ssize_t j) noexcept nogil:
         return is_held_at(self.x[j], self.l1[j], self.lower[j], self.upper[j])
+
+    cdef inline double total_slope(self, Py_ssize_t j) noexcept nogil:
+        return self.slope[j] + copysign(self.l1[j], self.x[j])
+
+    cdef inline double slack(self, Py_ssize_t j) noexcept nogil:
+        """A total slope of this size is rounding."""
+        return self.l1[j] * SLACK + 1e-15 * min(self.H[j * (self.size + 1)], 1)
 
     cdef inline bint is_in_support(self, Py_ssize_t j) noexcept nogil:
         return not self.is_held(j) and self.H[j * (self.size + 1)] > 0 and not (
@@ -220,37 +236,53 @@ cdef class ProximalStep:
 
     cdef bint update_factor(self) noexcept nogil:
         """False if a new factor would be quicker, or is needed for accuracy."""
-        cdef Py_ssize_t a, b, j, changes = 0
-        cdef double diagonal
+        cdef Py_ssize_t a, j, changes = 0
         for j in range(self.size):
-            changes += self.is_in_support(j) != (self.is_factored[j] != 0)
+            if self.roles[j] == DEPENDENT and not self.is_in_support(j):
+                self.roles[j] = OUTSIDE
+            changes += self.is_in_support(j) != (self.roles[j] != OUTSIDE)
         if changes > 1 + self.count // 16:
             return False
         for a in range(self.count - 1, -1, -1):
             if not self.is_in_support(self.support[a]):
-                self.factor.remove(a)
-                self.count, self.is_factored[self.support[a]] = self.count - 1, 0
-                for b in range(a, self.count):
-                    self.support[b] = self.support[b + 1]
+                self.leave(a)
         for j in range(self.size):
-            if self.is_factored[j] or not self.is_in_support(j):
-                continue
-            for a in range(self.count):
-                self.right[a] = self.H[j * self.size + self.support[a]]
-            diagonal = self.H[j * (self.size + 1)] * (1 + DIAGONAL_DAMPING)
-            self.last_pivot = min(
-                self.last_pivot, self.factor.append(self.right, diagonal) / diagonal)
-            if not self.last_pivot >= UPDATED_PIVOT:
-                return False
-            self.support[self.count], self.is_factored[j] = j, 1
-            self.count += 1
+            if self.roles[j] == OUTSIDE and self.is_in_support(j):
+                self.join(j)
+                if self.roles[j] == DEPENDENT and self.is_damped:
+                    return False
         return True
+
+    cdef double read_column(self, Py_ssize_t j) noexcept nogil:
+        """Put its entries for the factored members in `right`, and return its damped diagonal."""
+        cdef Py_ssize_t a
+        clear_vector(self.right, self.count)
+        for a in range(self.count):
+            self.right[a] = self.H[j * self.size + self.support[a]]
+        return self.H[j * (self.size + 1)] * (1 + DIAGONAL_DAMPING)
+
+    cdef void join(self, Py_ssize_t j) noexcept nogil:
+        cdef double diagonal = self.read_column(j)
+        cdef double pivot = self.factor.append(self.right, diagonal) / diagonal
+        if not pivot >= UPDATED_PIVOT:
+            self.factor.remove(self.count)
+            self.roles[j] = DEPENDENT
+            return
+        self.support[self.count], self.roles[j] = j, FACTORED
+        self.count, self.last_pivot = self.count + 1, min(self.last_pivot, pivot)
+
+    cdef void leave(self, Py_ssize_t place) noexcept nogil:
+        cdef Py_ssize_t a
+        self.factor.remove(place)
+        self.count, self.roles[self.support[place]] = self.count - 1, OUTSIDE
+        for a in range(place, self.count):
+            self.support[a] = self.support[a + 1]
 
     cdef int factor_afresh(self) except -1 nogil:
         cdef Py_ssize_t a, b, j, count = 0
         for j in range(self.size):
-            self.is_factored[j] = self.is_in_support(j)
-            if self.is_factored[j]:
+            self.roles[j] = FACTORED if self.is_in_support(j) else OUTSIDE
+            if self.roles[j] == FACTORED:
                 self.support[count] = j
                 count += 1
         for a in range(count):
@@ -259,18 +291,24 @@ cdef class ProximalStep:
                 self.reduced[a * count + b] = self.H[j * self.size + self.support[b]]
             self.reduced[a * (count + 1)] *= 1 + DIAGONAL_DAMPING
         self.factor.resize(count)
-        self.factor.factor(self.reduced, count, NULL, 0)
-        self.count, self.last_pivot = count, 1
+        self.factor.factor(self.reduced, count, NULL, 0 if self.is_damped else UPDATED_PIVOT)
+        self.count, self.last_pivot = 0, 1
         for a in range(count):
+            if self.factor.is_skipped(a) and not self.is_damped:
+                self.roles[self.support[a]] = DEPENDENT
+                continue
             self.last_pivot = min(self.last_pivot, self.factor.pivots[a] / self.factor.diagonal[a])
+            self.support[self.count] = self.support[a]
+            self.count += 1
+        if self.count < count:
+            self.factor.drop_skipped()
         return 0
 
     cdef double predict(self) noexcept nogil:
         """Put the factor's step on the support in `change`. It returns about twice the gain."""
-        cdef Py_ssize_t a, j
+        cdef Py_ssize_t a
         for a in range(self.count):
-            j = self.support[a]
-            self.right[a] = self.slope[j] + copysign(self.l1[j], self.x[j])
+            self.right[a] = self.total_slope(self.support[a])
         return self.factor.newton_step(self.right, self.change) ** 2
 
     cdef Py_ssize_t find_blocker(self, const double* change, double* length) noexcept nogil:
@@ -286,15 +324,88 @@ cdef class ProximalStep:
 
     cdef bint solve_on_support(self) except -1 nogil:
         """False if a coefficient left the support on the way."""
-        cdef Py_ssize_t a, j, blocker
-        cdef double length = 1
         self.factor_support()
+        return self.step_on_support()
+
+    cdef bint step_on_support(self) noexcept nogil:
+        cdef double length = 1
         self.predict()
-        blocker = self.find_blocker(self.change, &length)
+        cdef Py_ssize_t blocker = self.find_blocker(self.change, &length)
+        self.take_change(length, blocker)
+        return blocker < 0
+
+    cdef void take_change(self, double length, Py_ssize_t blocker) noexcept nogil:
+        cdef Py_ssize_t a, j
         for a in range(self.count):
             j = self.support[a]
             self.move(j, self.limit if a == blocker else self.x[j] + length * self.change[a])
-        return blocker < 0
+
+    cdef bint settle_dependent(self) noexcept nogil:
+        """Follow a whole solve. True if the dependent members are at their minimum too."""
+        cdef Py_ssize_t j
+        cdef bint is_first = True, has_changed = False, is_stuck = False
+        cdef double pivot
+        for j in range(self.size):
+            if self.roles[j] != DEPENDENT:
+                continue
+            self.least_pivot = min(self.least_pivot, DIAGONAL_DAMPING)
+            # What the damping has left of the last solve would pass for a slope of their own.
+            if is_first and not self.step_on_support():
+                return False
+            is_first = False
+            if self.l1[j] and fabs(self.total_slope(j)) <= self.slack(j):
+                continue
+            pivot = self.read_column(j)
+            pivot -= self.factor.newton_step(self.right, self.change) ** 2
+            if pivot >= UPDATED_PIVOT * self.H[j * (self.size + 1)]:  # Another member has left.
+                self.join(j)
+                has_changed = True
+            elif not self.is_tied(j):
+                if self.exchange(j, pivot):
+                    has_changed = True
+                else:
+                    is_stuck = True
+        if is_stuck and not has_changed:  # It is only nearly dependent, and needs a solve.
+            self.is_damped, self.last_pivot = True, 0
+        return not (has_changed or is_stuck)
+
+    # In the next three, `change` has the factored members' moves that offset a unit move of j.
+
+    cdef double dependent_slope(self, Py_ssize_t j) noexcept nogil:
+        cdef double slope = self.total_slope(j)
+        cdef Py_ssize_t a
+        for a in range(self.count):
+            slope += self.change[a] * self.total_slope(self.support[a])
+        return slope
+
+    cdef bint is_tied(self, Py_ssize_t j) noexcept nogil:
+        """Whether that move gains nothing. Without l1 it could go far, and so gain much."""
+        cdef double slack = self.slack(j)
+        cdef Py_ssize_t a
+        for a in range(self.count):
+            slack += fabs(self.change[a]) * self.slack(self.support[a])
+        return self.l1[j] > 0 and fabs(self.dependent_slope(j)) <= slack
+
+    cdef bint exchange(self, Py_ssize_t j, double curvature) noexcept nogil:
+        """Move downhill until a member leaves the support. False if the minimum comes first."""
+        cdef double slope = self.dependent_slope(j)
+        cdef double length = fabs(slope) / max(
+            curvature, DIAGONAL_DAMPING * self.H[j * (self.size + 1)])
+        cdef Py_ssize_t a, blocker
+        self.support[self.count], self.change[self.count] = j, 1
+        self.count += 1
+        for a in range(self.count if slope > 0 else 0):
+            self.change[a] = -self.change[a]
+        blocker = self.find_blocker(self.change, &length)
+        if blocker >= 0:
+            self.take_change(length, blocker)
+        self.count -= 1
+        if blocker == self.count:
+            self.roles[j] = OUTSIDE
+        elif blocker >= 0:
+            self.leave(blocker)
+            self.join(j)
+        return blocker >= 0
 
     cdef int refine(self, Hessians hessians, const Point* point, double* step) except -1 nogil:
         """Go on with the same rounds, but take the slopes and the solves from the rows."""
@@ -371,8 +482,7 @@ cdef class ProximalStep:
         cdef double x, l1, slack
         for j in range(self.size):
             if self.is_held(j) and self.H[j * (self.size + 1)] > 0:
-                x, l1 = self.x[j], self.l1[j]
-                slack = l1 * SLACK + 1e-15 * min(self.H[j * (self.size + 1)], 1)
+                x, l1, slack = self.x[j], self.l1[j], self.slack(j)
                 if x < self.upper[j] and self.slope[j] + (l1 if x >= 0 else -l1) < -slack:
                     return False
                 if x > self.lower[j] and self.slope[j] + (l1 if x > 0 else -l1) > slack:
