@@ -295,6 +295,29 @@ def test_an_exact_fit_needs_no_threshold(coef):
     assert_allclose(model.predict(x), coef[0] + coef[1] * x, rtol=1e-12, atol=1e-11)
 
 
+@pytest.mark.parametrize("n_copies", [0, 25])
+@pytest.mark.parametrize("d", [30, 90])
+def test_rows_that_the_pilot_passes_through_do_not_shrink_the_threshold(d, n_copies):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, d))
+    y = X.sum(axis=1) + rng.normal(size=200) + 1e3 * (np.arange(200) > 196)
+    rows = np.r_[:200, :n_copies]
+    delta = gdfast.fit(X[rows], y[rows], loss="huber").loss.delta
+    assert delta == pytest.approx(1.345, rel=0.3)
+    weighted = gdfast.fit(X, y, loss="huber", sample_weight=np.bincount(rows))
+    assert weighted.loss.delta == pytest.approx(delta, rel=1e-4)
+    assert in_chunks(X[rows], y[rows], loss="huber").loss.delta == pytest.approx(delta, rel=1e-4)
+
+
+def test_the_threshold_allows_for_the_small_residuals_of_few_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 300))
+    y = X.sum(axis=1) + rng.normal(size=400)
+    model, path = gdfast.fit(X, y, loss="huber"), gdfast.fit_path(X, y, loss="huber", strengths=1)
+    assert model.loss.delta == pytest.approx(1.345, rel=0.2)
+    assert path[0].loss == model.loss
+
+
 def test_a_few_noisy_rows_always_get_a_threshold():
     rng = np.random.default_rng(3)
     for n in np.repeat(np.arange(4, 10), 15):

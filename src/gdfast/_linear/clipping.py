@@ -81,6 +81,13 @@ def residual_sizes(x: Floats, data: Data) -> Floats:
     return np.abs(data.y - predictions(x, data))
 
 
+def share_below(x: Floats, size: float, data: Data) -> float:
+    """The share of the whole weight that these rows have in residuals below this size."""
+    is_below = residual_sizes(x, data) < size
+    weight = np.count_nonzero(is_below) if data.weight is None else data.weight[is_below].sum()
+    return float(weight / data.total_weight * data.share)
+
+
 def weighted_rows(data: Data, values: Array) -> Array:
     """The values of the rows that have some weight."""
     return values if data.weight is None else values[data.weight > 0]

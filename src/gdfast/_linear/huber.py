@@ -25,6 +25,7 @@ from gdfast._linear.clipping import (
     clipped_distance,
     predictions,
     residual_sizes,
+    share_below,
     target_range,
     weighted_rows,
 )
@@ -186,13 +187,7 @@ def _is_dominated(problem: Problem, penalty: Penalty, run: Monitor) -> bool:
     delta = problem.family.delta
     # Far beyond the threshold, the loss over delta is about the absolute residual.
     size = (run.value - penalty.value(run.x[1:])) / delta / DOMINANT
-    return size > delta and problem.data.gather(partial(_share_below, run.x, size)) > 0.5
-
-
-def _share_below(x: Floats, size: float, data: Data) -> float:
-    is_below = residual_sizes(x, data) < size
-    weight = np.count_nonzero(is_below) if data.weight is None else data.weight[is_below].sum()
-    return float(weight / data.total_weight * data.share)
+    return size > delta and problem.data.gather(partial(share_below, run.x, size)) > 0.5
 
 
 class _Optimum(NamedTuple):
