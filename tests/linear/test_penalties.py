@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import statsmodels.api as sm
 from glm import flat
 from penalised import EVERY_LOSS, assert_optimal_within, spreads, table, targets
-from scipy.optimize import lsq_linear, nnls
+from scipy.optimize import Bounds, lsq_linear, nnls
 from sklearn.linear_model import ElasticNet, Lasso
 
 import gdfast
@@ -305,7 +305,8 @@ def test_a_positive_lasso_matches_scikit_learn():
         ({"bounds": (INF, INF)}, ValueError, "some finite value"),
         ({"bounds": (np.nan, 1)}, ValueError, "bounds must be"),
         ({"bounds": 0}, TypeError, "must be a pair"),
-        ({"bounds": [(0, 1)] * 5}, TypeError, "must be a pair"),
+        ({"bounds": [(0, 1)] * 7}, ValueError, "bounds has 7 values"),
+        ({"bounds": [[0, 1], [2, 3]]}, ValueError, "ambiguous"),
         ({"bounds": (0, 1), "method": "lbfgs"}, ValueError, "LBFGS cannot serve bounds"),
         ({"standardize": "yes"}, TypeError, "standardize must be True or False"),
     ],
@@ -314,3 +315,24 @@ def test_a_positive_lasso_matches_scikit_learn():
 def test_bad_penalties(options, error, message):
     with pytest.raises(error, match=message):
         fit(*frame(), **options)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        ([(0, 1), (0, 1)], [1, 0]),
+        ([(0, None), (0, None)], [2, 0]),
+        ([(None, 1), (-5, 0), (0, 1)], [1, -3, 1]),
+        ([(0, 1)], [1]),
+        (([0, 0], [1, 1]), [1, 0]),
+        ((np.array([0, 1]), np.array([2.5, 3])), [2, 1]),
+        ((pd.Series([0, 1]), pd.Series([2.5, 3])), [2, 1]),
+        (Bounds(0, 1), [1, 0]),
+        (Bounds([0, 1], [2.5, 3]), [2, 1]),
+    ],
+    ids=lambda value: " ".join(str(value).split())[:30],
+)
+def test_bounds_in_the_forms_of_scipy(bounds, expected):
+    X = np.r_[np.eye(len(expected)), -np.eye(len(expected))]
+    model = gdfast.fit(X, X @ [2, -3, 4][: len(expected)], bounds=bounds)
+    np.testing.assert_allclose(model.coef, expected, atol=1e-12)

@@ -39,18 +39,21 @@ def read_box(
     size = math.prod(shape)
     if isinstance(bounds, Mapping) and names is not None:
         ends = _by_name(bounds, names)
-    elif hasattr(bounds, "lb") and hasattr(bounds, "ub"):
-        ends = bounds.lb, bounds.ub
-    elif not _is_pairs(bounds, size):
-        ends = as_pair("bounds", bounds)
-    elif size != 2 or _means_pairs(bounds, expects_pairs):
-        ends = _transposed(bounds)
     else:
-        ends = as_pair("bounds", bounds)
+        ends = as_ends(bounds, size, expects_pairs)
     lower, upper = _spread("lower", ends[0], shape), _spread("upper", ends[1], shape)
     if not (lower < upper).all():
         _require_room(lower, upper, names)
     return Box(lower, upper) if lower.max() > -math.inf or upper.min() < math.inf else None
+
+
+def as_ends(bounds: Any, size: int, expects_pairs: bool) -> tuple[Any, Any]:
+    """The lower and the upper bounds of so many unknowns, from any form but a dict."""
+    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
+        return bounds.lb, bounds.ub
+    if _is_pairs(bounds, size) and (size != 2 or _means_pairs(bounds, expects_pairs)):
+        return _transposed(bounds)
+    return as_pair("bounds", bounds)
 
 
 def as_pair(name: str, pair: Any) -> tuple[Any, Any]:
@@ -101,7 +104,7 @@ def _means_pairs(bounds: Any, expects_pairs: bool) -> bool:
     The customary containers decide, unless that reading leaves no unknown free. Otherwise a reading
     is taken only if the other one crosses or leaves no unknown free.
     """
-    if not isinstance(bounds, np.ndarray) and all(isinstance(row, np.ndarray) for row in bounds):
+    if not isinstance(bounds, np.ndarray) and all(hasattr(row, "shape") for row in bounds):
         return False
     readings = as_pair("bounds", bounds), _transposed(bounds)
     if np.shape(readings[0][0]) != (2,):

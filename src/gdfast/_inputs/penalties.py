@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast import _checks
 from gdfast._inputs import arrays, containers
-from gdfast._inputs.box import as_pair
+from gdfast._inputs.box import as_ends, as_pair
 from gdfast._inputs.encoding import Encoding, as_key
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
@@ -129,8 +130,13 @@ def _read_bounds(bounds: Any) -> tuple[PerColumn, PerColumn]:
     if isinstance(bounds, Mapping):
         pairs = {name: as_pair(f"bounds[{name!r}]", pair) for name, pair in bounds.items()}
         ends: Any = ({name: pair[side] for name, pair in pairs.items()} for side in range(2))
+    elif bounds is None:
+        ends = -math.inf, math.inf
     else:
-        ends = as_pair("bounds", (None, None) if bounds is None else bounds)
+        # X has not been read yet. If these are pairs, their number is checked against it later.
+        ends = as_ends(bounds, max(length_hint(bounds), 1), expects_pairs=True)
+        if hasattr(bounds, "lb"):  # SciPy keeps a single number as an array of one.
+            ends = (np.squeeze(end)[()] for end in ends)
     lower, upper = map(_read_numbers, ("bounds",) * 2, ends, (-math.inf, math.inf))
     if not ((lower.values < math.inf).all() and (upper.values > -math.inf).all()):
         raise ValueError("bounds must leave some finite value, and must not be NaN.")
