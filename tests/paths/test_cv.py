@@ -10,7 +10,14 @@ import pytest
 import scipy.sparse as sp
 from penalised import EVERY_LOSS, mean_loss, table, targets
 from sklearn.linear_model import LassoCV, LogisticRegressionCV
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    PredefinedSplit,
+    ShuffleSplit,
+    TimeSeriesSplit,
+)
 
 import gdfast
 from gdfast import fit, fit_cv
@@ -18,6 +25,9 @@ from gdfast._data.data import Data
 from gdfast._losses import read_loss
 from gdfast._paths import follower
 from gdfast._paths.folds import read_folds
+
+# Most tests give a few strengths, with no regard to which is best.
+pytestmark = pytest.mark.filterwarnings("ignore:The best score is at")
 
 FOLDS = KFold(4, shuffle=True, random_state=0)
 
@@ -206,6 +216,29 @@ def test_groups_stay_together():
         fit_cv(X, y, cv=pairs[:1] + list(FOLDS.split(y)), groups=groups)
 
 
+@pytest.mark.parametrize("form", [np.asarray, list, pd.Series])
+def test_a_fold_number_for_each_row(form):
+    X, y = table()
+    for numbers in (np.arange(120) % 3 + 1, np.arange(120.0) % 4 - 1):
+        found, expected = (fit_cv(X, y, cv=cv) for cv in (form(numbers), PredefinedSplit(numbers)))
+        assert (found.cv.scores == expected.cv.scores).all()
+
+
+def test_folds_that_do_not_converge_are_named_with_their_cause():
+    with pytest.warns(gdfast.ConvergenceWarning) as caught:
+        fit_cv(*table("logistic"), loss="logistic", cv=3, strengths=[9, 0.02, 1e-5], max_iter=1)
+    message = next(str(w.message) for w in caught if "folds" in str(w.message))
+    assert "at the strengths 0.02, 1e-05. In fold 0, at 0.02:" in message
+    assert "max_iter" in message
+
+
+def test_huber_steps_that_stagnate_get_a_new_hessian():
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame({k: pd.Categorical(rng.geometric(0.45, 1500)) for k in range(30)})
+    y = X[0].cat.codes + rng.standard_t(2, 1500)
+    assert fit(X, y, loss=gdfast.Huber(0.2), l1=2e-5, max_iter=100).converged
+
+
 def test_the_one_standard_error_rule():
     model = fit_cv(*table(d=30), rule="1se")
     cv = model.cv
@@ -309,7 +342,12 @@ def test_the_progress_bar_counts_every_point(capsys):
         ({"cv": [([0, 1], [1, 2])]}, ValueError, "in both its training and its test set"),
         ({"cv": [([0, 1], [120])]}, ValueError, "positions from 0 to 119"),
         ({"cv": [([0, 1], [])]}, ValueError, "empty"),
-        ({"cv": [0, 1, 0]}, TypeError, "must be a pair"),
+        ({"cv": [[0, 1, 2]]}, TypeError, "must be a pair"),
+        ({"cv": [0, 1, 0]}, ValueError, "cv has length 3, but X has 120 rows"),
+        ({"cv": ["a", "b"] * 60}, TypeError, "pass the labels as groups"),
+        ({"cv": [0, np.nan] * 60}, TypeError, "whole numbers"),
+        ({"cv": KFold}, TypeError, "cv is the class KFold"),
+        ({"groups": "city"}, TypeError, "a label for each row, not 'city'"),
         ({"cv": [([0, 1], [2])], "rule": "1se"}, ValueError, "two folds or more"),
         ({"rule": "best"}, ValueError, "rule must be one of"),
         ({"cv": KFold(3), "sample_weight": np.arange(120) > 50}, ValueError, "weight of zero"),

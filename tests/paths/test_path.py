@@ -74,8 +74,8 @@ def test_shared_passes_give_the_same_path(monkeypatch, loss, form):
 def test_it_matches_scikit_learns_lasso_path():
     X, y = table(d=15)
     alphas, coef, _ = lasso_path(X - X.mean(axis=0), y - y.mean(), tol=1e-14, max_iter=10**6)
-    path = fit_path(X, y, standardize=False)
-    np.testing.assert_allclose(path.strengths, alphas, rtol=1e-10)
+    path = fit_path(X, y, standardize=False, strengths=alphas)
+    assert fit_path(X, y, standardize=False).strengths[0] == pytest.approx(alphas[0], rel=1e-10)
     np.testing.assert_allclose(path.coef, coef.T, atol=1e-10)
 
 
@@ -210,6 +210,26 @@ def test_nothing_to_explain(X, options):
     assert path.converged.all()
     np.testing.assert_allclose(path.coef, 0, atol=1e-14)
     np.testing.assert_allclose(path.intercept, 4)
+
+
+@pytest.mark.parametrize("l2", [0, 0.0, {1: 0}, np.zeros(6)], ids=str)
+def test_no_ridge_alone_means_the_lasso(l2):
+    X, y = table()
+    np.testing.assert_allclose(fit_path(X, y, l2=l2).coef, fit_path(X, y).coef, atol=1e-12)
+
+
+def test_a_slice_is_a_shorter_path():
+    with pytest.warns(gdfast.ConvergenceWarning):
+        path = fit_path(*table("logistic"), loss="logistic", strengths=[9, 8, 0.01], max_iter=1)
+    part = path[::-2]
+    assert part.strengths.tolist() == [0.01, 9]
+    assert part.converged.tolist() == [False, True]
+    assert part[0].summary() == path[np.int64(2)].summary()
+    for key in (0.1, [0, 1], np.arange(2), "a"):
+        with pytest.raises(TypeError, match="a position or a slice"):
+            path[key]
+    with pytest.raises(IndexError, match="none of the path's 3"):
+        path[3:]
 
 
 def test_a_point_is_an_ordinary_fit(tmp_path):

@@ -106,6 +106,6 @@ def test_free_columns_that_outnumber_the_rows_do_not_run_away(check, seed):
     check(seed)
 
 
-@pytest.mark.parametrize("seed", [128, 367, 982, 1194, 1313])
+@pytest.mark.parametrize("seed", [128, 367, 540, 982, 1194, 1313])
 def test_paths_on_awkward_data(seed):
     check_path(seed)

@@ -19,6 +19,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import gdfast
 from gdfast.sklearn import GDClassifier, GDClassifierCV, GDRegressor, GDRegressorCV
 
+# The tests give a few strengths, with no regard to which is best.
+pytestmark = pytest.mark.filterwarnings("ignore:The best score is at")
+
 
 @pytest.fixture
 def towns():
@@ -150,3 +153,16 @@ def test_pipelines_and_selectors_on_a_frame_with_levels(kind, towns):
     with pytest.raises(ValueError, match="index of groups"):
         model.fit(X, y, groups=X["town"][::-1])
     assert not hasattr(model, "strength_")
+
+
+@pytest.mark.parametrize(
+    "model", [GDRegressorCV(cv=3, rule="1se", l2=0), GDRegressor(l1=0.2, standardize=True)], ids=str
+)
+def test_standardised_importances_do_not_depend_on_units(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 4))
+    y, units = X @ [3, 1, 0, 0] + rng.normal(size=300), np.array([1e9, 1, 1e-9, 1])
+    plain, selector = clone(model).fit(X, y), SelectFromModel(model).fit(X * units, y)
+    assert selector.get_support().tolist() == [True, True, False, False]
+    expected = np.abs(plain.coef_) * X.std(axis=0)
+    assert_allclose(selector.estimator_.feature_importances_, expected, rtol=1e-7)

@@ -9,6 +9,7 @@ from gdfast._fitting.options import Options
 from gdfast._fitting.source import Source
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.containers import is_dask
+from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._results.path import Path
@@ -53,8 +54,8 @@ def fit_path(
         As for `fit`. For the squared loss, `X` may instead be the `make_chunks` of `fit_chunks`,
         with no `y`.
     l1, l2
-        The mix, in any form that `fit` takes. With neither, it is the lasso on every column. Pass
-        `l2=1` for a ridge, or both for an elastic net.
+        The mix, in any form that `fit` takes. With no `l1` and no ridge, it is the lasso on every
+        column. Pass `l2=1` for a ridge, or both for an elastic net.
     strengths
         The values, or how many to choose. Those fall evenly on a log scale. A lasso starts from the
         least that leaves every coefficient at zero, and a ridge from one that nearly does.
@@ -128,7 +129,7 @@ def fit_cv(
     ----------
     cv
         The number of folds, which are shuffled, and stratified for classes; a scikit-learn
-        splitter; or pairs of training and test positions.
+        splitter; pairs of training and test positions; or a fold number for each row.
     groups : array of shape (n,)
         Rows with the same label stay in one fold.
     rule
@@ -142,7 +143,8 @@ def fit_cv(
     ConvergenceWarning
         If any fit did not converge.
     UserWarning
-        If the training rows of a fold lack a class, or a level of a factor that is not penalised.
+        If the training rows of a fold lack a class, or a level of a factor that is not penalised;
+        or if the scores still fall at an end of the given `strengths`.
 
     Examples
     --------
@@ -174,7 +176,7 @@ def fit_cv(
     work = partial(
         cross_validate,
         strengths=read_strengths(strengths),
-        cv=check_cv(cv),
+        cv=check_cv(cv, groups, X),
         groups=groups,
         rule=_checks.choice("rule", rule, ("min", "1se")),
     )
@@ -182,8 +184,10 @@ def fit_cv(
 
 
 def _options(l1: Any, l2: Any, **settings: Any) -> Options:
-    l1 = (1.0 if l2 is None else 0.0) if l1 is None else l1
-    options = Options(l1=l1, l2=0.0 if l2 is None else l2, **settings)
+    l2 = 0.0 if l2 is None else l2
+    if l1 is None:
+        l1 = 0.0 if PenaltyRequest.read(0.0, l2, None, False).outline().has_ridge else 1.0
+    options = Options(l1=l1, l2=l2, **settings)
     if not (options.penalty.has_lasso or options.penalty.has_ridge):
         raise ValueError("l1 and l2 are all zero, so every strength would give the same fit.")
     if not options.control.tol:

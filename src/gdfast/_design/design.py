@@ -140,10 +140,13 @@ class Design:
             penalty.least_spread,
         )
 
+    def with_intercept(self) -> "Design":
+        return self if self.fit_intercept else self._once("intercept", Design, self.data, True)
+
     def spreads(self, moments: Moments | None = None) -> Floats:
         """Each column's standard deviation. A constant one gets its size, and zeros get 1."""
         if not self.fit_intercept:  # Its moments have no means.
-            return Design(self.data, True).spreads()
+            return self.with_intercept().spreads()
         moments = moments or self.moments()
         norms, scale = moments.uncentred_norm, moments.rows.units.scale
         spread = np.sqrt(np.maximum(moments.mean_square - moments.mean**2, 0))

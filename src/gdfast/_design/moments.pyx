@@ -94,6 +94,10 @@ cdef class Moments:
         return to_array(self.norms + 1, self.rows.size - 1)
 
     @property
+    def variance(self):
+        return self.mean_square - self.mean ** 2
+
+    @property
     def y_mean(self):
         return self.y_products[0]
 

@@ -2,9 +2,13 @@
 
 from functools import partial
 
+import numpy as np
+
 from gdfast._design.design import Design
+from gdfast._design.matches import matching_columns
 from gdfast._fitting import caveats
 from gdfast._fitting.arguments import showing_iterates
+from gdfast._fitting.duplicates import share_among_duplicates
 from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import (
     present_parameters,
@@ -93,6 +97,17 @@ def fit_rows(
     return model, UserWarning(caveat) if caveat else None
 
 
+def _share_among_duplicates(model: Fit, problem: Problem, penalty: Penalty) -> None:
+    """Where the solver has used a sample's moments, they are tried first, to spare a pass."""
+    sample = problem.sample() if problem.prefers_hessian(penalty) else None
+    if sample and not matching_columns(sample.moments(), penalty, np.atleast_2d(model.coef)):
+        return
+    intercept = share_among_duplicates(
+        model.coef, model.intercept, penalty, problem.design.moments(), problem.family
+    )
+    model.intercept = intercept if model.coef.ndim > 1 else float(intercept)
+
+
 def _complete(
     model: Fit, options: Options, problem: Problem, penalty: Penalty, solution: Solution
 ) -> None:
@@ -102,6 +117,10 @@ def _complete(
         is_scaled = options.is_standardised is not None
         model.details = model.details._replace(bounds=penalty.bounds, standardize=is_scaled)
     has_levels = encoding is not None and encoding.has_factors and model.converged
+    if options.request and options.request.standardize:
+        model.details = model.details._replace(spreads=options.spreads_of(problem.design))
+    if penalty.has_lasso and model.converged and options.settles_ties:
+        _share_among_duplicates(model, problem, penalty)
     if (has_levels or model.coef.ndim > 1) and model.converged and options.settles_ties:
         before = penalty.value(model.coef)
         factors = encoding if options.fit_intercept else None

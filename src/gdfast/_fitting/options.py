@@ -18,7 +18,7 @@ from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._losses import read_loss
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
-from gdfast._types import Array, Covariance, Missing, State, WeightType
+from gdfast._types import Array, Covariance, Floats, Missing, State, WeightType
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
@@ -135,6 +135,10 @@ class Options:
         if self.is_standardised is None:
             return self.penalty
         return self.penalty.standardised(np.where(self.is_standardised, design.spreads(moments), 1))
+
+    def spreads_of(self, design: Design, moments: Moments | None = None) -> "Floats | None":
+        """Those of all the columns, if `standardize` was asked for."""
+        return design.spreads(moments) if self.request and self.request.standardize else None
 
     @property
     def settles_ties(self) -> bool:

@@ -18,6 +18,7 @@ from gdfast._paths.follower import Trace
 from gdfast._paths.gram_path import FOR_A_SCORE, GramPath, losses_on
 from gdfast._paths.model import PathModel
 from gdfast._paths.points import Points
+from gdfast._results.runs import Status
 from gdfast._types import Array, Floats
 
 _ABSENT = 1e-13  # A level's share of the weight that is below this is the rounding of zero.
@@ -28,7 +29,8 @@ class Fold:
 
     def __init__(self, whole: PathModel, folds: Folds, number: int, n_threads: int) -> None:
         self.whole, self.folds, self.number, self.n_threads = whole, folds, number, n_threads
-        self.lacks_class, self.lacking_factors, self.n_failures = False, set[object](), 0
+        self.lacks_class, self.lacking_factors = False, set[object]()
+        self.failures: dict[float, tuple[Status, str]] = {}
         self.last: Floats | None = None  # The user's parameters at the weakest strength so far.
         self._numbers: Array | None = None
 
@@ -86,7 +88,7 @@ class Fold:
         start = self.last if continues and self.last is not None else whole.strongest.parameters
         if not (path.solve(start) and path.is_within(FOR_A_SCORE, design.data.n_weighted)):
             return None
-        table, units = self._for_predictions(path.points(), penalty, encoding), gram.rows.units
+        table, units = self._for_predictions(path.points(), penalty, gram), gram.rows.units
         scores, rounding = losses_on(grams.test_products(self.number), units.coordinates_of(table))
         if not (rounding <= FOR_A_SCORE.objective * scores).all():
             return None
@@ -103,9 +105,8 @@ class Fold:
     def score(self, points: Points) -> Floats:
         if self.model is None:
             return np.zeros(len(points.strengths))
-        problem, self.n_failures = self.model.problem, self.n_failures + len(points.failures)
-        encoding = self._encoding(problem.design.moments())
-        table = self._for_predictions(points, self.model.penalty, encoding)
+        problem, self.failures = self.model.problem, self.failures | points.failures
+        table = self._for_predictions(points, self.model.penalty, problem.design.moments())
         data = self.whole.problem.data
         return held_out_losses(data, self.folds, self.number, problem.family, table, self._numbers)
 
@@ -122,18 +123,14 @@ class Fold:
             variables.append(variable)
         return Encoding(tuple(variables))
 
-    def _for_predictions(
-        self, points: Points, penalty: Penalty, encoding: Encoding | None
-    ) -> Floats:
+    def _for_predictions(self, points: Points, penalty: Penalty, moments: Moments) -> Floats:
         """The parameters that predict as a fit of the training rows would, with `unseen="mean"`."""
-        self.last = points.parameters[-1].copy()
-        if encoding is None:
-            return points.parameters
+        self.last, encoding = points.parameters[-1].copy(), self._encoding(moments)
         table = points.parameters.reshape(len(points.strengths), -1, self.whole.problem.width)
         table = table[:, 0] if table.shape[1] == 1 else table
         coef, intercept = table[..., 1:], table[..., 0]
-        intercept[:] = self.whole.settle_ties(coef, intercept, penalty, encoding)
-        for variable, span in encoding.spans():
+        intercept[:] = self.whole.settle_ties(coef, intercept, penalty, moments, encoding)
+        for variable, span in encoding.spans() if encoding else ():
             if variable.shares and not variable.is_penalised and 0 in variable.shares:
                 self.lacking_factors.add(variable.name)
                 shares = np.array(variable.shares[variable.drops_first :])

@@ -1,14 +1,16 @@
 """Which rows each fold of a cross-validation is fitted on, and which it is scored on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast import _checks
 from gdfast._data.data import Data
+from gdfast._inputs import arrays
+from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.grouping import group_rows, read_labels
 from gdfast._losses.family import Family
 from gdfast._types import Array, Indices
@@ -80,16 +82,39 @@ def _between(rows: Indices, start: int, stop: int) -> Indices:
     return rows[slice(*np.searchsorted(rows, [start, stop]))] - start
 
 
-def check_cv(cv: Any) -> Any:
+class FoldNumbers(NamedTuple):
+    """A splitter with a fold for each row. As in scikit-learn, -1 is in no test set."""
+
+    numbers: Array
+
+    def split(self, X: Array, *_: Any) -> Iterator[tuple[Array, Array]]:
+        numbers = arrays.one_per_row("cv", self.numbers, len(X))
+        return ((numbers != k, numbers == k) for k in np.unique(numbers[numbers != -1]))
+
+
+def check_cv(cv: Any, groups: Any, X: Any) -> Any:
     """What can be checked before the rows are read."""
+    if np.isscalar(groups):
+        raise TypeError(f"groups must hold a label for each row, not {groups!r}. Pass that column.")
     if isinstance(cv, Real):
         return _checks.whole("cv", cv, low=2)
+    if isinstance(cv, type) and hasattr(cv, "split"):
+        raise TypeError(f"cv is the class {cv.__name__}. Pass a splitter, as in {cv.__name__}().")
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise TypeError(
-            "cv must be a number of folds, a scikit-learn splitter, or pairs of training and test "
-            f"indexes; not {cv!r}"
+            "cv must be a number of folds, a scikit-learn splitter, pairs of training and test "
+            f"indexes, or a fold number for each row; not {cv!r}"
         )
-    return cv
+    if not (isinstance(cv, Collection) and np.isscalar(next(iter(cv), None))):
+        return cv
+    require_aligned(X, cv=cv)
+    numbers = np.asarray(cv)
+    if numbers.dtype.kind not in "iuf" or not (np.rint(numbers) == numbers).all():
+        raise TypeError(
+            "As a fold for each row, cv must hold whole numbers. To keep rows with the same label "
+            "together, pass the labels as groups."
+        )
+    return FoldNumbers(numbers)
 
 
 def read_folds(cv: Any, groups: Any, data: Data, family: Family, n_rows: int, seed: int) -> Folds:

@@ -11,6 +11,7 @@ from gdfast._data.data import Data
 from gdfast._design.geometry import FactoredGram
 from gdfast._design.moments import Gram, Moments
 from gdfast._design.rows import ScaledRows
+from gdfast._fitting.duplicates import share_among_duplicates
 from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import settle_ties
 from gdfast._inputs.encoding import Encoding
@@ -60,11 +61,17 @@ class PathModel:
         return fit_strongest(self.problem, self.penalty)
 
     def settle_ties(
-        self, coef: Floats, intercept: Floats, penalty: Penalty, encoding: Encoding | None
+        self,
+        coef: Floats,
+        intercept: Floats,
+        penalty: Penalty,
+        moments: Moments,
+        encoding: Encoding | None,
     ) -> Floats:
         """As `fit` does, at every point. It changes `coef` in place, and returns the intercepts."""
         if not self.options.settles_ties:
             return intercept
+        intercept = share_among_duplicates(coef, intercept, penalty, moments, self.problem.family)
         encoding = encoding if self.options.fit_intercept else None
         shares = [np.array([v.shares]) for v in encoding.variables if v.levels] if encoding else []
         return settle_ties(coef, intercept, encoding, penalty, shares)

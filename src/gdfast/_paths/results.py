@@ -26,6 +26,8 @@ from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, History
 
 _PATH_COPIES = 4  # They are the path of all the rows, its result, and those of two folds.
+_LEAST_SPARE_ROWS = 30  # So many rows beyond one for each parameter show the size of the errors.
+_MOST_NAMED = 5  # A warning gives more strengths than this by their range.
 
 
 def trace_path(
@@ -53,7 +55,8 @@ def cross_validate(
     result = CrossValidation(path, scores, rule)
     chosen = path[result.best_index]
     chosen.cv = result
-    return chosen, [*_warnings_of(path), *_fold_warnings(validation)]
+    of_the_grid = [] if isinstance(strengths, int) else _grid_warnings(validation)
+    return chosen, [*_warnings_of(path), *_fold_warnings(validation), *of_the_grid]
 
 
 def _whole_model(options: Options, source: Source, strengths: "int | Floats") -> PathModel:
@@ -66,7 +69,8 @@ def _whole_model(options: Options, source: Source, strengths: "int | Floats") ->
     if family.needs_threshold:
         # Scores are comparable only under one threshold. Few rows would leave no residuals to take
         # it from, so their pilot has only the intercept.
-        is_tall = data.n_weighted > 2 * problem.width
+        rank = 1 + problem.design.greatest_rank
+        is_tall = data.n_weighted > rank + min(rank, _LEAST_SPARE_ROWS)
         pilot = problem if is_tall else problem.of_columns(np.empty(0, np.intp))
         problem = Problem(problem.design, with_threshold(pilot, NO_PENALTY))
     control = options.control._replace(progress=None)
@@ -98,7 +102,7 @@ def _as_path(model: PathModel, source: Source, points: Points, asked: "int | Flo
         coef, intercept = centre_classes(
             table.reshape(len(table), -1, model.problem.width), penalty
         )
-    intercept = model.settle_ties(coef, intercept, penalty, source.encoding)
+    intercept = model.settle_ties(coef, intercept, penalty, model.moments, source.encoding)
     failures = {k: points.failures[s] for k, s in enumerate(strengths) if s in points.failures}
     template = _template(model, source, penalty, coef[-1], intercept[-1])
     if points.separation:
@@ -121,6 +125,7 @@ def _template(
         bounds=penalty.bounds,
         standardize=model.options.is_standardised is not None,
         n_missing=source.n_missing,
+        spreads=model.options.spreads_of(problem.design, model.moments),
     )
     run = Status.converged, "", 0, NEWTON, History(np.empty(0), np.empty(0), np.empty(0), None)
     loss, classes = problem.family.argument, source.rows.classes
@@ -145,13 +150,40 @@ def _warnings_of(path: Path) -> list[Warning]:
     return found
 
 
+def _name_strengths(strengths: list[float]) -> str:
+    if len(strengths) > _MOST_NAMED:
+        return f"{len(strengths):,} strengths from {strengths[0]:.3g} to {strengths[-1]:.3g}"
+    return f"the strength{'s' * (len(strengths) > 1)} " + ", ".join(f"{s:.3g}" for s in strengths)
+
+
+def _grid_warnings(validation: Validation) -> list[Warning]:
+    """For strengths that were given. No penalty is weaker than none, or stronger than all zeros."""
+    points, whole = validation.points, validation.whole
+    coef = points.parameters[0].reshape(-1, whole.problem.width)[:, 1:]
+    if validation.falls_towards(-1) and points.strengths[-1] > 0:
+        end, side, beyond = -1, "weakest", "weaker"
+    elif validation.falls_towards(0) and whole.penalty.value(coef) > 0:
+        end, side, beyond = 0, "strongest", "stronger"
+    else:
+        return []
+    return [
+        UserWarning(
+            f"The best score is at the {side} of the given strengths, {points.strengths[end]:.3g}, "
+            f"and the scores still fall there. Add {beyond} ones, or leave out strengths."
+        )
+    ]
+
+
 def _fold_warnings(validation: Validation) -> list[Warning]:
     folds, found = validation.folds, list[Warning]()
-    if count := sum(fold.n_failures > 0 for fold in folds):
+    if failed := [fold for fold in folds if fold.failures]:
+        strengths = sorted({strength for fold in failed for strength in fold.failures})[::-1]
+        first, (_, message) = next(iter(failed[0].failures.items()))
         found.append(
             ConvergenceWarning(
-                f"In {count:,} of {len(folds):,} folds some fits did not converge, or had no "
-                "optimum, so their scores are rough. Penalise every column, or raise max_iter."
+                f"In {len(failed):,} of {len(folds):,} folds some fits did not converge, so the "
+                f"scores are rough at {_name_strengths(strengths)}. In fold {failed[0].number}, at "
+                f"{first:.3g}: {message}"
             )
         )
     if count := sum(fold.lacks_class for fold in folds):

@@ -2,9 +2,11 @@
 
 import math
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
+from gdfast._losses.penalty import Penalty
 from gdfast._paths.fold import Fold
 from gdfast._paths.fold_rows import FoldGrams
 from gdfast._paths.folds import Folds
@@ -12,12 +14,13 @@ from gdfast._paths.follower import run_together
 from gdfast._paths.gram_path import gram_pays
 from gdfast._paths.model import Job, PathModel
 from gdfast._paths.points import Points
+from gdfast._paths.strengths import chance_strength
 from gdfast._types import Floats
 
 _GRAM_ENTRIES = 1 << 25  # The folds' Gram matrices may take 256 MB in all.
 _MODELS_PER_PASS = 12  # More would gain little, and each has its own weights.
 _MOST_EXTENSIONS = 6  # Each adds a factor of ten.
-_FLAT = 1e-6  # Scores that differ by this share of the greatest are as good as equal.
+_FLAT = 1e-6  # Scores that differ by this share of the least are as good as equal.
 
 
 class Validation:
@@ -41,23 +44,35 @@ class Validation:
         self.folds = [Fold(whole, folds, k, n_threads) for k in range(folds.count)]
 
     def run(self, strengths: Floats, may_extend: bool) -> None:
-        """A best score at an end of the grid adds strengths beyond it, if it `may_extend`."""
+        """If it `may_extend`, the grid grows at an end beyond which the best score may lie."""
         self.points, self.scores = self._solve(strengths, continues=False)
         if not may_extend or len(strengths) < 2:
             return
         ratio = strengths[1] / strengths[0]
         steps = ratio ** np.arange(1, 1 + math.ceil(-1 / math.log10(ratio)))
         for _ in range(_MOST_EXTENSIONS):
-            mean, grid = self.scores.mean(axis=0), self.points.strengths
-            margin = _FLAT * mean.max(initial=0, where=np.isfinite(mean))
-            if mean.argmin() == len(mean) - 1 and mean[-2] - mean[-1] > margin:
+            grid = self.points.strengths
+            if self.falls_towards(-1) or self._has_waiting_columns():
                 points, scores = self._solve(grid[-1] * steps, continues=True)
                 self.points, self.scores = self.points.joined(points), np.c_[self.scores, scores]
-            elif mean.argmin() == 0 and mean[1] - mean[0] > margin:
+            elif self.falls_towards(0):
                 points, scores = self._solve(grid[0] / steps[::-1], continues=False)
                 self.points, self.scores = points.joined(self.points), np.c_[scores, self.scores]
             else:
                 return
+
+    def falls_towards(self, end: Literal[0, -1]) -> bool:
+        """Whether the best score is at this end of the grid, and clearly below the next."""
+        mean = self.scores.mean(axis=0)[:: -1 if end else 1]
+        return len(mean) > 1 and mean.argmin() == 0 and mean[1] > (1 + _FLAT) * mean[0]
+
+    def _has_waiting_columns(self) -> bool:
+        """Whether some column has had no chance yet. The scores can lie flat until it does."""
+        whole, loss = self.whole, float(self.scores.mean(axis=0).min())
+        is_used = self.points.parameters[-1].reshape(-1, whole.problem.width)[:, 1:].any(axis=0)
+        unused = Penalty(whole.penalty.l1 * ~is_used)
+        chance = chance_strength(whole.problem, unused, whole.moments, loss)
+        return bool(self.points.strengths[-1] > chance)
 
     def _solve(self, strengths: Floats, continues: bool) -> tuple[Points, Floats]:
         """If it `continues`, the strengths follow those that have been solved."""

@@ -40,6 +40,7 @@ class Details(NamedTuple):
     for the intercept. `caveat` says what the fit warned of, besides its status. The strengths are
     in the user's units, so under `standardize` they include the columns' spreads.
     `n_missing` counts the rows that `missing="drop"` left out, and is None without that option.
+    `spreads` has the columns' standard deviations, under `standardize`.
     """
 
     n_rows: int
@@ -56,6 +57,7 @@ class Details(NamedTuple):
     bounds: "tuple[Floats, Floats] | None" = None
     standardize: bool = False
     n_missing: int | None = None
+    spreads: "Floats | None" = None
 
     @property
     def penalty(self) -> Penalty:

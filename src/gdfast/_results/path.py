@@ -1,9 +1,8 @@
 """`Path` and `CrossValidation`: what `fit_path` returns, and how `fit_cv` chose."""
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 @dataclass(slots=True, eq=False, repr=False)
 class Path:
     """The fits of one model at many strengths of its penalty. `path[k]` is one of them, as a `Fit`.
+
+    A slice is a shorter `Path`.
 
     Attributes
     ----------
@@ -50,10 +51,33 @@ class Path:
         return len(self.strengths)
 
     def __iter__(self) -> Iterator[Fit]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self._point, range(len(self)))
 
-    def __getitem__(self, k: int) -> Fit:
-        k = range(len(self))[operator.index(k)]
+    @overload
+    def __getitem__(self, k: int) -> Fit: ...
+    @overload
+    def __getitem__(self, k: slice) -> "Path": ...
+    def __getitem__(self, k: "int | slice") -> "Fit | Path":
+        if not (isinstance(k, slice) or (hasattr(k, "__index__") and not np.ndim(k))):
+            raise TypeError(
+                f"A path takes a position or a slice, not {k!r}. For the fit nearest to a strength "
+                "s, use path[abs(path.strengths - s).argmin()]."
+            )
+        try:
+            places = range(len(self))[k]
+        except IndexError:
+            raise IndexError(f"The path has {len(self):,} strengths, so none is at {k}.") from None
+        return self._part(places) if isinstance(places, range) else self._point(places)
+
+    def _part(self, places: range) -> "Path":
+        if not places:
+            raise IndexError(f"The slice holds none of the path's {len(self):,} strengths.")
+        tables = self.strengths, self.coef, self.intercept, self.objective, self.grad_norm
+        strengths, coef, intercept, objective, grad_norm = (table[places] for table in tables)
+        failures = {new: self.failures[k] for new, k in enumerate(places) if k in self.failures}
+        return Path(strengths, coef, intercept, objective, grad_norm, failures, self.template)
+
+    def _point(self, k: int) -> Fit:
         strength, objective = self.strengths.item(k), self.objective.item(k)
         default = Status.converged, f"Converged, at the strength {strength:.6g} of a path."
         status, message = self.failures.get(k, default)

@@ -54,7 +54,7 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
 def _split_details(details: Details) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields for the document, and those that have a value per column."""
     fields = details._asdict()
-    names = [name for name in ("l1", "l2", "bounds") if np.ndim(fields[name])]
+    names = [name for name in ("l1", "l2", "bounds", "spreads") if np.ndim(fields[name])]
     return fields, {name: fields.pop(name) for name in names}
 
 
@@ -115,7 +115,7 @@ def _upgraded(document: dict[str, Any]) -> dict[str, Any]:
 
 def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
     classes, encoding, dependent = map(document.get, ("classes", "encoding", "dependent_columns"))
-    per_column: dict[str, Any] = {name: arrays[name] for name in ("l1", "l2") if name in arrays}
+    per_column: dict[str, Any] = {k: arrays[k] for k in ("l1", "l2", "spreads") if k in arrays}
     if "bounds" in arrays:
         per_column["bounds"] = tuple(arrays["bounds"])
     details = Details(**archives.with_tuples(document["details"]), **per_column)
@@ -175,7 +175,8 @@ def _check(model: Fit) -> None:
         (model.intercept_stderr, outputs),
         (model.contrast_stderr, (*outputs, *outputs, d + 1)),
     ]
-    per_column = model.details.l1, model.details.l2, *(model.details.bounds or ())
+    details = model.details
+    per_column: list[Any] = [details.l1, details.l2, details.spreads, *(details.bounds or ())]
     expected += [(values, (d,)) for values in per_column if np.ndim(values)]
     if model.cv:
         path, count = model.cv.path, len(model.cv.strengths)

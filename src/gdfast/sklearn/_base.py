@@ -52,15 +52,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def feature_importances_(self) -> Floats:
         """For each column of X: the size of its coefficient, or the range of its levels' effects.
 
-        Those of several classes are added up.
+        Those of several classes are added up. Under `standardize`, a coefficient is multiplied by
+        its column's standard deviation, so that the column's unit does not matter.
         """
         result = self.result_
-        coef = np.atleast_2d(result.coef)
+        coef, spreads = np.atleast_2d(result.coef), result.details.spreads
+        scaled = coef if spreads is None else coef * spreads
         if result.encoding is None:
-            return np.abs(coef).sum(axis=0)
+            return np.abs(scaled).sum(axis=0)
         importances = []
         for variable, columns in result.encoding.spans():
-            effects = coef[:, columns]
+            effects = (scaled if variable.levels is None else coef)[:, columns]
             if variable.levels is None or variable.drops_first:
                 effects = np.c_[effects, np.zeros(len(coef))]
             importances.append(np.ptp(effects, axis=1).sum())
@@ -69,13 +71,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _coefficients(self) -> Floats:
         """The value of `coef_`, which has an entry per level of a factor.
 
-        scikit-learn's selectors assume one entry per column, and would keep the wrong columns. They
-        use `feature_importances_` only if `coef_` is missing, so it is hidden from those callers.
+        scikit-learn's selectors assume one entry per column, and would keep the wrong columns.
+        Under `standardize`, they would judge a column by its unit. They use `feature_importances_`
+        only if `coef_` is missing, so it is hidden from those callers.
         """
         result, reader = self.result_, sys._getframe(2).f_globals.get("__name__", "")
         has_factors = result.encoding is not None and result.encoding.has_factors
-        if has_factors and reader.startswith("sklearn.feature_selection."):
-            raise AttributeError("coef_ has an entry per level. Use feature_importances_.")
+        would_mislead = has_factors or result.details.spreads is not None
+        if would_mislead and reader.startswith("sklearn.feature_selection."):
+            raise AttributeError("coef_ does not rank the columns. Use feature_importances_.")
         return result.coef
 
     @contextmanager

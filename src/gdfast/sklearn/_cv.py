@@ -9,7 +9,7 @@ from gdfast._results.model import Fit
 from gdfast._results.path import CrossValidation
 from gdfast._types import Array, Bounds, Floats, Strengths
 from gdfast.methods import Huber
-from gdfast.sklearn._base import Estimator
+from gdfast.sklearn._base import Estimator, has_strength
 from gdfast.sklearn._classifier import Classifier, loss_for
 from gdfast.sklearn._regressor import Regressor
 
@@ -36,7 +36,7 @@ class ChosenPenalty(Estimator):
         return len(self.cv_.strengths) if self.cv_ else 0
 
     def _has_lasso(self) -> bool:
-        return (self.l1 is None and self.l2 is None) or super()._has_lasso()
+        return (self.l1 is None and not has_strength(self.l2)) or super()._has_lasso()
 
     def _cross_validate(self, X: Any, y: Any, **arguments: Any) -> Fit:
         if not is_dask(y) and len(y) == 1:  # scikit-learn expects these words.
