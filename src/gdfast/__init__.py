@@ -4,16 +4,19 @@ from gdfast import reference, schedules
 from gdfast._api.check import GradientCheck, check_gradient
 from gdfast._api.chunks import fit_chunks
 from gdfast._api.classroom import gradient_descent
+from gdfast._api.curves import curve_fit
 from gdfast._api.fit import fit
 from gdfast._api.formula import fit_formula
 from gdfast._api.gradient import loss_and_gradient
 from gdfast._api.groups import fit_groups
 from gdfast._api.info import __version__, build_info
+from gdfast._api.least_squares import least_squares
 from gdfast._api.minimize import minimize
 from gdfast._api.online import OnlineModel
 from gdfast._api.paths import fit_cv, fit_path
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
+from gdfast._results.curve_fit import CurveFit
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.model import Fit, load
 from gdfast._results.path import CrossValidation, Path
@@ -29,6 +32,7 @@ __all__ = [
     "Adam",
     "ConvergenceWarning",
     "CrossValidation",
+    "CurveFit",
     "Fit",
     "GradientCheck",
     "GroupFits",
@@ -43,6 +47,7 @@ __all__ = [
     "__version__",
     "build_info",
     "check_gradient",
+    "curve_fit",
     "find_root",
     "fit",
     "fit_chunks",
@@ -51,6 +56,7 @@ __all__ = [
     "fit_groups",
     "fit_path",
     "gradient_descent",
+    "least_squares",
     "load",
     "loss_and_gradient",
     "minimize",

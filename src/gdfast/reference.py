@@ -284,12 +284,20 @@ def newton(model: Model, n_iter: int, start: "Floats | None" = None) -> Floats:
 
 
 def newton_root(
-    fun: Callable[[Floats], Floats], jac: Callable[[Floats], Floats], n_iter: int, start: Floats
+    fun: Callable[[Any], Any], jac: Callable[[Any], Any], n_iter: int, start: Any
 ) -> Floats:
-    """Undamped Newton steps towards fun(x) = 0. Returns the start and every iterate."""
-    path = [start]
+    """Whole Newton steps towards fun(x) = 0. Returns the start and every iterate.
+
+    `start` is one number or a vector.
+
+    >>> newton_root(lambda x: x * x - 2, lambda x: 2 * x, 1, 0.1)
+    array([ 0.1 , 10.05])
+    """
+    path = [np.asarray(start, float)[()]]
     for _ in range(n_iter):
-        path.append(path[-1] - np.linalg.solve(jac(path[-1]), fun(path[-1])))
+        x = path[-1]
+        step = np.linalg.solve(np.reshape(jac(x), (x.size, x.size)), np.ravel(fun(x)))
+        path.append(x - step.reshape(x.shape))
     return np.array(path)
 
 

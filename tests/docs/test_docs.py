@@ -199,6 +199,19 @@ def test_house_prices_example(example):
     assert '"name":"Gr_Liv_Area"' in Path("house-coefficients.html").read_text("utf-8")
 
 
+@pytest.mark.slow
+def test_assay_example(example):
+    from scipy import optimize
+
+    variables, table, _ = example("assay.py", files=1)
+    x, densities, sigma = variables["read_assays"]()
+    found = np.array([table[f"run {k + 1}"] for k in range(11)], float)
+    for row, y in zip(found, densities, strict=True):
+        best, cov = optimize.curve_fit(variables["logistic"], x, y, [0, 2, 1, 1], sigma)
+        assert row[:2] == pytest.approx([best[2], np.sqrt(cov[2, 2])], abs=1e-3)
+    assert '"error_y"' in Path("assay.html").read_text("utf-8")
+
+
 def test_docstrings():
     names = [module.name for module in pkgutil.walk_packages(gdfast.__path__, "gdfast.")]
     modules = [importlib.import_module(name) for name in names if "._kernels" not in name]

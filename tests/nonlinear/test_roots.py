@@ -185,6 +185,61 @@ def test_undamped_steps_match_the_reference():
     assert_allclose(result.history.loss[:3], [np.hypot(*fun(x)) for x in result.history.path[:3]])
 
 
+@pytest.mark.parametrize("has_derivative", [True, False])
+def test_whole_steps_follow_the_textbook_rule(has_derivative):
+    fun, jac = ROOTS["square"][:2]
+    slope = jac if has_derivative else None
+    result = find_root(fun, 0.1, jac=slope, line_search=False, record_path=True)
+    assert result.history.path[1] == pytest.approx(10.05)
+    assert_allclose(result.history.path, reference.newton_root(fun, jac, result.n_iter, 0.1))
+    assert result.converged
+    assert result.x == pytest.approx(np.sqrt(2), rel=1e-15)
+    assert not result.method.line_search
+
+
+def test_whole_steps_on_a_system():
+    def jac(x):
+        return np.array([[-20 * x[0], 10], [-1, 0]])
+
+    options = {"jac": jac, "line_search": False, "record_path": True}
+    result = find_root(mgh.rosenbrock, [-1.2, 1], tol=0, max_iter=6, **options)
+    assert_allclose(result.history.path, reference.newton_root(mgh.rosenbrock, jac, 6, [-1.2, 1]))
+    assert result.history.loss[1] > result.history.loss[0]
+
+
+@pytest.mark.parametrize(
+    ("fun", "start", "root"),
+    [
+        (lambda x: np.float32(x) ** 2 - np.float32(2), 3.0, np.sqrt(2)),
+        (lambda x: (x + 1e8) - 1e8 - 0.1, 3.0, 0.1),
+        (lambda x: (x - 1) ** 2, 3.0, 1),
+        (np.square, 3.0, 0),
+        (np.sin, 0.5, 0),
+    ],
+)
+def test_whole_steps_end_at_noisy_and_multiple_roots(fun, start, root):
+    result = find_root(fun, start, line_search=False)
+    assert result.converged
+    assert result.x == pytest.approx(root, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fun", "jac", "start", "status"),
+    [
+        (lambda x: x**3 - 2 * x + 2, lambda x: 3 * x * x - 2, 0, "max_iter"),  # 0, 1, 0, 1, ...
+        (np.cbrt, lambda x: np.cbrt(x) ** -2 / 3, 1, "diverged"),
+        (np.log, np.reciprocal, 3, "diverged"),
+        (lambda x: x * x - 2, lambda x: 2 * x, 0, "stalled"),
+        (lambda x: np.exp(-x), lambda x: -np.exp(-x), 700, "stalled"),
+    ],
+)
+def test_whole_steps_fail_as_the_textbook_says(fun, jac, start, status):
+    with pytest.warns(ConvergenceWarning, match="line_search=True"):
+        result = find_root(fun, start, jac=jac, line_search=False)
+    assert result.status == status
+    assert np.isfinite([result.x, result.fun]).all()
+
+
 def test_faults(faults):
     case = faults["R1"]()
     with pytest.warns(ConvergenceWarning):
@@ -215,6 +270,8 @@ def test_shapes_args_and_callback():
         ({"bracket": (0.5, np.inf)}, ValueError, "two finite numbers"),
         ({"bracket": (0.5, 2), "x0": 3}, ValueError, "outside the bracket"),
         ({"bracket": (0.5, 2), "x0": [1, 1]}, ValueError, "bracket is for one equation"),
+        ({"bracket": (0.5, 2), "line_search": False}, ValueError, "cannot keep to a bracket"),
+        ({"x0": 1, "fun": lambda x: [x, x - 1]}, ValueError, "one number.*least_squares"),
         ({"x0": [1, 2], "fun": np.sum}, ValueError, "fun must return 2 numbers"),
     ],
 )

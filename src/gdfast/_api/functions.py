@@ -22,6 +22,12 @@ SIGNATURE = "double (int, double *, double *, void *)"
 _FLOAT64 = np.dtype(np.float64)
 
 
+class WrongCount(ValueError):
+    """A function returned `count` numbers, which is too many or too few."""
+
+    count: int
+
+
 def as_point(name: str, value: Any) -> tuple[Floats, tuple[int, ...]]:
     """The flat float64 values, and the shape that the user's functions expect."""
     array = arrays.as_real(name, value)
@@ -76,7 +82,7 @@ def describe_randomness(spread: float, n_iter: int) -> str:
     )
 
 
-def _as_dense(result: Any) -> Any:
+def as_dense(result: Any) -> Any:
     """The entries of a sparse matrix or a `LinearOperator`. Anything else stays as it is."""
     if isinstance(result, np.ndarray | np.generic | list | tuple | int):
         return result
@@ -89,14 +95,16 @@ def _as_dense(result: Any) -> Any:
 
 
 def _convert(name: str, result: Any, count: int) -> Floats:
-    dense = _as_dense(result)
+    dense = as_dense(result)
     try:
         values = arrays.as_real(name, dense)
     except TypeError:
         raise TypeError(f"{name} must return real numbers, not {result!r:.60}") from None
     if values.size != count:
         wanted = "one number" if count == 1 else f"{count} numbers"
-        raise ValueError(f"{name} must return {wanted}, but its result has shape {values.shape}.")
+        error = WrongCount(f"{name} must return {wanted}, but its result has shape {values.shape}.")
+        error.count = values.size
+        raise error
     return values.astype(_FLOAT64, order="C", copy=False).ravel()
 
 

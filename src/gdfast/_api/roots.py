@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gdfast import _checks
 from gdfast._api import functions
 from gdfast._inputs import arrays
 from gdfast._nonlinear import roots
@@ -23,8 +24,8 @@ from gdfast.methods import Newton
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_METHOD = Newton()
-_MATRICES = 6  # the Jacobian, its factors, and those of the normal equations
+_METHODS = {True: Newton(), False: Newton(line_search=False)}
+_MATRICES = 12  # the Jacobian, its factors, and those of the damped steps
 _BEYOND_CHANCE = 1e-14  # of the first residual: no random function comes this near to zero
 _JITTER = 1e-9  # of the first residual: threads that add in another order differ by less
 _REPEATS = 8  # a function that draws one of a few batches may repeat a value by chance
@@ -36,6 +37,8 @@ _FAILURES = {
     Failure.ASYMPTOTE: "as far as can be seen it fades into rounding along one direction, so there "
     "may be no root here, or none at all. Start elsewhere",
     Failure.UNDEFINED: "the function is NaN inside the bracket. Narrow it to where it is defined",
+    Failure.NO_SLOPE: "the derivative is zero, singular or not finite, so there is no Newton step. "
+    "Use line_search=True, or start elsewhere",
 }
 
 
@@ -45,6 +48,7 @@ def find_root(
     *,
     jac: Callable[..., Any] | None = None,
     bracket: "ArrayLike | None" = None,
+    line_search: bool = True,
     args: tuple[Any, ...] = (),
     tol: float | None = None,
     max_iter: int | None = None,
@@ -65,6 +69,8 @@ def find_root(
     bracket : pair of numbers
         For one equation: two points where `fun` has opposite signs. No step leaves them, and a
         continuous function always converges.
+    line_search
+        False takes every step whole, as the textbook rule does, even if that cycles or diverges.
     tol
         The run has converged when the step is within `tol` (default 1e-8) of each variable's scale
         and the residual is rounding, or when a sign change pins the root to `tol ** 2` of its size.
@@ -88,6 +94,9 @@ def find_root(
     ends = None if bracket is None else _as_bracket(bracket)
     if x0 is None and ends is None:
         raise TypeError("find_root needs x0, a bracket, or both.")
+    line_search = _checks.flag("line_search", line_search)
+    if ends and not line_search:
+        raise ValueError("Whole Newton steps cannot keep to a bracket. Leave out one or the other.")
     start, shape = functions.as_point("x0", ends[0] if x0 is None and ends else x0)
     n = len(start)
     if not math.isfinite(start.sum()):
@@ -105,22 +114,34 @@ def find_root(
     with functions.quiet_trials(), ErrorTrap(values, slopes):
         if ends:
             roots.solve_in_bracket(system, criterion, run, *_sign_change(system, ends, start))
-        elif np.isfinite(residuals := system.start_at(start)).all():
-            roots.DampedNewton(system, criterion, run).run()
+        elif np.isfinite(residuals := _first_residuals(system, start)).all():
+            roots.DampedNewton(system, criterion, run, line_search).run()
         else:
             raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
         status, history = messages.STATUSES[run.outcome], functions.history_of(run, shape)
         message = messages.describe_request(status, run, control)
         if message is None:
-            message = _describe(status, run, criterion.failure, n == 1 and not ends)
+            message = _describe(status, run, criterion.failure, n == 1 and not ends, line_search)
             if spread := _randomness(values, system, run, history.loss.item(0)):
                 status, message = Status.stalled, functions.describe_randomness(spread, run.n_iter)
             if status is not Status.converged:
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
     residuals = functions.shaped(system.current_residuals(), shape)
     jacobian = functions.shaped(system.current_jacobian(), (n, n) if shape else ())
-    head = (status, message, run.n_iter, _METHOD, history)
+    head = (status, message, run.n_iter, _METHODS[line_search], history)
     return Result(*head, functions.shaped(run.x, shape), residuals, jacobian, values.n_calls)
+
+
+def _first_residuals(system: Equations, start: Floats) -> Floats:
+    try:
+        return system.start_at(start)
+    except functions.WrongCount as error:
+        if error.count <= len(start):
+            raise
+        raise ValueError(
+            f"{error} With more equations than unknowns there is rarely a root. "
+            "gdfast.least_squares finds the x that comes nearest."
+        ) from None
 
 
 def _randomness(fun: Callback, system: Equations, run: Monitor, first_norm: float) -> float:
@@ -163,13 +184,19 @@ def _sign_change(system: Equations, ends: list[float], start: Floats) -> list[tu
     return [(start.item(), first), (other, values[other])]
 
 
-def _describe(status: Status, run: Monitor, failure: Failure, could_bracket: bool) -> str:
+def _describe(
+    status: Status, run: Monitor, failure: Failure, could_bracket: bool, line_search: bool
+) -> str:
     after, residual = f"after {iterations(run.n_iter)}", f"the residual is {short(run.value)}"
     if status is Status.converged:
         return f"Converged {after}: {residual}, which is rounding or lies at a sign change."
     advice = ", or give a bracket" if could_bracket else ""
     if status is Status.stalled:
         return f"Stalled {after}: {residual}, and {_FAILURES[failure]}{advice}."
+    if not line_search:
+        advice = ", or use line_search=True"
+    if failure is Failure.LEFT_DOMAIN:
+        return f"Diverged {after}: fun is not finite after the next step. Start elsewhere{advice}."
     if status is Status.diverged:
         return f"Diverged {after}: x ran away while {residual}. Start elsewhere{advice}."
     return f"No root found {after}: {residual}. Raise max_iter, or start elsewhere{advice}."

@@ -1,7 +1,7 @@
 # What are the residuals of a square system, its Jacobian and their rounding, at the current point?
 #
-# A Jacobian that was not given comes from central differences. Where it is nearly singular, steps
-# come from the normal equations of least squares, with each equation divided by a unit of its own.
+# A Jacobian that was not given comes from central differences. The search for an asymptote steps by
+# the normal equations of least squares, with each equation divided by a unit of its own.
 
 cdef double SHORTEST_STEP = 1e-13  # of a variable: a few hundred units in its last place
 

@@ -13,6 +13,8 @@ class Failure(IntEnum):
     ASYMPTOTE = 4
     UNDEFINED = 5
     DIVERGED = 6
+    NO_SLOPE = 7
+    LEFT_DOMAIN = 8
 
 class RootCriterion(Criterion):
     failure: Failure
@@ -25,7 +27,9 @@ class Equations(Objective):
     def current_jacobian(self) -> Floats: ...
 
 class DampedNewton:
-    def __init__(self, system: Equations, criterion: RootCriterion, monitor: Monitor) -> None: ...
+    def __init__(
+        self, system: Equations, criterion: RootCriterion, monitor: Monitor, line_search: bool
+    ) -> None: ...
     def run(self) -> None: ...
 
 def solve_in_bracket(

@@ -11,6 +11,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from gdfast._kernels.dispatch cimport kernels
+from gdfast._linalg.damped cimport DampedLeastSquares
 from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, dot, norm
 from gdfast._linalg.whitener cimport Cholesky
 from gdfast._nonlinear.callbacks cimport Callback
@@ -29,13 +30,15 @@ cdef double NOISE_MARGIN = 4  # standard deviations
 cdef double PROGRESS = 1 - 1e-6  # a step must reduce a norm to less than this share of it
 cdef double REFINED = 0.99  # the same share for a step that refines
 cdef double TOWARDS_ZERO = 0.05  # a step goes 1 / m of the way to a root of multiplicity m
+cdef double NOISY_STEP = 1e-6  # of the scales: single precision ends in shorter steps
 cdef double LEAST_LENGTH = 1e-4  # a Newton step that must be cut further points the wrong way
 
 cdef enum:
     REFINING_HALVINGS = 10  # enough for a logarithm, whose step overshoots up to 700 times
 
 cpdef enum Failure:  # why a search ended without a root, for its message
-    NONE, LOCAL_MINIMUM, POLE_OR_JUMP, UNDERFLOWED, ASYMPTOTE, UNDEFINED, DIVERGED
+    NONE, LOCAL_MINIMUM, POLE_OR_JUMP, UNDERFLOWED, ASYMPTOTE, UNDEFINED, DIVERGED, NO_SLOPE
+    LEFT_DOMAIN
 
 
 @cython.final
@@ -50,7 +53,9 @@ cdef class RootCriterion(Criterion):
     cdef void end(self, int failure) noexcept:
         self.failure, self.outcome = <Failure>failure, Outcome.CONVERGED
         if failure != Failure.NONE:
-            self.outcome = Outcome.DIVERGED if failure == Failure.DIVERGED else Outcome.STALLED
+            self.outcome = Outcome.STALLED
+        if failure == Failure.DIVERGED or failure == Failure.LEFT_DOMAIN:
+            self.outcome = Outcome.DIVERGED
 
     cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
@@ -73,11 +78,15 @@ cdef class DampedNewton:
     cdef double* step
     cdef double* next_step
     cdef double* own_rounding
+    cdef DampedLeastSquares damped  # None until it is needed
+    cdef double* columns
+    cdef bint is_plain
     cdef ValueAt across  # for one equation, the last point seen with the other sign
 
     def __init__(self, Equations system not None, RootCriterion criterion not None,
-                 Monitor monitor not None):
+                 Monitor monitor not None, bint line_search):
         cdef Py_ssize_t n = system.size
+        self.is_plain = not line_search
         self.system, self.criterion, self.monitor = system, criterion, monitor
         self.step, self.next_step = system.arena.vector(n), system.arena.vector(n)
         self.root_test, self.own_rounding = RootTest(system), system.arena.block(n)
@@ -87,6 +96,7 @@ cdef class DampedNewton:
         cdef Equations system = self.system
         cdef double refined, length = 0, share = central_step()
         while True:
+            memset(system.noise, 0, system.size * sizeof(double))  # it held only at the last point
             self.find_step(share)
             refined = 0
             if system.scales.has_diverged():
@@ -98,7 +108,9 @@ cdef class DampedNewton:
             if self.monitor.outcome != Outcome.RUNNING:
                 break
             length = 0
-            if self.criterion.outcome == Outcome.RUNNING:
+            if self.is_plain:
+                length = self.whole_step()
+            elif self.criterion.outcome == Outcome.RUNNING:
                 length = refined or self.advance() or self.last_resort()
             if self.monitor.outcome != Outcome.RUNNING:
                 break
@@ -148,6 +160,27 @@ cdef class DampedNewton:
         return isfinite(self.try_step(length)) and (
             self.system.norm_in(self.system.trial_residuals, units) < ratio * before)
 
+    cdef double whole_step(self) except -1:
+        """Newton's rule as it is written. The run ends where that has no finite next point."""
+        cdef Equations system = self.system
+        cdef double value = NAN, size = self.criterion.measured
+        if not system.point.value:
+            return 0
+        if size < INFINITY and system.lu.factor(system.J):  # The tests may have changed both.
+            system.lu.solve(system.residuals, self.step)
+            value = self.try_step(1)
+        # A short step that does not help may only be stirring the noise at a root.
+        if self.criterion.allowed and size < NOISY_STEP and not value < system.point.value:
+            if self.is_all_noise():
+                self.criterion.end(self.root_test.run())
+                return self.monitor.check_convergence(&system.point, NULL)
+            value = self.try_step(1)
+        if isfinite(value) or size < DBL_EPSILON:
+            return isfinite(value)
+        self.criterion.end(Failure.LEFT_DOMAIN if size < INFINITY else Failure.NO_SLOPE)
+        self.monitor.outcome = self.criterion.outcome
+        return 0
+
     cdef double advance(self) except -1:
         cdef double share, length = self.damped_step()
         # Differences may have been too short for a coarse function, or too long for a steep one.
@@ -180,15 +213,28 @@ cdef class DampedNewton:
         cdef Equations system = self.system
         cdef Py_ssize_t j, n = system.size
         cdef double damping = 1e-12
-        system.form_normal_matrix(system.rounding)
+        self.factor_in_units_of_rounding()
         while damping < 1e5:
+            self.damped.solve(self.next_step, damping)
             for j in range(n):
-                system.shift[j] = damping * system.normal[j * n + j]
-            system.factor.factor(system.normal, n, system.shift, 0)
-            system.least_squares_step(system.residuals, system.rounding, self.step)
+                self.step[j] = self.damped.u[j] / self.damped.units[j]
             if self.reduces_norm(1, system.rounding, PROGRESS):
                 return 1 / (1 + damping)
             damping *= 10
+        return 0
+
+    cdef int factor_in_units_of_rounding(self) except -1:
+        """Each column is scaled to a length of 1. `next_step` gets the right side."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i, j, n = system.size
+        if self.damped is None:
+            self.damped, self.columns = DampedLeastSquares(n, n), system.arena.block(n * n)
+        for j in range(n):
+            for i in range(n):
+                self.columns[j * n + i] = system.J[i * n + j] / (system.rounding[i] or INFINITY)
+            self.damped.units[j], self.step[j] = norm(self.columns + j * n, n) or 1, 0
+        self.damped.factor(self.columns, self.step,
+                           system.in_units(system.residuals, system.rounding, 1), self.next_step)
         return 0
 
     cdef double direct_search_step(self) except -1:
@@ -203,21 +249,25 @@ cdef class DampedNewton:
     cdef double last_resort(self) except -1:
         """No step helps. There may still be a sign change, or the residuals may be all noise."""
         cdef Equations system = self.system
-        cdef Py_ssize_t i
         cdef double length = 0
         if not isnan(self.across.x) and (self.across.value < 0) != (system.residuals[0] < 0):
             return narrow_bracket(system, self.criterion, self.monitor, self.across)
+        if self.is_all_noise():
+            length = self.refine_or_end()
+        else:
+            self.criterion.end(Failure.LOCAL_MINIMUM)
+        self.monitor.check_convergence(&system.point, NULL)
+        return length
+
+    cdef bint is_all_noise(self) except -1:
+        """Measure the noise, add it to the rounding, and see whether that covers the residuals."""
+        cdef Equations system = self.system
+        cdef Py_ssize_t i
         system.scales.estimate_noise(system.fun, system.point.x, system.noise)
         for i in range(system.size):
             system.noise[i] *= NOISE_MARGIN
             system.rounding[i] += system.noise[i]
-        if system.is_within(system.rounding):
-            length = self.refine_or_end()
-        else:
-            self.criterion.end(Failure.LOCAL_MINIMUM)
-        memset(system.noise, 0, system.size * sizeof(double))  # it holds only at this point
-        self.monitor.check_convergence(&system.point, NULL)
-        return length
+        return system.is_within(system.rounding)
 
     cdef double refine_or_end(self) except -1:
         """The residuals are rounding on the variables' scales, but a tiny unknown may be far off.
@@ -257,7 +307,7 @@ cdef class DampedNewton:
         self.system.lu.solve(self.system.residuals, self.step)
         self.find_own_rounding(True)
         if self.is_solved_by_zeros():
-            return 1
+            return not self.is_plain  # Whole steps cannot get there, and are within `tol` of it.
         for halvings in range(REFINING_HALVINGS):
             if self.reduces_norm(0.5 ** halvings, self.own_rounding, REFINED):
                 return 0.5 ** halvings

@@ -91,12 +91,20 @@ class Result(Run):
         The gradient at x, shaped like it. For a root, the derivative or the Jacobian.
     n_eval : int
         The calls of `fun`, including those for differences.
+    hess, cov : ndarray of shape (x.size, x.size), or None
+        With `covariance=True`: the Hessian of `fun` at x, and the covariance of x.
+    stderr : float or ndarray shaped like x, or None
+        It is NaN for a variable at a bound, and for one that the data do not determine.
     """
 
     x: Any
     fun: Any
     grad: Any
     n_eval: int
+    hess: Any = None
+    cov: Any = None
+    stderr: Any = None
 
     def __repr__(self) -> str:
-        return self._describe(n_eval=self.n_eval, fun=self.fun, x=self.x)
+        errors = {} if self.stderr is None else {"stderr": self.stderr}
+        return self._describe(n_eval=self.n_eval, fun=self.fun, x=self.x, **errors)

@@ -1,0 +1,1 @@
+"""Nonlinear least squares: Levenberg-Marquardt steps, and the tests of where they end."""
