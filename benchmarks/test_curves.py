@@ -1,6 +1,7 @@
 """Gaussian peaks of 64 points, against SciPy's `curve_fit`."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,17 +52,15 @@ def test_many_peaks(race, workloads, name):
     check(workloads, x, curves, start, race("10,000 peaks", name, call, {"all": (15, ())}))
 
 
-def test_ten_times_the_peaks(race, workloads, note):
-    """Ten times the curves may take twelve times as long, and no more memory than their results."""
+@pytest.mark.parametrize(("name", "count"), [("10,000 peaks", 10_000), ("gdfast", 100_000)])
+def test_ten_times_the_peaks(race, workloads, name, count):
+    """Ten times the curves may take twelve times as long."""
+    call = partial(gdfast.curve_fit, workloads.peak, *workloads.peaks(count))
+    assert race("100,000 peaks", name, call, {"all": (1 / 12, ())}).converged.all()
+
+
+def test_memory_beyond_the_results(workloads, note):
     x, curves, start = workloads.peaks(100_000)
-    work, targets = "100,000 peaks", {"all": (1 / 12, ())}
-    race(
-        work,
-        "10,000 peaks",
-        lambda: gdfast.curve_fit(workloads.peak, x, curves[:10_000], start),
-        targets,
-    )
-    race(work, "gdfast", lambda: gdfast.curve_fit(workloads.peak, x, curves, start), targets)
     extra = []
     for count in (10_000, 100_000):
         part = curves[:count].astype(np.float32)

@@ -103,7 +103,7 @@ def least_squares(
         require_room(m := len(first), n)
         fun = functions.wrap("residuals", residuals, args, shape, False, m)
         jacobian = jac and partial(_jacobian, jac, args, shape, m)
-        (run,) = blocks.start_searches(FunctionResiduals(fun, jacobian, first), box, control, 1)
+        run = blocks.new_search(FunctionResiduals(fun, jacobian, first), box, control)
         solutions = Solutions(1, n, False)
         search.solve([run], start[None], 1, blocks.examine, solutions, 0)
     counts, roles, history = (

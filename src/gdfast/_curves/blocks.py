@@ -1,6 +1,7 @@
 """Fit many curves, with one call of the model for a block of them if the model allows that."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from gdfast._types import Floats
 _PER_CALL, _PER_ROUND = 16_000, 4096
 _PER_PART = 1 << 18  # of y: it is converted to float64 in parts
 _LEAST_SEARCHES = 2
+_ALL = slice(0, None)
 _CHECKED_CALLS, _CHECK_EVERY = 6, 32
 _ROUNDING = 1e-12  # of a curve's largest value: vector and scalar arithmetic differ by less
 
@@ -108,42 +110,46 @@ def examine(doubtful: Search) -> None:
     examination.examine(doubtful)
 
 
-def start_searches(
-    residuals: Residuals, box: Box | None, control: Control, count: int
-) -> list[Search]:
+def new_search(residuals: Residuals, box: Box | None, control: Control) -> Search:
     lower, upper = box or (None, None)
-    return [Search(residuals, lower, upper, control) for _ in range(count)]
+    return Search(residuals, lower, upper, control)
 
 
 def fit_curves(task: Task, absolute: bool) -> tuple[Solutions, Search]:
     """The solutions, and a search. If there is one curve, its monitor has the history."""
-    (count, m), n = task.curves.y.shape, task.starts.shape[1]
-    solutions = Solutions(count, n, absolute)
-    if min(count, _PER_CALL // m) >= _LEAST_SEARCHES:
-        try:
+    count, m = task.curves.y.shape
+    solutions = Solutions(count, task.starts.shape[1], absolute)
+    if count == 1:
+        return solutions, _fit_part(task, _ALL, solutions, None)
+    if _PER_CALL // m >= _LEAST_SEARCHES:
+        with suppress(_NotBroadcasting):
             return solutions, _fit_parts(task, solutions, _BlockModel(task.model, m))
-        except _NotBroadcasting:
-            pass
     return solutions, _fit_parts(task, solutions, None)
 
 
 def _fit_parts(task: Task, solutions: Solutions, block: _BlockModel | None) -> Search:
-    (count, m), n = task.curves.y.shape, task.starts.shape[1]
-    per_part, searches = _PER_PART // m or 1, list[Search]()
+    count, m = task.curves.y.shape
+    per_part = _PER_PART // m or 1
     for first in range(0, count, per_part):
-        for ended in searches:
-            ended.release()
-        rows = slice(first, first + per_part)
-        x, y, weights = task.curves.part(rows)
-        jacobian = task.jac and partial(_jacobian, task, x, weights)
-        arguments = task.model, jacobian, x, y, weights, n, read_values
-        residuals, together = (BlockResiduals if block else CurveResiduals)(*arguments), 1
-        if block and isinstance(residuals, BlockResiduals):
-            residuals.use(partial(block, x), _PER_CALL // m)
-            together = min(max(_PER_ROUND // m, _LEAST_SEARCHES), len(y))
-        searches = start_searches(residuals, task.box, task.control, together)
-        starts = task.starts[rows] if len(task.starts) > 1 else task.starts
-        search.solve(searches, starts, len(y), examine, solutions, first)
+        last = _fit_part(task, slice(first, first + per_part), solutions, block)
+        last.release()
+    return last
+
+
+def _fit_part(task: Task, rows: slice, solutions: Solutions, block: _BlockModel | None) -> Search:
+    model, jac, curves, starts, box, control = task
+    x, y, weights = curves.part(rows)
+    jacobian = jac and partial(_jacobian, task, x, weights)
+    arguments = model, jacobian, x, y, weights, starts.shape[1], read_values
+    if block is None:
+        searches = [new_search(CurveResiduals(*arguments), box, control)]
+    else:
+        residuals, m = BlockResiduals(*arguments), y.shape[1]
+        residuals.use(partial(block, x), _PER_CALL // m)
+        together = min(max(_PER_ROUND // m, _LEAST_SEARCHES), len(y))
+        searches = [new_search(residuals, box, control) for _ in range(together)]
+    starts = starts[rows] if len(starts) > 1 else starts
+    search.solve(searches, starts, len(y), examine, solutions, rows.start)
     for ended in searches[1:]:
         ended.release()
     return searches[0]

@@ -6,6 +6,15 @@
 cdef object FLOAT64 = np.dtype(np.float64), ndarray = np.ndarray, empty = np.empty
 
 
+cdef void* data_of(array) except NULL:
+    """The first entry of a contiguous array that gdfast made, and that the caller keeps alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)
+    cdef void* data = view.buf
+    PyBuffer_Release(&view)
+    return data
+
+
 cdef class Residuals:
     """m residuals of n unknowns, for each of one or more curves.
 
@@ -57,7 +66,7 @@ cdef class CurveResiduals(Residuals):
     or is None. `convert` makes an unusual result m float64 numbers, or says what is wrong.
     """
     cdef object model, convert
-    cdef list x
+    cdef list x, arguments
     cdef const double[:, ::1] y
     cdef const double[:, ::1] weights
     cdef const double* first_weight
@@ -66,12 +75,9 @@ cdef class CurveResiduals(Residuals):
     cdef double* parameters
 
     def __init__(self, model, jacobian, list x, y, weights, Py_ssize_t n, convert):
-        cdef Py_buffer view
         self.model, self.jacobian, self.x, self.y, self.convert = model, jacobian, x, y, convert
         self.m, self.n, self.template = self.y.shape[1], n, empty(n)
-        PyObject_GetBuffer(self.template, &view, PyBUF_WRITABLE)
-        self.parameters = <double*>view.buf
-        PyBuffer_Release(&view)
+        self.parameters, self.arguments = <double*>data_of(self.template), [None] * (n + 1)
         if weights is not None:
             self.weights = weights
             self.first_weight = &self.weights[0, 0]
@@ -81,9 +87,12 @@ cdef class CurveResiduals(Residuals):
         cdef Py_buffer view
         cdef Py_ssize_t j
         cdef tuple arguments = PyTuple_New(self.n + 1)
-        memcpy(self.parameters, x, self.n * sizeof(double))
-        for j in range(self.n + 1):  # Indexing is the quickest way to make a NumPy float.
-            argument = self.template[j - 1] if j else self.x[curve if len(self.x) > 1 else 0]
+        self.arguments[0] = self.x[curve if len(self.x) > 1 else 0]
+        for j in range(self.n):  # Differences change few of them from one call to the next.
+            if self.arguments[j + 1] is None or memcmp(self.parameters + j, x + j, sizeof(double)):
+                self.parameters[j] = x[j]
+                self.arguments[j + 1] = self.template[j]  # the quickest way to a NumPy float
+        for j, argument in enumerate(self.arguments):
             Py_INCREF(argument)
             PyTuple_SET_ITEM(arguments, j, argument)
         values = self.model(*arguments)
@@ -134,25 +143,37 @@ cdef class CurveResiduals(Residuals):
 
 @cython.final
 cdef class BlockResiduals(CurveResiduals):
-    """It gathers points, and calls `block(points, curves)` for the model's values, a row each."""
+    """It gathers points, and calls `block(points, curves)` for the model's values, a row each.
+
+    Curves that share x and a start also share their first n + 1 points, so those are remembered.
+    """
     cdef object block
     cdef Arena arena
     cdef Py_ssize_t capacity, n_waiting
     cdef double* points
     cdef Py_ssize_t* curves
     cdef double** outs
+    cdef Py_ssize_t n_known
+    cdef double* known_points
+    cdef double* known_values
 
     def use(self, block, Py_ssize_t capacity):
         self.block, self.capacity, self.arena = block, capacity, Arena.__new__(Arena)
         self.points = self.arena.block(capacity * self.n)
         self.curves = <Py_ssize_t*>self.arena.block(capacity)
         self.outs = <double**>self.arena.block(capacity)
+        self.known_points = self.arena.block((self.n + 1) * self.n)
+        self.known_values = self.arena.block((self.n + 1) * self.m)
 
     def waiting_curves(self):
         return [self.curves[k] for k in range(self.n_waiting)]
 
     cdef int ask(self, Py_ssize_t curve, const double* x, double* out) except -1:
         cdef Py_ssize_t j, k = self.n_waiting
+        cdef const double* values = self.recall(x)
+        if values != NULL:
+            self.subtract(curve, values, out)
+            return 0
         for j in range(self.n):
             self.points[j * self.capacity + k] = x[j]
         self.curves[k], self.outs[k], self.n_waiting = curve, out, k + 1
@@ -168,6 +189,26 @@ cdef class BlockResiduals(CurveResiduals):
         PyObject_GetBuffer(values, &view, PyBUF_C_CONTIGUOUS)
         for k in range(count):
             self.subtract(self.curves[k], <const double*>view.buf + k * self.m, self.outs[k])
+            if self.n_known <= self.n and len(self.x) == 1:
+                self.remember(k, <const double*>view.buf + k * self.m)
         PyBuffer_Release(&view)
         self.n_waiting = 0
         return 0
+
+    cdef void remember(self, Py_ssize_t k, const double* values) noexcept:
+        cdef Py_ssize_t j
+        cdef double* point = self.known_points + self.n_known * self.n
+        for j in range(self.n):
+            point[j] = self.points[j * self.capacity + k]
+        if self.recall(point) == NULL:
+            memcpy(self.known_values + self.n_known * self.m, values, self.m * sizeof(double))
+            self.n_known += 1
+
+    cdef inline const double* recall(self, const double* x) noexcept:
+        cdef Py_ssize_t k
+        cdef const double* point
+        for k in range(self.n_known):
+            point = self.known_points + k * self.n
+            if point[0] == x[0] and not memcmp(point, x, self.n * sizeof(double)):
+                return self.known_values + k * self.m
+        return NULL

@@ -1,5 +1,8 @@
 # Run a search for each curve, a few at a time, and keep where each one ended.
 
+cdef object INT64 = np.dtype(np.int64), INT8 = np.dtype(np.int8)
+cdef Py_ssize_t N_COUNTS = Count.DEGREES_OF_FREEDOM + 1
+
 
 @cython.final
 cdef class Solutions:
@@ -9,37 +12,37 @@ cdef class Solutions:
     the weights are `absolute`, it is scaled by the variance of the residuals.
     """
     cdef readonly object x, cov, norms, counts, roles
-    cdef double[:, ::1] x_view
-    cdef double[:, :, ::1] cov_view
-    cdef double[::1] norms_view
-    cdef int64_t[:, ::1] counts_view
-    cdef int8_t[:, ::1] roles_view
+    cdef double* x_data  # Typed memoryviews would take a hundredth of a small fit's time.
+    cdef double* cov_data
+    cdef double* norms_data
+    cdef int64_t* counts_data
+    cdef int8_t* roles_data
     cdef bint absolute
 
     def __init__(self, Py_ssize_t count, Py_ssize_t n, bint absolute):
-        self.x_view = self.x = empty((count, n))
-        self.cov_view = self.cov = empty((count, n, n))
-        self.norms_view = self.norms = empty(count)
-        self.counts_view = self.counts = empty((count, Count.DEGREES_OF_FREEDOM + 1), np.int64)
-        self.roles_view = self.roles = empty((count, n), np.int8)
-        self.absolute = absolute
+        self.x, self.cov, self.norms = empty((count, n)), empty((count, n, n)), empty(count)
+        self.counts, self.roles = empty((count, N_COUNTS), INT64), empty((count, n), INT8)
+        self.x_data, self.cov_data = <double*>data_of(self.x), <double*>data_of(self.cov)
+        self.norms_data, self.absolute = <double*>data_of(self.norms), absolute
+        self.counts_data = <int64_t*>data_of(self.counts)
+        self.roles_data = <int8_t*>data_of(self.roles)
 
     cdef int store(self, Py_ssize_t row, Search search) except -1:
         cdef Py_ssize_t j, n = search.size
         cdef Py_ssize_t degrees = search.residuals.count_points(search.jacobian.curve)
-        cdef int64_t* counts = &self.counts_view[row, 0]
+        cdef int64_t* counts = self.counts_data + row * N_COUNTS
         cdef double spread, x
         cdef bint has_started = isfinite(search.point.value)
         for j in range(n):
             x = search.point.x[j]
-            self.x_view[row, j] = x if has_started else NAN
-            self.roles_view[row, j] = Role.FIXED if search.low[j] == search.high[j] else (
+            self.x_data[row * n + j] = x if has_started else NAN
+            self.roles_data[row * n + j] = Role.FIXED if search.low[j] == search.high[j] else (
                 Role.FREE if search.low[j] < x < search.high[j] else Role.AT_BOUND)
             degrees -= search.low[j] < search.high[j]
         if search.conclusion is not None:
             degrees += search.conclusion.deficiency
             self.roles[row, search.conclusion.undetermined] = Role.UNDETERMINED
-        self.norms_view[row] = search.point.value if has_started else NAN
+        self.norms_data[row] = search.point.value if has_started else NAN
         counts[<int>Count.OUTCOME] = search.monitor.outcome
         counts[<int>Count.FAILURE] = search.failure
         counts[<int>Count.CULPRIT], counts[<int>Count.DEGREES_OF_FREEDOM] = search.culprit, degrees
@@ -51,7 +54,7 @@ cdef class Solutions:
         if search.monitor.outcome != Outcome.CONVERGED:
             self.cov[row] = NAN
         elif search.conclusion is None:
-            search.model.invert(spread, &self.cov_view[row, 0, 0])
+            search.model.invert(spread, self.cov_data + row * n * n)
         else:
             factor = spread * search.conclusion.factor
             self.cov[row] = factor @ factor.T

@@ -33,7 +33,7 @@ class Curves(NamedTuple):
         if self.sigma is not None:
             sigma = self.sigma[rows] if len(self.sigma) > 1 else self.sigma
             weights = np.divide(1, np.where(sigma > 0, sigma, np.nan), dtype=float, order="C")
-        y = np.ascontiguousarray(self.y[rows], float)
+        y = np.ascontiguousarray(self.y[rows], _FLOAT64)
         if weights is not None and not weights.all():
             y = np.where(weights == 0, 0, y)  # A point that is left out may be missing.
         if self.whitener is not None:

@@ -80,6 +80,7 @@ cdef class DampedNewton:
     cdef double* own_rounding
     cdef DampedLeastSquares damped  # None until it is needed
     cdef double* columns
+    cdef double last_damping
     cdef bint is_plain
     cdef ValueAt across  # for one equation, the last point seen with the other sign
 
@@ -212,13 +213,17 @@ cdef class DampedNewton:
         """For a Jacobian that is nearly singular. The damping grows until the step helps."""
         cdef Equations system = self.system
         cdef Py_ssize_t j, n = system.size
-        cdef double damping = 1e-12
+        cdef double damping = max(self.last_damping / 1000, 1e-12)
+        cdef double size = system.norm_in(system.residuals, system.rounding)
         self.factor_in_units_of_rounding()
         while damping < 1e5:
             self.damped.solve(self.next_step, damping)
+            if not self.damped.gain(self.next_step, size) > 1 - PROGRESS:
+                break  # More damping would promise still less.
             for j in range(n):
                 self.step[j] = self.damped.u[j] / self.damped.units[j]
             if self.reduces_norm(1, system.rounding, PROGRESS):
+                self.last_damping = damping
                 return 1 / (1 + damping)
             damping *= 10
         return 0
