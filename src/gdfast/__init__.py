@@ -11,7 +11,7 @@ from gdfast._api.gradient import loss_and_gradient
 from gdfast._api.groups import fit_groups
 from gdfast._api.info import __version__, build_info
 from gdfast._api.least_squares import least_squares
-from gdfast._api.minimize import minimize
+from gdfast._api.minimize import maximize, minimize
 from gdfast._api.online import OnlineModel
 from gdfast._api.paths import fit_cv, fit_path
 from gdfast._api.roots import find_root
@@ -59,6 +59,7 @@ __all__ = [
     "least_squares",
     "load",
     "loss_and_gradient",
+    "maximize",
     "minimize",
     "reference",
     "schedules",

@@ -15,6 +15,7 @@ Indices: TypeAlias = "np.ndarray[Any, np.dtype[np.intp]]"
 Covariance: TypeAlias = Literal["classical", "robust", "HC0", "HC1", "HC2", "HC3"]
 Strengths: TypeAlias = "ArrayLike | Mapping[Any, float]"
 Bounds: TypeAlias = "tuple[Any, Any] | Mapping[Any, tuple[float | None, float | None]] | None"
+RecordPath: TypeAlias = bool | Literal["steps"]
 WeightType: TypeAlias = Literal["frequency", "precision"]
 Missing: TypeAlias = Literal["error", "drop"]
 Unseen: TypeAlias = Literal["auto", "error", "mean"]
@@ -30,6 +31,7 @@ class History(NamedTuple):
     """`loss`, `grad_norm` and `path` have a row for the start and one for each iteration.
 
     `learning_rate[k]` led from row k to row k + 1. `path` is None without `record_path=True`.
+    With `record_path="steps"`, it has a row for every update within an epoch as well.
     """
 
     loss: Floats

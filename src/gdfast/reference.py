@@ -137,20 +137,32 @@ class LinearModel:
 
 @dataclass
 class Function:
-    """Any smooth function of `size` variables."""
+    """Any smooth function of `size` variables. With `n_rows`, each function takes the rows too."""
 
     size: int
-    fun: Callable[[Floats], float]
-    grad: Callable[[Floats], Floats]
-    hess: "Callable[[Floats], Floats] | None" = None
+    fun: Callable[..., float]
+    grad: Callable[..., Floats]
+    hess: "Callable[..., Floats] | None" = None
+    n_rows: int | None = None
+    bounds: "tuple[float | Floats, float | Floats]" = (-np.inf, np.inf)
 
-    def loss_and_gradient(self, x: Floats) -> tuple[float, Floats]:
-        return self.fun(x), self.grad(x)
+    def __post_init__(self) -> None:
+        self.lower, self.upper = self.bounds
+        self.lasso = np.zeros(self.size)
+
+    def arguments(self, rows: "Indices | slice") -> tuple[Indices, ...]:
+        return () if self.n_rows is None else (np.arange(self.n_rows)[rows],)
+
+    def loss_and_gradient(self, x: Floats, rows: "Indices | slice" = _ALL) -> tuple[float, Floats]:
+        return self.fun(x, *self.arguments(rows)), self.grad(x, *self.arguments(rows))
+
+    def weight_of(self, rows: "Indices | slice") -> float:
+        return (self.n_rows or 1) if isinstance(rows, slice) else len(rows)
 
     def hessian(self, x: Floats) -> Floats:
         if self.hess is None:
             raise ValueError("Newton's method needs hess")
-        return self.hess(x)
+        return self.hess(x, *self.arguments(_ALL))
 
 
 Model: TypeAlias = LinearModel | Function
@@ -162,10 +174,7 @@ class Rule:
     def __init__(self, method: FirstOrder, model: Model) -> None:
         self.method, self.steps = method, 0
         self.velocity, self.squares = np.zeros(model.size), np.zeros(model.size)
-        self.l1 = np.zeros(model.size)
-        self.bounds: tuple[Any, Any] = (-np.inf, np.inf)
-        if isinstance(model, LinearModel):
-            self.l1, self.bounds = model.lasso, (model.lower, model.upper)
+        self.l1, self.bounds = model.lasso, (model.lower, model.upper)
         self.before: Floats | None = None
 
     def step(self, x: Floats, g: Floats, rate: float) -> Floats:
@@ -177,7 +186,7 @@ class Rule:
             self.squares = method.beta2 * self.squares + (1 - method.beta2) * g * g
             mean = self.velocity / (1 - method.beta1**self.steps)
             square = self.squares / (1 - method.beta2**self.steps)
-            return x - rate * mean / (np.sqrt(square) + method.epsilon)
+            return np.clip(x - rate * mean / (np.sqrt(square) + method.epsilon), *self.bounds)
         if not method.momentum:
             return self.shrink(x - rate * g, rate)
         rate *= 1 - method.momentum if method.dampened else 1
@@ -206,12 +215,12 @@ def _schedule(rate: LearningRate) -> Callable[[int, float], float]:
 
 def _gain(model: Model, method: FirstOrder, rows: "Indices | slice") -> float:
     is_summed = getattr(method, "reduction", "mean") == "sum"
-    return model.weight_of(rows) if is_summed and isinstance(model, LinearModel) else 1.0
+    return model.weight_of(rows) if is_summed else 1.0
 
 
 def _first(model: Model, start: "Floats | None") -> Floats:
     x = np.zeros(model.size) if start is None else start
-    return np.clip(x, model.lower, model.upper) if isinstance(model, LinearModel) else x
+    return np.clip(x, model.lower, model.upper)
 
 
 def descend(model: Model, method: GD | Adam, n_iter: int, start: "Floats | None" = None) -> Floats:
@@ -250,7 +259,7 @@ def _backtrack(model: Model, method: GD | Adam, n_iter: int, path: list[Floats])
 
 
 def sweep(
-    model: LinearModel,
+    model: Model,
     method: SGD | Adam,
     orders: Iterable[Indices],
     start: "Floats | None" = None,

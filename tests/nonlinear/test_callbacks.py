@@ -69,7 +69,8 @@ def test_a_callback_may_keep_or_spoil_its_argument_and_reuse_its_output():
 )
 def test_results_in_any_form(form):
     result = minimize(lambda x: (np.array([rosen(x)]), form(rosen_der(x))), START, grad=True)
-    assert_array_equal(result.x, minimize(rosen, START, grad=rosen_der).x)
+    plain = minimize(lambda x: (rosen(x), rosen_der(x)), START, grad=True)
+    assert_array_equal(result.x, plain.x)
 
 
 @pytest.mark.parametrize("error", [KeyError("mine"), ValueError("mine"), KeyboardInterrupt()])
@@ -109,8 +110,9 @@ def test_a_function_may_itself_minimise():
         ({"grad": lambda x: 1.0}, ValueError, "grad must return 2 numbers"),
         ({"grad": True}, TypeError, "fun must return a pair"),
         ({"hess": lambda x: x}, ValueError, "hess must return 4 numbers"),
-        ({"method": "sgd"}, ValueError, "method must be one of"),
-        ({"method": gdfast.SGD()}, TypeError, "method must be"),
+        ({"method": "powell"}, ValueError, "method must be one of"),
+        ({"method": gdfast.SGD()}, ValueError, "needs rows of data"),
+        ({"method": gdfast.SGD}, TypeError, "method must be"),
         ({"method": gdfast.Adam(batch_size=2)}, ValueError, "batch_size needs rows"),
         ({"x0": np.zeros(10**6), "method": "bfgs"}, ValueError, "GB.*LBFGS"),
     ],
@@ -300,8 +302,6 @@ def test_scipy_method_stops_and_refuses():
             raise StopIteration
 
     assert optimize.minimize(rosen, START, method=scipy_method, callback=stop).status == 99
-    with pytest.raises(ValueError, match="cannot handle bounds"):
-        optimize.minimize(rosen, START, method=scipy_method, bounds=[(0, 1)] * 2)
     with pytest.raises(ValueError, match="cannot handle constraints"):
         optimize.minimize(rosen, START, method=scipy_method, constraints={"type": "eq", "fun": sum})
     with pytest.warns(optimize.OptimizeWarning, match="gtol"):

@@ -87,9 +87,34 @@ def test_a_degenerate_minimum_is_converged_whatever_is_added(residual, constant)
 
 
 def test_confirming_a_plain_minimum_takes_few_calls():
-    """Two neighbours, two points of a profile, and one repeat."""
-    result = minimize(lambda x: x @ x + 1, np.zeros(30), grad=lambda x: 2 * x)
-    assert (result.converged, result.n_eval) == (True, 1 + 5)
+    """One gradient per variable, and two probes."""
+    result = minimize(lambda x: (x @ x + 1, 2 * x), np.zeros(30), grad=True)
+    assert (result.converged, result.n_eval) == (True, 1 + 30 + 2)
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize(
+    "term",
+    [
+        (lambda u: u * abs(u), lambda u: 2 * abs(u)),
+        (lambda u: u**3, lambda u: 3 * u * u),
+        (lambda u: -1e-5 * u * u, lambda u: -2e-5 * u),
+        (lambda u: -1e-4 * u * u, lambda u: 2e-4 * u),
+    ],
+    ids=["one-sided", "cubic", "slight saddle", "wrong sign"],
+)
+def test_an_estimated_hessian_hides_no_way_down(term, seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(1, 9)
+    A, centre = np.linalg.qr(rng.standard_normal((n, n)))[0], rng.standard_normal(n)
+
+    def fun(x):
+        u = A @ (x - centre)
+        return term[0](u[0]) + u[1:] @ u[1:], np.r_[term[1](u[0]), 2 * u[1:]] @ A
+
+    start = centre + rng.integers(2) * np.r_[0, rng.standard_normal(n - 1)] @ A
+    with any_outcome():
+        assert not minimize(fun, start, grad=True, max_iter=100).converged
 
 
 @pytest.mark.parametrize("method", ["auto", "bfgs", "newton"])

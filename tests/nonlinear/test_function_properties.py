@@ -7,6 +7,7 @@ import os
 from collections import Counter
 
 import pytest
+from random_boxes import check_convex_box, check_hard_box, check_nonconvex_box
 from random_functions import (
     check_find_root,
     check_hard_find_root,
@@ -24,6 +25,9 @@ COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "200")) // 4
         check_minimize,
         check_hard_minimize,
         check_shrinking_minimize,
+        check_convex_box,
+        check_nonconvex_box,
+        check_hard_box,
         check_find_root,
         check_hard_find_root,
     ],
@@ -48,6 +52,10 @@ def test_a_bowl_is_solved_when_its_units_lie_far_apart(seed):
 @pytest.mark.parametrize("seed", [1067, 1894, 2433, 2698, 2748])
 def test_a_slope_in_odd_units_or_with_coarse_rounding_is_no_minimum(seed):
     assert not check_minimize(seed).converged
+
+
+def test_differences_that_straddle_a_flat_minimum_do_not_hide_its_gain():
+    assert check_hard_minimize(4983).n_iter > 0  # the check itself judges the gap
 
 
 def test_a_root_is_accurate_when_its_units_lie_far_apart():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gdfast import _checks
 from gdfast._api import functions
-from gdfast._api.minimize import non_finite_start
+from gdfast._api.tasks import non_finite_start
 from gdfast._solvers.control import Control
 from gdfast._solvers.descent import StepSize, descend
 from gdfast._solvers.monitor import Monitor, NonFiniteStart

@@ -12,7 +12,7 @@ from gdfast._inputs.containers import is_dask
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Bounds, Covariance, Missing, State, Strengths, WeightType
+from gdfast._types import Bounds, Covariance, Missing, RecordPath, State, Strengths, WeightType
 from gdfast.methods import Huber, Method
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def fit(
     max_iter: int | None = None,
     min_decrease: float | None = None,
     seed: int = 0,
-    record_path: bool = False,
+    record_path: RecordPath = False,
     callback: Callable[[State], object] | None = None,
     progress: bool | Literal["auto"] = "auto",
     n_threads: int | None = None,
@@ -109,7 +109,8 @@ def fit(
     seed
         For shuffles and a random start. The same seed gives the same bits.
     record_path
-        Keep every iterate in `history.path`, with the intercept first if there is one.
+        Keep every iterate in `history.path`, with the intercept first if there is one. `"steps"`
+        keeps every mini-batch or one-row update too.
     callback
         Called with a `State` after each iteration. Returning True stops the run.
     progress

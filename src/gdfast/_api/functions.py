@@ -55,6 +55,10 @@ def make_control(
 ) -> Control:
     defaults = Control(1e-8, default_max_iter)
     control = arguments.read_control(defaults, tol, max_iter, min_decrease, record_path, callback)
+    return showing_points(control, shape)
+
+
+def showing_points(control: Control, shape: tuple[int, ...]) -> Control:
     return arguments.showing_iterates(control, math.prod(shape), partial(shaped, shape=shape))
 
 

@@ -1,44 +1,16 @@
-"""`minimize`: any smooth function."""
+"""`minimize` and `maximize`: any smooth function."""
 
-import math
-import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from gdfast._api import functions
-from gdfast._api.check import compare_gradients
-from gdfast._fitting import arguments
-from gdfast._inputs import arrays
-from gdfast._nonlinear.function import Function
-from gdfast._nonlinear.minimum import Reason
-from gdfast._nonlinear.solve import DENSE_UP_TO, FinishedRun, solve
-from gdfast._results import messages
-from gdfast._results.messages import iterations, short
-from gdfast._results.runs import ConvergenceWarning, Result, Status
-from gdfast._solvers.control import Control
+from gdfast._api.tasks import Request, non_finite_start, prepare, run
+from gdfast._results.runs import Result
 from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Floats, History, State
-from gdfast.methods import BFGS, GD, LBFGS, Adam, Method, Newton
+from gdfast._types import RecordPath, State
+from gdfast.methods import Method
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-_METHODS: dict[str, Method] = {
-    "auto": LBFGS(),
-    "gd": GD(),
-    "adam": Adam(),
-    "newton": Newton(),
-    "bfgs": BFGS(),
-    "lbfgs": LBFGS(),
-}
-_NEWTON_UP_TO = 2000  # variables; beyond it one factorisation outlasts a whole run of L-BFGS
-_BLOWN_UP = 1e6  # a rise of this many times the first value, or the first change, is divergence
-# A function that adds in threads may round differently at each call, by up to these shares.
-_DOUBLE_JITTER = 1e-13  # of the value
-_SINGLE_JITTER = 1e-6  # of the value or the run's decrease, whichever is less, for float32 sums
-_SQUARED_JITTER = 1e-20  # of the decrease, for a value that is a sum of squared rounding errors
 
 
 def minimize(
@@ -48,12 +20,18 @@ def minimize(
     grad: Callable[..., Any] | bool | None = None,
     hess: Callable[..., Any] | None = None,
     args: tuple[Any, ...] = (),
-    method: str | GD | Adam | Newton | BFGS | LBFGS = "auto",
+    bounds: Any = None,
+    n_rows: int | None = None,
+    method: str | Method = "auto",
+    covariance: bool = False,
     tol: float | None = None,
     max_iter: int | None = None,
+    max_eval: int | None = None,
     min_decrease: float | None = None,
-    record_path: bool = False,
+    seed: int = 0,
+    record_path: RecordPath = False,
     callback: Callable[[State], object] | None = None,
+    progress: bool | str = "auto",
 ) -> Result:
     """Find a local minimum of a smooth function.
 
@@ -70,17 +48,32 @@ def minimize(
     hess
         `hess(x, *args)` returns an `x.size` by `x.size` matrix. Without it, a Hessian is made from
         differences of the gradient when one is needed.
+    bounds
+        `(lower, upper)`, each a number or one per variable, with None for no bound; or SciPy's
+        `Bounds` or list of pairs. Equal bounds fix a variable. `x0` is moved into the box, and no
+        function is ever called outside it.
+    n_rows
+        The functions then take `(x, rows, *args)`, and `fun` returns the mean loss of the rows in
+        that array of indices. `SGD` and `Adam(batch_size=...)` step on batches of them. The
+        history and the status are those of all the rows.
     method
-        `GD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is Newton with
-        `hess` and up to 2,000 variables. Otherwise it is L-BFGS, with a memory of three steps
+        `GD`, `SGD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is Newton
+        with `hess` and up to 2,000 variables. Otherwise it is L-BFGS, with a memory of three steps
         per variable, at most 30, and of 10 beyond 200 variables.
+    covariance
+        Take `fun` as a negative log-likelihood, or with `n_rows` as its mean, and fill in the
+        result's `hess`, `cov` and `stderr`.
     tol
-        The run has converged when the Newton step is within `tol` (default 1e-8) of each variable's
-        scale, or rounding allows no better; no negative curvature is found; and the function's
-        values rule out an endless valley or slope. 0 turns the test off.
+        The run has converged when the Newton step is within `tol` of each variable's scale, or
+        rounding allows no better; no negative curvature is found; and the function's values rule
+        out an endless valley or slope. In a box, only moves that stay inside count. The default is
+        1e-8, and 1e-4 for steps on batches. 0 turns the test off.
     max_iter
-        The default is 100,000 for `GD` and `Adam`, and 10,000 for the others.
-    min_decrease, record_path, callback
+        The default is 1,000 epochs for steps on batches, 100,000 for `GD` and `Adam` otherwise,
+        and 10,000 for the others.
+    max_eval
+        The most calls of `fun`, for any purpose. A run that uses them up has the status `max_iter`.
+    min_decrease, seed, record_path, callback, progress
         As for `fit`. Each row of the path has the shape of `x0`.
 
     Notes
@@ -92,157 +85,45 @@ def minimize(
     Warns
     -----
     ConvergenceWarning
-        When the run diverges, stalls, or reaches `max_iter` before `tol`.
+        When the run diverges, stalls, or reaches `max_iter` or `max_eval` before `tol`.
 
     Examples
     --------
     >>> result = minimize(lambda x: (x[0] - 1) ** 2 + 10 * (x[1] - x[0] ** 2) ** 2, [-1, 2])
     >>> result.converged, result.x.round(6)
     (True, array([1., 1.]))
+    >>> minimize(lambda x: sum((x - [2, 0.5]) ** 2), [0, 0], bounds=(0, 1)).x.round(6)
+    array([1. , 0.5])
     """
-    options = (tol, max_iter, min_decrease, record_path, callback)
-    task = prepare(fun, x0, grad, hess, args, method, options)
+    problem = (grad, hess, args, bounds, n_rows, method, covariance)
+    rules = (tol, max_iter, max_eval, min_decrease, seed, record_path, callback, progress)
+    return _optimise(fun, x0, Request(*problem, *rules), False)
+
+
+def maximize(fun: Callable[..., Any], x0: "ArrayLike", **options: Any) -> Result:
+    """Find a local maximum. It takes all the options of `minimize`.
+
+    The result, the history and the callback show `fun` and its derivatives with their own signs.
+    With `covariance=True`, `fun` is a log-likelihood.
+
+    Examples
+    --------
+    >>> import math
+    >>> def coin(p):
+    ...     return 30 * math.log(p) + 70 * math.log(1 - p)
+    >>> heads = maximize(coin, 0.5, bounds=(0.01, 0.99), covariance=True)
+    >>> round(heads.x, 6), round(heads.stderr, 4)
+    (0.3, 0.0458)
+    """
+    for name in options:
+        if name not in Request._fields:
+            raise TypeError(f"maximize() got an unexpected keyword argument {name!r}")
+    return _optimise(fun, x0, Request(**options), True)
+
+
+def _optimise(fun: Any, x0: Any, request: Request, is_negated: bool) -> Result:
+    task = prepare(fun, x0, request, is_negated)
     try:
-        return run(task)[0]
+        return run(task, task.wants_covariance)[0]
     except NonFiniteStart:
         raise non_finite_start(task.function, task.start) from None
-
-
-class Task(NamedTuple):
-    """The arguments of `minimize`, checked."""
-
-    function: Function
-    start: Floats
-    shape: tuple[int, ...]
-    method: GD | Adam | Newton | BFGS | LBFGS
-    control: Control
-
-
-def prepare(fun: Any, x0: Any, grad: Any, hess: Any, args: Any, method: Any, options: Any) -> Task:
-    """Check the arguments of `minimize`. `options` are those from `tol` to `callback`."""
-    start, shape = functions.as_point("x0", x0)
-    asked: Any = arguments.choose_method(method, _METHODS)
-    if isinstance(method, str) and method == "auto":
-        asked = _automatic(len(start), hess is not None)
-    if isinstance(asked, Adam) and asked.batch_size is not None:
-        raise ValueError("batch_size needs rows of data. Leave it as None for minimize.")
-    function = functions.as_function(fun, grad, hess, args, shape)
-    default_max_iter = 100_000 if isinstance(asked, (GD, Adam)) else 10_000
-    control = functions.make_control(shape, default_max_iter, *options)
-    return Task(function, start, shape, asked, control)
-
-
-def run(task: Task) -> tuple[Result, FinishedRun]:
-    """Minimise, and warn the user on a failure. It may raise `NonFiniteStart`."""
-    function, start, shape, method, control = task
-    quiet = functions.quiet_trials() if function.holds_gil else nullcontext()
-    with quiet, functions.trapped(function):
-        finished = solve(function, method, start, control)
-        monitor = finished.monitor
-        history, status = functions.history_of(monitor, shape), messages.STATUSES[monitor.outcome]
-        if status == "max_iter" and _is_blowing_up(history.loss, method):
-            status = Status.diverged
-        message = messages.describe_request(status, monitor, control)
-        if message is None:
-            if status != "diverged" and (spread := _randomness(function, finished, history)):
-                status = Status.stalled
-                message = functions.describe_randomness(spread, monitor.n_iter)
-            elif status == "converged":
-                message = _describe_success(finished)
-            else:
-                message = _describe_failure(status, finished, history, task)
-            if status != "converged":
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    x, gradient = functions.shaped(monitor.x, shape), functions.shaped(monitor.gradient, shape)
-    head = (status, message, monitor.n_iter, finished.method, history)
-    return Result(*head, x, monitor.value, gradient, function.fun.n_calls), finished
-
-
-@lru_cache
-def _automatic(size: int, has_hessian: bool) -> Method:
-    """L-BFGS learns the scale of each variable as it goes, so it is more robust than BFGS."""
-    if has_hessian and size <= _NEWTON_UP_TO:
-        return Newton()
-    return LBFGS(memory=min(3 * size, 30) if size <= DENSE_UP_TO else 10)
-
-
-def non_finite_start(function: Function, start: Floats) -> ValueError:
-    arrays.require_finite("x0", start)
-    with functions.quiet_trials():
-        value, gradient, _ = function.at(start)
-    if not math.isfinite(value):
-        return ValueError(f"The objective is not finite at x0: it is {value}. Start where it is.")
-    return ValueError(f"The gradient is not finite at x0: it is {gradient}. Start where it is.")
-
-
-def _is_blowing_up(loss: Floats, method: Method) -> bool:
-    if not isinstance(method, GD) or len(loss) < 3:
-        return False
-    return bool(loss[-1] - loss[0] > _BLOWN_UP * max(abs(loss[0]), abs(loss[1] - loss[0])))
-
-
-def _randomness(function: Function, finished: FinishedRun, history: History) -> float:
-    """How much repeated calls at the last point differ, or 0 if rounding can explain that."""
-    value = finished.monitor.value
-    gain = abs(history.loss.item(0) - value)
-    # A function that draws one of a few batches may repeat a value by chance, so it is called
-    # several times. Such a function would not have led to a short Newton step.
-    repeats = 1 if finished.criterion.reason == Reason.SHORT_STEP else 8
-    spread = function.fun.spread_at(finished.monitor.x, history.loss[-1:], repeats)
-    jitter = _DOUBLE_JITTER * abs(value) + _SINGLE_JITTER * min(abs(value), gain)
-    return spread if spread > jitter + _SQUARED_JITTER * gain else 0.0
-
-
-def _describe_success(finished: FinishedRun) -> str:
-    size, tol = finished.monitor.measures
-    opening = f"Converged after {iterations(finished.monitor.n_iter)}"
-    if size > tol:
-        return f"{opening}: rounding hides any further gain, and no point around is lower."
-    return (
-        f"{opening}: the last Newton step was {size:.1e} of a variable's scale, and tol is {tol:g}."
-    )
-
-
-def _describe_failure(status: Status, finished: FinishedRun, history: History, task: Task) -> str:
-    function, run, reason = task.function, finished.monitor, finished.criterion.reason
-    after, (size, tol) = f"after {iterations(run.n_iter)}", run.measures
-    step = f"the next step is {size:.1e} of a variable's scale"
-    if status is Status.diverged:
-        change = f"the objective went from {short(history.loss[0])} to {short(run.value)}"
-        if run.value < history.loss[0] and not finished.has_fixed_steps:
-            return f"Diverged {after}: {change}, and seems to have no minimum. Check its sign."
-        return (
-            f"Diverged {after}: {change}. Unless it has no minimum, the steps are too long. Use a "
-            "lower learning rate, or method='auto'."
-        )
-    opening = "Stalled" if status is Status.stalled else "Not converged"
-    if reason == Reason.KINK:
-        return (
-            f"{opening} {after} at a kink, where derivatives cannot tell whether it is a minimum. "
-            "Rewrite the objective in variables that make it smooth."
-        )
-    # On a plateau the values are all rounding, and cannot judge the gradient.
-    can_check = function.has_gradient and reason != Reason.PLATEAU
-    if can_check and (status is Status.stalled or function.size <= DENSE_UP_TO):
-        resolution = _DOUBLE_JITTER * max(history.loss[0] - run.value, 0)
-        check = compare_gradients(function, run.x, run.gradient, task.shape, False, resolution)
-        if not check.ok:
-            return f"{opening} {after}, because the gradient is wrong. {check.message}"
-    if reason == Reason.NEGATIVE_CURVATURE:
-        where = "a maximum" if finished.criterion.model.is_maximum() else "a saddle point"
-        return f"{opening} {after} near {where}. Start elsewhere, or use method='auto' to leave it."
-    if status is Status.max_iter:
-        cure = ", or use method='auto'" if isinstance(finished.method, GD | Adam) else ""
-        return f"{opening} {after}: {step}, and tol is {tol:g}. Raise max_iter{cure}."
-    causes = {
-        Reason.PLATEAU: "the objective is flat to rounding, with no minimum near. Start elsewhere",
-        Reason.VALLEY: "the objective is nearly flat here, yet lower further on, along a valley "
-        "that may have no end. Start elsewhere",
-        Reason.SINGULAR: "the Hessian is singular. Use Newton() with its line search",
-        Reason.LOWER_NEIGHBOUR: "a point nearby is lower than the derivatives allow. Check them",
-    }
-    otherwise = (
-        f"no step lowers the objective, although {step}. The objective may have a kink or an edge "
-        "here; if so, rewrite it in variables that make it smooth"
-    )
-    return f"{opening} {after}: {causes.get(reason, otherwise)}."

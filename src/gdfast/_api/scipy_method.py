@@ -5,21 +5,24 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from gdfast._api import functions
-from gdfast._api.minimize import Task, prepare, run
+from gdfast._api.tasks import Request, Task, prepare, run
+from gdfast._inputs.box import as_pair
 from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import FinishedRun
 from gdfast._results.runs import Result, Status
-from gdfast._solvers.monitor import NonFiniteStart
-from gdfast._types import Floats, State
+from gdfast._solvers.monitor import NonFiniteStart, OutOfCalls
+from gdfast._types import Array, Floats, State
 
 # SciPy's own codes for its quasi-Newton methods. Any other ending is its "precision loss", 2.
 _CODES = {Status.converged: 0, Status.max_iter: 1, Status.diverged: 3, Status.stopped: 99}
-_OPTIONS = ("method", "tol", "max_iter", "min_decrease", "record_path")
+_OPTIONS = ("method", "tol", "max_iter", "max_eval", "min_decrease", "record_path")
+_SYNONYMS = {"maxiter": "max_iter", "maxfun": "max_eval", "maxfev": "max_eval"}
 _NOT_FINITE = 3  # SciPy's code for a NaN
 _DIFFERENCE = 1e-5  # of the size of x, or of 1: the step of a central difference of gradients
 
@@ -39,13 +42,15 @@ def scipy_method(
 ) -> Any:
     """Run `minimize` from `scipy.optimize.minimize(..., method=gdfast.scipy_method)`.
 
-    `options` takes `maxiter` and `disp`, and `minimize`'s `method`, `tol`, `max_iter`,
-    `min_decrease` and `record_path`. `hess` may return an array, a sparse matrix or a
-    `LinearOperator`. A start with no finite value gives `success=False`.
+    `options` takes `maxiter`, `maxfun`, `maxfev` and `disp`, and `minimize`'s `method`, `tol`,
+    `max_iter`, `max_eval`, `min_decrease` and `record_path`. `bounds` is a `Bounds` or one pair per
+    variable, as in SciPy. `hess` may return an array, a sparse matrix or a `LinearOperator`. A
+    start with no finite value gives `success=False`.
 
     The `OptimizeResult` also has `history`. Its `hess_inv` is the inverse of the Hessian at `x`: an
     array wherever the run forms Hessians, as it does up to 200 variables, and otherwise a
-    `LinearOperator` that calls your function when it is applied.
+    `LinearOperator` that calls your function when it is applied. Variables at a bound are taken as
+    fixed, so their rows are zero.
 
     >>> from scipy import optimize
     >>> optimize.minimize(optimize.rosen, [-1.2, 1], method=scipy_method).x.round(6)
@@ -53,30 +58,37 @@ def scipy_method(
     """
     from scipy.optimize import OptimizeResult, OptimizeWarning
 
-    if bounds is not None or constraints:
+    if constraints:
         raise ValueError(
-            f"gdfast cannot handle {'constraints' if bounds is None else 'bounds'}. Remove them by "
-            "a change of variables, or use one of SciPy's methods, such as 'SLSQP'."
+            "gdfast cannot handle constraints other than bounds. Remove them by a change of "
+            "variables, or use one of SciPy's methods, such as 'SLSQP'."
         )
-    if "maxiter" in options:
-        options["max_iter"] = options.pop("maxiter")
+    options = {_SYNONYMS.get(name, name): value for name, value in options.items()}
     display = options.pop("disp", False)
     unused = [name for name in options if name not in _OPTIONS] + ["hessp"] * (hessp is not None)
     if unused:
         warnings.warn(f"gdfast does not use {', '.join(unused)}.", OptimizeWarning, stacklevel=3)
 
-    stopping = [options.get(name) for name in ("tol", "max_iter", "min_decrease")]
-    watching = [options.get("record_path", False), callback and _adapt(callback)]
     given = hess if callable(hess) else None  # its other values name ways to estimate a Hessian
-    task = prepare(fun, x0, jac, given, args, options.get("method", "auto"), stopping + watching)
+    used = {name: options[name] for name in _OPTIONS if name in options}
+    watching = {"callback": callback and _adapt(callback), "progress": False}
+    task = prepare(fun, x0, Request(jac, given, args, _as_bounds(bounds), **used, **watching))
     try:
-        fields = _fields_of_run(task, *run(task))
+        fields = _fields_of_run(task, *run(task, wants_hessian=True))
     except NonFiniteStart:
         fields = _fields_of_failed_start(task)
     result = OptimizeResult(fields, nfev=task.function.fun.n_calls, njev=task.function.n_gradients)
     if display:
         print(result.message)
     return result
+
+
+def _as_bounds(bounds: Any) -> Any:
+    """To SciPy a sequence is always one pair per variable, even for two variables."""
+    if bounds is None or hasattr(bounds, "lb"):
+        return bounds
+    pairs = [as_pair(f"bounds[{j}]", pair) for j, pair in enumerate(bounds)]
+    return SimpleNamespace(lb=[low for low, _ in pairs], ub=[high for _, high in pairs])
 
 
 def _adapt(callback: Callable[..., Any]) -> Callable[[State], bool]:
@@ -102,11 +114,19 @@ def _fields_of_run(task: Task, result: Result, finished: FinishedRun) -> dict[st
     from scipy.sparse.linalg import LinearOperator
 
     x, model = finished.monitor.x, finished.criterion.model
+    is_free = np.full(len(x), True)
+    if task.box is not None:
+        is_free = (task.box.lower < x) & (x < task.box.upper)
     if model.is_dense:
-        with functions.quiet_trials(), functions.trapped(task.function):
-            hess_inv = _invert(model.hessian_at(x, result.converged))
+        hess_inv, block = np.zeros((len(x), len(x))), np.ix_(is_free, is_free)
+        try:
+            with functions.quiet_trials(), functions.trapped(task.function):
+                hess_inv[block] = _invert(model.hessian_at(x, result.converged)[block])
+        except OutOfCalls:
+            hess_inv[block] = np.nan
     else:
-        solve = partial(_solve_hessian, task.function, x)
+        task.function.fun.max_calls = 0
+        solve = partial(_solve_hessian, task.function, x, is_free)
         hess_inv = LinearOperator((len(x), len(x)), solve, solve, dtype=float)
     return {
         "x": result.x,
@@ -123,6 +143,7 @@ def _fields_of_run(task: Task, result: Result, finished: FinishedRun) -> dict[st
 
 def _fields_of_failed_start(task: Task) -> dict[str, Any]:
     """Global methods such as basin hopping try starts outside the domain, and carry on."""
+    task.function.fun.max_calls = 0
     with functions.quiet_trials():
         value = task.function.at(task.start)[0]
     return {
@@ -147,17 +168,18 @@ def _invert(hessian: Floats) -> Floats:
         return np.full_like(hessian, np.nan)
 
 
-def _solve_hessian(function: Function, x: Floats, right: Floats) -> Floats:
+def _solve_hessian(function: Function, x: Floats, is_free: Array, right: Floats) -> Floats:
     """inverse(H) @ right, by MINRES on central differences of the gradient."""
     from scipy.sparse.linalg import LinearOperator, minres
 
     def times(v: Floats) -> Floats:
+        v = v * is_free
         h = _DIFFERENCE * max(np.abs(x).max(), 1) / (np.abs(v).max() or 1)
-        return (function.at(x + h * v)[1] - function.at(x - h * v)[1]) / (2 * h)
+        return is_free * (function.at(x + h * v)[1] - function.at(x - h * v)[1]) / (2 * h)
 
     with functions.trapped(function):
         hessian = LinearOperator((len(x), len(x)), times, dtype=float)
-        return minres(hessian, np.ravel(right), rtol=1e-10)[0]
+        return minres(hessian, np.ravel(right) * is_free, rtol=1e-10)[0]
 
 
 def _parameters(function: Callable[..., Any]) -> set[str]:

@@ -4,12 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gdfast import _checks
-from gdfast._runtime.resources import require_memory
-from gdfast._solvers.control import Control
-from gdfast._types import Floats
+from gdfast._solvers.control import Control, require_path_memory
+from gdfast._types import Floats, RecordPath
 from gdfast.methods import Method
-
-_PATH_COPIES = 2  # A path is held in a growing buffer, and again in the array that is returned.
 
 
 def choose_method(method: Any, defaults: Mapping[str, Method]) -> Method:
@@ -34,19 +31,23 @@ def read_control(
         defaults.tol if tol is None else _checks.real("tol", tol),
         defaults.max_iter if max_iter is None else _checks.count("max_iter", max_iter),
         -1.0 if min_decrease is None else _checks.real("min_decrease", min_decrease),
-        _checks.flag("record_path", record_path),
+        _read_record_path(record_path),
         callback,
     )
+
+
+def _read_record_path(record_path: Any) -> RecordPath:
+    if not isinstance(record_path, str):
+        return _checks.flag("record_path", record_path)
+    if record_path != "steps":
+        raise ValueError(f"record_path must be True, False or 'steps', not {record_path!r}")
+    return "steps"
 
 
 def showing_iterates(control: Control, size: int, present: "Callable[[Floats], Floats]") -> Control:
     """Prepare for a path or a callback. `present` gives `size` parameters the user's shape."""
     if control.record_path:
-        require_memory(
-            _PATH_COPIES * (control.max_iter + 1.0) * size,
-            f"record_path=True with max_iter={control.max_iter:,}",
-            "Lower max_iter, or keep what you need from a callback.",
-        )
+        require_path_memory(control, size)
     if (callback := control.callback) is None:
         return control
     return control._replace(callback=lambda state: callback(state._replace(x=present(state.x))))

@@ -18,7 +18,7 @@ from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._losses import read_loss
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
-from gdfast._types import Array, Covariance, Floats, Missing, State, WeightType
+from gdfast._types import Array, Covariance, Floats, Missing, RecordPath, State, WeightType
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
 
 METHODS: dict[str, Method] = {
@@ -62,7 +62,7 @@ class Options:
         max_iter: int | None = None,
         min_decrease: float | None = None,
         seed: int = 0,
-        record_path: bool = False,
+        record_path: RecordPath = False,
         callback: Callable[[State], object] | None = None,
         progress: bool | str = False,
     ) -> None:

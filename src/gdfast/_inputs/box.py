@@ -37,14 +37,17 @@ def read_box(
     if bounds is None:
         return None
     size = math.prod(shape)
-    if isinstance(bounds, Mapping) and names is not None:
+    if _is_two_arrays(bounds):
+        ends = bounds
+    elif isinstance(bounds, Mapping) and names is not None:
         ends = _by_name(bounds, names)
     else:
         ends = as_ends(bounds, size, expects_pairs)
     lower, upper = _spread("lower", ends[0], shape), _spread("upper", ends[1], shape)
-    if not (lower < upper).all():
+    if np.count_nonzero(lower < upper) < size:
         _require_room(lower, upper, names)
-    return Box(lower, upper) if lower.max() > -math.inf or upper.min() < math.inf else None
+    is_bounded = np.count_nonzero(np.isfinite(lower)) or np.count_nonzero(np.isfinite(upper))
+    return Box(lower, upper) if is_bounded else None
 
 
 def as_ends(bounds: Any, size: int, expects_pairs: bool) -> tuple[Any, Any]:
@@ -79,6 +82,14 @@ def _has_length(value: Any, length: int) -> bool:
         return len(value) == length
     is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
     return is_sized and not isinstance(value, (str, bytes, Mapping, set)) and len(value) == length
+
+
+def _is_two_arrays(bounds: Any) -> bool:
+    """Whether it is plainly `(lower, upper)`, which spares a small problem the other tests."""
+    if type(bounds) is not tuple or len(bounds) != 2:
+        return False
+    lower, upper = bounds
+    return type(lower) is type(upper) is np.ndarray and lower.dtype.kind == upper.dtype.kind == "f"
 
 
 def _is_pairs(bounds: Any, size: int) -> bool:

@@ -10,16 +10,16 @@ from gdfast._design.moments import Gram, Moments
 from gdfast._design.rows import ScaledRows
 from gdfast._linear import likelihood
 from gdfast._linear.convergence import OptimumCriterion
-from gdfast._linear.epochs import EpochStepper
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.problem import Problem
 from gdfast._linear.quadratic import Quadratic
 from gdfast._linear.refinement import FirstOrderCriterion
 from gdfast._linear.solution import Solution
-from gdfast._linear.sweeps import is_summed, make_epochs, variance_reduced_stepper
+from gdfast._linear.sweeps import is_summed, make_epochs, variance_reduced_epochs
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import (
     Control,
+    make_epoch_stepper,
     make_quasi_newton,
     make_rule,
     make_step_size,
@@ -76,7 +76,7 @@ def solve(
         direction = make_quasi_newton(method, problem.size, None)
         newton(objective, direction, LineSearch(objective), monitor, start)
     else:
-        method = _descend(objective, method, monitor, start, control.seed, curvature)
+        method = _descend(objective, method, monitor, start, control, curvature)
         note = " The rate is for standardised columns." if is_auto else ""
     if isinstance(objective, Quadratic):
         monitor.replace_value(objective.exact_value_at(monitor.x))
@@ -112,7 +112,7 @@ def _descend(
     method: FirstOrder,
     monitor: Monitor,
     start: "Floats | None",
-    seed: int,
+    control: Control,
     curvature: float,
 ) -> FirstOrder:
     """It returns the method with the settings that the run ended on."""
@@ -123,9 +123,11 @@ def _descend(
         stepper = Stepper(rule)
         gain = rows.data.total_weight if is_summed(method) else 1.0
     elif is_auto:
-        stepper, rate = variance_reduced_stepper(objective, method, rule, seed)
+        epochs, rate = variance_reduced_epochs(objective, method, control.seed)
+        stepper = make_epoch_stepper(method, rule, epochs, rows.size, monitor, control)
     else:
-        stepper = EpochStepper(rule, make_epochs(objective, method, seed, None))
+        epochs = make_epochs(objective, method, control.seed, None)
+        stepper = make_epoch_stepper(method, rule, epochs, rows.size, monitor, control)
     is_auto_adam = is_auto and isinstance(method, Adam)
     rate = _ADAM_RATE * min(rate * rows.size, 1) if is_auto_adam else rate / curvature
     step_size = make_step_size(method, rate, rows.family.is_quadratic, gain)

@@ -1,9 +1,9 @@
 from gdfast._data.data import Data
 from gdfast._linear.objective import RowObjective
-from gdfast._solvers.steppers import Stepper, UpdateRule
+from gdfast._solvers.epochs import Passes
 from gdfast._types import Array
 
-class Epochs:
+class Epochs(Passes):
     def __init__(
         self,
         objective: RowObjective,
@@ -15,10 +15,3 @@ class Epochs:
         seed: int,
     ) -> None: ...
     def use_rarity(self, rarity: Array) -> None: ...
-    def next_order(self) -> Array: ...
-
-class EpochStepper(Stepper):
-    def __init__(self, rule: UpdateRule, epochs: Epochs) -> None: ...
-
-class VarianceReducedStepper(Stepper):
-    def __init__(self, rule: UpdateRule, inner: UpdateRule, epochs: Epochs) -> None: ...

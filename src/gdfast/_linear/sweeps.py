@@ -5,9 +5,8 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.tables import Columns, Sparse, row_major, row_slices
 from gdfast._design.rows import ScaledRows
-from gdfast._linear.epochs import Epochs, VarianceReducedStepper
+from gdfast._linear.epochs import Epochs
 from gdfast._linear.objective import RowObjective
-from gdfast._solvers.steppers import Stepper, UpdateRule
 from gdfast._types import Floats
 from gdfast.methods import SGD, Adam, FirstOrder
 
@@ -66,10 +65,10 @@ def row_curvatures(rows: ScaledRows) -> Floats:
     return result
 
 
-def variance_reduced_stepper(
-    objective: RowObjective, method: SGD | Adam, rule: UpdateRule, seed: int
-) -> tuple[Stepper, float]:
-    """Variance-reduced epochs with momentum between them, and a stable rate for their steps."""
+def variance_reduced_epochs(
+    objective: RowObjective, method: SGD | Adam, seed: int
+) -> tuple[Epochs, float]:
+    """Epochs in which no visit is much steeper than the mean, and a stable rate for their steps."""
     data, curvatures = objective.rows.data, row_curvatures(objective.rows)
     limit = max(_HEAVY_ROW * curvatures.sum() / data.n_weighted, 1)
     visits, steepest = None, curvatures.max()
@@ -81,11 +80,10 @@ def variance_reduced_stepper(
     rate = 1 / (1 + steepest / min(method.batch_size or 1, data.n_weighted))
     if isinstance(method, SGD) and not method.dampened:
         rate *= 1 - (method.momentum or 0)
-    outer = UpdateRule(objective.size, None if isinstance(method, SGD) else 0.0)
     epochs = make_epochs(objective, method, seed, visits)
     if isinstance(X := data.X, Sparse):
         if visits is None:
             visits = np.ones(data.n_rows) if data.weight is None else np.sign(data.weight)
         touches = np.bincount(X.columns, np.repeat(visits, np.diff(X.starts)), data.n_cols)
         epochs.use_rarity(visits.sum() / np.maximum(touches, 1))
-    return VarianceReducedStepper(outer, rule, epochs), rate
+    return epochs, rate

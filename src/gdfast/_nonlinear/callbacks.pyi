@@ -1,10 +1,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from gdfast._types import Floats
+from gdfast._types import Floats, Indices
 
 class Callback:
     n_calls: int
+    max_calls: int
+    is_negated: bool
+    rows: Indices | None
     def spread_at(self, x: Floats, values: Floats, repeats: int) -> float: ...
 
 class PythonCallback(Callback):

@@ -4,7 +4,7 @@ Each call gets its own copy of x, and its result is copied, so the function may 
 """
 cimport cython
 from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
+    PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer,
 )
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
@@ -12,10 +12,14 @@ from cpython.ref cimport Py_REFCNT
 from libc.math cimport fabs
 from libc.string cimport memcpy
 
+from gdfast._solvers.boxes cimport clip
+
 import sys
 from threading import get_ident
 
 import numpy as np
+
+from gdfast._solvers.monitor import OutOfCalls
 
 cdef object FLOAT64 = np.dtype(np.float64), ndarray = np.ndarray, float64 = np.float64
 cdef object empty = np.empty
@@ -29,6 +33,26 @@ cdef class Callback:
         self.size, self.gives_value, self.n_out = size, gives_value, n_out
         self.arena = Arena.__new__(Arena)
         self.unused = self.arena.block(size)
+
+    cdef int begin_call(self, const double* x, double* argument) except -1 nogil:
+        """Count the call, and copy x. Callers aim within any bounds, and this makes it certain."""
+        if self.max_calls and self.n_calls >= self.max_calls:
+            with gil:
+                raise OutOfCalls
+        self.n_calls += 1
+        if self.lower == NULL:
+            memcpy(argument, x, self.size * sizeof(double))
+        else:
+            clip(x, self.lower, self.upper, argument, self.size)
+        return 0
+
+    cdef void end_call(self, double* value, double* out) noexcept nogil:
+        cdef Py_ssize_t i
+        if self.is_negated:
+            for i in range(self.n_out):
+                out[i] = -out[i]
+            if value != NULL:
+                value[0] = -value[0]
 
     cdef int values_at(self, const double* x, double* values) except -1 nogil:
         """Store the function's value, or its outputs if it gives no value."""
@@ -78,27 +102,44 @@ cdef class PythonCallback(Callback):
 
     cdef int call(self, const double* x, double* value, double* out) except -1 nogil:
         with gil:
-            return self.call_python(x, value, out)
+            self.call_python(x, value, out)
+        self.end_call(value, out)
+        return 0
 
-    cdef bint can_reuse_argument(self) except -1:
-        """Reusing a large array saves page faults. It is safe unless the function has kept it."""
-        if self.size < 1024 or self.argument is None or Py_REFCNT(self.argument) > 1:
-            return False
-        return self.argument.shape == self.shape and self.argument.flags.writeable
+    cdef int open_argument(self, Py_buffer* view) except -1:
+        """Reusing the last array saves time. It is safe unless the function kept or recast it."""
+        cdef Py_ssize_t k
+        cdef bint is_intact
+        if self.argument is not None and Py_REFCNT(self.argument) == 1 and (
+                self.argument.dtype is FLOAT64):
+            PyObject_GetBuffer(self.argument, view, PyBUF_STRIDES)
+            is_intact = not view.readonly and view.ndim == len(self.shape) and (
+                PyBuffer_IsContiguous(view, b"C"))
+            for k in range(view.ndim if is_intact else 0):
+                is_intact &= view.shape[k] == <Py_ssize_t>self.shape[k]
+            if is_intact:
+                return 0
+            PyBuffer_Release(view)
+        self.argument = empty(self.shape)
+        return PyObject_GetBuffer(self.argument, view, PyBUF_STRIDES)
 
     cdef int call_python(self, const double* x, double* value, double* out) except -1:
         cdef Py_buffer view
+        cdef double scalar
         if self.shape:
-            if not self.can_reuse_argument():
-                self.argument = empty(self.shape)
+            self.open_argument(&view)
             argument = self.argument
-            PyObject_GetBuffer(argument, &view, PyBUF_WRITABLE)
-            memcpy(view.buf, x, self.size * sizeof(double))
-            PyBuffer_Release(&view)
+            try:
+                self.begin_call(x, <double*>view.buf)
+            finally:
+                PyBuffer_Release(&view)
         else:
-            argument = float64(x[0])
-        self.n_calls += 1
-        result = self.function(argument, *self.args) if self.args else self.function(argument)
+            self.begin_call(x, &scalar)
+            argument = float64(scalar)
+        if self.rows is not None:
+            result = self.function(argument, self.rows.copy(), *self.args)
+        else:
+            result = self.function(argument, *self.args) if self.args else self.function(argument)
         if value == NULL:
             return self.read(self.name, result, out, self.n_out)
         if not self.n_out:
@@ -111,13 +152,17 @@ cdef class PythonCallback(Callback):
 
     cdef int read(self, name, result, double* out, Py_ssize_t count) except -1:
         cdef Py_buffer view
+        cdef bint is_plain = False
         if count == 1 and PyFloat_Check(result):
             out[0] = PyFloat_AS_DOUBLE(result)
             return 0
-        if not (type(result) is ndarray and result.dtype is FLOAT64 and result.size == count
-                and (result.ndim == 1 and result.strides[0] == 8)):
-            result = self.convert(name, result, count)
-        PyObject_GetBuffer(result, &view, PyBUF_C_CONTIGUOUS)
+        if type(result) is ndarray and result.dtype is FLOAT64:
+            PyObject_GetBuffer(result, &view, PyBUF_STRIDES)
+            is_plain = view.len == count * 8 and PyBuffer_IsContiguous(&view, b"C")
+            if not is_plain:
+                PyBuffer_Release(&view)
+        if not is_plain:
+            PyObject_GetBuffer(self.convert(name, result, count), &view, PyBUF_C_CONTIGUOUS)
         memcpy(out, view.buf, count * sizeof(double))
         PyBuffer_Release(&view)
         return 0
@@ -143,8 +188,7 @@ cdef class CompiledCallback(Callback):
 
     cdef int call(self, const double* x, double* value, double* out) except -1 nogil:
         cdef double result
-        memcpy(self.argument, x, self.size * sizeof(double))
-        self.n_calls += 1
+        self.begin_call(x, self.argument)
         result = self.function(<int>self.size, self.argument, out if self.n_out else self.unused,
                                self.data)
         if self.error is not None:
@@ -152,6 +196,7 @@ cdef class CompiledCallback(Callback):
                 raise self.error
         if value != NULL:
             value[0] = result
+        self.end_call(value, out)
         return 0
 
 

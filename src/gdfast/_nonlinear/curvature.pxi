@@ -20,21 +20,21 @@ cdef enum:
 @cython.final
 cdef class ScaledHessian(Objective):
     """Products with S H S + shift * I, where S is diagonal and the shift covers their own error."""
-    cdef Function function
+    cdef Objective source
     cdef const Point* point
     cdef double* S
     cdef double* move
     cdef double shift
 
-    def __init__(self, Function function not None):
-        self.function, self.size = function, function.size
+    def __init__(self, Objective source not None):
+        self.source, self.size = source, source.size
         self.S, self.move = self.arena.vector(self.size), self.arena.vector(self.size)
 
     cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
         cdef Py_ssize_t j
         for j in range(self.size):
             self.move[j] = self.S[j] * v[j]
-        self.function.hessian_times(self.point, self.move, out)
+        self.source.hessian_times(self.point, self.move, out)
         for j in range(self.size):
             out[j] = self.S[j] * out[j] + self.shift * v[j]
         if not self.shift:  # the first product is with r, so it shows a typical curvature
@@ -48,24 +48,24 @@ cdef class CurvatureSearch:
     cdef ConjugateGradients conjugate
     cdef double* random
 
-    def __init__(self, Function function not None):
-        cdef uint64_t state = 0  # a fixed seed, so that runs repeat
-        cdef Py_ssize_t j
-        self.hessian, self.random = ScaledHessian(function), function.arena.vector(function.size)
+    def __init__(self, Objective source not None):
+        self.hessian, self.random = ScaledHessian(source), source.arena.vector(source.size)
         self.conjugate = ConjugateGradients(self.hessian)
-        for j in range(function.size):  # Knuth's 64-bit congruential generator, mapped to (-1, 1)
-            state = state * 6364136223846793005ULL + 1442695040888963407ULL
-            self.random[j] = (state >> 11) * 2.0 ** -52 - 1
-            self.random[j] += copysign(1, self.random[j])  # so that no single variable is left out
 
-    cdef double run(self, const Point* point, const double* inverse_diagonal,
+    cdef double run(self, const Point* point, const double* inverse_diagonal, const double* is_held,
                     double* direction) except? -1 nogil:
         """Store a direction v of negative or else of small curvature, and return v'Hv."""
+        cdef uint64_t state = 0  # a fixed seed, so that runs repeat
         cdef Py_ssize_t j, n = self.hessian.size
         cdef Point right = Point(NULL, self.random, 0)
         cdef const double* found = direction
         cdef double curvature
-        for j in range(n):
+        for j in range(n):  # Knuth's 64-bit congruential generator, mapped to (-1, 1)
+            state = state * 6364136223846793005ULL + 1442695040888963407ULL
+            self.random[j] = (state >> 11) * 2.0 ** -52 - 1
+            self.random[j] += copysign(1, self.random[j])  # so that no single variable is left out
+            if is_held != NULL and is_held[j]:
+                self.random[j] = 0
             self.hessian.S[j] = sqrt(inverse_diagonal[j])
         self.hessian.point, self.hessian.shift = point, 0
         self.conjugate.solve(&right, NULL, SEARCH_TOLERANCE / sqrt(n),

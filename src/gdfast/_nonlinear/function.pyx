@@ -2,6 +2,7 @@
 
 A gradient is made from differences of values, and a Hessian from differences of gradients. Each
 variable has its own step, which adapts to its curvature and to the noise of the function.
+Beside a bound both points lie on the inner side, and a parabola supplies the one on the outer side.
 """
 cimport cython
 from libc.float cimport DBL_EPSILON
@@ -12,20 +13,9 @@ from gdfast._linalg.vectors cimport add_scaled, all_finite
 from gdfast._nonlinear.scales cimport ScaleRule
 from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.boxes cimport inward, room_for
 
-cdef double SHORTEST_STEP = 1e-10  # of a variable, so that the step itself is accurate
-cdef double LONGER = 30  # about epsilon ** (1/5 - 1/3), less a margin: the step of fourth order
-cdef double WORST_PRECISION = 1e-3  # a worse one was measured near a zero of the function
-cdef double NOISE_MARGIN = 8  # standard deviations, for the difference of two noisy values
-
-# Limits on the asymmetry of a central difference: |forward - backward| / |forward + backward|.
-cdef double ACCURATE = 3e-4  # its square is about the relative error of truncation
-cdef double ABOVE_ROUNDING = 0.01  # two halves that were rounding errors would not agree so well
-cdef double ONE_SIDED = 0.5  # one half is then three times the other
-
-cdef enum:
-    ATTEMPTS = 8  # to find a step that suits a variable
-    FULL_HESSIAN_UP_TO = 10  # variables; with more and no gradient, one triangle is computed
+include "differences.pxi"
 
 
 @cython.final
@@ -45,6 +35,30 @@ cdef class Function(Objective):
         self.is_one_sided = self.arena.block(size)
         self.hessian_error = 1e-13 if hess is not None else 1e-9 if self.has_gradient else 1e-6
 
+    def set_bounds(self, const double[::1] lower, const double[::1] upper):
+        """Keep every solver, and every call, within this box."""
+        cdef Callback each
+        self.lower, self.upper = self.arena.vector(self.size), self.arena.vector(self.size)
+        from_array(lower, self.lower, self.size)
+        from_array(upper, self.upper, self.size)
+        self.scales.lower, self.scales.upper = self.lower, self.upper
+        for each in (self.fun, self.grad, self.hess):
+            if each is not None:
+                each.lower, each.upper = self.lower, self.upper
+
+    def use_rows(self, rows):
+        """Pass these rows to the user's functions from now on."""
+        cdef Callback each
+        for each in (self.fun, self.grad, self.hess):
+            if each is not None:
+                each.rows = rows
+
+    def negate(self, bint is_negated):
+        cdef Callback each
+        for each in (self.fun, self.grad, self.hess):
+            if each is not None:
+                each.is_negated = is_negated
+
     cdef double value_at(self, const double* x) except? -1 nogil:
         cdef double value
         self.fun.values_at(x, &value)
@@ -56,9 +70,11 @@ cdef class Function(Objective):
         cdef bint is_fourth_order = self.is_fourth_order
         self.n_gradients += 1
         if self.grad is not None:
-            return self.grad.call(x, NULL, gradient)
-        if self.is_combined:
-            return self.fun.call(x, &value, gradient)
+            self.grad.call(x, NULL, gradient)
+        elif self.is_combined:
+            self.fun.call(x, &value, gradient)
+        if self.has_gradient:
+            return replace_infinite_slopes(self, x, gradient) if self.lower != NULL else 0
         # These gradients are subtracted from each other. If they all start from the same steps,
         # their truncation errors cancel, and second order is enough.
         memcpy(self.kept_steps, self.steps, self.size * sizeof(double))
@@ -86,6 +102,8 @@ cdef class Function(Objective):
             self.grad.call(point.x, NULL, point.gradient)
         elif not self.is_combined:
             differentiate(self, point.x, point.value, point.gradient)
+        if self.lower != NULL and self.has_gradient and isfinite(point.value):
+            replace_infinite_slopes(self, point.x, point.gradient)
         return True
 
     cdef int measure_noise(self, const Point* point) except -1 nogil:
@@ -97,40 +115,103 @@ cdef class Function(Objective):
             # If the value nearly cancelled at the start, the precision found there is too coarse.
             if 0 < noise < self.precision * fabs(point.value) / 100:
                 set_precision(self, noise / fabs(point.value))
+            self.lowest_seen = point.value
             differentiate(self, point.x, point.value, self.ahead)
+            self.fall_beside = point.value - self.lowest_seen
             if all_finite(self.ahead, self.size):
                 memcpy(point.gradient, self.ahead, self.size * sizeof(double))
         return 0
 
-    cdef int hessian(self, const Point* point, double* H) except -1 nogil:
-        """A symmetric matrix with rows of `size` entries."""
-        cdef Py_ssize_t i, j, n = self.size
+    cdef int hessian(self, const Point* point, const double* is_skipped,
+                     double* H) except -1 nogil:
+        """A symmetric matrix with rows of `size` entries, and zeros for any skipped variables."""
+        cdef Py_ssize_t j, n = self.size
         cdef bint is_halved = self.hess is None and not self.has_gradient and n > FULL_HESSIAN_UP_TO
-        if self.hess is not None:
-            self.hess.call(point.x, NULL, H)
-        else:
+        self.is_skipped = is_skipped
+        try:
+            if self.hess is not None:
+                self.hess.call(point.x, NULL, H)
             memcpy(self.shifted, point.x, n * sizeof(double))
-            for j in range(n):
+            for j in range(n if self.hess is None else 0):
                 self.n_omitted = n - 1 - j if is_halved else 0
-                detect_own_units(self, point, j)
-                hessian_row(self, point, j, H + j * n)
+                if not skips(self, j):
+                    detect_own_units(self, point, j)
+                    hessian_row(self, point, j, H + j * n)
                 check_signals(&self.deadline)
-        for i in range(n):
-            for j in range(i):
-                H[j * n + i] = H[i * n + j] if is_halved else H[i * n + j] / 2 + H[j * n + i] / 2
-                H[i * n + j] = H[j * n + i]
+            symmetrise(self, H, is_halved)
+        finally:
+            self.is_skipped, self.n_omitted = NULL, 0
+        return 0
+
+    cdef int forward_hessian(self, const Point* point, const double* is_skipped,
+                             double* H) except -1 nogil:
+        """The same from one given gradient per variable. Nothing here shows if it is accurate."""
+        cdef Py_ssize_t j, k, n = self.size
+        cdef double h
+        memcpy(self.shifted, point.x, n * sizeof(double))
+        for j in range(n):
+            if is_skipped != NULL and is_skipped[j]:
+                continue
+            detect_own_units(self, point, j)
+            h = min(FORWARD_STEP * self.scales.of[j], longest_step(self, j, point.x[j]))
+            self.shifted[j] += h * (side_of(self, j, point.x[j], h) or 1)
+            self.gradient_at(self.shifted, self.ahead)
+            h, self.shifted[j], self.is_one_sided[j] = self.shifted[j] - point.x[j], point.x[j], 0
+            for k in range(n):
+                H[j * n + k] = (self.ahead[k] - point.gradient[k]) / h
+            check_signals(&self.deadline)
+        self.is_skipped = is_skipped
+        symmetrise(self, H, False)
+        self.is_skipped = NULL
         return 0
 
     cdef int hessian_times(self, const Point* point, const double* v, double* out) except -1 nogil:
-        """A forward difference, whose step is about the square root of the gradient's error."""
-        cdef double h = (1e-7 if self.has_gradient else 1e-4) / self.scales.size_of(v)
-        cdef Py_ssize_t j
+        """A forward difference, whose step is about the square root of the gradient's error.
+
+        The variables that have no room ahead go back instead, at the cost of a second gradient.
+        """
+        cdef double h = (FORWARD_STEP if self.has_gradient else 1e-4) / self.scales.size_of(v)
+        cdef const double* behind = point.gradient
+        cdef Py_ssize_t j, n_back = 0
         memcpy(self.shifted, point.x, self.size * sizeof(double))
+        for j in range(self.size if self.lower != NULL else 0):
+            if room_for(self, j, point.x[j], v[j]) < h * fabs(v[j]):
+                self.shifted[j] -= h * v[j]
+                n_back += 1
+        if n_back:
+            self.gradient_at(self.shifted, self.behind)
+            behind = self.behind
         add_scaled(h, v, self.shifted, self.size)
         self.gradient_at(self.shifted, out)
         for j in range(self.size):
-            out[j] = (out[j] - point.gradient[j]) / h
+            out[j] = (out[j] - behind[j]) / h
         return 0
+
+    def value_of(self, const double[::1] x):
+        return self.value_at(&x[0])
+
+    def gradient_of(self, const double[::1] x):
+        self.gradient_at(&x[0], self.ahead)
+        return to_array(self.ahead, self.size)
+
+    def noise_at(self, const double[::1] x, double value):
+        """The standard deviation of the rounding in the `value` at x."""
+        cdef double noise
+        self.scales.estimate_noise(self.fun, &x[0], &noise)
+        return max(noise, DBL_EPSILON * fabs(value))
+
+    def hessian_at(self, x):
+        cdef Py_ssize_t n = self.size
+        cdef Point point = self.point_at(x)
+        cdef double* H = self.arena.block(n * n)
+        self.scales.update(point.x)
+        self.evaluate(&point)
+        self.hessian(&point, NULL, H)
+        return to_array(H, n * n).reshape(n, n)
+
+    @property
+    def variable_scales(self):
+        return to_array(self.scales.of, self.size)
 
     def differences(self, x, list components):
         """Some derivatives by differences, even if a gradient was given, and their errors."""
@@ -140,13 +221,12 @@ cdef class Function(Objective):
         from_array(x, at, self.size)
         self.scales.update(at)
         value = self.value_at(at)
-        self.scales.estimate_noise(self.fun, at, &noise)
-        noise = max(noise, DBL_EPSILON * fabs(value))
+        noise = self.noise_at(x, value)
         set_precision(self, noise / fabs(value))
         memcpy(self.inner, at, self.size * sizeof(double))
         for k, j in enumerate(components):
             self.behind[k] = partial_derivative(self, value, j)
-            wide = secant(self, j, 4 * self.steps[j])
+            wide = secant(self, value, j, min(4 * self.steps[j], longest_step(self, j, at[j])))
             self.ahead[k] = fabs(wide - self.behind[k]) + NOISE_MARGIN * noise / self.steps[j]
             check_signals(&self.deadline)
         return to_array(self.behind, len(components)), to_array(self.ahead, len(components))
@@ -164,132 +244,3 @@ cdef class Function(Objective):
                 if isfinite(self.ahead[j]):
                     self.behind[j] = max(self.behind[j], fabs(self.ahead[j] - gradient[j]))
         return to_array(self.behind, self.size)
-
-
-cdef void set_precision(Function f, double precision) noexcept nogil:
-    f.precision = precision if DBL_EPSILON < precision < WORST_PRECISION else DBL_EPSILON
-    f.relative_noise = max(16 * DBL_EPSILON, 4 * f.precision)
-    if f.hess is None and not f.has_gradient:
-        f.hessian_error = max(1e-6, sqrt(f.precision))
-
-
-cdef int differentiate(Function f, const double* x, double value, double* gradient) except -1 nogil:
-    cdef Py_ssize_t j
-    cdef double noise
-    if not f.precision:
-        f.scales.estimate_noise(f.fun, x, &noise)
-        set_precision(f, noise / fabs(value))
-    memcpy(f.inner, x, f.size * sizeof(double))
-    for j in range(f.size - f.n_omitted):
-        gradient[j] = partial_derivative(f, value, j) if isfinite(value) else NAN
-        check_signals(&f.deadline)
-    return 0
-
-
-cdef double partial_derivative(Function f, double value, Py_ssize_t j) except? -1 nogil:
-    """A central difference at `inner`, repeated until its step h is within 8 times the best one.
-
-    Its error is about noise / h + h^2 f''', which is least near h = cbrt(noise / f'''). The second
-    difference gives f'', and f''' is taken as f'' / L. Here L is the distance over which that
-    curvature would double the value, but at most the variable's `extent`.
-    """
-    cdef bint is_scale_known = f.scales.rule[j] >= ScaleRule.MEASURED
-    cdef double x = f.inner[j], extent = max(fabs(x), f.scales.of[j] if is_scale_known else 1)
-    cdef double longest = extent / 20, shortest = SHORTEST_STEP * max(fabs(x), f.scales.of[j] / 100)
-    cdef double h = max(f.steps[j] or cbrt(f.precision) * (fabs(x) or 1), shortest)
-    cdef double up, down, size, noise, second, best, slope = NAN
-    cdef int _
-    if is_scale_known:  # the last step may have been chosen for a far larger scale
-        h = min(h, longest)
-    for _ in range(ATTEMPTS):
-        h = (x + h) - x
-        f.fun.values_beside(f.inner, j, h, &up, &down)
-        if not (isfinite(up) and isfinite(down)):  # an edge of the domain is near
-            if not isfinite(slope):
-                slope = (up - value) / h if isfinite(up) else (value - down) / h
-            h = longest = max(h / 100, shortest)
-            continue
-        slope = (up - down) / (2 * h)
-        # Where large terms cancel, the measured noise shows their size and the value does not.
-        size = max(fabs(value), fabs(up - down)) + f.absolute_noise / NOISE_MARGIN / f.precision
-        noise = f.precision * size
-        second = max(fabs(up - 2 * value + down), fabs(slope) * h * h / extent, noise)
-        best = longest
-        if second:
-            best = h * cbrt(noise / second * min(sqrt(size / second), extent / h))
-        f.steps[j] = best = min(max(best, shortest, 1e-3 * h), longest)
-        if h / 8 <= best <= 8 * h:
-            return extrapolate(f, j, h, slope, noise / h) if f.is_fourth_order else slope
-        h = best
-    return slope
-
-
-cdef double extrapolate(Function f, Py_ssize_t j, double h, double slope,
-                        double error) except? -1 nogil:
-    """Improve a central difference with step h, by Richardson's rule on two longer steps."""
-    cdef double near = secant(f, j, LONGER * h), far = secant(f, j, 2 * LONGER * h)
-    cdef double better = near + (near - far) / 3
-    # If the two differ by more than the error of `slope`, the longer steps were too long.
-    return better if fabs(better - slope) <= 8 * error + fabs(near - far) / LONGER else slope
-
-
-cdef double secant(Function f, Py_ssize_t j, double h) except? -1 nogil:
-    """The slope between the points h to either side of `inner`."""
-    cdef double up, down
-    f.fun.values_beside(f.inner, j, h, &up, &down)
-    return (up - down) / ((f.inner[j] + h) - (f.inner[j] - h))
-
-
-cdef double gradients_beside(Function f, const Point* point, Py_ssize_t j,
-                             double h) except? -1 nogil:
-    """Store the gradients h `ahead` and `behind` in variable j. Return its |second difference|."""
-    f.shifted[j] = point.x[j] + h
-    f.gradient_at(f.shifted, f.ahead)
-    f.shifted[j] = point.x[j] - h
-    f.gradient_at(f.shifted, f.behind)
-    f.shifted[j] = point.x[j]
-    return fabs(f.ahead[j] - 2 * point.gradient[j] + f.behind[j])
-
-
-cdef int detect_own_units(Function f, const Point* point, Py_ssize_t j) except -1 nogil:
-    """A variable that has always been tiny takes its scale from the others.
-
-    That is wrong if its units are tiny, in which case a step for its own size shows a curvature.
-    """
-    cdef double second, own = f.scales.own_size(j, point.x[j])
-    if 0 < 2 * own < f.scales.of[j]:
-        second = gradients_beside(f, point, j, central_step() * own)
-        if second < ABOVE_ROUNDING * fabs(f.ahead[j] - f.behind[j]):
-            f.scales.set_rule(j, ScaleRule.OWN_UNITS, own)
-    return 0
-
-
-cdef int hessian_row(Function f, const Point* point, Py_ssize_t j, double* row) except -1 nogil:
-    """Central differences of the gradient, redone if the step proves too long or too short."""
-    cdef double x = point.x[j], first, second, length
-    cdef double h = max(max(cbrt(f.precision), central_step()) * f.scales.of[j], 10 * f.steps[j])
-    cdef Py_ssize_t k, count = f.size - f.n_omitted
-    cdef int attempt
-    for attempt in range(3):
-        h = (x + h) - x
-        second = gradients_beside(f, point, j, h)
-        first = fabs(f.ahead[j] - f.behind[j])
-        for k in range(count):
-            row[k] = (f.ahead[k] - f.behind[k]) / (2 * h)
-        f.is_one_sided[j] = second > ONE_SIDED * first
-        length = min(sqrt(fabs(point.value / row[j])), 1)  # over which the value would double
-        if not attempt and central_step() * length > 30 * h:
-            h = central_step() * length
-        elif not all_finite(row, count) or (
-                h > fabs(x) and second > 10 * first and second > fabs(point.gradient[j])):
-            # The differences left the domain, or stepped over a singularity at zero.
-            f.scales.set_rule(j, ScaleRule.RELATIVE, fabs(x))
-            h = max(min(h / 100, central_step() * fabs(x) or h), SHORTEST_STEP * fabs(x))
-        elif (f.has_gradient and second > ACCURATE * first
-              and f.absolute_noise <= 1e-9 * fabs(point.value)):
-            h /= 100  # the asymmetry is truncation, since the function has little noise
-        elif not f.has_gradient and second > sqrt(ACCURATE) * first and h > 30 * f.steps[j]:
-            h = max(h / 100, 10 * f.steps[j])
-        else:
-            break
-    return 0

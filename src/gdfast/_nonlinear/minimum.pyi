@@ -25,12 +25,15 @@ class QuadraticModel:
 class MinimumCriterion(Criterion):
     model: QuadraticModel
     reason: Reason
+    is_regular: bool
     def __init__(self, function: Function, is_dense: bool, tol: float) -> None: ...
 
 class DescentCriterion(MinimumCriterion): ...
 
 class SafeguardedNewton(Direction):
-    def __init__(self, criterion: MinimumCriterion, quasi: QuasiNewton | None) -> None: ...
+    def __init__(
+        self, criterion: MinimumCriterion, quasi: QuasiNewton | None, may_estimate: bool
+    ) -> None: ...
 
 class PlainNewton(Direction):
     def __init__(self, criterion: MinimumCriterion) -> None: ...

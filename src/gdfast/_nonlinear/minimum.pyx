@@ -9,12 +9,18 @@ A point must pass these tests in turn. Each has a file of its own, which this mo
 4. neighbours.pxi: two points nearby are no lower, and show no kink.
 5. profile.pxi and profile_test.pxi: the point is not on an endless valley or an asymptote.
 
+regular_test.pxi settles the last three at once, and with half the calls, where the Hessian is
+clearly positive definite. In a box they apply to the variables that no bound holds (face.pxi), and
+to the directions that lead inward from a bound where the slope is about zero (cone.pxi).
+
 A variable's scale is the size against which its steps are measured; see scales.pyx. Until a point
 passes, directions.pxi chooses the steps of Newton and quasi-Newton methods.
 """
 cimport cython
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, isnan, log, sqrt
 from libc.stdint cimport uint64_t
+from libc.string cimport memcmp
 
 from gdfast._kernels.dispatch cimport kernels
 from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, copy_vector, dot, norm
@@ -22,13 +28,14 @@ from gdfast._linalg.whitener cimport Cholesky
 from gdfast._nonlinear.function cimport Function
 from gdfast._nonlinear.lines cimport Sample, Shape, aim_through, move_along
 from gdfast._nonlinear.scales cimport ScaleRule
-from gdfast._runtime.memory cimport Arena, from_array, to_array
+from gdfast._runtime.memory cimport Arena, to_array
 from gdfast._runtime.signals cimport check_signals
+from gdfast._solvers.boxes cimport clip, inward, is_blocked, room_for
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Criterion, Outcome
 from gdfast._solvers.newton cimport Direction
 from gdfast._solvers.objective cimport Objective, Point, new_point
-from gdfast._solvers.quasi_newton cimport Corrected, Limited, QuasiNewton
+from gdfast._solvers.quasi_newton cimport Corrected, Dense, Limited, QuasiNewton
 from gdfast._solvers.systems cimport LU, ConjugateGradients
 
 cdef double NEAR_STATIONARY = 1e-3  # a Newton step below this share of the scales counts as near
@@ -38,15 +45,21 @@ cdef double FAR_OUT = 1e6  # x is far out at this many times the size of the sta
 cdef double UNRESOLVED = 1e-13  # no Hessian resolves a curvature below this share of `scaled_trace`
 cdef double LOWEST_VALUE = -1e300  # a run that falls below this has diverged
 
+cdef enum:
+    MAX_RESCALINGS = 64  # at one point; scales that keep changing there contradict each other
+
 cpdef enum Reason:  # why a run ended as it did, for its message
     NONE, SHORT_STEP, ROUNDING, PLATEAU, VALLEY, NEGATIVE_CURVATURE, LOWER_NEIGHBOUR, SINGULAR, KINK
 
 include "curvature.pxi"
+include "face.pxi"
 include "quadratic_model.pxi"
+include "cone.pxi"
 include "rescaling.pxi"
 include "neighbours.pxi"
 include "profile.pxi"
 include "profile_test.pxi"
+include "regular_test.pxi"
 
 
 cdef class MinimumCriterion(Criterion):
@@ -63,7 +76,10 @@ cdef class MinimumCriterion(Criterion):
     cdef double first_value
     cdef bint has_started, wants_last_step
     cdef int outcome
+    cdef Py_ssize_t n_rescalings  # since the value last changed
+    cdef double last_value
     cdef readonly Reason reason
+    cdef readonly bint is_regular  # the point passed the test of regular_test.pxi
 
     def __init__(self, Function function not None, bint is_dense, double tol):
         self.function, self.model = function, QuadraticModel(function, is_dense)
@@ -76,6 +92,8 @@ cdef class MinimumCriterion(Criterion):
         if not self.has_started:
             self.has_started, self.first_value = True, point.value
             copy_vector(point.x, self.start, self.function.size)
+        if point.value != self.last_value:
+            self.last_value, self.n_rescalings = point.value, 0
         self.function.scales.update(point.x)
         self.outcome, self.reason = Outcome.RUNNING, Reason.NONE
         if self.function.scales.has_diverged() or point.value < LOWEST_VALUE:
@@ -89,6 +107,10 @@ cdef class MinimumCriterion(Criterion):
         cdef bint has_rescaled = False
         while (is_stuck or self.model.step_size <= self.allowed) and (
                 self.rescaling.lowers_scales() or raises_scales(self.model)):
+            self.n_rescalings += 1
+            if self.n_rescalings > MAX_RESCALINGS:
+                self.reason, self.outcome = Reason.NONE, Outcome.STALLED
+                return False
             self.model.rebuild()
             has_rescaled, is_stuck = True, False
         self.measured = self.model.step_size
@@ -104,6 +126,21 @@ cdef class MinimumCriterion(Criterion):
         if self.is_too_far_out():
             self.reason, self.outcome = Reason.NONE, Outcome.DIVERGED
         return has_rescaled
+
+    cdef bint test_estimate(self, RegularTest regular) except -1 nogil:
+        """Set the outcome from an estimated Hessian. False if the full tests must decide."""
+        self.measured = self.model.step_size
+        if self.outcome != Outcome.RUNNING or self.test_derivatives(False) != Reason.SHORT_STEP:
+            return True
+        if self.rescaling.lowers_scales():
+            self.function.absolute_noise = 0
+            return False
+        self.is_regular = regular.passes()
+        if self.is_regular:
+            self.reason, self.outcome = Reason.SHORT_STEP, Outcome.CONVERGED
+        if self.is_too_far_out():
+            self.reason, self.outcome = Reason.NONE, Outcome.DIVERGED
+        return self.is_regular
 
     cdef Reason test_derivatives(self, bint is_stuck) noexcept nogil:
         """Run test 1, and test 3 as far as the model shows. NONE means that neither decides."""
@@ -132,6 +169,10 @@ cdef class MinimumCriterion(Criterion):
         reason = check_neighbours(self.model)
         if reason != Reason.NONE:
             return reason
+        # Differences that straddle a flat minimum understate the gain, but their values show it.
+        if self.measured > self.allowed and (
+                self.function.fall_beside > VISIBLE * self.model.noise()):
+            return Reason.LOWER_NEIGHBOUR
         shape = self.profile_test.run(self.start, self.first_value - self.model.point.value)
         if shape == Shape.FALLS:
             return Reason.VALLEY
@@ -176,7 +217,8 @@ cdef class DescentCriterion(MinimumCriterion):
     cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef Py_ssize_t n = self.function.size
-        cdef double moved, gradient_norm = norm(point.gradient, n), tol = self.allowed
+        cdef double moved, tol = self.allowed
+        cdef double gradient_norm = norm(self.function.subgradient(point, self.step), n)
         cdef bint is_stuck = iteration == self.last_iteration  # a stalled loop checks again
         self.update(point)
         add_scaled(-1, point.x, self.previous, n)
@@ -197,4 +239,5 @@ cdef class DescentCriterion(MinimumCriterion):
         return self.outcome
 
 
+include "held_steps.pxi"
 include "directions.pxi"

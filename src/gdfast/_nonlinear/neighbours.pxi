@@ -3,8 +3,13 @@
 # A wrong gradient shows as a neighbour that is lower than the model allows. A kink shows in the
 # second difference, which is then proportional to the distance and not to its square. Kinks matter
 # because differences across one give a huge Hessian, and so a short step far from any minimum.
+#
+# The two points cannot move a variable at a bound, so each of those gets a point of its own.
 
 cdef double NEIGHBOUR = 1e-5, NEAREST_NEIGHBOUR = 1e-12  # distances, in units of the scales
+
+cdef enum:
+    MATRIX_FREE_GROUPS = 16  # where no Hessian is formed, variables at bounds move in groups
 
 
 cdef struct Neighbours:
@@ -20,6 +25,8 @@ cdef int find_neighbours(QuadraticModel model, double distance, Neighbours* foun
     for side in range(-1, 2, 2):
         model.function.scales.perturb(model.point.x, side * distance, model.work)
         change = model.function.value_at(model.work) - model.point.value
+        if model.face is not None:
+            model.face.offer(model.work, model.point.value + change)
         found.fall = max(found.fall, -change)
         found.rise += change
     return 0
@@ -29,11 +36,35 @@ cdef int check_neighbours(QuadraticModel model) except -1 nogil:
     """The `Reason` that the point is no minimum, or NONE."""
     cdef Neighbours found
     find_neighbours(model, NEIGHBOUR, &found)
+    found.fall = max(found.fall, fall_from_bounds(model))
     if found.fall > GAIN_MARGIN * model.decrease + model.noise():
         model.function.measure_noise(model.point)
         if found.fall > GAIN_MARGIN * model.decrease + model.noise():
             return Reason.LOWER_NEIGHBOUR
     return Reason.KINK if has_kink(model, found.rise) else Reason.NONE
+
+
+cdef double fall_from_bounds(QuadraticModel model) except -1 nogil:
+    """The largest fall, or 0, when the variables at or near a bound move inward in turn."""
+    cdef Py_ssize_t j, group, n = model.function.size
+    cdef Py_ssize_t n_groups = n if model.is_dense else MATRIX_FREE_GROUPS
+    cdef const double* x = model.point.x
+    cdef double* moved = NULL if model.face is None else model.face.probe.x
+    cdef double value, fall = 0
+    cdef bint has_moved
+    for group in range(0 if model.face is None else n_groups):
+        copy_vector(x, moved, n)
+        j, has_moved = group, False
+        while j < n:
+            if model.function.scales.is_cramped(j, x[j]) and not model.face.is_fixed(j):
+                moved[j] += model.face.step_inward(j, NEIGHBOUR * model.function.scales.of[j])
+                has_moved = True
+            j += n_groups
+        if has_moved:
+            value = model.function.value_at(moved)
+            model.face.offer(moved, value)
+            fall = max(fall, model.point.value - value)
+    return fall
 
 
 cdef bint has_kink(QuadraticModel model, double rise) except -1 nogil:

@@ -8,6 +8,8 @@
 cdef double HEIGHT_TOLERANCE = 0.02, FIRST_HEIGHT_TOLERANCE = 0.2
 cdef double NEARLY_FLAT = 1e-3  # of the curvature that the Hessian's diagonal would give
 cdef double MAJOR_ENTRY = 0.1  # of the largest entry of a direction
+# A curvature near the Hessian's error may be far smaller, so its variables are tested first.
+cdef double UNRESOLVED_SPREAD = 1e6
 
 cdef enum:
     MAX_PROFILE_STEPS = 25  # for one height; a start on the tangent usually needs none
@@ -27,7 +29,9 @@ cdef class Profile:
     cdef double* saved_direction
     cdef double* step
     cdef double* is_held
+    cdef double* is_still  # held, or stopped by a bound at the present probe
     cdef Py_ssize_t n_held
+    cdef bint has_met_bound  # on this side
     cdef bint is_curved  # the direction has left the tangent
     cdef double deadline
 
@@ -38,10 +42,26 @@ cdef class Profile:
         new_point(arena, n, &self.probe)
         self.tangent, self.step, self.is_held = arena.vector(n), arena.vector(n), arena.vector(n)
         self.direction, self.saved_direction = arena.vector(n), arena.vector(n)
+        self.is_still = arena.vector(n)
 
     cdef void free_all(self) noexcept nogil:
+        """Hold only the variables that the model holds at their bounds."""
         self.n_held = 0
         clear_vector(self.is_held, self.function.size)
+        if self.model.face is not None:
+            self.n_held = self.model.face.count_held()
+            copy_vector(self.model.face.is_held, self.is_held, self.function.size)
+
+    cdef double room(self, double side) noexcept nogil:
+        """The distance along the tangent, or against it, at which a held variable meets a bound."""
+        cdef Py_ssize_t j
+        cdef double room = INFINITY, move
+        for j in range(0 if self.model.face is None else self.function.size):
+            move = side * self.tangent[j]
+            if self.is_held[j] and move:
+                room = min(room,
+                           room_for(self.function, j, self.model.point.x[j], move) / fabs(move))
+        return room
 
     cdef int factor_free(self, double least_damping) except -1 nogil:
         """Factor the Hessian of the free variables, with more damping if that fails."""
@@ -67,6 +87,9 @@ cdef class Profile:
                 spread[j] = fabs(self.model.flattest[j])
             elif self.model.H[j * n + j] > 0 and not self.function.is_one_sided[j]:
                 spread[j] = sqrt(self.model.factor.variances[j])
+                if self.model.factor.variances[j] * self.model.H[j * n + j] * (
+                        CLEARLY_NEGATIVE * self.function.hessian_error) > 1:
+                    spread[j] *= UNRESOLVED_SPREAD
             else:
                 spread[j] = INFINITY
         return self.function.scales.largest_free(spread, self.is_held, excluded)
@@ -102,7 +125,7 @@ cdef class Profile:
 
         Without a Hessian, all are held, and those with major entries in `flattest` move.
         """
-        cdef Py_ssize_t j, n = self.function.size
+        cdef Py_ssize_t j, n = self.function.size, n_at_bounds = 0
         cdef double least = MAJOR_ENTRY * self.function.scales.size_of(self.model.flattest)
         cdef bint moves, has_move = False
         for j in range(n):
@@ -110,9 +133,20 @@ cdef class Profile:
             if not self.model.is_dense:
                 moves = fabs(self.model.flattest[j]) >= least * self.function.scales.of[j]
                 self.is_held[j], self.n_held = 1, n
+            if self.model.face is not None and self.model.face.is_held[j]:
+                moves, n_at_bounds = False, n_at_bounds + 1
             self.tangent[j] = moves * (target[j] - self.model.point.x[j])
             has_move |= self.tangent[j] != 0
-        return has_move and self.n_held > 1
+        return has_move and self.n_held > n_at_bounds + 1
+
+    cdef void aim_inward(self) noexcept nogil:
+        """Make a distance of 1 take each held, weak variable inward by about its scale."""
+        cdef Py_ssize_t j
+        self.function.scales.perturb(NULL, 1, self.tangent)
+        for j in range(self.function.size):
+            self.tangent[j] = self.model.face.step_inward(j, fabs(self.tangent[j]))
+            if not (self.is_held[j] and self.model.face.is_weak(j)):
+                self.tangent[j] = 0
 
     cdef bint is_along_axis(self) noexcept nogil:
         cdef Py_ssize_t j, count = 0
@@ -131,7 +165,7 @@ cdef class Profile:
         clear_vector(self.direction, self.function.size)
         add_scaled(side, self.tangent, self.direction, self.function.size)
         self.save_direction()
-        self.is_curved = False
+        self.is_curved = self.has_met_bound = False
 
     cdef double height(self, double distance, double margin, bint is_first) except? -1 nogil:
         """The profile less the point's value. Below `margin` it is only an upper bound.
@@ -143,6 +177,8 @@ cdef class Profile:
         cdef double value
         check_signals(&self.deadline)
         move_along(centre.x, distance, self.direction, self.probe.x, n)
+        if self.model.face is not None:
+            self.keep_probe_in_box()
         self.function.fun.call(self.probe.x, &self.probe.value, self.probe.gradient)
         value = self.probe.value
         if self.n_held < n and margin < value - centre.value < INFINITY:
@@ -150,10 +186,19 @@ cdef class Profile:
                 self.function.gradient_at(self.probe.x, self.probe.gradient)
             if not self.minimise_free(margin, is_first):
                 return NAN
+        if self.model.face is not None:
+            self.model.face.offer(self.probe.x, self.probe.value)
         if self.probe.value < value:
             self.is_curved = True
             aim_through(centre.x, distance, self.probe.x, self.direction, n)
         return self.probe.value - centre.value if isfinite(value) else INFINITY
+
+    cdef void keep_probe_in_box(self) noexcept nogil:
+        cdef Py_ssize_t j
+        cdef double* x = self.probe.x
+        for j in range(self.function.size):
+            self.has_met_bound |= self.function.scales.room_around(j, x[j]) < 0
+        clip(x, self.function.lower, self.function.upper, x, self.function.size)
 
     cdef bint minimise_free(self, double margin, bint is_first) except -1 nogil:
         """Minimise over the probe's free variables, and return whether that converged.
@@ -163,14 +208,14 @@ cdef class Profile:
         cdef Py_ssize_t count, j, n = self.function.size
         cdef double tolerance = FIRST_HEIGHT_TOLERANCE if is_first else HEIGHT_TOLERANCE
         cdef double height, predicted, gained = 0 if is_first else INFINITY
-        self.zero_held(self.probe.gradient)
+        self.find_still(&self.probe)
         if self.model.is_dense:
             self.model.factor.newton_step(self.probe.gradient, self.step)
         else:
             for j in range(n):
                 self.step[j] = -self.model.inverse_diagonal[j] * self.probe.gradient[j]
         for count in range(MAX_PROFILE_STEPS):
-            self.zero_held(self.step)
+            self.zero_still(self.step)
             height = self.probe.value - self.model.point.value
             predicted = -dot(self.probe.gradient, self.step, n) / 2
             if height <= margin or not max(predicted, gained) > tolerance * height:
@@ -181,7 +226,7 @@ cdef class Profile:
             if not self.search.search(&self.probe, self.step, &self.trial):
                 return True
             gained = self.probe.value - self.trial.value
-            self.zero_held(self.trial.gradient)
+            self.find_still(&self.trial)
             self.quasi.learn(&self.probe, &self.trial)
             self.probe, self.trial = self.trial, self.probe
             self.quasi.apply(self.probe.gradient, self.step)
@@ -200,8 +245,16 @@ cdef class Profile:
             copy_vector(self.model.inverse_diagonal, self.quasi.diagonal, n)
         return 0
 
-    cdef void zero_held(self, double* vector) noexcept nogil:
+    cdef void find_still(self, Point* point) noexcept nogil:
+        """Mark the variables that cannot move from this point, and zero their slopes."""
         cdef Py_ssize_t j
         for j in range(self.function.size):
-            if self.is_held[j]:
+            self.is_still[j] = self.is_held[j] or self.model.face is not None and is_blocked(
+                self.function, j, point.x[j], point.gradient[j])
+        self.zero_still(point.gradient)
+
+    cdef void zero_still(self, double* vector) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.function.size):
+            if self.is_still[j]:
                 vector[j] = 0

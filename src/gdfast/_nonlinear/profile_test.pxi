@@ -9,6 +9,8 @@
 # The kind of rise is read from the distances at which the profile reaches three heights, called
 # contours, each 8 times the last. For distance ** p, the upper two are 8 ** (1 / p) times as far
 # apart as the lower two. For an exponential they are equally far apart, and for a reciprocal less.
+#
+# In a box a profile ends at the bound. An asymptote that leads there is a minimum, to rounding.
 
 cdef double CONTOUR_RATIO = 8
 cdef double LEAST_WIDENING = 1.2  # just below 8 ** (1 / 10), so powers up to the tenth pass
@@ -45,6 +47,7 @@ cdef class ProfileTest:
     cdef const double* start  # of the run
     cdef double gained, margin
     cdef bint knows_noise
+    cdef bint leads_to_minimum  # the last profile went towards a bound, or away from a weak one
 
     def __init__(self, QuadraticModel model not None):
         self.model, self.function, self.profile = model, model.function, Profile(model)
@@ -61,7 +64,8 @@ cdef class ProfileTest:
         self.start, self.gained, self.knows_noise = start, fabs(gained), False
         self.set_margin()
         self.profile.free_all()
-        for k in range(min(self.function.size, MAX_PROFILES) if self.model.is_dense else 1):
+        for k in range(min(self.function.size - self.profile.n_held,
+                           MAX_PROFILES if self.model.is_dense else 1)):
             if k:
                 self.profile.factor_free(0)
             j = self.profile.least_determined(-1)
@@ -69,22 +73,62 @@ cdef class ProfileTest:
             shape = self.test_variable(j)
             worst = max(worst, shape)
             is_curved |= self.profile.is_curved and shape != Shape.NARROW
-            if shape == Shape.NARROW or shape > Shape.LEVEL:
+            # A variable that a bound hems in says little of how well the others are determined.
+            if shape > Shape.LEVEL or shape == Shape.NARROW and not (
+                    self.function.scales.is_cramped(j, self.model.point.x[j])):
                 break
         # Far out on a plateau, several variables may have to move together to reach the slope.
         if (worst == Shape.LEVEL or worst == Shape.POWER and not self.model.is_dense) and (
                 self.profile.aim_at(start)):
             self.profile.factor_free(FAR_DAMPING)
-            self.first_sample(1, NARROW_WITHIN, &first)
+            self.first_sample(1, min(NARROW_WITHIN, self.profile.room(1)), &first)
             # The run's start is at distance 1. If every variable's own profile was level, even a
             # slight rise there shows an asymptote, so the search need go no further.
-            worst = max(worst, self.follow_side(1, first, 1, 1 if worst == Shape.LEVEL else FAR))
+            shape = self.follow_side(1, first, 1, 1 if worst == Shape.LEVEL else FAR)
+            if shape != Shape.ASYMPTOTE or not self.is_level_up_to_bound(-1, first.distance):
+                worst = max(worst, shape)
         # A curved valley may turn back in one variable, whose profile then rises as at a minimum.
         if is_curved and worst <= Shape.LEVEL and self.model.is_dense:
             self.profile.free_all()
             self.profile.factor_free(0)
-            worst = max(worst, self.test_variable(self.profile.least_determined(first_held)))
+            if self.function.size - self.profile.n_held > 1:
+                worst = max(worst, self.test_variable(self.profile.least_determined(first_held)))
+        if worst <= Shape.LEVEL and self.model.face is not None:
+            worst = max(worst, self.test_weak_variables())
         return worst
+
+    cdef int test_weak_variables(self) except -1 nogil:
+        """The worst `Shape` when those that the model holds move inward: in turn, then together."""
+        cdef Py_ssize_t j, n_tested = 0, n_level = 0
+        cdef int shape = Shape.NARROW
+        cdef Sample first
+        for j in range(self.function.size):
+            if not (self.model.face.is_held[j] and self.model.face.is_weak(j)):
+                continue
+            shape = Shape.LEVEL
+            if self.model.is_dense and n_tested < MAX_PROFILES:
+                shape, n_tested = self.test_weak(j), n_tested + 1
+            if shape > Shape.LEVEL:
+                return shape
+            n_level += shape != Shape.NARROW
+        if n_level > self.model.is_dense:
+            self.profile.free_all()
+            self.profile.factor_free(FAR_DAMPING)
+            self.profile.aim_inward()
+            self.first_sample(1, NARROW_WITHIN, &first)
+            shape, self.leads_to_minimum = self.follow_side(1, first, 1, 1), True
+        return shape if shape == Shape.FALLS else Shape.NARROW
+
+    cdef int test_weak(self, Py_ssize_t j) except -1 nogil:
+        cdef int shape
+        self.model.face.is_held[j] = False
+        self.model.face.reduce(self.model.whole, self.model.H)
+        self.profile.free_all()
+        self.profile.factor_free(0)
+        shape, self.leads_to_minimum = self.test_variable(j), True
+        self.model.face.is_held[j] = True
+        self.model.face.reduce(self.model.whole, self.model.H)
+        return shape
 
     cdef void set_margin(self) noexcept nogil:
         """Add the noise of the value, what is left to gain, and the effect of rounding in x."""
@@ -99,15 +143,21 @@ cdef class ProfileTest:
         cdef double reach = REACH * length
         cdef double[2] sides = [copysign(1, back), -copysign(1, back)]  # towards the start first
         cdef Sample[2] first
-        cdef int k, shape = Shape.NARROW
+        cdef double[2] heights
+        cdef double[2] room = [self.profile.room(sides[0]), self.profile.room(sides[1])]
+        cdef int k, found, shape = Shape.NARROW
         # The first samples lie where the model puts the middle contour.
         distance = sqrt(2 * LOWEST_CONTOUR * CONTOUR_RATIO * self.margin / curvature)
         if not distance < FURTHEST_FIRST * length:
             distance = FURTHEST_FIRST * length
         distance = max(distance, NEAREST * length)
         for k in range(2):
-            self.first_sample(sides[k], distance, &first[k])
-        if self.is_symmetric_rise(first[0].height, first[1].height, distance == NEAREST * length):
+            self.first_sample(sides[k], min(distance, room[k]), &first[k])
+        # Where a bound is nearer than the first sample, the other side has to speak for both.
+        for k in range(2):
+            heights[k] = first[1 - k if room[k] < distance else k].height
+        if min(first[0].height, first[1].height) >= -self.margin and self.is_symmetric_rise(
+                heights[0], heights[1], distance == NEAREST * length):
             if distance > NARROW_WITHIN * length or self.function.is_one_sided[j]:
                 return Shape.POWER
             return Shape.NARROW
@@ -119,11 +169,29 @@ cdef class ProfileTest:
             reach = far
         self.profile.factor_free(FAR_DAMPING)
         for k in range(2):
-            shape = max(shape, self.follow_side(
-                sides[k], first[k], max(reach, sides[k] * back), far))
+            if room[k] < distance and first[k].height >= -self.margin:
+                continue
+            found = self.follow_side(sides[k], first[k], max(reach, sides[k] * back), far)
+            if found == Shape.ASYMPTOTE and self.is_level_up_to_bound(-sides[k], distance):
+                found = Shape.LEVEL
+            shape = max(shape, found)
             if shape > Shape.LEVEL:
                 break
         return shape
+
+    cdef bint is_level_up_to_bound(self, double side, double distance) except -1 nogil:
+        """Whether this side never falls, and ends at a bound or rises once it has met one."""
+        cdef double room = self.profile.room(side)
+        cdef double reach = room if room < INFINITY else FAR * distance / NEAREST
+        cdef Sample first
+        cdef int shape
+        if self.model.face is None:
+            return False
+        self.first_sample(side, min(distance, room), &first)
+        shape = self.follow_side(side, first, reach, reach)
+        if room < INFINITY:
+            return shape != Shape.FALLS
+        return shape == Shape.POWER and self.profile.has_met_bound
 
     cdef double length_of(self, Py_ssize_t j) noexcept nogil:
         """A long distance for variable j: its size, or near zero the distance it has travelled."""
@@ -147,6 +215,9 @@ cdef class ProfileTest:
     cdef int first_sample(self, double side, double distance, Sample* sample) except -1 nogil:
         """Take the sample at this distance, or a nearer one if the minimisation fails there."""
         cdef int _
+        if not distance:
+            sample[0] = Sample(0, 0)
+            return 0
         for _ in range(ATTEMPTS):
             self.profile.choose_side(side)
             sample[0] = Sample(distance, self.profile.height(distance, self.margin, True))
@@ -163,9 +234,10 @@ cdef class ProfileTest:
         variable moving. A rise that is still slight at `far` is an asymptote.
         """
         cdef Sample level = Sample(0, 0)  # the furthest sample below the contours
-        cdef double stride = STRIDE
+        cdef double stride = STRIDE, room = self.profile.room(side)
         cdef int shape, failures = 0
         self.profile.choose_side(side)
+        self.leads_to_minimum = room < INFINITY
         while True:
             if last.height < -self.margin:
                 return Shape.FALLS
@@ -181,11 +253,13 @@ cdef class ProfileTest:
             elif last.height <= LOWEST_CONTOUR / CONTOUR_SLACK * self.margin:
                 level = last
                 self.profile.save_direction()
-                if last.distance >= (far if self.profile.is_along_axis() else reach):
+                if last.distance >= min(far if self.profile.is_along_axis() else reach, room):
                     return Shape.LEVEL
+            elif last.distance >= room:
+                return Shape.POWER
             elif last.distance >= max(far, reach):
                 return Shape.ASYMPTOTE
-            last.distance = min(stride * last.distance,
+            last.distance = min(stride * last.distance, room,
                                 reach if last.distance < reach else INFINITY)
             last.height = self.profile.height(last.distance, self.margin, False)
 

@@ -3,6 +3,8 @@
 # It gives the Newton step, the decrease that the step predicts, and any negative curvature. A dense
 # model factors H, and adds a multiple of a diagonal metric if H is not positive definite. Otherwise
 # conjugate gradients work with products alone.
+#
+# In a box, H is that of the free variables, and the step minimises the model within the bounds.
 
 cdef double LEAST_PIVOT = 1e-15  # a pivot this small beside its diagonal entry is rounding
 cdef double CLEARLY_NEGATIVE = 100  # negative curvature must exceed the Hessian's error this much
@@ -16,6 +18,7 @@ cdef enum:
     CHEAP_HESSIAN_UP_TO = 10  # variables
     INVERSE_ITERATIONS = 6
     MAX_CG_STEPS = 50
+    MAX_FACES_PER_STEP = 12  # the active set method nearly always ends in a few rounds, or cycles
 
 
 @cython.final
@@ -43,18 +46,28 @@ cdef class QuadraticModel:
     cdef CurvatureSearch curvature_search
     cdef double* inverse_diagonal  # the preconditioner: an estimate of 1 / diag(H)
     cdef bint has_searched
+    # In a box:
+    cdef Face face  # None without bounds
+    cdef ConeSearch cone
+    cdef double* whole  # the Hessian of all but the firm variables
+    cdef bint is_one_way  # only the given sign of `flattest` stays in the box
 
     def __init__(self, Function function not None, bint is_dense):
         cdef Py_ssize_t n = function.size
+        cdef Objective source = function
         self.function, self.is_dense, self.step_size = function, is_dense, INFINITY
         self.flattest, self.work = function.arena.vector(n), function.arena.vector(n)
+        if function.lower != NULL:
+            source = self.face = Face(function)
+            self.cone = ConeSearch(function)
         if is_dense:
             self.factor, self.H = Cholesky(n), function.arena.block(n * n)
+            self.whole = self.H if self.face is None else function.arena.block(n * n)
             self.last_x = function.arena.block(n)
             self.metric, self.shift = function.arena.block(n), function.arena.block(n)
         else:
-            self.conjugate = ConjugateGradients(function)
-            self.curvature_search = CurvatureSearch(function)
+            self.conjugate = ConjugateGradients(source)
+            self.curvature_search = CurvatureSearch(source)
             self.inverse_diagonal = function.arena.vector(n)
 
     cdef int build(self, const Point* point, const double* guess, double* step) except -1 nogil:
@@ -62,21 +75,22 @@ cdef class QuadraticModel:
         cdef Py_ssize_t n = self.function.size, n_relative = self.function.scales.n_relative
         cdef double undamped_size = 0
         self.point, self.guess, self.step, self.is_indefinite = point, guess, step, False
+        self.has_searched = self.is_one_way = False
         if not self.function.has_gradient:
             self.function.measure_noise(point)
+        if self.face is not None:
+            self.face.find_firm(point)
         if not self.is_dense:
             self.solve_by_products()
         else:
             if not self.can_reuse_hessian():
-                self.function.hessian(point, self.H)
+                self.function.hessian(point, NULL if self.face is None else self.face.is_firm,
+                                      self.whole)
             if self.function.scales.n_relative > n_relative:
                 return self.rebuild()
-            self.is_usable = all_finite(self.H, n * n)
+            self.is_usable = all_finite(self.whole, n * n)
             if self.is_usable:
-                undamped_size = self.solve_by_factor(LEAST_PIVOT)
-                if not undamped_size <= 1 and not self.is_indefinite:
-                    # So long a step may come from a curvature that is only the Hessian's error.
-                    self.solve_by_factor(self.function.hessian_error)
+                undamped_size = self.solve_face() if self.face is None else self.solve_in_box()
         self.is_usable = self.is_usable and all_finite(step, n)
         self.step_size = self.decrease = INFINITY
         if self.is_usable:
@@ -84,7 +98,66 @@ cdef class QuadraticModel:
             self.decrease = -dot(point.gradient, step, n) / 2
         else:
             clear_vector(step, n)
+        if self.is_dense and self.is_indefinite and self.step_size <= NEAR_STATIONARY:
+            self.search_cone()
         return 0
+
+    cdef const double* free_gradient(self) noexcept nogil:
+        return self.point.gradient if self.face is None else self.face.gradient
+
+    cdef const double* held(self) noexcept nogil:
+        return NULL if self.face is None else self.face.is_held
+
+    cdef double solve_face(self) except? -1 nogil:
+        """Find the step for the present held variables, and return its size before any damping."""
+        cdef double size
+        if self.face is not None:
+            self.face.reduce(self.whole, self.H)
+        self.is_indefinite = False
+        size = self.solve_by_factor(LEAST_PIVOT)
+        if not size <= 1 and not self.is_indefinite:
+            # So long a step may come from a curvature that is only the Hessian's error.
+            self.solve_by_factor(self.function.hessian_error)
+        if self.face is not None:
+            add_scaled(1, self.face.move, self.step, self.function.size)
+        return size
+
+    cdef double solve_in_box(self) except? -1 nogil:
+        """If the best face is not found, the line search keeps the first face's step in the box."""
+        cdef Py_ssize_t _, n = self.function.size
+        cdef double size
+        for _ in range(MAX_FACES_PER_STEP):
+            size = self.solve_face()
+            kernels.multiply(self.whole, n, n, n, self.step, self.work)
+            add_scaled(1, self.point.gradient, self.work, n)
+            if not self.face.revise(self.work, self.step, True):
+                if self.face.slope_along(self.step) <= 0:
+                    return size
+                break
+        self.face.hold_blocked(self.point)
+        return self.solve_face()
+
+    cdef bint face_bends_down(self) except -1 nogil:
+        """Whether the free variables have negative curvature, which is then along `flattest`."""
+        if self.is_dense:
+            self.solve_face()
+            return self.is_indefinite
+        self.least_curvature = self.curvature_search.run(
+            self.point, self.inverse_diagonal, self.held(), self.flattest)
+        return self.least_curvature < 0
+
+    cdef bint search_cone(self) except -1 nogil:
+        """If any variable is weak, let only negative curvature that stays in the box count."""
+        if self.face is None or not self.is_usable or not self.face.has_weak():
+            return False
+        self.is_one_way = self.cone.run(self)
+        if self.is_dense:
+            self.solve_face()
+        if self.is_one_way:
+            copy_vector(self.cone.direction, self.flattest, self.function.size)
+            self.least_curvature = self.cone.curvature
+        self.is_indefinite, self.has_searched = self.is_one_way, True
+        return True
 
     cdef int rebuild(self) except -1 nogil:
         """Build the model at the same point, because the scales have changed."""
@@ -101,6 +174,8 @@ cdef class QuadraticModel:
             can &= fabs(x[j] - self.last_x[j]) <= SAME_HESSIAN * fabs(x[j])
             self.last_x[j] = x[j]
         can &= has_moved and self.damping == 0
+        for j in range(n if self.face is not None else 0):  # it has no row for a firm variable
+            can &= self.face.is_firm[j] != 0 or self.whole[j * n + j] != 0
         self.may_reuse_hessian = not can and n > CHEAP_HESSIAN_UP_TO and self.function.hess is None
         return can
 
@@ -125,7 +200,7 @@ cdef class QuadraticModel:
                 # Adding twice the size of the lowest eigenvalue reverses its sign.
                 damping, is_final = max(-2 * self.least_curvature, 10 * least_pivot), True
         self.damping = damping
-        self.factor.newton_step(self.point.gradient, self.step)
+        self.factor.newton_step(self.free_gradient(), self.step)
         return self.function.scales.size_of(self.step)
 
     cdef Py_ssize_t factor_damped(self, double damping, const double* is_held) except -1 nogil:
@@ -156,7 +231,7 @@ cdef class QuadraticModel:
                         entry / fabs(self.H[k * n + k]), scale[k] / scale[j]))
             if self.metric[j] == 0:  # a damping of the Hessian's error gives a step of one scale
                 self.metric[j] = (
-                    fabs(self.point.gradient[j]) / scale[j] / self.function.hessian_error or 1)
+                    fabs(self.free_gradient()[j]) / scale[j] / self.function.hessian_error or 1)
 
     cdef void find_flattest(self) noexcept nogil:
         """Inverse iteration with the damped factor. The result has unit length in the metric."""
@@ -166,6 +241,8 @@ cdef class QuadraticModel:
         self.function.scales.perturb(NULL, 1, v)
         for j in range(n):
             v[j] /= self.function.scales.of[j] * sqrt(self.metric[j])
+        if self.face is not None:
+            self.face.zero_held(v)
         for _ in range(INVERSE_ITERATIONS):
             for j in range(n):
                 self.work[j] = self.metric[j] * v[j]
@@ -179,7 +256,8 @@ cdef class QuadraticModel:
 
     cdef int solve_by_products(self) except -1 nogil:
         cdef Py_ssize_t j, n = self.function.size
-        self.conjugate.solve(self.point, self.guess, CG_TOLERANCE, MAX_CG_STEPS, self.step)
+        cdef Point free = Point(self.point.x, <double*>self.free_gradient(), self.point.value)
+        self.conjugate.solve(&free, self.guess, CG_TOLERANCE, MAX_CG_STEPS, self.step)
         copy_vector(self.conjugate.direction, self.flattest, n)
         self.least_curvature = self.conjugate.curvature
         self.has_searched = self.is_indefinite = self.least_curvature < 0
@@ -191,11 +269,13 @@ cdef class QuadraticModel:
 
     cdef bint finds_negative_curvature(self) except -1 nogil:
         """Search the directions that the gradient has no part in, which the solve cannot see."""
-        if self.is_dense or self.has_searched:
+        cdef bint has_tried_cone
+        if self.has_searched:
             return False
-        self.least_curvature = self.curvature_search.run(
-            self.point, self.inverse_diagonal, self.flattest)
-        self.is_indefinite, self.has_searched = self.least_curvature < 0, True
+        has_tried_cone = self.search_cone()
+        if self.is_dense or self.is_one_way:
+            return self.is_one_way
+        self.is_indefinite, self.has_searched = self.face_bends_down() and not has_tried_cone, True
         self.calibrate_diagonal(self.curvature_search.hessian.shift / PRODUCT_ERROR)
         return self.is_indefinite
 
@@ -215,6 +295,8 @@ cdef class QuadraticModel:
     cdef double scaled_curvature(self, Py_ssize_t j) noexcept nogil:
         """|H[j, j]| scale^2: about what the value changes when variable j moves by its scale."""
         cdef double scale = self.function.scales.of[j]
+        if self.face is not None and self.face.is_held[j]:
+            return 0
         if not self.is_dense:
             return scale / self.inverse_diagonal[j] * scale
         if self.function.is_one_sided[j]:
@@ -241,17 +323,15 @@ cdef class QuadraticModel:
         length /= self.function.scales.size_of(self.flattest)
         # The decrease, -length^2 v'Hv / 2, must be 100 times the noise even if a scale is wrong.
         length = max(length, sqrt(-200 * self.noise() / self.least_curvature))
-        length = copysign(length, -dot(self.point.gradient, self.flattest, n))
+        if not self.is_one_way:
+            length = copysign(length, -dot(self.point.gradient, self.flattest, n))
         add_scaled(length, self.flattest, self.step, n)
 
     def hessian_at(self, x, bint is_current):
         """The dense Hessian at x, which the model has already if it `is_current`."""
         cdef Py_ssize_t n = self.function.size
-        cdef Point point = Point(self.flattest, self.work, 0)
-        if not is_current:
-            from_array(x, point.x, n)
-            self.function.evaluate(&point)
-            self.function.hessian(&point, self.H)
+        if not is_current or self.face is not None and self.face.count_held():
+            return self.function.hessian_at(x)
         return to_array(self.H, n * n).reshape(n, n)
 
     def is_maximum(self):

@@ -42,6 +42,36 @@ cdef class Rescaling:
             self.probes_left = 2 * n if self.model.is_dense else MATRIX_FREE_PROBES
             if self.search(0, n):
                 return True
+        return self.model.face is not None and not self.function.has_gradient and (
+            self.finds_dip_beside_bound())
+
+    cdef bint finds_dip_beside_bound(self) except -1 nogil:
+        """Differences from a bound near zero can step over a minimum that has a tiny size.
+
+        So such a variable moves ever less far inward, until the rise is in proportion or unseen.
+        """
+        cdef const Point* point = self.model.point
+        cdef Py_ssize_t j, n = self.function.size, probes_left = 4 * n + MATRIX_FREE_PROBES
+        cdef double move, rise, before
+        cdef double visible = (self.function.relative_noise * fabs(point.value)
+                               + NEGLIGIBLE * self.others_curvature)
+        copy_vector(point.x, self.model.work, n)
+        for j in range(n):
+            if not (self.model.face.is_held[j] and self.is_tiny(j)):
+                continue
+            move, rise = self.model.face.step_inward(j, NEIGHBOUR * self.function.scales.of[j]), NAN
+            while probes_left and fabs(move) > BESIDE_ZERO:
+                self.model.work[j], probes_left = point.x[j] + move, probes_left - 1
+                before, rise = rise, self.function.value_at(self.model.work) - point.value
+                # Noise would not fall in proportion to the move.
+                if before < -visible and SHORT_MOVE / 2 < rise / before < 100 * SHORT_MOVE:
+                    self.function.scales.set_rule(j, ScaleRule.MEASURED, fabs(move) / SHORT_MOVE)
+                    self.function.steps[j] = 0
+                    return True
+                if not fabs(rise) > visible or 0.5 < rise / (SHORT_MOVE * before) < 2:
+                    break
+                move *= SHORT_MOVE
+            self.model.work[j] = point.x[j]
         return False
 
     cdef double curvature_of_others(self) except? -1 nogil:
@@ -74,7 +104,11 @@ cdef class Rescaling:
         cdef double x = self.model.point.x[j], step = self.model.step[j]
         if self.takes_step:
             return step if 2 * fabs(x) < fabs(step) < TINY * self.function.scales.of[j] else 0
-        return -x if self.is_tiny(j) else 0
+        if self.model.face is None or not self.is_tiny(j):
+            return -x if self.is_tiny(j) else 0
+        if self.model.face.is_held[j]:
+            return 0
+        return min(max(0, self.function.lower[j]), self.function.upper[j]) - x
 
     cdef bint search(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Move a range of variables together, and if the value changes, each half of the range."""
@@ -169,7 +203,7 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
     """
     cdef const Point* point = model.point
     cdef Py_ssize_t j, n = model.function.size
-    cdef double up, down, move, visible = VISIBLE * model.noise()
+    cdef double up, down, move, width = INFINITY, visible = VISIBLE * model.noise()
     cdef bint has_raised = False
     if model.function.has_gradient:
         return False
@@ -178,11 +212,15 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
         if point.x[j] or point.gradient[j] or model.function.scales.floor[j]:
             continue
         move, up, down = model.function.scales.of[j], 0, 0
-        while move < LONGEST_MOVE and fabs(up) <= visible and fabs(down) <= visible:
+        if model.face is not None:
+            width = model.function.upper[j] - model.function.lower[j]
+        while move < min(LONGEST_MOVE, MOVE_GROWTH * width) and (
+                fabs(up) <= visible and fabs(down) <= visible):
             model.function.fun.values_beside(model.work, j, move, &up, &down)
             up, down = up - point.value, down - point.value
-            if up < -visible or down < -visible:
-                model.function.scales.set_rule(j, ScaleRule.MEASURED, SCALE_PER_MOVE * move)
+            if (up < -visible or down < -visible) and width > model.function.scales.of[j]:
+                model.function.scales.set_rule(
+                    j, ScaleRule.MEASURED, min(SCALE_PER_MOVE * move, width))
                 model.function.steps[j], has_raised = move, True
             move *= MOVE_GROWTH
     return has_raised

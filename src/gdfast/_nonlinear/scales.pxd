@@ -18,6 +18,8 @@ cdef class Scales:
     cdef double* nearby
     cdef double* table
     cdef double largest, first_largest  # of any variable: in the whole run, and at its start
+    cdef const double* lower  # NULL, or the bounds
+    cdef const double* upper
 
     cdef void update(self, const double* x) noexcept nogil
     cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil
@@ -25,6 +27,8 @@ cdef class Scales:
     cdef double size_of(self, const double* step) noexcept nogil
     cdef Py_ssize_t largest_free(self, const double* sizes, const double* is_held,
                                  Py_ssize_t excluded) noexcept nogil
+    cdef double room_around(self, Py_ssize_t j, double x) noexcept nogil
+    cdef bint is_cramped(self, Py_ssize_t j, double x) noexcept nogil
     cdef void perturb(self, const double* x, double share, double* out) noexcept nogil
     cdef bint has_diverged(self) noexcept nogil
     cdef int estimate_noise(self, Callback fun, const double* x, double* noise) except -1 nogil

@@ -5,15 +5,17 @@ floor at the largest size it has had, up to 1, so that a run can converge to zer
 measured against the function's rounding noise, which is estimated from a table of differences.
 """
 cimport cython
-from libc.math cimport INFINITY, fabs, hypot, isfinite, sqrt
+from libc.math cimport INFINITY, copysign, fabs, hypot, isfinite, sqrt
 
 cdef double LEAST_SHARE = 1e-4  # of the largest variable: the least scale under the SHARED rule
 cdef double DIVERGENCE = 1e60  # a run whose variables grow by this factor will find no solution
 cdef double SINGLE_PRECISION = 1e-7  # relative noise above this is suspect, and is checked
+cdef double ROOMY = 1e-4  # of a scale: the room that a variable needs for an ordinary perturbation
 
 cdef enum:
     STENCIL = 9  # values in the table, which gives three sixth differences
     BISECTIONS = 16
+    CLEARANCE = 200  # spacings between a table and a bound, where the function may be singular
 
 
 @cython.final
@@ -43,6 +45,9 @@ cdef class Scales:
             else:
                 self.floor[j] = max(self.floor[j], min(fabs(x[j]), 1))
                 self.of[j] = max(self.own_size(j, x[j]), least if self.rule[j] == SHARED else 0)
+        # A narrow box shows a variable's units.
+        for j in range(self.size if self.lower != NULL else 0):
+            self.of[j] = min(self.of[j], max(self.upper[j] - self.lower[j], fabs(x[j])) or 1)
 
     cdef double own_size(self, Py_ssize_t j, double x) noexcept nogil:
         """The scale that variable j would have at the value x, if there were no other variables."""
@@ -79,17 +84,28 @@ cdef class Scales:
                 best, largest = j, sizes[j] / self.of[j]
         return best
 
+    cdef double room_around(self, Py_ssize_t j, double x) noexcept nogil:
+        """The distance from x to variable j's nearer bound."""
+        return INFINITY if self.lower == NULL else min(x - self.lower[j], self.upper[j] - x)
+
+    cdef bint is_cramped(self, Py_ssize_t j, double x) noexcept nogil:
+        """Whether `perturb` moves variable j less than usual, because a bound is near."""
+        return self.room_around(j, x) < ROOMY * self.of[j]
+
     cdef void perturb(self, const double* x, double share, double* out) noexcept nogil:
         """Move every variable by about this share of its scale, from zero if x is NULL.
 
         The signs and sizes are irregular, so that no symmetry of the function cancels the effect.
         """
-        cdef double weight = 0.3
+        cdef double unit, weight = 0.3
         cdef Py_ssize_t j
         for j in range(self.size):
             weight += 0.6180339887498949  # the golden ratio's multiples spread most evenly
             weight -= weight >= 1
-            out[j] = (0 if x == NULL else x[j]) + share * self.of[j] * (
+            unit = self.of[j]
+            if x != NULL and self.is_cramped(j, x[j]):
+                unit = self.room_around(j, x[j]) / ROOMY
+            out[j] = (0 if x == NULL else x[j]) + share * unit * (
                 weight if weight >= 0.5 else weight - 1.25)
 
     cdef bint has_diverged(self) noexcept nogil:
@@ -135,10 +151,23 @@ cdef bint fill_table(Scales scales, Callback fun, const double* x, double spacin
     for k in range(STENCIL):
         row = scales.table + k * count
         scales.perturb(x, (k + 1) * spacing, scales.nearby)
+        if scales.lower != NULL:
+            lead_inward(scales, x, k, spacing)
         fun.values_at(scales.nearby, row)
         for i in range(count if k else 0):
             repeats += row[i] == row[i - count]
     return repeats < STENCIL // 2 * count
+
+
+cdef void lead_inward(Scales scales, const double* x, Py_ssize_t k, double spacing) noexcept nogil:
+    """In point k of a table, send the variables that lack room away from their nearer bound."""
+    cdef double below, above, unit
+    cdef Py_ssize_t j
+    for j in range(scales.size):
+        below, above, unit = x[j] - scales.lower[j], scales.upper[j] - x[j], spacing * scales.of[j]
+        if min(below, above) < STENCIL * unit:
+            unit = min(unit, max(below, above) / (CLEARANCE + STENCIL))
+            scales.nearby[j] = x[j] + (CLEARANCE + k) * copysign(unit, above - below)
 
 
 cdef double first_jump(Scales scales, Callback fun, const double* x,

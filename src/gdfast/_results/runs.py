@@ -80,7 +80,7 @@ class Run:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Result(Run):
-    """Where `minimize` or `find_root` ended.
+    """Where `minimize`, `maximize` or `find_root` ended.
 
     Attributes
     ----------

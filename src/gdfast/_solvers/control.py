@@ -9,10 +9,14 @@ from gdfast import _checks
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers import quasi_newton
 from gdfast._solvers.descent import BacktrackingStepSize, ScheduledStepSize, StepSize
-from gdfast._solvers.steppers import UpdateRule
-from gdfast._types import Floats, State
+from gdfast._solvers.epochs import EpochStepper, Passes, VarianceReducedStepper
+from gdfast._solvers.monitor import Monitor
+from gdfast._solvers.steppers import Stepper, UpdateRule
+from gdfast._types import Floats, RecordPath, State
 from gdfast.methods import BFGS, GD, SGD, Adam, FirstOrder, QuasiNewton
 from gdfast.schedules import ReduceOnPlateau
+
+_PATH_COPIES = 2  # A path is held in a growing buffer, and again in the array that is returned.
 
 
 class Control(NamedTuple):
@@ -26,7 +30,7 @@ class Control(NamedTuple):
     tol: float
     max_iter: int
     min_decrease: float = -1.0
-    record_path: bool = False
+    record_path: RecordPath = False
     callback: Callable[[State], object] | None = None
     progress: Callable[[int, float], None] | None = None
     seed: int = 0
@@ -48,13 +52,40 @@ def make_rule(method: FirstOrder, size: int, accelerate: bool) -> UpdateRule:
     return UpdateRule(size, method.momentum or 0.0, method.dampened, method.nesterov, average)
 
 
+def make_epoch_stepper(
+    method: SGD | Adam,
+    rule: UpdateRule,
+    epochs: Passes,
+    size: int,
+    monitor: Monitor,
+    control: Control,
+) -> Stepper:
+    """The automatic rate has variance-reduced epochs, and under `SGD` momentum between them."""
+    if control.record_path == "steps":
+        require_path_memory(control, epochs.n_steps * size)
+        epochs.keep_steps()
+        monitor.steps_per_iteration = epochs.n_steps
+    if method.learning_rate != "auto":
+        return EpochStepper(rule, epochs)
+    outer = UpdateRule(size, None if isinstance(method, SGD) else 0.0)
+    return VarianceReducedStepper(outer, rule, epochs)
+
+
+def require_path_memory(control: Control, values_per_iteration: int) -> None:
+    require_memory(
+        _PATH_COPIES * (control.max_iter + 1.0) * values_per_iteration,
+        f"record_path={control.record_path!r} with max_iter={control.max_iter:,}",
+        "Lower max_iter, or keep what you need from a callback.",
+    )
+
+
 def with_final_settings(method: FirstOrder, rule: UpdateRule, step_size: StepSize) -> FirstOrder:
     """The method with the settings that `"auto"` ended on."""
     if method.learning_rate != "auto":
         return method
     if isinstance(method, GD) and method.momentum is None:
         method = replace(method, momentum=rule.momentum, nesterov=True, dampened=False)
-    return replace(method, learning_rate=step_size.rate)
+    return replace(method, learning_rate=step_size.rate or "auto")  # 0 if no step was tried
 
 
 def make_quasi_newton(

@@ -8,6 +8,8 @@ from gdfast._solvers.monitor cimport Monitor, Outcome
 from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
 from gdfast._solvers.steppers cimport Stepper
 
+from gdfast._solvers.monitor import OutOfCalls
+
 cdef enum Decision:
     ACCEPT, RETRY, STUCK
 
@@ -119,31 +121,35 @@ def descend(Objective objective not None, Stepper stepper not None, StepSize ste
     cdef Point current = objective.point_at(start), trial
     new_point(objective.arena, objective.size, &trial)
     stepper.set_constraints(objective)
-    if objective.holds_gil:
-        iterate(objective, stepper, step_size, monitor, current, trial)
-    else:
-        with nogil:
-            iterate(objective, stepper, step_size, monitor, current, trial)
+    try:
+        if objective.holds_gil:
+            iterate(objective, stepper, step_size, monitor, &current, &trial)
+        else:
+            with nogil:
+                iterate(objective, stepper, step_size, monitor, &current, &trial)
+    except OutOfCalls:
+        monitor.cut_short(&current)
+    monitor.finish(&current, NULL)
 
 
 cdef int iterate(Objective objective, Stepper stepper, StepSize step_size, Monitor monitor,
-                 Point current, Point trial) except -1 nogil:
+                 Point* current, Point* trial) except -1 nogil:
     cdef Decision decision
     cdef bint uses_history
     if step_size.is_constant and monitor.max_iter:
         stepper.start_early(current.x, step_size.rate * step_size.gain)
-    objective.evaluate(&current)
-    monitor.observe(&current, NULL, 0)
-    step_size.begin(&current, objective.size)
+    objective.evaluate(current)
+    monitor.observe(current, NULL, 0)
+    step_size.begin(current, objective.size)
     while monitor.outcome == Outcome.RUNNING:
         step_size.prepare(monitor, stepper.rule.uses_history())
         while True:
             uses_history = stepper.rule.uses_history()
-            stepper.advance(&current, trial.x, step_size.rate * step_size.gain)
+            stepper.advance(current, trial.x, step_size.rate * step_size.gain)
             if step_size.is_constant and monitor.n_iter + 1 < monitor.max_iter:
                 stepper.start_early(trial.x, step_size.rate * step_size.gain)
-            objective.evaluate(&trial)
-            decision = step_size.review(&current, &trial, objective, uses_history)
+            objective.evaluate(trial)
+            decision = step_size.review(current, trial, objective, uses_history)
             if decision == ACCEPT:
                 break
             stepper.rule.restart()
@@ -151,11 +157,11 @@ cdef int iterate(Objective objective, Stepper stepper, StepSize step_size, Monit
                 break
             check_signals(&monitor.deadline)
         if decision == STUCK:
-            monitor.stall(&current, NULL, step_size.rate)
-        elif is_finite(&trial, objective.size):
-            current, trial = trial, current
-            monitor.observe(&current, NULL, step_size.rate)
+            monitor.stall(current, NULL, step_size.rate)
+        elif is_finite(trial, objective.size):
+            current[0], trial[0] = trial[0], current[0]
+            monitor.steps = stepper.steps
+            monitor.observe(current, NULL, step_size.rate)
         else:
             monitor.outcome = Outcome.DIVERGED
-    monitor.finish(&current, NULL)
     return 0

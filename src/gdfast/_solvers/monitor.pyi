@@ -15,12 +15,15 @@ class Outcome(IntEnum):
     SEPARATED = 7
 
 class NonFiniteStart(ValueError): ...
+class OutOfCalls(Exception): ...
 class Criterion: ...
 
 class Monitor:
     max_iter: int
     n_iter: int
     outcome: int
+    is_out_of_calls: bool
+    steps_per_iteration: int
     value: float
     measures: tuple[float, float]
     x: Floats

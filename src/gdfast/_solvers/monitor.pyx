@@ -3,12 +3,13 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from cpython.time cimport monotonic
-from libc.math cimport fabs, floor, isfinite, log10, pow
+from libc.math cimport NAN, fabs, floor, isfinite, log10, pow
 from libc.string cimport memcpy
 
 from gdfast._linalg.vectors cimport all_finite, dot, norm
 from gdfast._runtime.memory cimport from_array, to_array
 from gdfast._runtime.signals cimport is_due
+from gdfast._solvers.boxes cimport has_plain_box
 from gdfast._solvers.objective cimport Objective, Point, is_finite
 
 from gdfast._types import History, State
@@ -19,6 +20,10 @@ cdef enum:
 
 class NonFiniteStart(ValueError):
     """The objective or its gradient is not finite at the start. The caller finds the cause."""
+
+
+class OutOfCalls(Exception):
+    """The objective may not be evaluated again. A loop then ends at its latest point."""
 
 
 @cython.no_gc
@@ -73,7 +78,7 @@ cdef class Monitor:
         self.log.width, self.path.width = LOG_WIDTH, objective.size
         self.user_x = objective.arena.vector(objective.size)
         self.user_gradient = objective.arena.vector(objective.size)
-        self.n_iter = -1
+        self.n_iter, self.unrecorded_rate, self.steps_per_iteration = -1, -1, 1
 
     def __dealloc__(self):
         PyMem_RawFree(self.log.values)
@@ -115,14 +120,39 @@ cdef class Monitor:
 
     cdef int record(self, const Point* point, double rate) except -1 nogil:
         cdef double* row = add_row(&self.log)
-        self.n_iter += 1
+        self.n_iter, self.unrecorded_rate = self.n_iter + 1, -1
         self.value = self.objective.value_to_user(point.value)
         self.objective.gradient_to_user(self.objective.subgradient(point, self.user_gradient),
                                         self.user_gradient)
         row[LOSS], row[RATE] = self.value, rate
         row[GRAD_NORM] = norm(self.user_gradient, self.objective.size)
         if self.record_path:
+            self.record_steps()
             self.objective.to_user(point.x, NULL, add_row(&self.path))
+        return 0
+
+    cdef int record_steps(self) except -1 nogil:
+        """Add an iteration's rows but the last. If it had no such steps, its start is repeated."""
+        cdef Py_ssize_t k, width = self.path.width
+        cdef double* row
+        for k in range(self.steps_per_iteration - 1 if self.n_iter else 0):
+            row = add_row(&self.path)
+            if self.steps == NULL:
+                memcpy(row, row - width, width * sizeof(double))
+            else:
+                memcpy(row, self.steps + k * width, width * sizeof(double))
+        self.steps = NULL
+        return 0
+
+    cdef int cut_short(self, Point* point) except -1:
+        """End the run at the loop's point, after `OutOfCalls`."""
+        cdef Py_ssize_t j
+        if self.n_iter < 0 and self.unrecorded_rate < 0:  # The first gradient is incomplete.
+            for j in range(self.objective.size):
+                point.gradient[j] = NAN
+        if self.n_iter < 0 or self.unrecorded_rate >= 0:
+            self.record(point, self.unrecorded_rate)
+        self.outcome, self.is_out_of_calls = MAX_ITER, True
         return 0
 
     cdef int poll(self) except -1 nogil:
@@ -167,6 +197,8 @@ cdef class Monitor:
                       + self.objective.l1_change(point.x, correction)) / 2
         self.value = last_row(&self.log)[LOSS] = self.objective.value_to_user(value)
         self.objective.to_user(point.x, correction, self.user_x)
+        if has_plain_box(self.objective):  # The history has the norm of its projection.
+            self.objective.gradient_to_user(point.gradient, self.user_gradient)
         if self.record_path:
             memcpy(last_row(&self.path), self.user_x, size * sizeof(double))
 
@@ -213,7 +245,8 @@ cdef class Monitor:
             columns[2 * n + i] = row[RATE]
         path = None
         if self.record_path:
-            path = to_array(self.path.values, n * self.path.width).reshape(n, self.path.width)
+            path = to_array(self.path.values, self.path.length * self.path.width)
+            path = path.reshape(self.path.length, self.path.width)
         rates = to_array(columns + 2 * n + 1, n - 1)  # No rate leads to the start.
         return History(to_array(columns, n), to_array(columns + n, n), rates, path)
 

@@ -2,9 +2,12 @@
 cimport cython
 
 from gdfast._linalg.vectors cimport add_scaled, copy_vector
+from gdfast._solvers.boxes cimport clip, has_plain_box
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Monitor, Outcome
 from gdfast._solvers.objective cimport Objective, Point, is_finite, new_point
+
+from gdfast._solvers.monitor import OutOfCalls
 
 
 @cython.no_gc
@@ -38,11 +41,14 @@ def newton(Objective objective not None, Direction direction not None, LineSearc
     cdef Point current = objective.point_at(start), trial
     cdef double* step = objective.arena.vector(objective.size)
     new_point(objective.arena, objective.size, &trial)
-    if objective.holds_gil:
-        iterate(objective, direction, search, monitor, &current, &trial, step)
-    else:
-        with nogil:
+    try:
+        if objective.holds_gil:
             iterate(objective, direction, search, monitor, &current, &trial, step)
+        else:
+            with nogil:
+                iterate(objective, direction, search, monitor, &current, &trial, step)
+    except OutOfCalls:
+        monitor.cut_short(&current)
     monitor.finish(&current, step if polish and monitor.outcome == Outcome.CONVERGED else NULL)
 
 
@@ -57,6 +63,7 @@ cdef int iterate(Objective objective, Direction direction, LineSearch search, Mo
 cdef int begin(Objective objective, Direction direction, Monitor monitor, Point* current,
                double* step) except -1 nogil:
     objective.evaluate(current)
+    monitor.unrecorded_rate = 0
     if is_finite(current, objective.size):
         direction.propose(current, step)
     return monitor.observe(current, step, 0)
@@ -71,6 +78,8 @@ cdef int advance(Objective objective, Direction direction, LineSearch search, Mo
     else:
         copy_vector(current.x, trial.x, objective.size)
         add_scaled(1, step, trial.x, objective.size)
+        if has_plain_box(objective):
+            clip(trial.x, objective.lower, objective.upper, trial.x, objective.size)
         objective.evaluate(trial)
         if not is_finite(trial, objective.size):
             monitor.outcome = Outcome.DIVERGED
@@ -78,6 +87,7 @@ cdef int advance(Objective objective, Direction direction, LineSearch search, Mo
     if length:
         direction.learn(current, trial)
         current[0], trial[0] = trial[0], current[0]
+        monitor.unrecorded_rate = length
         direction.propose(current, step)
         return monitor.observe(current, step, length)
     if direction.recover(current):

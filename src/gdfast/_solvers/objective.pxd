@@ -15,7 +15,7 @@ cdef class Objective:
     cdef Arena arena
     cdef readonly bint holds_gil
     cdef double* l1  # The l1 strength of each parameter in a padded vector, or NULL.
-    cdef double* lower  # Likewise the bounds. If there are any, `l1` is not NULL.
+    cdef double* lower  # Likewise the bounds. A linear model that has any also has an `l1`.
     cdef double* upper
     cdef double relative_noise, absolute_noise
 

@@ -49,12 +49,15 @@ cdef class Objective:
         """The gradient, or under l1 or bounds the shortest subgradient, which goes to `work`."""
         cdef double x, rising, falling  # The slopes to the right and to the left of x.
         cdef Py_ssize_t j
-        if self.l1 == NULL:
+        cdef double l1 = 0
+        if self.l1 == NULL and self.lower == NULL:
             return point.gradient
         for j in range(self.size):
             x = point.x[j]
-            rising = point.gradient[j] + (self.l1[j] if x >= 0 else -self.l1[j])
-            falling = point.gradient[j] + (self.l1[j] if x > 0 else -self.l1[j])
+            if self.l1 != NULL:
+                l1 = self.l1[j]
+            rising = point.gradient[j] + (l1 if x >= 0 else -l1)
+            falling = point.gradient[j] + (l1 if x > 0 else -l1)
             work[j] = 0
             if not rising >= 0 and (self.upper == NULL or x < self.upper[j]):
                 work[j] = rising

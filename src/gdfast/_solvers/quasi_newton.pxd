@@ -10,11 +10,19 @@ cdef class QuasiNewton(Direction):
     cdef double* diagonal
     cdef double* s
     cdef double* y
+    cdef const double* is_held  # NULL without bounds, or which variables the last step held at one
 
+    cdef bint has_moved(self, Py_ssize_t j) noexcept nogil
     cdef void apply(self, const double* gradient, double* step) noexcept nogil
     cdef void update(self, double curvature) noexcept nogil
     cdef void adopt(self, Whitener inverse) noexcept nogil
     cdef double weighted_square(self, const double* v) noexcept nogil
+
+
+cdef class Dense(QuasiNewton):
+    cdef double* inverse
+    cdef double* image
+    cdef Py_ssize_t stride
 
 
 cdef class Limited(QuasiNewton):

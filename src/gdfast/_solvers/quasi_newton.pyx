@@ -71,11 +71,15 @@ cdef class QuasiNewton(Direction):
         """Start again from an inverse Hessian that was really computed."""
         pass
 
+    cdef bint has_moved(self, Py_ssize_t j) noexcept nogil:
+        """False if a bound kept variable j still, so that the step says nothing of its scale."""
+        return self.is_held == NULL or self.s[j] != 0
+
     cdef double weighted_square(self, const double* v) noexcept nogil:
         cdef double total = 0
         cdef Py_ssize_t j
         for j in range(self.size):
-            total += self.diagonal[j] * v[j] * v[j]
+            total += self.diagonal[j] * v[j] * v[j] if self.has_moved(j) else 0
         return total
 
 
@@ -83,9 +87,6 @@ cdef class QuasiNewton(Direction):
 @cython.no_gc
 cdef class Dense(QuasiNewton):
     """BFGS on the whole inverse."""
-    cdef double* inverse
-    cdef double* image
-    cdef Py_ssize_t stride
 
     def __init__(self, Py_ssize_t size, scale):
         QuasiNewton.__init__(self, size, scale)
@@ -117,6 +118,11 @@ cdef class Dense(QuasiNewton):
     cdef void adopt(self, Whitener inverse) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(self.size):
+            if self.is_held != NULL and self.is_held[j]:  # The given inverse knows nothing of it.
+                self.diagonal[j] = self.inverse[j * self.stride + j] or self.diagonal[j]
+                memset(self.inverse + j * self.stride, 0, self.size * sizeof(double))
+                self.inverse[j * self.stride + j] = self.diagonal[j]
+                continue
             memset(self.y, 0, self.size * sizeof(double))
             self.y[j] = -1
             inverse.newton_step(self.y, self.image)
@@ -180,13 +186,14 @@ cdef class Limited(QuasiNewton):
         for j in range(self.size):
             old = self.diagonal[j]
             change = old * self.y[j] * self.y[j] * per_curvature - self.s[j] * per_move
-            self.diagonal[j] = old / max(1 + trust * change, 1e-8)
+            self.diagonal[j] = old / max(1 + trust * change, 1e-8) if self.has_moved(j) else old
 
     cdef void adopt(self, Whitener inverse) noexcept nogil:
         cdef Py_ssize_t j
         inverse.find_variances()
         for j in range(self.size):
-            self.diagonal[j] = inverse.variances[j] or self.diagonal[j]
+            if self.is_held == NULL or not self.is_held[j]:
+                self.diagonal[j] = inverse.variances[j] or self.diagonal[j]
         self.n_updates = 0
 
 

@@ -1,7 +1,6 @@
 """One iteration of each first-order method: its update rule, applied to a full batch."""
 cimport cython
 
-from gdfast._kernels.dispatch cimport kernels
 from gdfast._kernels.table cimport RuleKind
 from gdfast._linalg.vectors cimport clear_vector, copy_vector
 from gdfast._runtime.memory cimport Arena
@@ -42,8 +41,12 @@ cdef class UpdateRule:
         """Whether the next step depends on earlier ones."""
         return self.rule.steps and (self.rule.kind != RuleKind.DESCENT or self.rule.average != NULL)
 
-    cdef void constrain(self, const double* l1, Objective objective) noexcept:
+    cdef int constrain(self, const double* l1, Objective objective) except -1:
         self.rule.l1, self.rule.lower, self.rule.upper = l1, objective.lower, objective.upper
+        # The kernel keeps bounds only in a rule's proximal form, and Adam has none.
+        if l1 == NULL and objective.lower != NULL and self.rule.kind != RuleKind.ADAM:
+            self.rule.l1 = self.arena.vector(self.size)
+        return 0
 
     cdef void restart(self) noexcept nogil:
         self.rule.steps, self.rule.momentum_power, self.rule.beta2_power = 0, 1, 1
@@ -56,7 +59,7 @@ cdef class UpdateRule:
         if self.accelerated:
             self.rule.momentum = self.rule.steps / (self.rule.steps + 3.0)
         self.rule.rate = rate
-        kernels.update(&self.rule, x, gradient, self.size)
+        take_step(&self.rule, x, gradient, self.size)
 
 
 @cython.no_gc
