@@ -17,7 +17,9 @@ from gdfast._api.paths import fit_cv, fit_path
 from gdfast._api.roots import find_root
 from gdfast._api.scipy_method import scipy_method
 from gdfast._results.curve_fit import CurveFit
+from gdfast._results.estimates import Estimates
 from gdfast._results.group_fits import GroupFits
+from gdfast._results.hypotheses import WaldTest
 from gdfast._results.model import Fit, load
 from gdfast._results.path import CrossValidation, Path
 from gdfast._results.runs import ConvergenceWarning, Result, Status
@@ -33,6 +35,7 @@ __all__ = [
     "ConvergenceWarning",
     "CrossValidation",
     "CurveFit",
+    "Estimates",
     "Fit",
     "GradientCheck",
     "GroupFits",
@@ -44,6 +47,7 @@ __all__ = [
     "Result",
     "State",
     "Status",
+    "WaldTest",
     "__version__",
     "build_info",
     "check_gradient",

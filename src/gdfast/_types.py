@@ -12,7 +12,7 @@ Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Floats: TypeAlias = "np.ndarray[Any, np.dtype[np.float64]]"
 Indices: TypeAlias = "np.ndarray[Any, np.dtype[np.intp]]"
 
-Covariance: TypeAlias = Literal["classical", "robust", "HC0", "HC1", "HC2", "HC3"]
+Covariance: TypeAlias = Literal["classical", "quasi", "robust", "HC0", "HC1", "HC2", "HC3"]
 Strengths: TypeAlias = "ArrayLike | Mapping[Any, float]"
 Bounds: TypeAlias = "tuple[Any, Any] | Mapping[Any, tuple[float | None, float | None]] | None"
 RecordPath: TypeAlias = bool | Literal["steps"]

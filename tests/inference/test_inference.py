@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gdfast
-from gdfast._results.summary import critical_value, two_sided
+from gdfast._results.estimates import critical_value
 
 FAMILIES = {
     "squared": sm.families.Gaussian(),
@@ -159,7 +159,8 @@ def test_labels_stay_text_in_a_notebook():
 def test_tails(degrees):
     law = stats.norm() if degrees is None else stats.t(degrees)
     for t in (0, 1e-9, 0.3, 1.5, 1.8, 2.5, 8, 30):
-        assert two_sided(-t, degrees) == pytest.approx(2 * law.sf(t), rel=1e-6, abs=0)
+        one = gdfast.Estimates(("a",), np.array([-t]), np.ones(1), 0.95, degrees)
+        assert one.p_value[0] == pytest.approx(2 * law.sf(t), rel=1e-6, abs=0)
     assert critical_value(0.95, degrees) == pytest.approx(law.isf(0.025), rel=1e-7)
 
 

@@ -54,7 +54,8 @@ def test_round_trip(tmp_path, name, how):
     model.save(tmp_path / "model")
     copy = gdfast.load(tmp_path / "model") if how == "save" else pickle.loads(pickle.dumps(model))
     assert os.listdir(tmp_path) == ["model"]
-    for field in dataclasses.fields(model):
+    assert copy._fitted_rows is None  # A file never holds the data.
+    for field in (f for f in dataclasses.fields(model) if f.name != "_fitted_rows"):
         assert_equal(getattr(copy, field.name), getattr(model, field.name))
     assert model.classes is None or copy.classes.dtype == model.classes.dtype
     assert_array_equal(predict(copy), predict(model))

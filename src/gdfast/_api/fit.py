@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from gdfast._fitting.errors import keep_rows
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
 from gdfast._inputs import arrays, forms, targets
+from gdfast._inputs.clusters import read_clusters
 from gdfast._inputs.containers import is_dask
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
@@ -33,7 +35,9 @@ def fit(
     offset: "ArrayLike | None" = None,
     fit_intercept: bool = True,
     covariance: Covariance | None = None,
+    clusters: Any = None,
     weight_type: WeightType | None = None,
+    absorb: Any = None,
     categorical: Any = None,
     missing: Missing = "error",
     init: "ArrayLike | Fit | Literal['zeros', 'random'] | None" = None,
@@ -83,10 +87,16 @@ def fit(
     fit_intercept
     covariance
         Adds standard errors, for `Fit.stderr` and `Fit.summary`: `"classical"`, or a sandwich from
-        `"HC0"` to `"HC3"`. `"robust"` is `"HC1"`.
+        `"HC0"` to `"HC3"`. `"robust"` is `"HC1"`. `"quasi"` scales classical errors by the
+        estimated dispersion.
+    clusters : array of shape (n,), or a list of two
+        Labels of rows whose noise may be correlated. It gives clustered errors, one-way or two-way.
     weight_type
         What a weight of 2 means for the errors: two rows or trials (`"frequency"`), or one row of
         half the variance (`"precision"`). Whole weights need it, where the two readings differ.
+    absorb : name, or list of names
+        Columns of a frame to take as factors whose levels get coefficients, but no errors and no
+        rows in tables: fixed effects.
     categorical : name, or list of names
         Columns of a frame to take as levels, whatever they hold.
     missing
@@ -143,6 +153,7 @@ def fit(
         method=method,
         covariance=covariance,
         weight_type=weight_type,
+        absorb=absorb,
         categorical=categorical,
         missing=missing,
         init=init,
@@ -154,22 +165,31 @@ def fit(
         callback=callback,
         progress=progress,
     )
+    if clusters is not None:
+        options.use_clusters()
     if type(X) is not np.ndarray and is_dask(X):
         from gdfast._distributed.cluster import read_from_workers
         from gdfast._distributed.passes import fit_source
 
-        source = read_from_workers(options, X, y, sample_weight, offset, n_threads)
+        source = read_from_workers(options, X, y, sample_weight, offset, n_threads, clusters)
         model, warning = fit_source(options, source)
     else:
-        sample_weight, n_missing = options.drop_missing(X, sample_weight, y=y, offset=offset)
+        sample_weight, n_missing = options.drop_missing(
+            X, sample_weight, y=y, offset=offset, clusters=clusters
+        )
         table, encoding, _ = forms.as_table(
             X, options.coding, y=y, sample_weight=sample_weight, offset=offset
         )
         rows = targets.prepare(options.family, table, y, sample_weight, offset, n_threads)
+        if clusters is not None:
+            labelled = X.table if isinstance(X, forms.Unencoded) else X
+            rows.data.clusters = read_clusters(labelled, clusters, table.shape[0], rows.data.weight)
         try:
             model, warning = fit_rows(options, rows, encoding, offset is not None)
         except NonFiniteStart:
             arrays.explain_non_finite(rows.data, y, offset, encoding)
+        if options.covariance:
+            keep_rows(model, X, offset, rows)
         if n_missing is not None:
             model.details = model.details._replace(n_missing=n_missing)
     if warning:

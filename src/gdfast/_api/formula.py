@@ -66,7 +66,7 @@ def fit_formula(formula: str, data: Any, **options: Any) -> Fit:
         raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
     rows = rows._replace(dropped=weightless.find(weight))
     _, y = rows.learn(parsed.response.name, parsed.response.expression)
-    X = Unencoded(partial(encode_formula, parsed, rows, weight, offset))
+    X = Unencoded(partial(encode_formula, parsed, rows, weight, offset), data)
     model = fit(X, y, **options, **per_row)
     model.details = model.details._replace(n_missing=n_missing)
     return model

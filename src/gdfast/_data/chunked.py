@@ -10,7 +10,7 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._data.merging import Extent, T, greatest, mean_of, or_either
 from gdfast._data.rounding import levels_of
-from gdfast._data.tables import TargetSummary
+from gdfast._data.tables import Structure, TargetSummary
 from gdfast._data.units import sample_extent
 from gdfast._types import Floats
 
@@ -32,6 +32,7 @@ class Totals(NamedTuple):
     summary: TargetSummary
     extent: Extent
     coarsest_rounding: float
+    structure: Structure | None
 
     @classmethod
     def of(cls, data: Data) -> "Totals":
@@ -45,6 +46,7 @@ class Totals(NamedTuple):
             data.summary(),
             Extent(data.total_weight * data.weight_unit, centre, reach),
             data.coarsest_rounding(),
+            data.structure,
         )
 
     def merge(self, other: "Totals") -> "Totals":
@@ -65,6 +67,7 @@ class Totals(NamedTuple):
             summary,
             self.extent.merge(other.extent),
             max(self.coarsest_rounding, other.coarsest_rounding),
+            self.structure,
         )
 
 
@@ -95,6 +98,10 @@ class ChunkedData(Data):
     def entries_per_row(self) -> float:
         return self.totals.entries / self.n_rows
 
+    @property
+    def structure(self) -> Structure | None:
+        return self.totals.structure
+
     def summary(self) -> TargetSummary:
         return self.totals.summary
 
@@ -116,7 +123,7 @@ class ChunkedData(Data):
         return found
 
     def derive(self, change: Callable[[Data], Data | None]) -> "ChunkedData | None":
-        read = partial(_on_part, self.read, self.total_weight, change)
+        read = partial(_on_part, self.read, self.total_weight, methodcaller("derive", change))
         totals = self.map_reduce(
             partial(_on_part, read, 1, Totals.of), partial(_merge, Totals.merge)
         )

@@ -1,7 +1,7 @@
 """Checks, counts and selections on the arrays of a compressed matrix."""
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
 
-from numpy import empty, int32, int64, zeros
+from numpy import empty, int32, int64, uintp, zeros
 
 ctypedef fused real:
     float
@@ -96,3 +96,35 @@ def rescale_columns(double[::1] values, const int64_t[::1] starts, const double[
         for j in range(starts.shape[0] - 1):
             for k in range(starts[j], starts[j + 1]):
                 values[k] = (values[k] - centre[j]) * scale[j]
+
+
+def fill_rows(list slots, double[:, ::1] entries, int32_t[:, ::1] columns):
+    """Write a column of `entries` and of `columns` for each slot.
+
+    A slot has values, or None for ones; codes, or None; the first column and the step to that of
+    the next code; and how many codes have no column.
+    """
+    cdef Py_ssize_t i, k, start, stop, n = entries.shape[0], count = len(slots)
+    cdef size_t[:, ::1] sources = zeros((count, 2), uintp)
+    cdef int32_t[:, ::1] rules = empty((count, 3), int32)
+    cdef const double[::1] given_values
+    cdef const int32_t[::1] given_codes
+    cdef const double* values
+    cdef const int32_t* codes
+    cdef int32_t code, first, step, skipped
+    for k in range(count):
+        given_values, given_codes, rules[k, 0], rules[k, 1], rules[k, 2] = slots[k]
+        sources[k, 0] = 0 if given_values is None else <size_t>&given_values[0]
+        sources[k, 1] = 0 if given_codes is None else <size_t>&given_codes[0]
+    with nogil:
+        for start in range(0, n, 128):  # So many rows stay in the cache until they are complete.
+            stop = min(start + 128, n)
+            for k in range(count):
+                values, codes = <const double*>sources[k, 0], <const int32_t*>sources[k, 1]
+                first, step, skipped = rules[k, 0], rules[k, 1], rules[k, 2]
+                for i in range(start, stop if codes == NULL else start):
+                    entries[i, k], columns[i, k] = values[i], first
+                for i in range(start, start if codes == NULL else stop):
+                    code = codes[i] - skipped
+                    entries[i, k] = code >= 0 if values == NULL else values[i] if code >= 0 else 0
+                    columns[i, k] = first + max(code, 0) * step

@@ -8,6 +8,7 @@ cdef class Data:
     cdef Arena arena
     cdef Reducer reducer
     cdef readonly object X, y, weight, offset
+    cdef public object clusters
     cdef object full, summarised  # found on first use
     cdef public Py_ssize_t n_rows, n_cols, n_weighted, n_threads, first_row
     cdef public double total_weight, weight_unit, share

@@ -1,7 +1,7 @@
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from gdfast._data.tables import Table, TargetSummary
+from gdfast._data.tables import Structure, Table, TargetSummary
 from gdfast._types import Array, Floats
 
 _T = TypeVar("_T")
@@ -19,6 +19,7 @@ class Data:
     share: float
     is_in_memory: bool
     is_sparse: bool
+    clusters: tuple[Any, ...]
     has_offset: bool
     offset: Floats | None
     weight_unit: float
@@ -39,6 +40,8 @@ class Data:
     def take(self, rows: Array, n_threads: int | None = None) -> Data: ...
     def gather(self, work: Callable[[Data], _T], merge: Callable[[_T, _T], _T] = ...) -> _T: ...
     def derive(self, change: Callable[[Data], Data | None]) -> Data | None: ...
+    @property
+    def structure(self) -> Structure | None: ...
     def is_finite(self) -> bool: ...
     def class_shares(self, classes: int) -> Floats: ...
     def digits(self, most_rows: int | None = None) -> Array: ...

@@ -78,6 +78,7 @@ cdef class Data:
     `total_weight` is NaN when a weight is negative or NaN, and `n_weighted` counts the positive
     weights. The user's weights are `weight * weight_unit`. If these rows are one chunk of a fit,
     `share` is their fraction of its total weight, and `first_row` the number of rows before them.
+    `clusters` has the rows' labels for clustered errors, which only `derive` passes on.
     """
 
     def __init__(self, X, y=None, weight=None, Py_ssize_t n_threads=0, offset=None):
@@ -136,6 +137,11 @@ cdef class Data:
         return kernels.entries_per_row(&self.rows.X)
 
     @property
+    def structure(self):
+        """Where the factors are, if these are the compressed rows of a frame."""
+        return self.X.levels.structure if self.is_sparse and self.X.levels else None
+
+    @property
     def full_columns(self):
         """The columns of sparse rows that have an entry in every row."""
         if self.full is None:
@@ -191,7 +197,10 @@ cdef class Data:
 
     def derive(self, change):
         """New data, with `change(part)` in place of each part. None stands for no rows."""
-        return change(self)
+        cdef Data changed = change(self)
+        if changed is not None and changed.n_rows == self.n_rows:
+            changed.clusters = self.clusters
+        return changed
 
     def is_finite(self):
         """Whether X, the targets and the offsets are all finite. It takes a pass."""

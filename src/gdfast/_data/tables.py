@@ -6,7 +6,7 @@ Indexing either by rows gives a dense array, for work that goes a small block at
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,47 @@ class Columns:
         return np.array([column[rows] for column in self.columns], "f4" if is_single else "f8").T
 
 
+class FactorColumns(NamedTuple):
+    """The dummies of a factor. If it `drops_first`, its first level has none."""
+
+    columns: range
+    drops_first: bool
+    is_absorbed: bool
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.columns) + self.drops_first
+
+    def parameters(self) -> Indices:
+        """Each level's place among the intercept and the coefficients, or -1."""
+        places = np.arange(1 + self.columns.start - self.drops_first, 1 + self.columns.stop)
+        places[: self.drops_first] = -1
+        return places
+
+
+class Structure(NamedTuple):
+    """The factors among compressed columns, and the columns that have a number in every row."""
+
+    factors: tuple[FactorColumns, ...]
+    numeric: tuple[int, ...]
+
+    def shown_parameters(self, width: int) -> Array:
+        """A mark for each that is not absorbed. The intercept is absorbed with any factor."""
+        shown = np.ones(width, bool)
+        for columns, _, is_absorbed in self.factors:
+            if is_absorbed:
+                shown[0] = shown[1 + columns.start : 1 + columns.stop] = False
+        return shown
+
+
+class LevelCodes(NamedTuple):
+    """`codes` has each row's level for each factor. `pairs` keeps what has been found of them."""
+
+    structure: Structure
+    codes: Array
+    pairs: dict[Any, Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Sparse:
     """Row i has `values[k]` in rising `columns[k]`, for k from `starts[i]` to `starts[i + 1]`."""
@@ -38,6 +79,7 @@ class Sparse:
     starts: Array
     shape: tuple[int, int]
     whole_factors: tuple[range, ...] = ()
+    levels: LevelCodes | None = None  # The rows of a frame have them.
 
     def __getitem__(self, rows: "slice | Indices") -> Floats:
         part = self.take(

@@ -46,6 +46,11 @@ def _checksum(batch: Batch) -> int:
     for k, vector in enumerate((batch.y, batch.weight, batch.offset)):
         if vector is not None:
             total.add_column(_as_floats(vector), -1 - k)
+    for distinct, codes in batch.clusters:
+        total.add_column(
+            _as_floats(distinct.view(np.int64) if distinct.dtype.kind in "mM" else distinct)[codes],
+            -4,
+        )
     return total.total()
 
 

@@ -29,9 +29,23 @@ _CURE = (
 
 
 def read_from_workers(
-    options: Options, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: Any
+    options: Options,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    n_threads: Any,
+    clusters: Any = None,
 ) -> Source:
     vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
+    if clusters is not None:
+        if isinstance(clusters, (list, tuple)) and len(clusters) == 1:
+            (clusters,) = clusters
+        if isinstance(clusters, str) or (
+            isinstance(clusters, (list, tuple)) and len(clusters) == 2
+        ):
+            raise ValueError("On Dask input, clusters must be one set of labels, with one per row.")
+        vectors["clusters"] = clusters
     map_reduce = _Blocks(X, vectors, options.read_batch)
     if n_threads is None and len(map_reduce.references) > 1:
         n_threads = 1  # Dask already runs a block on each core

@@ -12,10 +12,11 @@ from gdfast._data.tables import Table, TargetSummary
 from gdfast._inputs import arrays
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.classes import refuse_many_classes, refuse_one_class
-from gdfast._inputs.contents import Categories, Contents, is_compressed
+from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.labels import check_text, find_labels
 from gdfast._inputs.levels import as_levels, common_order, find_levels, sort_key, unify
+from gdfast._inputs.one_hot import is_compressed, structure_of
 from gdfast._inputs.text import categorical_advice
 from gdfast._inputs.text_columns import check_identifier, check_text_column
 from gdfast._losses.family import Family
@@ -149,6 +150,7 @@ class FirstPass(NamedTuple):
     family: Family
     targets: ClassWeights | None
     has_offset: bool
+    has_clusters: bool
 
     @classmethod
     def of(cls, family: Family, n_threads: Any, batch: Batch | None) -> "FirstPass | None":
@@ -163,7 +165,7 @@ class FirstPass(NamedTuple):
         if not np.isfinite(totals.summary.mean):
             arrays.explain_non_finite(data, batch.y, batch.offset, None)
         targets = None if classes is None else ClassWeights.of(batch, data, family, classes)
-        return cls(totals, columns, family, targets, batch.offset is not None)
+        return cls(totals, columns, family, targets, batch.offset is not None, bool(batch.clusters))
 
     @property
     def classes(self) -> "Array | None":
@@ -180,6 +182,8 @@ class FirstPass(NamedTuple):
         return self.targets.in_order()[1] if self.targets and self.targets.are_labels else None
 
     def merge(self, other: "FirstPass") -> "FirstPass":
+        if self.has_clusters != other.has_clusters:
+            raise ValueError("clusters is there for some rows and missing for others.")
         columns = self._merge_columns(other)
         weights = self.totals.extent.weight, other.totals.extent.weight
         constant = mean_of(self.family.constant, other.family.constant, *weights)
@@ -189,6 +193,7 @@ class FirstPass(NamedTuple):
             self.family.replace(constant=constant),
             self.targets and other.targets and self.targets.merge(other.targets, self.family),
             self.has_offset or other.has_offset,
+            self.has_clusters,
         )
 
     def _merge_columns(self, other: "FirstPass") -> dict[Any, LevelCounts | None] | None:
@@ -258,9 +263,11 @@ def _with_dummies(totals: Totals, encoding: Encoding, numeric: list[Any]) -> Tot
         index += [places[variable.name]] if variable.levels is None else [-1] * variable.width
     weight, centre, reach = totals.extent
     d, n_variables = len(index) - 1, len(encoding.variables)
-    is_sparse = is_compressed(n_variables, d)
+    is_sparse = is_compressed(n_variables, d, encoding)
+    full = (span.start for variable, span in encoding.spans() if variable.levels is None)
     return totals._replace(
         entries=totals.n_rows * (n_variables if is_sparse else d),
         is_sparse=is_sparse,
+        structure=structure_of(encoding, full) if is_sparse else None,
         extent=Extent(weight, np.r_[centre, 0][index], np.r_[reach, 1][index]),
     )

@@ -58,6 +58,8 @@ def read_by_passes(
         raise ValueError(
             f"There are no rows to fit, or none with a positive sample_weight{complete}."
         )
+    if found.has_clusters:
+        options.use_clusters()
     totals, family, encoding = found.finish(options.coding)
     labels = None if found.class_weights is None else found.classes
     read = partial(_read, options.family, encoding, labels, n_threads)
@@ -92,5 +94,5 @@ def _read(
     if batch is None or not batch.has_weight:
         return None
     data = batch.prepare(family, batch.table(encoding), labels, n_threads).data
-    data.first_row = batch.first_row
+    data.first_row, data.clusters = batch.first_row, batch.clusters
     return data

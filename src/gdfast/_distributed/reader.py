@@ -14,7 +14,7 @@ from gdfast._inputs.batch import Batch, ReadBatch
 from gdfast._runtime import pool
 from gdfast._types import Floats
 
-_KEYS = {"X", "y", "sample_weight", "offset"}
+_KEYS = {"X", "y", "sample_weight", "offset", "clusters"}
 _SAMPLE_SHARE = 1 / 8
 _SAMPLE_ENTRIES = 1 << 21  # 16 MB; a warm start from so many spares most passes
 _PIECE_ENTRIES = 200  # the memory that the Python objects of one piece take, counted in entries
@@ -150,14 +150,14 @@ def _as_batch(chunk: Any, read: ReadBatch) -> Batch | None:
     if isinstance(chunk, Mapping):
         if not {"X", "y"} <= chunk.keys() <= _KEYS:
             raise ValueError(
-                f"A dict needs the keys 'X' and 'y', and may have 'sample_weight' and 'offset'. "
-                f"This one has {list(chunk)!r:.200}."
+                f"A dict needs the keys 'X' and 'y', and may have 'sample_weight', 'offset' "
+                f"and 'clusters'. This one has {list(chunk)!r:.200}."
             )
         return read(**chunk)
     if not isinstance(chunk, (tuple, list)) or len(chunk) != 2:
         size = f" of {len(chunk)}" if isinstance(chunk, (tuple, list)) else ""
         raise TypeError(
             f"A chunk must be a pair (X, y), or a dict with the keys 'X', 'y' and perhaps "
-            f"'sample_weight' and 'offset'; not a {type(chunk).__name__}{size}."
+            f"'sample_weight', 'offset' and 'clusters'; not a {type(chunk).__name__}{size}."
         )
     return read(*chunk)

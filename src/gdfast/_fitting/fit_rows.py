@@ -9,6 +9,7 @@ from gdfast._design.matches import matching_columns
 from gdfast._fitting import caveats
 from gdfast._fitting.arguments import showing_iterates
 from gdfast._fitting.duplicates import share_among_duplicates
+from gdfast._fitting.errors import add_errors
 from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import (
     present_parameters,
@@ -17,9 +18,12 @@ from gdfast._fitting.parameters import (
     split_parameters,
 )
 from gdfast._fitting.status import describe_outcome
+from gdfast._inference.covariance import require_affordable
+from gdfast._inference.informative import count_separated
 from gdfast._inference.weights import find_weight_type
 from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._inputs.targets import Prepared
+from gdfast._linear.large_factors import FactorHessians, factors_to_eliminate
 from gdfast._linear.pilot import with_threshold
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
@@ -42,6 +46,8 @@ def fit_rows(
     if options.request or options.is_standardised is not None:
         options.read_columns(data.n_cols, encoding)
         penalty = options.penalty_for(problem.design)
+    if options.covariance:
+        require_affordable(problem, options.covariance)
     shape = (family.outputs, problem.width) if family.outputs > 1 else (problem.width,)
     start, control, bar = None, options.control, options.bar
     if options.init is not None:
@@ -72,6 +78,7 @@ def fit_rows(
     )
     coef, intercept = split_parameters(run.x, shape, penalty)
     weight = data.total_weight * data.weight_unit
+    null_loss, constant = family.quick_statistics(data, lambda: problem.null_model)
     model = Fit(
         status,
         message + solution.note,
@@ -86,7 +93,15 @@ def fit_rows(
         label_columns(geometry.dependent_columns, encoding) if geometry else None,
         classes,
         Details(
-            data.n_weighted, weight, fit_intercept, has_offset, penalty.l2, penalty.l1, weight_type
+            data.n_weighted,
+            weight,
+            fit_intercept,
+            has_offset,
+            penalty.l2,
+            penalty.l1,
+            weight_type,
+            null_loss if fit_intercept else None,
+            constant,
         ),
         encoding,
     )
@@ -128,13 +143,17 @@ def _complete(
         # A run that stopped at a loose tol may not have had the least penalty for its fit.
         model.objective -= before - penalty.value(model.coef)
     if penalty.is_zero:
-        caveats.add_dependence(model, problem.design, solution.geometry)
+        caveats.add_dependence(model, problem, solution)
         # First-order methods stop too early to show which residuals lie within the threshold.
         if has_levels and problem.family.is_robust and not isinstance(options.method, FirstOrder):
             caveats.add_flat_levels(model, problem)
+    elif problem.data.is_sparse and (chosen := factors_to_eliminate(problem, penalty)):
+        known = None if solution.rest else solution.factors
+        caveats.add_dependence_under_ridge(model, known or FactorHessians(problem, penalty, chosen))
     elif not (penalty.is_uniform and (penalty.has_lasso or penalty.has_ridge)):
         caveats.add_dependence_of_some(model, problem, penalty, solution.geometry)
     if solution.separation and model.status is Status.separated:
-        caveats.add_separation(model, solution.separation)
+        count = count_separated(problem, solution)
+        caveats.add_separation(model, solution.separation, count)
     if options.covariance:
-        caveats.add_errors(model, problem, penalty, options.covariance)
+        add_errors(model, problem, penalty, options.covariance, solution)

@@ -40,6 +40,7 @@ class Options:
     """
 
     drops_missing = False
+    absorbed: tuple[Any, ...] = ()
     request: PenaltyRequest | None = None
     is_standardised: "Array | None" = None  # It marks the columns whose spreads count.
 
@@ -56,6 +57,7 @@ class Options:
         covariance: str | None = None,
         weight_type: str | None = None,
         categorical: Any = None,
+        absorb: Any = None,
         missing: str = "error",
         init: Any = None,
         tol: float | None = None,
@@ -76,6 +78,9 @@ class Options:
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         self.weight_type = weight_type
         self.categorical = () if categorical is None else read_categorical(categorical)
+        if absorb is not None:
+            self.absorbed = read_categorical(absorb)
+            self.categorical += self.absorbed
         if missing != "error":
             self.drops_missing = _checks.choice("missing", missing, get_args(Missing)) == "drop"
         if weight_type is not None:
@@ -105,14 +110,30 @@ class Options:
                 "Standard errors of classes compare them with each other, which bounds on each "
                 "class would distort. Leave out covariance or bounds."
             )
-        if self.family.is_robust and covariance == "classical":
+        if self.family.has_output_per_class and covariance == "quasi":
+            raise ValueError("Each row has one class, so classes have no dispersion. Use 'robust'.")
+        if self.family.is_robust and covariance in ("classical", "quasi"):
             raise ValueError("Huber's loss is no likelihood, so it needs covariance='robust'.")
+        if covariance == "quasi" and self.family.has_dispersion:
+            return "classical"  # Those already estimate the dispersion.
         return "HC1" if covariance == "robust" else covariance
+
+    def use_clusters(self) -> None:
+        if self.covariance not in (None, "HC1", "clustered"):
+            raise ValueError(
+                f"clusters gives errors of its own kind, not {self.covariance!r}. Leave out "
+                "covariance."
+            )
+        self._read_covariance("robust")
+        self.covariance = "clustered"
 
     @property
     def coding(self) -> Coding:
         constraints = self.request and self.request.constraints
-        return Coding(self.fit_intercept, not self.penalty.is_zero, self.categorical, constraints)
+        is_penalised = not self.penalty.is_zero
+        return Coding(
+            self.fit_intercept, is_penalised, self.categorical, constraints, self.absorbed
+        )
 
     @property
     def read_batch(self) -> ReadBatch:

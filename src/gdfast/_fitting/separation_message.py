@@ -46,6 +46,12 @@ def _blamed(
     """The labels to name, and whether they are all levels. Reference levels come first."""
     if encoding is None:
         return separation.columns, False
+    if separation.levels:
+        factors = {span.start: v for v, span in encoding.spans() if v.levels and v.width}
+        found = (
+            (factors[start], k) for start, own in separation.levels.items() for k in own.tolist()
+        )
+        return tuple(f"{v.name}[{(v.levels or ())[k]}]" for v, k in found), True
     names = encoding.feature_names
     named = [names[j] for j in separation.columns]
     if not encoding.has_factors:

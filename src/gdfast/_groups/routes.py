@@ -10,7 +10,7 @@ from gdfast._design.design import Design
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
 from gdfast._groups.solver import GroupSolver
-from gdfast._inference.dependence import find_undetermined_parameters
+from gdfast._inference.dependence import find_rank
 from gdfast._inputs import arrays
 from gdfast._inputs.grouping import Grouping
 from gdfast._inputs.targets import Prepared
@@ -157,6 +157,7 @@ def _solve(
     is_plain = options.is_standardised is None and penalty.bounds is None
     is_plain = is_plain and (penalty.is_zero or not penalty.has_free_columns)
     is_special = family.needs_threshold or (options.covariance and family.outputs > 1)
+    is_special = is_special or options.covariance == "quasi"
     if results.parameters.shape[1] <= _MOST_PARAMETERS and is_plain and not is_special:
         _solve_small(options, data, family, grouping, results)
     for group in np.flatnonzero(results.outcomes == int(Outcome.RUNNING)).tolist():
@@ -200,7 +201,7 @@ def _solve_alone(
     results.ranks[group] = -1 if model.rank is None else model.rank
     undetermined = model.details.undetermined
     if model.rank is None and options.penalty.is_zero:
-        undetermined += find_undetermined_parameters(design)
+        undetermined += find_rank(design).undetermined
     results.undetermined[group] = False
     results.undetermined[group, list(undetermined)] = True
     results.outcomes[group] = Outcome[model.status.upper()] if has_scale else Outcome.STALLED

@@ -1,43 +1,62 @@
-"""Standard errors, from all the rows in float64."""
+"""Standard errors and their correlations, from all the rows in float64."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._data.medians import row_shares
-from gdfast._data.merging import add_each
-from gdfast._design.geometry import EPSILON, Geometry
-from gdfast._design.rows import ScaledRows
-from gdfast._design.whitened import Whitened
-from gdfast._inference.dependence import undetermined_among, undetermined_parameters
-from gdfast._inference.sandwich import LEVERAGE_ROUNDING, POWERS, Sandwich, Terms
-from gdfast._linalg.whitener import Cholesky
+from gdfast._data.data import Data
+from gdfast._factors.layout import choose_factors
+from gdfast._inference.clusters import Clustering
+from gdfast._inference.eliminated import EliminatedEstimate
+from gdfast._inference.estimate import Estimate, NoErrors
+from gdfast._inference.informative import Informative, informative_rows
+from gdfast._inference.sandwich import POWERS
+from gdfast._inference.whole import WholeEstimate
 from gdfast._linear.huber import with_outliers_clipped
+from gdfast._linear.large_factors import LEAST_PARAMETERS, FactorHessians
 from gdfast._linear.problem import Problem
+from gdfast._linear.solution import Solution
 from gdfast._losses.penalty import Penalty
-from gdfast._types import Floats
+from gdfast._runtime.resources import require_memory
+from gdfast._types import Array, Floats
 
-_SINGULAR = 1e-13  # With whitened columns, a pivot below this share of its diagonal entry is zero.
-_FLAT = 1e-10  # A smaller share of a curvature, or of a variance, is rounding.
-_EXACT_FIT = 2 * EPSILON  # Residuals below this share of a prediction's terms are its rounding.
+MODEL_BASED = ("classical", "quasi")
+_MOST_SHOWN = 12_000  # The covariance of more levels would take gigabytes and minutes.
+_COPIES = 6  # of the largest matrix, while the covariance is found
+_LEAST_LEVELS = 32  # Eliminating fewer saves nothing.
+
+
+class Request(NamedTuple):
+    """`kind` is "clustered", or a value of `covariance` other than "robust".
+
+    With `counts_rows`, the errors are those of the rows written out as often as their weights say.
+    """
+
+    kind: str
+    counts_rows: bool
 
 
 class Errors(NamedTuple):
     """`values` has a row per output, with the intercept first, and NaN where no error exists.
 
-    For classes, `contrasts[k, l]` has the errors of class k minus class l. `undetermined`
-    parameters belong to dependent columns, `unchecked` ones depend on a row of leverage one, and
-    `flat` ones can move without changing Huber's loss. In these three, the intercept is number 0.
-    If there are no errors at all, `reason` says why.
+    `correlation` covers the parameters that are not absorbed, for each output in turn. For classes,
+    `contrasts[k, l]` has the errors of class k minus class l. `undetermined` parameters belong to
+    dependent columns, `unchecked` ones depend on a row of leverage one, `flat` ones can move
+    without changing the loss, and `negative` ones have such a variance. In these four, the
+    intercept is number 0. If there are no errors at all, `reason` says why.
     """
 
     values: Floats
     contrasts: "Floats | None" = None
+    correlation: "Floats | None" = None
     degrees_of_freedom: float = 0
+    dispersion: float | None = None
+    n_clusters: tuple[int, ...] = ()
+    n_singletons: int = 0
     undetermined: tuple[int, ...] = ()
     unchecked: tuple[int, ...] = ()
     flat: tuple[int, ...] = ()
+    negative: tuple[int, ...] = ()
     reason: str = ""
 
     @classmethod
@@ -47,37 +66,47 @@ class Errors(NamedTuple):
         return cls(np.full(shape, np.nan), contrasts, reason=reason)
 
 
-class _Sums(NamedTuple):
-    """Means over the rows. `residuals` is that of the squared slope over the curvature."""
-
-    information: Floats
-    gradient: Floats
-    pearson: float
-    residuals: float
-    curvature: float
+def shown_parameters(data: Data) -> Array:
+    structure, width = data.structure, 1 + data.n_cols
+    return structure.shown_parameters(width) if structure else np.ones(width, bool)
 
 
-class _NoErrors(Exception):
-    """No standard error exists, for the reason in the message."""
+def _factors_to_eliminate(problem: Problem, kind: str) -> list[int]:
+    """Several only if all are absorbed, and no row's whole leverage is needed."""
+    structure = problem.data.structure
+    if not (structure and problem.size > LEAST_PARAMETERS and problem.family.outputs == 1):
+        return []
+    factors = structure.factors
+    largest = choose_factors(structure, range(len(factors)), problem.data.n_cols)[:1]
+    if not largest or factors[largest[0]].n_levels < _LEAST_LEVELS:
+        return []
+    if not factors[largest[0]].is_absorbed or POWERS.get(kind):
+        return largest
+    absorbed = [f for f, factor in enumerate(factors) if factor.is_absorbed]
+    return choose_factors(structure, absorbed, problem.data.n_cols)
 
 
-def errors_within_bounds(
-    problem: Problem, penalty: Penalty, parameters: Floats, *settings: Any
-) -> Errors:
-    """A coefficient at a bound gets no error, and those of the others take it as given."""
-    is_held = np.r_[False, penalty.is_at_bound(parameters[1 : problem.width])]
-    if not is_held.any():
-        return standard_errors(problem, penalty, parameters, *settings)
-    kept = np.flatnonzero(~is_held)
-    narrow = problem.of_columns(kept[1:] - 1, parameters * is_held)
-    errors = standard_errors(narrow, penalty.of_columns(kept[1:] - 1), parameters[kept], *settings)
-    values = np.full((1, problem.width), np.nan)
-    values[:, kept] = errors.values
-    undetermined, unchecked, flat = (
-        tuple(kept[list(places)].tolist())
-        for places in (errors.undetermined, errors.unchecked, errors.flat)
-    )
-    return errors._replace(values=values, undetermined=undetermined, unchecked=unchecked, flat=flat)
+def require_affordable(problem: Problem, kind: str) -> None:
+    """Refuse, before the fit, errors that would need too much memory or time."""
+    structure = problem.data.structure
+    if not structure or problem.size <= LEAST_PARAMETERS:
+        return
+    chosen, size = _factors_to_eliminate(problem, kind), problem.size
+    n_levels = sum(len(structure.factors[f].columns) for f in chosen)
+    n_shown = int(np.count_nonzero(shown_parameters(problem.data)))
+    largest = max(size - n_levels, n_shown)
+    cure = "Name the large factors in absorb=, which leaves their levels out of the errors."
+    if problem.family.outputs > 1:
+        cure = "Merge levels, or leave out covariance. With classes, absorb= saves no work."
+    elif n_shown < largest:
+        cure = f"{kind} needs the leverage of every absorbed level. Use 'HC1' or clusters."
+    if largest > _MOST_SHOWN:
+        raise ValueError(
+            f"These standard errors need the covariance of {largest:,} parameters, and the limit "
+            f"is {_MOST_SHOWN:,}. {cure}"
+        )
+    entries = max(size * (size - n_levels), n_shown**2)
+    require_memory(_COPIES * float(entries), "These standard errors", cure)
 
 
 def standard_errors(
@@ -85,188 +114,158 @@ def standard_errors(
     penalty: Penalty,
     parameters: Floats,
     loss: float,
-    covariance: str,
-    counts_rows: bool,
+    request: Request,
+    solution: Solution,
 ) -> Errors:
     """`loss` is the mean loss at the parameters, without the penalty.
 
-    With `counts_rows`, the errors are those of the rows written out as often as their weights say.
+    A coefficient at a bound gets no error, and those of the others take it as given.
     """
-    problem = with_outliers_clipped(problem, parameters)
-    data, family, geometry = problem.data, problem.family, problem.design.geometry()
-    n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted
-    spare = n - (geometry.rank + problem.fit_intercept) * max(family.outputs - 1, 1)
-    undetermined = () if penalty.has_ridge else undetermined_parameters(geometry)
-    if geometry.dependent_columns and penalty.has_ridge:
-        geometry = problem.design.geometry(penalty)
-        if len(columns := np.flatnonzero(penalty.is_unpenalised)):
-            undetermined = undetermined_among(problem, columns)
-    is_classical = covariance == "classical"
+    shown = shown_parameters(problem.data)
+    is_held = np.r_[False, penalty.is_at_bound(parameters[1 : problem.width])]
     try:
-        if spare <= 0 and (family.has_dispersion or not is_classical):
-            raise _NoErrors("no rows are left over to estimate the noise from")
-        if is_classical and geometry.project and penalty.has_ridge and penalty.is_unpenalised.any():
-            raise _NoErrors("the columns are dependent, and the ridge covers only some of them")
-        estimate = _Estimate(problem, penalty, geometry, parameters, is_classical)
-        if is_classical:
-            errors = estimate.classical(loss, spare)
-        else:
-            correction = n / spare if covariance == "HC1" else 1
-            errors = estimate.robust(POWERS[covariance], counts_rows, correction)
-    except _NoErrors as reason:
-        errors = Errors.lacking(problem, str(reason))
-    for table in (errors.values, errors.contrasts):
-        if table is not None:
-            table[..., [*undetermined, *errors.unchecked, *errors.flat]] = np.nan
-    unchecked = tuple(sorted(set(errors.unchecked).difference(undetermined, errors.flat)))
-    return errors._replace(
-        degrees_of_freedom=max(spare, 0), undetermined=undetermined, unchecked=unchecked
+        clipped = with_outliers_clipped(problem, parameters)
+        rows = informative_rows(clipped, penalty, solution, request.counts_rows)
+        penalty = penalty if rows.share == 1 else penalty.times(1 / rows.share)
+        estimate, places = _estimate(rows, penalty, parameters, is_held, request, solution)
+        matrix, errors = _covariance(estimate, rows, loss / rows.share, request)
+        errors = _spread(problem, estimate, matrix, errors, places, shown)
+    except NoErrors as reason:
+        return Errors.lacking(problem, str(reason))
+    errors.values[:, is_held] = np.nan
+    return errors
+
+
+def _estimate(
+    rows: Informative,
+    penalty: Penalty,
+    parameters: Floats,
+    is_held: Array,
+    request: Request,
+    solution: Solution,
+) -> tuple[Estimate, Array]:
+    """Also the place of each of its parameters among those of the model."""
+    problem, is_expected = rows.problem, request.kind in MODEL_BASED
+    shown, places = shown_parameters(problem.data), np.arange(problem.width)
+    if chosen := _factors_to_eliminate(problem, request.kind):
+        known = solution.factors
+        if not (known and known.problem is problem and known.design.layout.chosen == (*chosen,)):
+            known = FactorHessians(problem, penalty, chosen, is_held)
+        return EliminatedEstimate(known, parameters, shown, is_expected), places
+    if is_held.any():
+        places = np.flatnonzero(~is_held)
+        problem = problem.of_columns(places[1:] - 1, parameters * is_held)
+        penalty, parameters = penalty.of_columns(places[1:] - 1), parameters[places]
+    estimate = WholeEstimate(problem, penalty, parameters, shown[places], is_expected, rows.beyond)
+    return estimate, places
+
+
+def _covariance(
+    estimate: Estimate, rows: Informative, loss: float, request: Request
+) -> tuple[Floats, Errors]:
+    """The matrix, and what is known of the errors but for their values."""
+    data, family, (kind, counts_rows) = rows.problem.data, estimate.rows.family, request
+    weight, classes = data.total_weight * data.weight_unit, max(family.outputs - 1, 1)
+    n, k = weight if counts_rows else data.n_weighted, estimate.rank * classes
+    n, k = n - rows.n_singletons, k - rows.n_singletons
+    if n <= k and (family.has_dispersion or kind != "classical"):
+        raise NoErrors("no rows are left over to estimate the noise from")
+    is_exact, dispersion = (
+        estimate.is_exact(),
+        _dispersion(estimate, loss, n, k, kind, rows.n_singletons),
     )
+    errors = Errors(np.empty(0), None, None, max(n - k, 0), dispersion, (), rows.n_singletons)
+    if kind in MODEL_BASED:
+        if kind == "classical" and not family.has_dispersion:
+            return estimate.inverse() / weight, errors
+        if dispersion is None:
+            raise NoErrors("no rows are left over to estimate the noise from")
+        pearson = 2 * loss * estimate.rows.units.y_factor**2 if family.is_residual else None
+        share = dispersion / weight if pearson is None else pearson / (n - k)
+        return estimate.inverse() * (0 if is_exact else share), errors
+    if kind == "clustered":
+        clustering = Clustering(rows.counted)
+        fewest, k = min(clustering.counts), _counted(estimate, rows, clustering) * classes
+        if fewest < 2 or n <= k:
+            raise NoErrors("they need two clusters or more, and more rows than parameters")
+        matrix, is_unchecked = estimate.clustered(clustering, counts_rows)
+        correction = (n - 1) / (n - k) * fewest / (fewest - 1)
+        errors = errors._replace(degrees_of_freedom=fewest - 1, n_clusters=clustering.counts)
+    else:
+        matrix, is_unchecked = estimate.robust(POWERS[kind], counts_rows)
+        correction = n / (n - k) if kind == "HC1" else 1
+    # The trials behind a proportion scatter about it, even if it is fitted exactly.
+    matrix *= 0 if is_exact and not (counts_rows and family.constant) else correction
+    unchecked = np.flatnonzero(estimate.shown)[is_unchecked.reshape(family.outputs, -1).any(axis=0)]
+    return matrix, errors._replace(unchecked=tuple(unchecked.tolist()))
 
 
-class _Estimate:
-    """The factored information matrix of a fit, from which each kind of error follows."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        penalty: Penalty,
-        geometry: Geometry,
-        parameters: Floats,
-        is_expected: bool,
-    ) -> None:
-        self.geometry, self.whitened = geometry, Whitened(geometry, problem.family.outputs)
-        basis = self.whitened.basis
-        if not len(basis):
-            raise _NoErrors("every column is zero")
-        self.rows = rows = problem.rows(geometry.units)
-        self.penalty, self.x = penalty, rows.units.coordinates_of(parameters)
-        self.terms = rows.row_terms(self.x) if rows.data.is_in_memory else None
-        self.sums = _Sums(
-            *rows.gather(partial(_sums, self.whitened, self.x, self.terms, is_expected), add_each)
-        )
-        H = self.sums.information + self.whitened.ridge(penalty)
-        factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H), _SINGULAR)
-        self.factor, flat = factor.matrix, H[:0]
-        if factor.n_skipped:
-            if not rows.family.is_robust:
-                raise _NoErrors("the objective is flat in some direction at the fit")
-            # A level with no residual within delta can move freely, but leaves the others alone.
-            curvatures, axes = np.linalg.eigh(H)
-            is_flat = curvatures <= _FLAT * curvatures[-1]
-            if is_flat.all():
-                raise _NoErrors("no residual lies within delta")
-            self.factor, flat = (axes / np.sqrt(np.abs(curvatures))).T[~is_flat], axes.T[is_flat]
-        # These are the coordinates in which the Hessian is the identity, as rows of parameters.
-        self.root = self.factor @ basis
-        # This is the change of the user's parameters along each, before the columns' scales.
-        self.effects = self._in_user_terms(self.root)
-        self.flat: tuple[int, ...] = ()
-        if len(flat):
-            free, every = (
-                np.sum(self._in_user_terms(v) ** 2, (0, 1)) for v in (flat @ basis, basis)
-            )
-            self.flat = tuple(np.flatnonzero(free > _FLAT * every).tolist())
-
-    def _in_user_terms(self, directions: Floats) -> Floats:
-        effects = directions.reshape(len(directions), self.rows.outputs, self.rows.width).copy()
-        effects[:, :, 0] -= effects[:, :, 1:] @ (self.rows.units.centre * self.rows.units.scale)
-        return effects
-
-    def classical(self, loss: float, spare: float) -> Errors:
-        rows = self.rows
-        covariances = _between_outputs(self.effects, self.effects)
-        if self.penalty.has_ridge and self.geometry.project:
-            covariances += _ridge_alone(self.geometry, self.whitened, self.penalty)
-        if not rows.family.has_dispersion:
-            return self._errors(covariances / (rows.data.total_weight * rows.data.weight_unit))
-        y_factor = rows.units.y_factor
-        pearson = 2 * loss * y_factor * y_factor if rows.family.is_residual else self.sums.pearson
-        return self._errors(covariances * (0 if self._is_exact() else pearson / spare))
-
-    def robust(self, power: float, counts_rows: bool, correction: float) -> Errors:
-        effects = self.effects.reshape(len(self.root), -1)
-        # At the optimum, the standardised residuals r obey |r[i]| <= sqrt(1 - leverage[i]) * |r|.
-        # Near it, add the Newton decrement. Only rows within that bound can have leverage one.
-        decrement = np.linalg.norm(self.root @ self.sums.gradient)
-        bound = float(np.sqrt(LEVERAGE_ROUNDING * self.sums.residuals) + decrement)
-        if is_exact := self._is_exact():
-            bound = np.inf
-        sandwich = Sandwich(self.whitened, self.x, self.root, effects, power, counts_rows, bound)
-        scatter, unchecked = self.rows.gather(partial(sandwich.sums, self.terms), add_each)
-        is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(effects**2, axis=0)
-        if is_exact and not (counts_rows and self.rows.family.constant):
-            correction = 0
-        bread = self.factor.T @ effects
-        shape = len(bread), *self.effects.shape[1:]
-        covariances = _between_outputs(bread.reshape(shape), (scatter @ bread).reshape(shape))
-        errors = self._errors(correction * covariances)
-        return errors._replace(
-            unchecked=tuple(np.flatnonzero(is_unchecked).tolist()), flat=self.flat
-        )
-
-    def _is_exact(self) -> bool:
-        """Whether the residuals are only the rounding of the predictions."""
-        rows, norms = self.rows, self.geometry.moments.uncentred_norm
-        intercept = self.x[0] + rows.units.y_centre * rows.units.y_factor
-        terms = abs(intercept) + np.abs(self.x[1 : rows.width]) @ norms
-        terms += not rows.family.is_residual  # The inverse link rounds too.
-        rounding = self.sums.curvature * (_EXACT_FIT * terms) ** 2
-        return rows.outputs == 1 and bool(self.sums.pearson <= self.sums.curvature * rounding)
-
-    def _errors(self, covariances: Floats) -> Errors:
-        scale, y_factor = self.rows.units.scale, self.rows.units.y_factor
-
-        def in_user_units(variances: Floats) -> Floats:
-            return np.sqrt(np.maximum(variances, 0)) * np.concatenate([[1], scale]) / y_factor
-
-        variances = np.einsum("kkj->kj", covariances)
-        values = in_user_units(variances)
-        if not np.isfinite(values).all():
-            raise _NoErrors("they overflow at this fit")
-        if len(values) == 1:
-            return Errors(values)
-        return Errors(values, in_user_units(variances[:, None] + variances - 2 * covariances))
+def _dispersion(
+    estimate: Estimate, loss: float, n: float, k: int, kind: str, n_singletons: int
+) -> float | None:
+    """Pearson's statistic over its degrees of freedom. Each proportion is one observation."""
+    data, family, residuals = estimate.rows.data, estimate.rows.family, estimate.residuals
+    if is_fractional := family.has_proportions and bool(data.summary().fractional):
+        n = data.n_weighted - n_singletons
+    # The variance of a single class follows from its mean, so only "quasi" asks for an estimate.
+    if n <= k or family.is_robust or (family.has_classes and not is_fractional and kind != "quasi"):
+        return None
+    pearson = residuals.squares if family.has_dispersion else residuals.standardised
+    pearson = 2 * loss if family.is_residual else pearson
+    return data.total_weight * data.weight_unit * pearson / (n - k)
 
 
-def _between_outputs(left: Floats, right: Floats) -> Floats:
-    """For each column, the products of each pair of outputs, summed over the coordinates."""
-    return np.einsum("pkj,plj->klj", left, right)
+def _counted(estimate: Estimate, rows: Informative, clustering: Clustering) -> int:
+    """The parameters in fixest's correction, which skips absorbed factors within the clusters."""
+    if not rows.levels:
+        return estimate.rank
+    count = estimate.rank - estimate.rank_of_hidden() + 1
+    return count + sum(n - 1 for f, n in rows.levels.items() if not clustering.contains(f))
 
 
-def _sums(
-    whitened: Whitened, x: Floats, terms: Terms, is_expected: bool, rows: ScaledRows
-) -> _Sums:
-    """The information is the observed one, unless it `is_expected`."""
-    data, (slopes, curvatures) = rows.data, terms or rows.row_terms(x)
-    shares = row_shares(data)
-    if is_expected and rows.family.has_dispersion:
-        curvatures = shares[None]
-    squares = slopes[0] ** 2
-    pearson = residuals = _sum_of_ratios(squares, shares)
-    if not rows.family.is_quadratic:
-        residuals = _sum_of_ratios(squares, curvatures[0])
-    _, gradient = (0, 0 * x) if is_expected else rows.loss_and_gradient(x)
-    information = whitened.hessian(data, curvatures)
-    return _Sums(information, gradient, pearson, residuals, float(curvatures[0].sum()))
+def _spread(
+    problem: Problem,
+    estimate: Estimate,
+    matrix: Floats,
+    errors: Errors,
+    places: Array,
+    shown: Array,
+) -> Errors:
+    """Fill in the values, for all the parameters of the model and in the user's units."""
+    outputs, units, own = problem.family.outputs, estimate.rows.units, places[estimate.shown]
+    scale = np.r_[1, units.scale][estimate.shown] / units.y_factor
+    by_output = np.einsum("kjlj->klj", matrix.reshape(outputs, len(own), outputs, len(own)))
+    variances = np.einsum("kkj->kj", by_output)
+    undetermined, flat, unchecked = (
+        {int(j) for j in places[list(found)] if shown[j]}
+        for found in (estimate.undetermined, estimate.flat, errors.unchecked)
+    )
+    negative = {*own[(variances < 0).any(axis=0)].tolist()} if len(errors.n_clusters) > 1 else set()
+    lacking = sorted(undetermined | flat | unchecked | negative)
 
+    def in_user_units(variances: Floats) -> Floats:
+        values = np.full((*variances.shape[:-1], problem.width), np.nan)
+        values[..., own] = found = np.sqrt(np.maximum(variances, 0)) * scale
+        if not np.isfinite(found).all():
+            raise NoErrors("they overflow at this fit")
+        values[..., lacking] = np.nan
+        return values
 
-def _sum_of_ratios(squares: Floats, divisors: Floats) -> float:
-    """Rows with a divisor of zero are left out."""
-    return float(np.sum(squares / divisors, where=divisors > 0))
-
-
-def _ridge_alone(geometry: Geometry, whitened: Whitened, penalty: Penalty) -> Floats:
-    """The covariances from the null space of the columns, where only the ridge gives curvature.
-
-    The whitener leaves out that space. It is orthogonal to the whitener's rows, once each parameter
-    is multiplied by the root of its ridge.
-    """
-    units, fit_intercept = geometry.units, geometry.moments.rows.fit_intercept
-    scale = penalty.norm_scale(units)
-    span, _ = np.linalg.qr((whitened.W[fit_intercept:, 1:] * scale).T)
-    means = (units.centre + geometry.moments.mean / units.scale) * (units.scale / scale)
-    null_part = means - span @ (means @ span)
-    diagonal = np.r_[null_part @ null_part, (1 - np.sum(span**2, axis=1)).clip(0) / scale**2]
-    contrasts = whitened.contrasts
-    return np.multiply.outer(contrasts @ contrasts.T, diagonal / penalty.largest_l2)
+    values, contrasts = in_user_units(variances), None
+    if outputs > 1:
+        contrasts = in_user_units(variances[:, None] + variances - 2 * by_output)
+    inverse = np.where(variances > 0, np.abs(variances) ** -0.5, 0).ravel()
+    matrix *= inverse
+    matrix *= inverse[:, None]
+    if len(own) < np.count_nonzero(shown):  # Those at a bound were left out.
+        matrix, known = np.zeros((np.count_nonzero(shown),) * 2), matrix
+        matrix[np.ix_(*[np.isin(np.flatnonzero(shown), own)] * 2)] = known
+    return errors._replace(
+        values=values,
+        contrasts=contrasts,
+        correlation=matrix,
+        undetermined=tuple(sorted(undetermined)),
+        flat=tuple(sorted(flat)),
+        unchecked=tuple(sorted(unchecked - undetermined - flat)),
+        negative=tuple(sorted(negative - undetermined - flat - unchecked)),
+    )

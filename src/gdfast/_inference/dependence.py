@@ -9,7 +9,9 @@ from gdfast._data.units import Units
 from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._design.null_vectors import random_flat_vector
+from gdfast._factors.design import Rank
 from gdfast._linear.clipping import residual_sizes
+from gdfast._linear.large_factors import FactorHessians, factors_to_eliminate
 from gdfast._linear.problem import Problem
 from gdfast._linear.separation import Separation
 from gdfast._losses.penalty import NO_PENALTY
@@ -34,10 +36,19 @@ def undetermined_parameters(geometry: Geometry) -> tuple[int, ...]:
     return (0, *positions) if is_free else positions
 
 
-def find_undetermined_parameters(design: Design) -> tuple[int, ...]:
-    """The same for a fit that factored no Hessian, and so has no geometry."""
-    if Problem(design, SQUARED).prefers_hessian(NO_PENALTY):
-        return undetermined_parameters(design.geometry(allow_float32=True))
+def find_rank(design: Design) -> Rank:
+    """For a fit that factored no Hessian, and so has no geometry."""
+    problem = Problem(design, SQUARED)
+    if chosen := factors_to_eliminate(problem, NO_PENALTY):
+        return FactorHessians(problem, NO_PENALTY, chosen).rank[0]
+    if problem.prefers_hessian(NO_PENALTY):
+        geometry = design.geometry(allow_float32=True)
+        return Rank(geometry.rank + design.fit_intercept, True, undetermined_parameters(geometry))
+    undetermined = _search_without_hessian(design)
+    return Rank(problem.width - (not design.fit_intercept), False, undetermined)
+
+
+def _search_without_hessian(design: Design) -> tuple[int, ...]:
     rows = design.rows(design.standard_units(NO_PENALTY, 1.0))
     if (null := random_flat_vector(rows)) is None:
         return ()
@@ -54,7 +65,7 @@ def undetermined_among(problem: Problem, columns: Indices) -> tuple[int, ...]:
     """The same if all but these columns have known coefficients."""
     if not len(columns):
         return ()
-    found = find_undetermined_parameters(problem.of_columns(columns).design)
+    found = find_rank(problem.of_columns(columns).design).undetermined
     return tuple(np.r_[0, 1 + columns][list(found)].tolist())
 
 
@@ -63,7 +74,7 @@ def flat_parameters(problem: Problem, x: Floats) -> tuple[int, ...]:
     inside = problem.data.derive(partial(_within_threshold, x, problem.family.delta))
     if inside is None:
         return tuple(range(not problem.fit_intercept, problem.width))
-    return find_undetermined_parameters(Design(inside, problem.fit_intercept))
+    return find_rank(Design(inside, problem.fit_intercept)).undetermined
 
 
 def _within_threshold(x: Floats, delta: float, data: Data) -> Data | None:

@@ -6,7 +6,7 @@ a leverage of one the residual is zero whatever the noise, so nothing can undo i
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gdfast._data.medians import row_shares
 from gdfast._data.tables import Sparse, take_rows
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
-from gdfast._losses.family import RowTerms
+from gdfast._inference.estimate import Terms
 from gdfast._types import Floats, Indices
 
 # Each residual is divided by this power of 1 - leverage.
@@ -23,15 +23,29 @@ LEVERAGE_ROUNDING = 1e-8  # A leverage this near to one counts as one.
 _BLOCK_ENTRIES = 1 << 18
 _LEAST_BLOCK_ROWS = 256
 
-# The result of `row_terms`, if the rows are in memory and it is known already.
-Terms: TypeAlias = RowTerms | None
+
+def squared_slopes(rows: ScaledRows, slopes: Floats, counts_rows: bool) -> tuple[Floats, Floats]:
+    """Also the number of rows that each stands for, by which its square is to be divided."""
+    data, squares, copies = rows.data, slopes**2, np.broadcast_to(1.0, len(slopes))
+    if counts_rows and data.weight is not None:
+        copies = np.where(data.weight > 0, data.weight * data.weight_unit, 1)
+    if counts_rows and rows.family.has_proportions:
+        # The trials behind a proportion are zeros and ones, which scatter about it.
+        shares = row_shares(data)
+        squares += np.where(shares > 0, shares**2 * data.y * (1 - data.y), 0)
+    return squares, copies
+
+
+def correct_squares(squares: Floats, leverages: Floats, power: float) -> Floats:
+    rest = 1 - leverages
+    return squares / np.where(rest <= LEVERAGE_ROUNDING, 1, rest) ** (2 * power)
 
 
 class Sandwich(NamedTuple):
     """What each part of the rows needs to find its scatter at the parameters `x`.
 
     `root` has a row of parameters for each coordinate in which the Hessian is the identity, and
-    `effects` has the change of the user's parameters along each. A row whose standardised residual
+    `effects` has the change of the shown parameters along each. A row whose standardised residual
     exceeds `residual_bound` cannot have a leverage of one.
     """
 
@@ -46,42 +60,36 @@ class Sandwich(NamedTuple):
     def sums(self, terms: Terms, rows: ScaledRows) -> tuple[Floats, Floats]:
         """The scatter, and each parameter's classical variance from rows of leverage one."""
         data, (slopes, curvatures) = rows.data, terms or rows.row_terms(self.x)
-        shares, copies = row_shares(data), np.broadcast_to(1.0, data.n_rows)
-        if self.counts_rows and data.weight is not None:
-            copies = np.where(data.weight > 0, data.weight * data.weight_unit, 1)
+        squares, copies = squared_slopes(rows, slopes[0], self.counts_rows)
         if rows.outputs > 1:
-            # Leverage one would be separation here, which has no errors at all.
             if self.power:
-                self._correct_classes(rows, slopes, curvatures, shares, copies)
+                self._correct_classes(rows, slopes, curvatures, row_shares(data), copies)
             scatter = self.whitened.over_pairs(data, lambda a, b: -slopes[a] * slopes[b] / copies)
-            return scatter, np.zeros(rows.size)
-        squares, is_needed = slopes[0] ** 2, curvatures[0] > 0
-        if not self.power:
-            is_needed &= squares <= self.residual_bound**2 * curvatures[0]
-        if self.counts_rows and rows.family.has_proportions:
-            # The trials behind a proportion are zeros and ones, which scatter about it.
-            squares += np.where(shares > 0, shares**2 * data.y * (1 - data.y), 0)
-        unchecked = self._correct(rows, np.flatnonzero(is_needed), squares, curvatures[0], copies)
-        squares /= copies
-        return self.whitened.products(data, squares), unchecked
+            return scatter, np.zeros(self.effects.shape[1])
+        unchecked = self._correct(rows, slopes[0], squares, curvatures[0], copies)
+        return self.whitened.products(data, squares / copies), unchecked
+
+    def unchecked(self, terms: Terms, rows: ScaledRows) -> Floats:
+        """Only the second result of `sums`. For classes, leverage one would be separation."""
+        if rows.outputs > 1:
+            return np.zeros(self.effects.shape[1])
+        (slopes,), (curvatures,) = terms or rows.row_terms(self.x)
+        squares, copies = squared_slopes(rows, slopes, self.counts_rows)
+        return self._correct(rows, slopes, squares, curvatures, copies)
 
     def _correct(
-        self,
-        rows: ScaledRows,
-        needed: Indices,
-        squares: Floats,
-        curvatures: Floats,
-        copies: Floats,
+        self, rows: ScaledRows, slopes: Floats, squares: Floats, curvatures: Floats, copies: Floats
     ) -> Floats:
         """Correct the squared slopes in place. Returns the variances from rows of leverage one."""
-        unchecked = np.zeros(rows.size)
-        for chosen, block in self._blocks(rows, needed):
+        unchecked, is_needed = np.zeros(self.effects.shape[1]), curvatures > 0
+        if not self.power:
+            is_needed &= slopes**2 <= self.residual_bound**2 * curvatures
+        for chosen, block in self._blocks(rows, np.flatnonzero(is_needed)):
             block = block[:, 0] * np.sqrt(curvatures[chosen])[:, None]
-            rest = 1 - np.einsum("ij,ij->i", block, block) / copies[chosen]
-            is_one = rest <= LEVERAGE_ROUNDING
+            leverages = np.einsum("ij,ij->i", block, block) / copies[chosen]
             if self.power:
-                squares[chosen] /= np.where(is_one, 1, rest) ** (2 * self.power)
-            if is_one.any():
+                squares[chosen] = correct_squares(squares[chosen], leverages, self.power)
+            if (is_one := 1 - leverages <= LEVERAGE_ROUNDING).any():
                 unchecked += np.sum((block[is_one] @ self.effects) ** 2, axis=0)
         return unchecked
 

@@ -13,6 +13,8 @@ def find_weight_type(data: Data, family: Family, covariance: str | None) -> str 
     # Where the variance follows from the mean, classical errors are the same for both types.
     if covariance is None or (covariance == "classical" and not family.has_dispersion):
         return None
+    if covariance == "quasi" and family.has_proportions and data.summary().fractional:
+        return None  # The dispersion of proportions is always that between the rows.
     if data.is_in_memory and data.weight is None:
         return None
     if not data.gather(_are_whole, and_):

@@ -9,6 +9,7 @@ from gdfast._data.data import Data
 from gdfast._data.tables import Sparse, Table, take_rows
 from gdfast._inputs import arrays, forms, targets, weightless
 from gdfast._inputs.alignment import require_aligned
+from gdfast._inputs.clusters import ClusterLabels, read_clusters
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.labels import Labels, read_targets
@@ -32,6 +33,7 @@ class Batch(NamedTuple):
     declared: "Array | None" = None
     first_row: int = 0
     n_missing: int = 0
+    clusters: tuple[ClusterLabels, ...] = ()
 
     @classmethod
     def read(
@@ -40,16 +42,17 @@ class Batch(NamedTuple):
         y: Any,
         sample_weight: Any = None,
         offset: Any = None,
+        clusters: Any = None,
         *,
         categorical: tuple[Any, ...],
         drops: bool = False,
     ) -> "Batch | None":
         """A batch from the user's arguments, or None if they have no rows."""
-        require_aligned(X, y=y, sample_weight=sample_weight, offset=offset)
+        require_aligned(X, y=y, sample_weight=sample_weight, offset=offset, clusters=clusters)
         n_missing = 0
         if drops:
             sample_weight, n_missing = drop_missing(
-                X, categorical, sample_weight, y=y, offset=offset
+                X, categorical, sample_weight, y=y, offset=offset, clusters=clusters
             )
         X = forms.open_table(X, categorical, sample_weight)
         n = X.shape[0]
@@ -63,7 +66,12 @@ class Batch(NamedTuple):
         if offset is not None:
             offset = arrays.per_row("offset", arrays.zero_dropped("offset", offset, dropped), n)
             arrays.require_finite("offset", offset)
-        return cls(X, y, weight, offset, declared, n_missing=n_missing)
+        labels = (
+            ()
+            if clusters is None or not (weight is None or weight.any())
+            else read_clusters(None, clusters, n, weight, 1)
+        )
+        return cls(X, y, weight, offset, declared, 0, n_missing, labels)
 
     @property
     def has_weight(self) -> bool:
@@ -92,7 +100,8 @@ class Batch(NamedTuple):
         """A copy of these rows, or a view if `rows` is a slice with a start and a stop."""
         X: Any = self.X.take(rows) if isinstance(self.X, Contents) else take_rows(self.X, rows)
         weight, offset = (None if v is None else v[rows] for v in (self.weight, self.offset))
-        return Batch(X, self.y[rows], weight, offset, self.declared)
+        clusters = tuple(labels._replace(codes=labels.codes[rows]) for labels in self.clusters)
+        return Batch(X, self.y[rows], weight, offset, self.declared, clusters=clusters)
 
 
 ReadBatch: TypeAlias = Callable[..., Batch | None]  # `Batch.read`, with the settings of one fit.

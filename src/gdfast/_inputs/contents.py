@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._data.tables import Columns, Sparse, Table, row_slices
+from gdfast._data.tables import Table
 from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.labels import factorise_values
 from gdfast._inputs.levels import as_levels, find_levels
+from gdfast._inputs.one_hot import Entry, assemble
 from gdfast._types import Array, Floats, Indices
-
-_DENSE_DUMMIES = 48  # X is sparse if dummies add more columns than this, and double its width.
 
 
 class Categories(NamedTuple):
@@ -60,18 +59,6 @@ class Factor(NamedTuple):
     def describe(self, row: int) -> str:
         level = self.given.levels[self.given.codes[row]]
         return f"Column {self.variable.name!r} has the level {level!r} at row {row}"
-
-
-class Entry(NamedTuple):
-    """One value in each row of X: `values`, or 1. `codes` choose its place among the `columns`.
-
-    The first code has no column if it `skips_first`, and a code of -1 never has one.
-    """
-
-    columns: range
-    codes: "Indices | None"
-    values: "Array | None"
-    skips_first: bool = False
 
 
 class UnseenLevel(ValueError):
@@ -187,10 +174,6 @@ def require_columns(names: Iterable[Any], columns: Container[Any]) -> None:
         )
 
 
-def is_compressed(n_variables: int, n_columns: int) -> bool:
-    return n_columns - n_variables > max(_DENSE_DUMMIES, n_variables)
-
-
 def levels_as_numbers(name: Any, content: Categories) -> Floats:
     for level in content.present:
         if not isinstance(level, Number):
@@ -211,38 +194,3 @@ def match_levels(
     if tuple(content.levels) == levels:
         return content, content.codes
     return content, find_levels(levels, content.levels)[content.codes]
-
-
-def assemble(entries: list[Entry], encoding: Encoding, n: int) -> Table:
-    d = sum(len(entry.columns) for entry in entries)
-    if not (n and d):
-        return np.empty((n, d))
-    if is_compressed(len(entries), d):
-        return _compressed([entry for entry in entries if entry.columns], encoding, (n, d))
-    columns: list[Any] = [None] * d
-    for places, codes, values, skips_first in entries:
-        for k, j in enumerate(places, skips_first):
-            if codes is None:
-                columns[j] = values
-            else:
-                columns[j] = codes == k if values is None else np.where(codes == k, values, 0)
-    return Columns(columns, (n, d), encoding.whole_factors)
-
-
-def _compressed(entries: list[Entry], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
-    """Every row stores each entry. A code with no column stores a zero in the first one."""
-    stored = np.empty((shape[0], len(entries)))
-    columns = np.empty(stored.shape, np.int32)
-    columns[:] = [entry.columns.start for entry in entries]
-    for rows in row_slices(stored):
-        for k, (places, codes, values, skips_first) in enumerate(entries):
-            if codes is None:
-                stored[rows, k] = values[rows]  # type: ignore[index]
-                continue
-            turns = codes[rows].astype(np.int32) - skips_first
-            stored[rows, k] = (
-                turns >= 0 if values is None else np.where(turns >= 0, values[rows], 0)
-            )
-            columns[rows, k] += turns.clip(0) * places.step
-    starts = np.arange(shape[0] + 1, dtype=np.int64) * len(entries)
-    return Sparse(stored.ravel(), columns.ravel(), starts, shape, encoding.whole_factors)

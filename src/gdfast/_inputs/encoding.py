@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import compress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -57,6 +58,7 @@ class Variable(NamedTuple):
     drops_first: bool = False
     is_penalised: bool = False
     labels: tuple[str, ...] | None = None
+    is_absorbed: bool = False
 
     @classmethod
     def factor(
@@ -64,7 +66,7 @@ class Variable(NamedTuple):
     ) -> "Variable":
         """Levels of zero weight are left out, unless they are declared and it `keeps_unused`."""
         is_kept = (weights > 0) | (is_declared and keeps_unused)
-        kept = Levels(levels[k] for k in np.flatnonzero(is_kept).tolist())
+        kept = Levels(compress(levels, is_kept.tolist()))
         unused = tuple(levels[k] for k in np.flatnonzero(~is_kept & is_declared).tolist())
         return cls(name, kept, unused=unused).with_weights(weights[is_kept])
 
@@ -80,11 +82,14 @@ class Variable(NamedTuple):
 
     @property
     def column_names(self) -> tuple[str, ...]:
+        return self.labels or tuple(map(self.column_name, range(self.width)))
+
+    def column_name(self, place: int) -> str:
         if self.labels is not None:
-            return self.labels
+            return self.labels[place]
         if self.levels is None:
-            return (str(self.name),)
-        return tuple(f"{self.name}[{level}]" for level in self.levels[self.drops_first :])
+            return str(self.name)
+        return f"{self.name}[{self.levels[place + self.drops_first]}]"
 
 
 class Encoding(NamedTuple):
@@ -137,6 +142,15 @@ class Coding(NamedTuple):
     is_penalised: bool = False
     categorical: tuple[Any, ...] = ()
     constraints: "Callable[[list[Any]], tuple[Array, Array]] | None" = None
+    absorbed: tuple[Any, ...] = ()
+
+    def absorb(self, variables: Iterable[Variable]) -> tuple[Variable, ...]:
+        """Mark the factors that are to be left out of errors and tables."""
+        marked = tuple(variables)
+        factors = [variable.name for variable in marked if variable.levels is not None]
+        for name in set(self.absorbed).difference(factors):
+            raise ValueError(f"absorb names {name!r}, but the factors are {factors!r:.200}.")
+        return tuple(v._replace(is_absorbed=True) if v.name in self.absorbed else v for v in marked)
 
     def apply(self, variables: Iterable[Variable]) -> Encoding:
         """Decide which factors drop their first level.
@@ -147,14 +161,15 @@ class Coding(NamedTuple):
         """
         coded, has_constant = list(variables), self.fit_intercept
         found = self.constraints and self.constraints([variable.name for variable in coded])
-        for j, variable in enumerate(coded):
+        # An absorbed factor is the first to supply the constant, which is then absorbed too.
+        for j, variable in sorted(enumerate(coded), key=lambda v: v[1].name not in self.absorbed):
             if variable.levels is not None:
                 is_penalised = bool(found[0][j]) if found else self.is_penalised
                 is_free = not (is_penalised or (found and found[1][j]))
                 drops_first = has_constant and is_free and bool(variable.levels)
                 coded[j] = variable._replace(drops_first=drops_first, is_penalised=is_penalised)
                 has_constant |= is_free
-        return Encoding(tuple(coded))
+        return Encoding(self.absorb(coded) if self.absorbed else tuple(coded))
 
 
 def read_categorical(categorical: Any) -> tuple[Any, ...]:
@@ -175,5 +190,9 @@ def label_columns(columns: tuple[int, ...], encoding: Encoding | None) -> tuple[
     """The names of these columns of X, or their positions if X was an array."""
     if encoding is None or not columns:
         return columns
-    names = encoding.feature_names
-    return tuple(names[j] for j in columns)
+    variables, spans = zip(*encoding.spans(), strict=True)
+    stops = [span.stop for span in spans]
+    owners = np.searchsorted(stops, columns, "right").tolist()
+    return tuple(
+        variables[k].column_name(j - spans[k].start) for j, k in zip(columns, owners, strict=True)
+    )

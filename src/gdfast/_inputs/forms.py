@@ -62,7 +62,7 @@ def open_table(X: Any, categorical: tuple[Any, ...], sample_weight: Any) -> "Tab
         if form_of(X) == "frame":
             return frames.read_frame(X, categorical, dropped)
     if categorical:
-        raise TypeError("categorical names the columns of a data frame, but X is none.")
+        raise TypeError("categorical or absorb names the columns of a data frame, but X is none.")
     X = X if is_sparse(X) else arrays.as_real("X", X, dropped)
     X = X.reshape((-1, 1)) if len(X.shape) == 1 else X
     if len(X.shape) != 2:
@@ -91,6 +91,7 @@ class Unencoded(NamedTuple):
     """An X that encodes itself, once the settings of the fit are known. Formulas give one."""
 
     encode: Callable[[Coding], tuple[Table, Encoding]]
+    table: Any
 
 
 def as_table(

@@ -30,7 +30,7 @@ def read_frame(X: Any, categorical: tuple[Any, ...], dropped: "Array | None" = N
     for key in categorical:
         if key not in list(names):
             raise ValueError(
-                f"categorical names {key!r}, which is no column of X. Its columns are "
+                f"categorical or absorb names {key!r}, which is no column of X. Its columns are "
                 f"{list(names)!r:.300}."
             )
     if not len(frame):  # The types of an empty frame may be wrong.

@@ -14,7 +14,10 @@ from gdfast._design.moments import Gram
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._linear.convergence import NewtonCriterion
+from gdfast._linear.eliminated_step import EliminatedStep
+from gdfast._linear.factor_separation import FactorSeparationCheck
 from gdfast._linear.hessians import DenseHessians, Hessians
+from gdfast._linear.large_factors import FactorHessians
 from gdfast._linear.newton_step import FactoredStep, NewtonStep, TruncatedStep, WorkingSetStep
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
@@ -83,17 +86,43 @@ def solve(
         block = dense_block(objective, problem.null_model.curvature)
         step = _truncated_step(problem, objective, block)
     first = first or _start_from_null(problem, objective, is_textbook, control, start)
+    return _run(problem, objective, step, first, method, control, geometry, block)
 
-    check = None
+
+def solve_eliminated(
+    hessians: FactorHessians, method: Newton | None, control: Control, start: "Floats | None"
+) -> Solution:
+    """The same for a model with large factors."""
+    problem, objective = hessians.problem, hessians.objective
+    if start is None and (start := hessians.start()) is not None:
+        control = control._replace(start_is_a_hint=True)
+        first = _start_from_null(problem, objective, False, control, start)._replace(note="")
+    else:
+        first = _start_from_null(problem, objective, False, control, start)
+    step = EliminatedStep(objective, hessians)
+    solution = _run(problem, objective, step, first, method or NEWTON, control, None, None)
+    return solution._replace(factors=hessians)
+
+
+def _run(
+    problem: Problem,
+    objective: RowObjective,
+    step: NewtonStep,
+    first: _Start,
+    method: Newton,
+    control: Control,
+    geometry: Geometry | None,
+    block: Block | None,
+) -> Solution:
+    penalty, check = objective.penalty, None
     if not problem.family.is_residual:
         fit_free = partial(fit_free_columns, problem, penalty)
-        check = SeparationCheck(
-            objective.rows, penalty, geometry, block, _separating_vector, fit_free
-        )
+        kind = FactorSeparationCheck if isinstance(step, EliminatedStep) else SeparationCheck
+        check = kind(objective.rows, penalty, geometry, block, _separating_vector, fit_free)
     moments = geometry.moments if geometry else None
     criterion = NewtonCriterion(step, control.tol, first.baseline, moments, check, False)
     run = Monitor(objective, criterion, control)
-    search = None if is_textbook else LineSearch(objective)
+    search = LineSearch(objective) if method.line_search else None
     newton(objective, step, search, run, first.parameters, polish=True)
     note = (_CG_NOTE if isinstance(step, TruncatedStep) else "") + first.note
     separation, is_undecided = (check.separation, check.is_undecided) if check else (None, False)

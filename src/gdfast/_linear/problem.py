@@ -82,6 +82,7 @@ class Problem:
         if is_wide and is_smooth and (n * outputs) ** 2 * p <= _SMALL_WORK:
             return True
         if data.is_sparse:  # Passes are cheap, so the factorisation decides.
+            n *= outputs if is_smooth else 1  # A row has a target and a product for each class.
             return p <= min(n, MOST_PARAMETERS) and p**3 <= _SPARSE_WORK * n * data.entries_per_row
         if is_wide:
             span = n * outputs

@@ -38,12 +38,14 @@ _NAMED = 1e-5  # A column is named if it has at least this share of a direction.
 class Separation(NamedTuple):
     """`direction` is in the objective's units, and `change` is the same in the user's.
 
-    `columns` take part in it, those with the largest parts first.
+    `columns` take part in it, those with the largest parts first. If counting found it, `levels`
+    has those of each factor, by its first column.
     """
 
     direction: Floats
     change: Floats
     columns: tuple[int, ...]
+    levels: dict[int, Array] | None = None
 
 
 class FreeFit(Protocol):
@@ -153,7 +155,7 @@ class SeparationCheck:
             return None
         self.n_searched = report.n_perfect
         if self.geometry is None:
-            return search_direction(self.rows, at, self.block, self.penalty.bounds)
+            return self._search(at, step)
         null = self._null_space(self.geometry, at)
         if not len(null):
             return None
@@ -177,6 +179,19 @@ class SeparationCheck:
         found = self.separate(successes) if successes else None
         return None if found is None else found @ null
 
+    def _search(self, at: Iterate, step: Floats) -> "Floats | None":
+        return search_direction(self.rows, at, self.block, self.penalty.bounds)
+
+    def _held_rows(self, at: Iterate) -> Data | None:
+        rows_of = self.rows.blueprint()
+
+        def held_rows(part: Data) -> Data | None:
+            weight = np.asarray(split_gains(rows_of(part), at).held.any(axis=0), np.float64)
+            zeros = np.zeros(part.n_rows)
+            return Data(part.X, zeros, weight, part.n_threads) if weight.any() else None
+
+        return self.rows.data.derive(held_rows)
+
     def _is_proof(self, at: Iterate, direction: Floats) -> bool:
         def extremes(part: ScaledRows) -> Floats:
             found, (perfect, held) = gains(part, direction), split_gains(part, at)
@@ -188,16 +203,9 @@ class SeparationCheck:
 
     def _null_space(self, geometry: Geometry, at: Iterate) -> Floats:
         """The directions, one per row, that change some prediction but none of the held gains."""
-        rows, rows_of = self.rows, self.rows.blueprint()
-        whole = Whitened(geometry, rows.outputs)
-
-        def held_rows(part: Data) -> Data | None:
-            weight = np.asarray(split_gains(rows_of(part), at).held.any(axis=0), np.float64)
-            zeros = np.zeros(part.n_rows)
-            return Data(part.X, zeros, weight, part.n_threads) if weight.any() else None
-
+        rows, whole = self.rows, Whitened(geometry, self.rows.outputs)
         # These rows get units of their own, or an extreme row elsewhere would make them look alike.
-        others = rows.data.derive(held_rows)
+        others = self._held_rows(at)
         if others is None:
             return whole.basis
         own = Design(others, rows.fit_intercept).geometry()

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from gdfast._design.geometry import Geometry
+from gdfast._linear.large_factors import FactorHessians
+from gdfast._linear.problem import Problem
 from gdfast._linear.separation import Separation
 from gdfast._solvers.monitor import Monitor
 from gdfast.methods import Method, Newton
@@ -15,6 +17,9 @@ class Solution(NamedTuple):
 
     `baseline` is the objective of the intercept alone, or a share of a bound on it.
     It `is_undecided` if the run could not tell whether the data are separated.
+
+    If levels were separated and nothing else, `rest` has the other rows. Any `factors` are of the
+    rows that were fitted. Those may show that the whole design `is_full_rank`.
     """
 
     run: Monitor
@@ -24,3 +29,6 @@ class Solution(NamedTuple):
     separation: Separation | None = None
     baseline: float = 0.0
     is_undecided: bool = False
+    factors: FactorHessians | None = None
+    rest: Problem | None = None
+    is_full_rank: bool = False

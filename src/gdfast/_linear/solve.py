@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from gdfast._linear import descent, huber, least_squares, likelihood
+from gdfast._linear import descent, huber, least_squares, likelihood, separated_levels
+from gdfast._linear.large_factors import FactorHessians, factors_to_eliminate
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._losses.penalty import Penalty
@@ -37,6 +38,24 @@ def _solve(
 ) -> Solution:
     if not (method is None or isinstance(method, Newton)):
         return descent.solve(problem, penalty, method, control, start)
+    if problem.data.is_sparse and problem.data.structure:
+        solver = partial(_solve_by_newton, method=method, control=control, start=start)
+        if problem.family.can_separate and problem.family.outputs == 1 and control.start_is_a_hint:
+            return separated_levels.solve(problem, penalty, solver)
+    return _solve_by_newton(problem, penalty, method, control, start)
+
+
+def _solve_by_newton(
+    problem: Problem,
+    penalty: Penalty,
+    method: Newton | None,
+    control: Control,
+    start: "Floats | None",
+) -> Solution:
+    may_eliminate = problem.data.is_sparse and (method is None or method.line_search)
+    if may_eliminate and (chosen := factors_to_eliminate(problem, penalty)):
+        hessians = FactorHessians(problem, penalty, chosen)
+        return likelihood.solve_eliminated(hessians, method, control, start)
     is_linear_system = problem.family.is_quadratic and penalty.is_smooth
     if is_linear_system and (method or problem.prefers_hessian(penalty)):
         return least_squares.solve(problem, penalty, method, control, start)

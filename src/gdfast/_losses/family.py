@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -45,6 +46,7 @@ class Family(ABC):
     has_classes = False  # The targets may be labels.
     has_output_per_class = False  # If not, there are two classes at most.
     has_proportions = False  # A target from 0 to 1 is the share of successes in some trials.
+    has_ratios = False  # The exponential of a coefficient is a ratio of odds or of means.
     has_counts = False  # The loss grows in proportion to y, and an offset is a log exposure.
     # A row whose target is at a limit of the mean has no best z: its loss falls for ever as z goes
     # down, or up. Such rows can separate the data, and a message calls them `separable_outcomes`.
@@ -99,6 +101,33 @@ class Family(ABC):
     def curvature(self, mean: float) -> float:
         """The second derivative of the loss in z, for a row that is predicted exactly."""
         return 1.0
+
+    def near_targets(self, y: Floats, mean: float) -> "Floats | None":
+        """Finite linear predictions near the targets, if Newton's steps from afar can overshoot."""
+        return None
+
+    def mean_and_jacobian(self, z: Floats) -> tuple[Floats, Floats]:
+        """For a row of predictions per output: the means, and their derivatives by each output."""
+        return self.mean(z), np.ones((1, *z.shape))
+
+    def quick_statistics(
+        self, data: Data, null_model: Callable[[], NullModel]
+    ) -> tuple[float | None, float | None]:
+        """The mean loss of an intercept alone, and the `likelihood_constant`.
+
+        Every fit asks for these, so either is None if it would take more than a look at y.
+        """
+        return None, None
+
+    def likelihood_constant(
+        self, data: Data, counts_rows: bool, dispersion: float | None
+    ) -> float | None:
+        """The part of the log likelihood that `log_likelihood` adds to. None if there is none."""
+        return None
+
+    def log_likelihood(self, deviance: float, n: float, dispersion: float | None) -> float:
+        """Of n observations, less the constant."""
+        return -deviance / 2
 
     def null_model(self, data: Data, fit_intercept: bool) -> NullModel:
         """Exact without an offset, and near enough with one."""

@@ -1,12 +1,13 @@
 """The logistic loss, for two classes or proportions: log(1 + exp(z)) - y z, less y's entropy."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._losses.family import Family
+from gdfast._losses.family import Family, NullModel
 from gdfast._types import Floats
 
 _LEAST_MARGIN = -709.0  # Its exponential is still finite, and its probability is 1e-308.
@@ -15,7 +16,7 @@ _LOWEST, _HIGHEST = 1e-300, 1 - 1e-16  # These probabilities still have finite l
 
 class Logistic(Family):
     name = "logistic"
-    has_classes = has_proportions = True
+    has_classes = has_proportions = has_ratios = True
     lower_limit, upper_limit, separable_outcomes = 0.0, 1.0, "the class of some or all rows"
     least_target = 0.0
 
@@ -41,6 +42,30 @@ class Logistic(Family):
     def curvature(self, mean: float) -> float:
         p = _inside(mean)
         return p * (1 - p)
+
+    def mean_and_jacobian(self, z: Floats) -> tuple[Floats, Floats]:
+        others = self.mean(-z)
+        return (means := self.mean(z)), (means * others)[None]
+
+    def quick_statistics(
+        self, data: Data, null_model: Callable[[], NullModel]
+    ) -> tuple[float | None, float | None]:
+        summary = data.summary()
+        p = _inside(summary.mean)
+        loss = max(self.constant - p * math.log(p) - (1 - p) * math.log1p(-p), 0)
+        return None if data.has_offset else loss, None if summary.fractional else 0.0
+
+    def likelihood_constant(self, data: Data, counts_rows: bool, dispersion: float | None) -> float:
+        """A proportion's weight is its number of trials."""
+        return data.gather(_log_binomials) + self.constant * data.total_weight * data.weight_unit
+
+
+def _log_binomials(data: Data) -> float:
+    from scipy.special import gammaln
+
+    trials = 1.0 if data.weight is None else data.weight * data.weight_unit
+    hits = trials * data.y.clip(0, 1)
+    return float(np.sum(gammaln(trials + 1) - gammaln(hits + 1) - gammaln(trials - hits + 1)))
 
 
 def _inside(p: float) -> float:

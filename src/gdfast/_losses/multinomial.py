@@ -1,6 +1,7 @@
 """The multinomial loss, with a prediction per class: log(sum(exp(z))) - z[y]."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _LEAST_SHARE = 1e-300  # It gives a class with no rows a finite intercept.
 
 class Multinomial(Family):
     name = "multinomial"
-    has_classes = has_output_per_class = True
+    has_classes = has_output_per_class = has_ratios = True
     separable_outcomes = "the class of some or all rows"
 
     def mean(self, z: Floats) -> Floats:
@@ -27,6 +28,16 @@ class Multinomial(Family):
     def link(self, mean: float) -> float:
         """Of one class's probability, up to a constant that all the classes share."""
         return math.log(max(mean, _LEAST_SHARE))
+
+    def mean_and_jacobian(self, z: Floats) -> tuple[Floats, Floats]:
+        means = self.mean(z.T).T
+        return means, means[:, None] * (np.eye(len(z))[:, :, None] - means)
+
+    def quick_statistics(
+        self, data: Data, null_model: Callable[[], NullModel]
+    ) -> tuple[float | None, float | None]:
+        shares = data.class_shares(self.outputs)
+        return float(-shares @ np.log(np.maximum(shares, _LEAST_SHARE))), 0.0
 
     def null_model(self, data: Data, fit_intercept: bool) -> NullModel:
         shares = np.full(self.outputs, 1 / self.outputs)

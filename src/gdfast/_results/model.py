@@ -1,10 +1,12 @@
 """`Fit`: a fitted linear model, and its predictions."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,7 +19,9 @@ from gdfast._inputs.containers import is_dask
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.forms import NewRows
 from gdfast._losses import family_of
+from gdfast._losses.family import Family
 from gdfast._losses.penalty import Penalty
+from gdfast._results import estimates
 from gdfast._results.runs import Run
 from gdfast._results.unseen import Policy
 from gdfast._types import Array, Floats, Unseen
@@ -27,9 +31,11 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gdfast._results.group_fits import GroupFits
+    from gdfast._results.hypotheses import WaldTest
     from gdfast._results.path import CrossValidation
     from gdfast._results.summary import Summary
 
+_MOST_NAMED = 12
 _FEW_ENTRIES = 1 / 64  # Rows with fewer entries per coefficient gather the ones that they need.
 
 
@@ -41,6 +47,7 @@ class Details(NamedTuple):
     in the user's units, so under `standardize` they include the columns' spreads.
     `n_missing` counts the rows that `missing="drop"` left out, and is None without that option.
     `spreads` has the columns' standard deviations, under `standardize`.
+    `null_loss` is the mean loss of the intercept alone. See `Family` for `likelihood_constant`.
     """
 
     n_rows: int
@@ -50,6 +57,8 @@ class Details(NamedTuple):
     l2: "float | Floats"
     l1: "float | Floats"
     weight_type: str | None = None
+    null_loss: float | None = None
+    likelihood_constant: float | None = None
     covariance: str | None = None
     degrees_of_freedom: float = 0
     undetermined: tuple[int, ...] = ()
@@ -58,15 +67,33 @@ class Details(NamedTuple):
     standardize: bool = False
     n_missing: int | None = None
     spreads: "Floats | None" = None
+    dispersion: float | None = None
+    n_clusters: tuple[int, ...] = ()
+    n_separated: int = 0
+    n_singletons: int = 0
 
     @property
     def penalty(self) -> Penalty:
         return Penalty(self.l1, self.l2, self.bounds)
 
 
+class FittedRows(NamedTuple):
+    """The user's own X and offset, and the fit's targets and weights. No pickle keeps them."""
+
+    X: Any
+    offset: Any
+    data: Data  # It has no columns.
+    family: Family
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Fit(Run):
-    """A fitted linear model, in the units of the data. It holds no reference to the data.
+    """A fitted linear model, in the units of the data.
+
+    It holds no reference to the data, unless it has standard errors and `effects` needs the rows.
 
     Attributes
     ----------
@@ -80,11 +107,11 @@ class Fit(Run):
         Twice the weighted sum of the loss.
     rank : int or None
         The rank of the columns, beside the intercept. It is known where a Hessian was factored and
-        there is no l1 penalty.
+        there is no l1 penalty, and for nearly all frames without a penalty.
     dependent_columns : tuple of positions, or of names for a data frame; or None
         Every column that takes part in a linear dependency, constant columns included. The data do
-        not determine their coefficients, so Newton's method returns those of smallest norm, and
-        `summary` shows none. For a frame without a penalty they are found by every method.
+        not determine their coefficients, and `summary` shows none.
+        For a frame without a penalty they are found by every method.
     classes : ndarray or None
         The labels, sorted or in the order of a categorical `y`. A logistic model gives the
         probability of the second.
@@ -110,6 +137,8 @@ class Fit(Run):
     intercept_stderr: Any = None
     contrast_stderr: "Floats | None" = None
     cv: "CrossValidation | None" = None
+    _correlation: "Floats | None" = None  # See `Errors.correlation`.
+    _fitted_rows: FittedRows | None = None
 
     def __repr__(self) -> str:
         return self._describe(
@@ -117,8 +146,27 @@ class Fit(Run):
             objective=f"{self.objective:.12g}",
             rank=self.rank,
             intercept=self.intercept,
-            coef=self.coef,
+            coef=self._named_coef() if self.encoding else self.coef,
         )
+
+    def _named_coef(self) -> str:
+        assert self.encoding
+        named = (
+            (variable.column_name(j - span.start), j)
+            for variable, span in self.encoding.spans()
+            if not variable.is_absorbed
+            for j in range(span.start, span.stop)
+        )
+        shown = list(islice(named, _MOST_NAMED))
+        width = max((len(name) for name, _ in shown), default=0)
+        lines = [
+            f"{name:<{width}}"
+            + "".join(f" {v:>12.6g}" for v in np.atleast_1d(self.coef[..., j])[:6])
+            + " ..." * (self.coef.ndim > 1 and len(self.coef) > 6)
+            for name, j in shown
+        ]
+        rest = self.coef.shape[-1] - len(shown)
+        return "\n".join(lines + [f"and {rest:,} more"] * bool(rest))
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -141,15 +189,161 @@ class Fit(Run):
         mean_loss = self.objective - self.details.penalty.value(self.coef)
         return 2 * self.details.total_weight * max(mean_loss, 0)
 
+    @property
+    def null_deviance(self) -> float | None:
+        """That of the intercept alone, with any offset. It may be None without `covariance`."""
+        loss = self.details.null_loss
+        return None if loss is None else 2 * self.details.total_weight * loss
+
+    @property
+    def log_likelihood(self) -> float | None:
+        """With its constants. It may be None without `covariance`, and is for Huber's loss."""
+        constant, family = self.details.likelihood_constant, family_of(self.loss)
+        if constant is None or self.details.covariance == "quasi":
+            return None
+        return constant + family.log_likelihood(self.deviance, self._n_observed, self.dispersion)
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion. It counts the free coefficients, so a penalised fit has None."""
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float | None:
+        """Schwarz's criterion, which is None where `aic` is."""
+        return self._criterion(math.log(self._n_observed))
+
+    @property
+    def dispersion(self) -> float | None:
+        """Pearson's statistic over its degrees of freedom: for the squared loss, the variance.
+
+        It is None for classes and for Huber's loss, and may be None without `covariance`.
+        """
+        count, details = self._n_free, self.details
+        is_plain = family_of(self.loss).is_quadratic and details.likelihood_constant is not None
+        if details.covariance or not is_plain or count is None or count >= details.n_rows:
+            return details.dispersion
+        return self.deviance / (details.n_rows - count)
+
+    @property
+    def _n_observed(self) -> float:
+        """Tallies count as often as their weights say, but a proportion is one observation."""
+        details = self.details
+        are_proportions = self.classes is not None and details.likelihood_constant != 0
+        counts_rows = details.weight_type == "frequency" and not are_proportions
+        return details.total_weight if counts_rows else details.n_rows
+
+    @property
+    def _n_free(self) -> int | None:
+        if self.rank is None or not self.details.penalty.is_zero:
+            return None
+        classes = len(self.coef) - 1 if self.coef.ndim > 1 else 1
+        return (self.rank + self.details.fit_intercept) * classes
+
+    def _criterion(self, cost: float) -> float | None:
+        likelihood, count = self.log_likelihood, self._n_free
+        return None if likelihood is None or count is None else cost * count - 2 * likelihood
+
+    @property
+    def cov(self) -> "Floats | None":
+        """The covariance of the intercept and the coefficients, if the fit has errors.
+
+        Absorbed levels are left out, and the intercept with them. Classes follow each other, and
+        are measured against their mean, as in `coef`.
+        """
+        from gdfast._results.covariance import Covariance
+
+        return None if self.stderr is None else Covariance(self, "cov").matrix()
+
+    def to_frame(self, level: float = 0.95, *, exp: bool = False, reference: Any = None) -> Any:
+        """All the rows of `summary`, as a pandas frame.
+
+        Its columns are `estimate`, `stderr`, `statistic`, `p_value`, `lower` and `upper`. With
+        `exp`, the estimates and intervals are odds or rate ratios, and the errors are theirs by the
+        delta method.
+        """
+        if exp:
+            self._require_ratios()
+        base = estimates.reference_class(self, reference)
+        return estimates.coefficient_estimates(self, estimates.read_level(level), base).to_frame(
+            exp
+        )
+
+    def _require_ratios(self) -> None:
+        if not family_of(self.loss).has_ratios:
+            raise ValueError(f"The coefficients of loss={self.loss!r} are no logarithms of ratios.")
+
+    def test(self, contrast: Any, value: "ArrayLike" = 0.0) -> "WaldTest":
+        """A Wald test that linear combinations of the coefficients equal `value`.
+
+        Parameters
+        ----------
+        contrast
+            The name of a row of the summary; that of a factor or a term, for all its coefficients;
+            a dict of weights by row, such as `{"a": 1, "b": -1}`; or a list of any of these, for a
+            joint test. Or else a row of numbers per contrast, as long as `coef` or as `cov`.
+        value
+            A number, or one per contrast.
+        """
+        from gdfast._results.hypotheses import wald_test
+
+        return wald_test(self, contrast, value)
+
+    def predict_interval(
+        self,
+        X: Any,
+        kind: Literal["mean", "new"] = "mean",
+        *,
+        level: float = 0.95,
+        offset: "ArrayLike | None" = None,
+    ) -> Floats:
+        """The lower and upper ends for each prediction, along a last axis of length 2.
+
+        Parameters
+        ----------
+        kind
+            `"mean"` covers the true mean response. `"new"` covers the target of a new row of weight
+            1; it needs the squared loss, and takes the noise to be normal, with one variance.
+        """
+        from gdfast._results.intervals import predict_interval
+
+        is_new = _checks.choice("kind", kind, ("mean", "new")) == "new"
+        return predict_interval(self, X, is_new, estimates.read_level(level), offset)
+
+    def effects(
+        self,
+        name: Any,
+        X: Any = None,
+        *,
+        sample_weight: "ArrayLike | None" = None,
+        offset: "ArrayLike | None" = None,
+        level: float = 0.95,
+    ) -> estimates.Estimates:
+        """The average marginal effect of a column on the mean response, with its error.
+
+        For numbers that is the mean derivative, through every term of a formula. For a factor it
+        is the mean change from its first level to each other one.
+
+        Parameters
+        ----------
+        X, sample_weight, offset
+            The rows to average over. The default is those of the fit, unless it read chunks or Dask
+            input, or the model has been saved or pickled.
+        """
+        from gdfast._results.effects import marginal_effects
+
+        return marginal_effects(self, name, X, sample_weight, offset, estimates.read_level(level))
+
     def summary(self, level: float = 0.95, reference: Any = None) -> "Summary":
         """A table of the estimates, with errors, p-values and intervals if the fit has errors.
 
         It is text, and shows as a table in a notebook. The squared loss uses t, and the others z.
         A multinomial table shows each class against the `reference` class, by default the first.
+        A long table leaves out its large factors, or a lasso's zeros.
         """
         from gdfast._results.summary import summarise
 
-        return summarise(self, _checks.real("level", level, above=True, below=1), reference)
+        return summarise(self, estimates.read_level(level), reference)
 
     def predict(
         self, X: Any, *, offset: "ArrayLike | None" = None, unseen: Unseen = "auto"

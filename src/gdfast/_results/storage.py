@@ -12,6 +12,7 @@ from gdfast import _checks
 from gdfast._losses import read_loss
 from gdfast._results import archives, group_storage
 from gdfast._results.archives import VERSION
+from gdfast._results.estimates import shown_parameters
 from gdfast._results.group_fits import GroupFits
 from gdfast._results.model import Details, Fit
 from gdfast._results.path import CrossValidation
@@ -47,6 +48,7 @@ def save(model: Fit, path: "str | os.PathLike[str]") -> None:
 
         document["formula"] = describe_formula(model.encoding.formula)
     contents = {name: getattr(model, name) for name in _ARRAYS} | model.history._asdict()
+    contents["correlation"] = model._correlation
     contents |= penalty_arrays | (_arrays_of_cv(model.cv) if model.cv else {})
     archives.write(path, document, contents)
 
@@ -140,6 +142,7 @@ def _build(document: dict[str, Any], arrays: dict[str, Any]) -> Fit:
         errors[0],
         _plain(errors[1]),
         arrays.get("contrast_stderr"),
+        _correlation=arrays.get("correlation"),
     )
     if model.encoding and "formula" in document:
         from gdfast._results.formula_storage import with_formula
@@ -177,6 +180,10 @@ def _check(model: Fit) -> None:
     ]
     details = model.details
     per_column: list[Any] = [details.l1, details.l2, details.spreads, *(details.bounds or ())]
+    if model._correlation is not None:
+        expected += [
+            (model._correlation, (len(shown_parameters(model)) * (sum(outputs) or 1),) * 2)
+        ]
     expected += [(values, (d,)) for values in per_column if np.ndim(values)]
     if model.cv:
         path, count = model.cv.path, len(model.cv.strengths)

@@ -207,6 +207,14 @@ cdef class Monitor:
         if isfinite(value):
             self.value = last_row(&self.log)[LOSS] = value
 
+    def scale_values(self, double factor):
+        """Turn the record of this objective into that of a multiple of it."""
+        cdef Py_ssize_t i
+        self.value *= factor
+        for i in range(self.log.length):
+            self.log.values[LOG_WIDTH * i + LOSS] *= factor
+            self.log.values[LOG_WIDTH * i + GRAD_NORM] *= factor
+
     def is_representable(self):
         """Whether the result is still finite in the user's units."""
         return (isfinite(self.value) and isfinite(self.log.values[LOSS])

@@ -1,4 +1,4 @@
-"""Pictures of descent and of penalty paths. They need the `plot` extra.
+"""Pictures of descent, of penalty paths and of estimates. They need the `plot` extra.
 
 Each function returns a Plotly figure, which shows in a notebook and which `write_html` saves as one
 self-contained page. Where a function takes `runs`, it takes a result, a list of results, or a dict
@@ -17,6 +17,7 @@ except ModuleNotFoundError as error:
 from gdfast.plot._coefficients import coefficient_path
 from gdfast.plot._convergence import convergence
 from gdfast.plot._curve import curve
+from gdfast.plot._estimates import coefficients
 from gdfast.plot._explorer import explorer
 from gdfast.plot._grid import grid
 from gdfast.plot._line import line
@@ -26,6 +27,7 @@ from gdfast.plot._surface import surface
 
 __all__ = [
     "coefficient_path",
+    "coefficients",
     "convergence",
     "curve",
     "explorer",

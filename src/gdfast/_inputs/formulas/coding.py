@@ -58,7 +58,7 @@ def encode_formula(
         coded.append(_code(draft, spanned[draft.name], is_alone, weight))
     terms = tuple(term for term, _ in coded)
     formula = Formula(parsed.text, tuple(p.part for p in parts), terms, offset)
-    encoding = Encoding(tuple(variable for _, variable in coded), formula)
+    encoding = Encoding(coding.absorb(variable for _, variable in coded), formula)
     return formula.table([p.values for p in parts], encoding, rows)[0], encoding
 
 

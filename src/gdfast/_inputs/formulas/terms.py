@@ -14,9 +14,7 @@ from gdfast._data.tables import Table
 from gdfast._inputs import missing
 from gdfast._inputs.contents import (
     Categories,
-    Entry,
     Factor,
-    assemble,
     levels_as_numbers,
     match_levels,
     require_columns,
@@ -24,6 +22,7 @@ from gdfast._inputs.contents import (
 from gdfast._inputs.encoding import Encoding, Variable
 from gdfast._inputs.formulas.expressions import Expression
 from gdfast._inputs.formulas.values import RawRows
+from gdfast._inputs.one_hot import Entry, assemble
 from gdfast._types import Array, Floats, Indices
 
 

@@ -1,0 +1,1 @@
+"""Hessians of models with large factors, whose levels are eliminated and never stored densely."""

@@ -1,0 +1,211 @@
+"""Average marginal effects, with errors by the delta method."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._design.rows import ScaledRows
+from gdfast._inputs import arrays, containers, frames, series
+from gdfast._inputs.encoding import as_key
+from gdfast._inputs.forms import NewRows
+from gdfast._linear.gains import column_sums
+from gdfast._losses import family_of
+from gdfast._results.covariance import Covariance
+from gdfast._results.estimates import Estimates, degrees_of
+from gdfast._results.intervals import require_nothing_absorbed
+from gdfast._types import Floats
+
+if TYPE_CHECKING:
+    from gdfast._results.model import Fit, FittedRows
+
+_STEP = 1e-5  # Differences over this share of a column's spread leave errors of about its square.
+_SAME_LOSS = 1e-7
+
+
+class _Mean(NamedTuple):
+    """For each output, the average of its mean, and the gradient of that by all the parameters."""
+
+    value: Floats
+    gradient: Floats
+
+
+def marginal_effects(
+    model: "Fit", name: Any, X: Any, sample_weight: Any, offset: Any, level: float
+) -> Estimates:
+    covariance, encoding = Covariance(model, "effects"), model.encoding
+    name = _read_name(model, name)
+    if not family_of(model.loss).is_residual:
+        require_nothing_absorbed(model, "An effect on the mean", ", or see to_frame(exp=True)")
+    if model.formula or not family_of(model.loss).is_residual:
+        rows = _Rows(model, X, sample_weight, offset)
+        levels = _levels(model, name, rows)
+        found = list(rows.slope(name) if levels is None else rows.changes(name, levels))
+    else:
+        found = list(_coefficients(model, name))
+    labels = [label for label, _ in found]
+    if model.coef.ndim > 1 and model.classes is not None:
+        labels = [f"{own}: {label}" for label in labels for own in model.classes]
+    gradient = np.concatenate([mean.gradient for _, mean in found])
+    if encoding and np.delete(gradient, np.r_[0, covariance.places], axis=2).any():
+        require_nothing_absorbed(model, f"The effect of {name!r}")
+    is_open = gradient[:, :, list(model.details.undetermined)].any(axis=(1, 2))
+    weights = gradient[:, :, covariance.places].reshape(len(gradient), -1)
+    values = np.where(is_open, np.nan, np.concatenate([mean.value for _, mean in found]))
+    errors = np.sqrt(covariance.variances(weights))
+    return Estimates(tuple(labels), values, errors, level, degrees_of(model))
+
+
+def _read_name(model: "Fit", name: Any) -> Any:
+    """A column of the table. Those of an array are known by their positions, or as in summaries."""
+    known: dict[Any, Any] = {f"x{j}": j for j in range(model.coef.shape[-1])}
+    known |= {j: j for j in known.values()}
+    if model.encoding:
+        known = {own: own for own in model.encoding.inputs}
+    if as_key(name) not in known:
+        raise ValueError(f"effects needs a column that the model reads: {list(known)!r:.200}.")
+    return known[as_key(name)]
+
+
+def _coefficients(model: "Fit", name: Any) -> Iterator[tuple[str, _Mean]]:
+    """In a model that is linear in each column, the effects are the same in all rows."""
+    x = np.r_[model.intercept, model.coef]
+    places: dict[str, int] = {f"x{name}": 1 + name} if model.encoding is None else {}
+    base = np.zeros(len(x))
+    for variable, span in model.encoding.spans() if model.encoding else ():
+        if variable.name == name:
+            if variable.is_absorbed:
+                require_nothing_absorbed(model, f"The effect of {name!r}")
+            places = dict(zip(variable.column_names, range(1 + span.start, len(x)), strict=False))
+            if variable.levels and not variable.drops_first:
+                base[places.pop(variable.column_names[0])] = 1
+    for label, place in places.items():
+        weights = np.eye(1, len(x), place) - base
+        yield label, _Mean(weights @ x, weights[:, None])
+
+
+def _levels(model: "Fit", name: Any, rows: "_Rows") -> "list[Any] | None":
+    """Those of the column if the model takes it as levels, with the reference first."""
+    if model.encoding is None:
+        return None
+    variables = [(v.name, v) for v in model.encoding.variables]
+    if formula := model.encoding.formula:
+        plain = (part for part in formula.parts if part.expression.kind == "column")
+        variables = [(part.expression.value, part.variable) for part in plain]
+        for part in formula.parts:
+            is_computed = part.expression.kind != "column" and name in part.expression.inputs
+            if part.variable.levels and is_computed:
+                raise ValueError(
+                    f"{part.variable.name} changes in steps, so {name!r} has no marginal effect. "
+                    "Add that term to the table as a column."
+                )
+    return next((list(v.levels) for own, v in variables if own == name and v.levels), None)
+
+
+class _Rows:
+    """The rows to average over, which can be encoded with one column changed."""
+
+    def __init__(self, model: "Fit", X: Any, sample_weight: Any, offset: Any) -> None:
+        fitted = model._fitted_rows if X is None else None
+        if X is None and (fitted is None or sample_weight is not None or offset is not None):
+            raise ValueError(
+                "Pass the rows to average over as X, with any sample_weight and offset. A model "
+                "keeps them only if it was fitted in memory, and has not been saved or pickled."
+            )
+        if fitted:
+            X, offset, sample_weight = fitted.X, fitted.offset, fitted.data.weight
+        self.model, self.family = model, family_of(model.loss)
+        self.x = arrays.by_output(model.intercept, model.coef)
+        self.columns: Any = None
+        if model.encoding and (containers.is_frame(X) or isinstance(X, dict)):
+            wanted = None if model.formula else set(model.encoding.inputs)
+            self.columns, n_rows = frames.named_columns(containers.unwrap(X), wanted)
+            if (weight := arrays.read_weights(sample_weight, n_rows)) is not None:
+                kept = np.flatnonzero(weight)  # The others may hold anything.
+                self.columns = {k: series.to_numpy(v)[kept] for k, v in self.columns.items()}
+                sample_weight = weight[kept]
+                offset = offset if np.ndim(offset) == 0 else arrays.as_array("offset", offset)[kept]
+            X = self.columns
+        self.rows = rows = model._encode(X, offset)
+        weight = arrays.read_weights(sample_weight, rows.table.shape[0])
+        weight = np.ones(rows.table.shape[0]) if weight is None else weight
+        weight = weight if rows.dropped is None else weight * ~rows.dropped
+        if not weight.any():
+            raise ValueError("There are no complete rows with any weight to average over.")
+        self.shares = weight / weight.sum()
+        if self.columns:  # This refuses levels that the fit did not see.
+            model.predict_linear(X, offset=rows.offset, unseen="error")
+        if fitted:
+            self._require_unchanged(fitted)
+
+    def _require_unchanged(self, fitted: "FittedRows") -> None:
+        data, table, model = fitted.data, self.rows.table, self.model
+        if data.weight is not None and table.shape[0] < data.n_rows:
+            data = data.take(np.flatnonzero(data.weight))
+        loss, expected = np.nan, model.deviance / 2 / model.details.total_weight
+        if table.shape[0] == data.n_rows:
+            same = Data(table, data.y, data.weight, 0, data.offset)
+            loss, _ = ScaledRows(same, True, None, fitted.family).loss_and_gradient(self.x.ravel())
+        margin = _SAME_LOSS * max(model.objective, 1e-6 * (model.null_deviance or 0) / data.n_rows)
+        if not abs(loss + fitted.family.constant - expected) <= margin + 1e-12:
+            raise ValueError("X has changed since the fit. Pass the rows to average over as X.")
+
+    def _mean(self, rows: NewRows, shift: "Floats | float" = 0.0) -> _Mean:
+        """`shift` is added to the linear predictions, with a value per output."""
+        data = Data(rows.table)
+        z = data.predict(self.x.ravel(), len(self.x))[0] + np.reshape(shift, (-1, 1))
+        z = np.where(self.shares > 0, z + (0 if self.rows.offset is None else self.rows.offset), 0)
+        means, jacobian = self.family.mean_and_jacobian(z)
+        plain = ScaledRows(data, True)
+        sums = [[column_sums(plain, self.shares * own) for own in line] for line in jacobian]
+        return _Mean(means @ self.shares, np.array(sums))
+
+    def _with(self, name: Any, values: Any) -> NewRows:
+        return self.model._encode(self.columns | {name: values}, self.rows.offset)
+
+    def changes(self, name: Any, levels: list[Any]) -> Iterator[tuple[str, _Mean]]:
+        """From giving every row the first level, to giving it each other one."""
+        rows = (self._with(name, level) for level in levels)
+        first, *others = map(self._known_mean, rows)
+        for level, mean in zip(levels[1:], others, strict=True):
+            yield f"{name}[{level}]", _difference(mean, first, 1)
+
+    def _known_mean(self, rows: NewRows) -> _Mean:
+        """It is NaN if some row has a combination of levels that the fit did not see."""
+        mean = self._mean(rows)
+        is_unseen = any(
+            ((f.codes < 0) & (self.shares > 0)).any() and not f.variable.is_penalised
+            for f in rows.factors
+        )
+        return _Mean(mean.value * np.nan, mean.gradient * np.nan) if is_unseen else mean
+
+    def slope(self, name: Any) -> Iterator[tuple[str, _Mean]]:
+        step, at = self._by_formula(name) if self.model.formula else self._by_coefficient(name)
+        label = str(name) if self.model.encoding else f"x{name}"
+        yield label, _difference(at(step), at(-step), 2 * step)
+
+    def _by_formula(self, name: Any) -> tuple[float, Callable[[float], _Mean]]:
+        values = arrays.as_real(name, series.to_numpy(self.columns[name])).astype(float)
+        used = values[self.shares > 0]
+        step = _STEP * (min(used.std(), 100 * np.abs(used[used != 0]).min(initial=np.inf)) or 1)
+        return step, lambda change: self._mean(self._with(name, values + change))
+
+    def _by_coefficient(self, name: Any) -> tuple[float, Callable[[float], _Mean]]:
+        """A change of the column shifts the predictions, so the rows need no new encoding."""
+        span = self.model.encoding and self.model.encoding.columns_of(name)
+        place = 1 + (span.start if span else name)
+
+        def at(change: float) -> _Mean:
+            mean = self._mean(self.rows, change * self.x[:, place])
+            mean.gradient[:, :, place] += change * mean.gradient[:, :, 0]
+            return mean
+
+        return 10 * _STEP / (np.abs(self.x[:, place]).max() or 1), at
+
+
+def _difference(first: _Mean, second: _Mean, step: float) -> _Mean:
+    """What cancels but for rounding is zero, as it may belong to a parameter with no error."""
+    change = first.gradient - second.gradient
+    change[np.abs(change) <= 1e-13 * np.abs(first.gradient)] = 0
+    return _Mean((first.value - second.value) / step, change / step)
