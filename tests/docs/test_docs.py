@@ -214,6 +214,18 @@ def test_house_prices_example(example):
 
 
 @pytest.mark.slow
+def test_wage_panel_example(example):
+    variables, _, _ = example("wage_panel.py", files=1)
+    panel, names = variables["panel"], ["union", "married", "expersq", "poorhlth"]
+    table = panel[["lwage", *names]]
+    for factor in ("nr", "year"):  # In a balanced panel, one round of demeaning is exact.
+        table = table - table.groupby(panel[factor]).transform("mean")
+    expected, *_ = np.linalg.lstsq(table[names], table["lwage"])
+    assert variables["model"].to_frame()["estimate"].to_numpy() == pytest.approx(expected)
+    assert "clustered (545 clusters)" in variables["model"].summary()
+
+
+@pytest.mark.slow
 def test_assay_example(example):
     from scipy import optimize
 

@@ -13,8 +13,9 @@ from gdfast import _checks
 from gdfast._curves.search import Role
 from gdfast._inputs.curves import Curves, read_x
 from gdfast._results import endings
+from gdfast._results.estimates import critical_value
 from gdfast._results.messages import STATUSES
-from gdfast._results.summary import Summary, critical_value
+from gdfast._results.summary import Summary
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats, History
 
