@@ -300,8 +300,9 @@ def test_the_message_names_the_guilty_levels_only(guilty, loss, fit_intercept):
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "multinomial"])
-def test_raw_powers_of_a_year_hide_nothing_without_a_hessian(loss):
+def test_raw_powers_of_a_year_hide_nothing_without_a_hessian(loss, monkeypatch):
     """They span what the powers of the centred year do, which are well conditioned."""
+    monkeypatch.setattr("gdfast._linear.problem._SPARSE_WORK", 0)  # No Hessian then seems to pay.
     X, y = many_small_levels(loss, 0, is_complete=True)
     year = np.resize(np.random.default_rng(0).integers(1990, 2021, X.shape[1]), len(y)) * 1.0
     year[-X.shape[1] * 2 :] = np.random.default_rng(1).integers(1990, 2021, X.shape[1] * 2)
