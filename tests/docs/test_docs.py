@@ -186,7 +186,7 @@ def test_parquet_example():
     flights["late"] = 1 * (flights["arr_delay"] > 15)
     peer = smf.logit("late ~ dep_delay + distance + origin", flights).fit(disp=False).params
     lines = python(ROOT / "examples" / "parquet.py").stdout.splitlines()
-    found = [float(line.split()[1]) for line in lines[5:10]]
+    found = [float(line.split()[1]) for line in lines[6:11]]
     assert found == pytest.approx(peer.iloc[[0, 3, 4, 1, 2]].tolist(), rel=1e-5)
     assert int(lines[-1].removeprefix("passes:")) <= 8
 

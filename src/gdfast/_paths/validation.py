@@ -49,7 +49,8 @@ class Validation:
         if not may_extend or len(strengths) < 2:
             return
         ratio = strengths[1] / strengths[0]
-        steps = ratio ** np.arange(1, 1 + math.ceil(-1 / math.log10(ratio)))
+        # A factor of ten is often a whole number of steps, to which rounding must not add one.
+        steps = ratio ** np.arange(1, 1 + math.ceil(-1 / math.log10(ratio) - 1e-9))
         for _ in range(_MOST_EXTENSIONS):
             grid = self.points.strengths
             if self.falls_towards(-1) or self._has_waiting_columns():
