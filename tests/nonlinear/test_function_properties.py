@@ -58,6 +58,10 @@ def test_differences_that_straddle_a_flat_minimum_do_not_hide_its_gain():
     assert check_hard_minimize(4983).n_iter > 0  # the check itself judges the gap
 
 
+def test_a_tiny_variable_on_its_way_to_a_bound_gets_its_own_scale():
+    assert check_hard_box(630).converged
+
+
 def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
 

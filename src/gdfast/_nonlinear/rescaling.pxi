@@ -106,7 +106,7 @@ cdef class Rescaling:
             return step if 2 * fabs(x) < fabs(step) < TINY * self.function.scales.of[j] else 0
         if self.model.face is None or not self.is_tiny(j):
             return -x if self.is_tiny(j) else 0
-        if self.model.face.is_held[j]:
+        if self.model.face.is_held[j] and not self.model.face.move[j]:  # it is at its bound
             return 0
         return min(max(0, self.function.lower[j]), self.function.upper[j]) - x
 
