@@ -161,7 +161,7 @@ cdef class SafeguardedNewton(Direction):
         return 0
 
     cdef bint test_model(self, bint is_stuck) except -1 nogil:
-        """Run the criterion's tests. If they change the scales, forget past failures and say so."""
+        """Run the criterion's tests. If they rebuild the model, forget past failures and say so."""
         if not self.criterion.test_model(is_stuck):
             return False
         self.stage, self.n_idle, self.idle_size = NEWTON, 0, INFINITY

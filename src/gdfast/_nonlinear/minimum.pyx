@@ -100,9 +100,10 @@ cdef class MinimumCriterion(Criterion):
             self.outcome = Outcome.DIVERGED
 
     cdef bint test_model(self, bint is_stuck) except -1 nogil:
-        """Set the outcome from the model that was just built, and return whether a scale changed.
+        """Set the outcome from the model that was just built, and return whether it was rebuilt.
 
-        `is_stuck` says that the model's step makes no progress.
+        `is_stuck` says that the model's step makes no progress. The model is rebuilt if a scale
+        changes, or if its differences become more accurate.
         """
         cdef bint has_rescaled = False
         while (is_stuck or self.model.step_size <= self.allowed) and (
@@ -119,6 +120,14 @@ cdef class MinimumCriterion(Criterion):
         self.reason = self.test_derivatives(is_stuck)
         if self.allowed and self.reason in (Reason.SHORT_STEP, Reason.ROUNDING):
             self.reason = <Reason>self.confirm()
+        # Along a flat direction, the error of a gradient by differences can hide a visible gain. So
+        # a fall counts as a valley only if the most accurate differences do not lead to its end.
+        if self.reason == Reason.VALLEY and not (
+                self.function.has_gradient or self.function.is_fourth_order):
+            self.function.is_fourth_order = True
+            self.model.rebuild()
+            self.test_model(False)
+            return True
         if self.reason in (Reason.SHORT_STEP, Reason.ROUNDING):
             self.outcome = Outcome.CONVERGED
         elif is_stuck or self.reason not in (Reason.NONE, Reason.NEGATIVE_CURVATURE):
