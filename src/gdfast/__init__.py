@@ -24,7 +24,8 @@ from gdfast._results.model import Fit, load
 from gdfast._results.path import CrossValidation, Path
 from gdfast._results.runs import ConvergenceWarning, Result, Status
 from gdfast._types import History, State
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Newton
+from gdfast.losses import Huber, Tweedie
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Newton
 
 __all__ = [
     "BFGS",
@@ -47,6 +48,7 @@ __all__ = [
     "Result",
     "State",
     "Status",
+    "Tweedie",
     "WaldTest",
     "__version__",
     "build_info",

@@ -1,10 +1,11 @@
-"""The settings of each method, and of the one loss that has any."""
+"""The settings of each method."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from gdfast import _checks
+from gdfast.losses import Huber as Huber  # Older pickles look for it here.
 from gdfast.schedules import ReduceOnPlateau
 
 LearningRate: TypeAlias = (
@@ -170,19 +171,6 @@ class LBFGS:
 
     def __post_init__(self) -> None:
         _checks.count("memory", self.memory, low=1)
-
-
-@dataclass(frozen=True)
-class Huber:
-    """Huber's loss, for `loss=`: `r^2 / 2` up to `|r| = delta`, and linear beyond it.
-
-    `delta` is in the units of y. The bare name `"huber"` chooses it from the data.
-    """
-
-    delta: float
-
-    def __post_init__(self) -> None:
-        _checks.real("delta", self.delta, above=True)
 
 
 FirstOrder: TypeAlias = GD | SGD | Adam

@@ -15,7 +15,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gdfast._types import Floats, Indices
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, Huber, LearningRate
+from gdfast.losses import Huber, LossArgument, Tweedie
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, LearningRate
 from gdfast.schedules import ReduceOnPlateau
 
 __all__ = [
@@ -33,11 +34,11 @@ __all__ = [
 _ALL = slice(None)
 
 
-def loss_terms(loss: str | Huber, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+def loss_terms(loss: LossArgument, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
     """Each row's loss, and its first two derivatives in z.
 
-    Logistic targets lie between 0 and 1. For the multinomial loss, y holds class numbers and z has
-    a column per class; the last result is then the probabilities.
+    Logistic and probit targets lie between 0 and 1. For the multinomial loss, y holds class numbers
+    and z has a column per class; the last result is then the probabilities.
     """
     if loss == "squared":
         residual = z - y
@@ -49,6 +50,10 @@ def loss_terms(loss: str | Huber, y: Floats, z: Floats) -> tuple[Floats, Floats,
         miss, hit = np.logaddexp(0, z), np.logaddexp(0, -z)  # -log(1 - p) and -log(p)
         value = y * hit + (1 - y) * miss + _x_log_x(y) + _x_log_x(1 - y)
         return value, (1 - y) * np.exp(-hit) - y * np.exp(-miss), np.exp(-hit - miss)
+    if loss == "probit":
+        return _probit_terms(y, z)
+    if isinstance(loss, Tweedie):
+        return _tweedie_terms(loss.power, y, z)
     if loss == "poisson":
         mean, t = np.exp(z), z - np.log(np.where(y > 0, y, 1))
         return np.where(y > 0, y * (np.expm1(t) - t), mean), mean - y, mean
@@ -58,6 +63,23 @@ def loss_terms(loss: str | Huber, y: Floats, z: Floats) -> tuple[Floats, Floats,
     log_p = z - np.logaddexp.reduce(z, axis=1, keepdims=True)
     is_own = y[:, None] == np.arange(z.shape[1])
     return -log_p[is_own], np.exp(log_p) - is_own, np.exp(log_p)
+
+
+def _probit_terms(y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    from scipy.special import erfcx, log_ndtr
+
+    value = _x_log_x(y) + _x_log_x(1 - y) - y * log_ndtr(z) - (1 - y) * log_ndtr(-z)
+    hit, miss = (np.sqrt(2 / np.pi) / erfcx(sign * z / np.sqrt(2)) for sign in (-1, 1))  # hazards
+    return value, (1 - y) * miss - y * hit, y * hit * (hit + z) + (1 - y) * miss * (miss - z)
+
+
+def _tweedie_terms(power: float, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    if power in (1, 2):
+        return loss_terms("poisson" if power == 1 else "gamma", y, z)
+    a, b, t = 2 - power, power - 1, z - np.log(np.where(y > 0, y, 1))
+    up, down = np.exp(a * z), y * np.exp(-b * z * (y > 0))
+    value = np.where(y > 0, y**a * (np.expm1(a * t) / a + np.expm1(-b * t * (y > 0)) / b), up / a)
+    return value, up - down, a * up + b * down
 
 
 def _x_log_x(x: Floats) -> Floats:
@@ -74,7 +96,7 @@ class LinearModel:
 
     X: Floats
     y: Floats
-    loss: str | Huber = "squared"
+    loss: LossArgument = "squared"
     l2: "float | Floats" = 0.0
     l1: "float | Floats" = 0.0
     sample_weight: "Floats | None" = None

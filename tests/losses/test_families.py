@@ -11,12 +11,14 @@ import gdfast
 from gdfast import reference
 from gdfast._data.data import Data
 from gdfast._design.rows import ScaledRows
+from gdfast._inference.estimate import expected_curvatures
 from gdfast._inputs import targets
 from gdfast._kernels.dispatch import LOSS_KINDS
 from gdfast._losses import read_loss
 from gdfast._losses.squared import Squared
 
-LOSSES = [gdfast.Huber(50.0) if name == "huber" else name for name in LOSS_KINDS]
+SETTINGS = {"huber": gdfast.Huber(50.0), "tweedie": gdfast.Tweedie(1.05)}
+LOSSES = [SETTINGS.get(name, name) for name in LOSS_KINDS]
 SINGLE = [loss for loss in LOSSES if not read_loss(loss).has_output_per_class]
 SOURCE = Path(__file__).parents[2] / "src" / "gdfast"
 
@@ -94,7 +96,8 @@ def test_only_the_families_the_kernels_and_the_reference_test_for_a_loss_by_name
 
 
 @pytest.mark.parametrize("loss", SINGLE)
-def test_a_loss_with_a_dispersion_has_the_unit_curvature_that_its_errors_assume(loss):
-    family, mean = read_loss(loss), 0.3
-    _, _, curvature = reference.loss_terms(loss, np.array([mean]), np.array([family.link(mean)]))
-    assert not family.has_dispersion or curvature[0] == pytest.approx(1)
+def test_the_expected_curvature_is_that_of_a_row_at_its_mean(loss):
+    family, x = read_loss(loss), np.array([-0.7])
+    rows = ScaledRows(Data(np.empty((1, 0)), np.array([0.9])), True, None, family)
+    expected = expected_curvatures(rows, x, rows.row_terms(x))
+    assert expected.item() == pytest.approx(terms(family, family.mean_of_one(-0.7), -0.7)[2])

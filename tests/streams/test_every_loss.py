@@ -10,7 +10,10 @@ from gdfast._kernels.dispatch import LOSS_KINDS
 from gdfast._losses import read_loss
 from gdfast.sklearn import GDRegressor
 
-pytestmark = pytest.mark.parametrize("loss", list(LOSS_KINDS))
+SETTINGS = {"tweedie": gdfast.Tweedie(1.5)}
+pytestmark = pytest.mark.parametrize(
+    "loss", [SETTINGS.get(name, name) for name in LOSS_KINDS], ids=str
+)
 
 
 def rows(loss, n=300):
@@ -27,7 +30,7 @@ def test_a_short_stream_gives_the_batch_fit(loss):
 
 
 def test_a_textbook_rule_takes_steps_or_is_refused_at_once(loss):
-    if read_loss(loss).needs_threshold:
+    if read_loss(loss).needs_pilot:
         with pytest.raises(ValueError, match="delta"):
             OnlineModel(loss, SGD(0.01))
     else:

@@ -46,6 +46,10 @@ def targets(loss, z, rng):
         return 1.0 * (rng.logistic(size=len(z)) < z)
     if loss == "multinomial":
         return (np.outer(z, [0, 1, -0.5]) + rng.gumbel(size=(len(z), 3))).argmax(axis=1)
+    if loss == "probit":
+        return 1.0 * (rng.normal(size=len(z)) < z)
+    if isinstance(loss, gdfast.Tweedie):
+        return rng.gamma(2.0 * rng.poisson(np.exp(z / 2)), np.exp(z / 2))
     if loss == "poisson":
         return 1.0 * rng.poisson(np.exp(z))
     return rng.gamma(2, np.exp(z) / 2) if loss == "gamma" else z + rng.standard_t(3, len(z))

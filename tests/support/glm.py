@@ -6,6 +6,7 @@ import gdfast
 from gdfast import reference
 
 LOSSES = ["logistic", "poisson", "gamma", gdfast.Huber(0.5), "multinomial"]
+LOSSES += ["probit", gdfast.Tweedie(1.4)]
 
 
 def simulate(loss, n=200, d=4, seed=0, strength=1.0):
@@ -15,6 +16,10 @@ def simulate(loss, n=200, d=4, seed=0, strength=1.0):
     z = Z[:, 0] + 0.3
     if loss == "logistic":
         return X, 1.0 * (rng.logistic(size=n) < z)
+    if loss == "probit":
+        return X, 1.0 * (rng.normal(size=n) < z)
+    if isinstance(loss, gdfast.Tweedie):
+        return X, rng.gamma(2.0 * rng.poisson(np.exp(z)), 0.5)
     if loss == "poisson":
         return X, 1.0 * rng.poisson(np.exp(z))
     if loss == "gamma":

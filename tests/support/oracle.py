@@ -19,6 +19,8 @@ SETTLED = 1e-16  # of the objective
 SPARSE_DAMPING = 1e-14  # of the largest curvature, for dependent columns and separated rows
 MAX_STEPS = 400
 RESIDUAL = ("squared", "huber")
+BINARY = ("logistic", "probit")
+WITH_ZEROS = ("poisson", "tweedie", "negativebinomial")
 
 
 class Undecided(Exception):
@@ -56,6 +58,46 @@ def x_log_x(x):
     return x * np.log(np.where(x > 0, x, 1))
 
 
+def normal_tail(u):
+    """For u >= 0: log(Phi(-u)), and the excess of the hazard phi(u) / Phi(-u) over u."""
+    log_density = -u * u / 2 - np.log(8 * np.arctan(WIDE(1))) / 2
+    near, far, series, fraction = np.minimum(u, 2), np.maximum(u, 2), 0, 0
+    for k in range(37, 0, -1):  # Phi(u) = 1 / 2 + phi(u) * (u + u^3 / 3 + u^5 / 15 + ...)
+        series = (1 + series) * near * near / (2 * k + 1)
+    for k in range(140, 0, -1):  # Laplace's continued fraction
+        fraction = k / (far + fraction)
+    density = np.exp(np.maximum(log_density, -5))
+    excess = np.where(u < 2, density / (0.5 - density * near * (1 + series)) - u, fraction)
+    return log_density - np.log(u + excess), excess
+
+
+def probit_terms(y, z):
+    u, miss, hit = np.abs(z), np.where(z < 0, y, 1 - y), np.where(z < 0, 1 - y, y)
+    log_tail, excess = normal_tail(u)
+    tail, unlikely = np.exp(log_tail), u + excess
+    likely = unlikely * tail / (1 - tail)
+    value = x_log_x(y) + x_log_x(1 - y) - miss * log_tail - hit * np.log1p(-tail)
+    slope = np.where(z < 0, -1, 1) * (miss * unlikely - hit * likely)
+    return value, slope, miss * unlikely * excess + hit * likely * (likely + u)
+
+
+def tweedie_terms(power, y, z):
+    a, b, t = 2 - power, power - 1, np.where(y > 0, z - np.log(np.where(y > 0, y, 1)), 0)
+    up, down = np.exp(a * z), y**a * np.exp(-b * t)
+    value = np.where(y > 0, y**a * (np.expm1(a * t) / a + np.expm1(-b * t) / b), up / a)
+    return value, up - down, a * up + b * down
+
+
+def negative_binomial_terms(dispersion, y, z):
+    """Of two forms of the value, each row takes the one with the smaller terms."""
+    k, mean, t = 1 / dispersion, np.exp(z), z - np.log(np.where(y > 0, y, 1))
+    with np.errstate(all="ignore"):
+        few = (y + k) * np.log1p(np.where(y > 0, y * np.expm1(t), mean) / (y + k)) - y * t
+        many = (y + k) * np.log1p(k * np.expm1(-t) / (y + k)) + k * t
+    share = 1 / (1 + k / mean)
+    return np.where(y < k, few, many), k * (mean - y) / (k + mean), (y + k) * share * k / (k + mean)
+
+
 class Oracle:
     """It takes `fit`'s arguments, with a dense X, logistic targets in [0, 1] and classes from 0.
 
@@ -73,7 +115,8 @@ class Oracle:
         self.X, self.y, weight = (np.asarray(a, WIDE)[used] for a in (X, y, weight))
         self.weight = (weight / weight.sum())[:, None]
         self.offset = WIDE(0) if offset is None else np.asarray(offset, WIDE)[used, None]
-        self.loss = loss if isinstance(loss, str) else "huber"
+        self.loss = loss if isinstance(loss, str) else type(loss).__name__.lower()
+        self.settings = loss
         self.delta = WIDE(getattr(loss, "delta", np.inf))
         self.outputs = int(self.y.max()) + 1 if loss == "multinomial" else 1
         self.y = self.y[:, None]
@@ -111,6 +154,12 @@ class Oracle:
             miss, hit = np.logaddexp(0, z), np.logaddexp(0, -z)
             value = y * hit + (1 - y) * miss + x_log_x(y) + x_log_x(1 - y)
             found = value, (1 - y) * np.exp(-hit) - y * np.exp(-miss), np.exp(-hit - miss)
+        elif self.loss == "probit":
+            found = probit_terms(y, z)
+        elif self.loss == "tweedie":
+            found = tweedie_terms(WIDE(self.settings.power), y, z)
+        elif self.loss == "negativebinomial":
+            found = negative_binomial_terms(WIDE(self.settings.dispersion), y, z)
         elif self.loss == "poisson":
             mean, t = np.exp(z), z - np.log(np.where(y > 0, y, 1))
             found = np.where(y > 0, y * (np.expm1(t) - t), mean), mean - y, mean
@@ -135,7 +184,7 @@ class Oracle:
         sizes = np.abs(self.X) @ np.abs(x[:, 1:]).T + np.abs(intercept) + np.abs(self.offset)
         is_residual = self.loss in RESIDUAL
         errors = 4 * EPSILON * (sizes + (np.abs(self.y) if is_residual else 1))
-        cancelled = -x_log_x(self.y) - x_log_x(1 - self.y) if self.loss == "logistic" else 0
+        cancelled = -x_log_x(self.y) - x_log_x(1 - self.y) if self.loss in BINARY else 0
         bend = 1 if is_residual else bend
         gap = (self.weight * (bend * errors**2 / 2)).sum()
         gap += 8 * EPSILON * (self.weight * (values + cancelled)).sum()
@@ -150,11 +199,11 @@ class Oracle:
         """The objective with only an intercept, or with nothing if none is fitted."""
         x = self.zeros.copy()
         is_constant = self.loss in RESIDUAL and not np.ptp(self.y - self.offset)
-        if self.fit_intercept and (is_constant or (self.loss == "poisson" and not self.y.any())):
+        if self.fit_intercept and (is_constant or (self.loss in WITH_ZEROS and not self.y.any())):
             return WIDE(0)
-        if self.fit_intercept and self.loss not in ("logistic", "multinomial"):
+        if self.fit_intercept and self.loss not in (*BINARY, "multinomial"):
             mean = (self.weight * self.y).sum()
-            x[0, 0] = np.log(mean) if self.loss in ("poisson", "gamma") else mean
+            x[0, 0] = mean if self.loss in RESIDUAL else np.log(mean)
         return self._descend(x, False, self.value(x), np.arange(x.shape[1]) == 0)
 
     def optimum(self, x):
@@ -163,7 +212,7 @@ class Oracle:
             return self.baseline
         if not self.is_separated:
             return self._descend(x, False, self.baseline)
-        if self.loss == "poisson" and self.y.any() and self.fit_intercept:
+        if self.loss in WITH_ZEROS and self.y.any() and self.fit_intercept:
             return self._descend(x, self.perfect, self.baseline)
         return self._descend(self.zeros, self.perfect, self.baseline)
 
@@ -266,7 +315,7 @@ class Oracle:
     @cached_property
     def perfect(self):
         """For each row and output, whether some direction drives that part of the loss to zero."""
-        if self.loss not in ("logistic", "multinomial", "poisson"):
+        if self.loss not in (*BINARY, *WITH_ZEROS, "multinomial"):
             return np.zeros(self.y.shape, bool)
         A = self.A[:, (self.l2[0] == 0) & (self.l1[0] == 0)]
         some = slice(None, None, 1 + len(A) // 1000)
@@ -290,7 +339,7 @@ class Oracle:
             G = (contrasts[..., None] * Q[:, None, None, :]).reshape(is_own.size, -1)
             is_open = ~is_own.ravel()
         else:
-            is_one = (y == 1) & (self.loss == "logistic")
+            is_one = (y == 1) & (self.loss in BINARY)
             G, is_open = np.where(is_one, Q, -Q), ((y == 0) | is_one).ravel()
         found = np.zeros(len(G), bool)
         while G.size and (left := is_open & ~found).any():
@@ -353,7 +402,7 @@ class SparseOracle(Oracle):
             G = sparse.hstack([repeated * column[:, None] for column in contrasts.T], "csr")
             is_open = ~self.is_own.ravel()
         else:
-            is_one = (self.y == 1) & (self.loss == "logistic")
+            is_one = (self.y == 1) & (self.loss in BINARY)
             G, is_open = (self.rows * (2.0 * is_one - 1)).tocsr(), ((self.y == 0) | is_one).ravel()
         n_open, size = is_open.sum(), G.shape[1]
         result = optimize.linprog(

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from gdfast._fitting.options import Options
 from gdfast._results.model import Fit
 from gdfast._types import Bounds, Covariance, Missing, State, Strengths, WeightType
-from gdfast.methods import Huber, Method, Newton
+from gdfast.losses import LossArgument
+from gdfast.methods import Method, Newton
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def fit_chunks(
     make_chunks: Callable[[], Iterable[Any]],
     *,
-    loss: str | Huber = "squared",
+    loss: LossArgument = "squared",
     method: str | Method = "auto",
     l2: Strengths = 0.0,
     l1: Strengths = 0.0,

@@ -15,7 +15,8 @@ from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Bounds, Covariance, Missing, RecordPath, State, Strengths, WeightType
-from gdfast.methods import Huber, Method
+from gdfast.losses import LossArgument
+from gdfast.methods import Method
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,7 +26,7 @@ def fit(
     X: Any,
     y: "ArrayLike",
     *,
-    loss: str | Huber = "squared",
+    loss: LossArgument = "squared",
     method: str | Method = "auto",
     l2: Strengths = 0.0,
     l1: Strengths = 0.0,
@@ -61,11 +62,12 @@ def fit(
         Real numbers of any type and layout. They need no scaling, and are not changed. A frame's
         text and categorical columns are one-hot encoded. Dask arrays and frames stay in place.
     y : array of shape (n,) or (n, 1)
-        For `"logistic"`: any two labels, or proportions. For `"multinomial"`: whole numbers, text
-        or dates. Classes are sorted, unless `y` has a categorical type with an order of its own.
+        For `"logistic"` and `"probit"`: any two labels, or proportions. For `"multinomial"`: whole
+        numbers, text or dates. Classes are sorted, unless `y` has a categorical type with an order
+        of its own.
     loss
-        `"squared"`, `"logistic"`, `"multinomial"`, `"poisson"` or `"gamma"` (both with the log
-        link), each half the unit deviance; or `Huber(delta)`.
+        `"squared"`, `"logistic"`, `"probit"`, `"multinomial"`, or with the log link `"poisson"`,
+        `"gamma"` or `Tweedie(power)`, each half the unit deviance; or `Huber(delta)`.
         `"huber"` takes `delta` from a pilot fit.
     method
         `GD`, `SGD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is

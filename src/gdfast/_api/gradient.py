@@ -14,7 +14,7 @@ from gdfast._losses import read_loss
 from gdfast._losses.family import Family
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ def loss_and_gradient(
     coef: "ArrayLike",
     intercept: "ArrayLike" = 0.0,
     *,
-    loss: str | Huber = "squared",
+    loss: LossArgument = "squared",
     l2: float = 0.0,
     sample_weight: "ArrayLike | None" = None,
     offset: "ArrayLike | None" = None,
@@ -44,8 +44,7 @@ def loss_and_gradient(
     (1.25, array([-2.5]), -1.5)
     """
     family = read_loss(loss)
-    if family.needs_threshold:
-        raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
+    family.require_parameter()
     table, per_class = arrays.as_real("coef", coef), family.has_output_per_class
     for fit_intercept, is_penalised in ((True, False), (True, True), (False, False)):
         coding = Coding(fit_intercept, is_penalised, read_categorical(categorical))

@@ -20,7 +20,7 @@ from gdfast._results.group_fits import GroupFits
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Bounds, Covariance, Floats, Missing, Strengths, WeightType
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -44,7 +44,7 @@ def fit_groups(
     y: "ArrayLike",
     groups: Any,
     *,
-    loss: str | Huber = "squared",
+    loss: LossArgument = "squared",
     l2: Strengths = 0.0,
     l1: Strengths = 0.0,
     standardize: bool = False,
@@ -169,7 +169,7 @@ def _level_shares(factor: Factor, grouping: Grouping, weight: "Floats | None") -
 
 def _warn(fits: GroupFits) -> None:
     parts, is_unwanted = [], not fits.converged.all()
-    cures = _CURES | {"stalled": _NO_SCALE} if family_of(fits.loss).needs_threshold else _CURES
+    cures = _CURES | {"stalled": _NO_SCALE} if family_of(fits.loss).needs_pilot else _CURES
     for status, cure in cures.items() if is_unwanted else ():
         parts += _describe(fits, fits.status == status, cure)
     if fits.encoding and fits.undetermined[fits.converged].any():

@@ -15,7 +15,8 @@ from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Bounds, Floats, Missing, Strengths, Unseen
-from gdfast.methods import Huber, Method
+from gdfast.losses import LossArgument
+from gdfast.methods import Method
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -57,7 +58,7 @@ class OnlineModel:
 
     def __init__(
         self,
-        loss: str | Huber = "squared",
+        loss: LossArgument = "squared",
         method: str | Method = "auto",
         l2: Strengths = 0.0,
         classes: "ArrayLike | None" = None,

@@ -15,7 +15,7 @@ from gdfast._results.model import Fit
 from gdfast._results.path import Path
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Bounds, Missing, Strengths
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -27,7 +27,7 @@ def fit_path(
     X: Any,
     y: "ArrayLike | None" = None,
     *,
-    loss: str | Huber = "squared",
+    loss: LossArgument = "squared",
     l1: "Strengths | None" = None,
     l2: "Strengths | None" = None,
     strengths: "int | ArrayLike" = 100,
@@ -102,7 +102,7 @@ def fit_cv(
     cv: Any = 10,
     groups: "ArrayLike | None" = None,
     rule: Literal["min", "1se"] = "min",
-    loss: str | Huber = "squared",
+    loss: LossArgument = "squared",
     l1: "Strengths | None" = None,
     l2: "Strengths | None" = None,
     strengths: "int | ArrayLike" = 100,

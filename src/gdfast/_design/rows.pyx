@@ -21,9 +21,11 @@ from gdfast._losses.squared import SQUARED
 cdef Loss compiled(family):
     cdef Traits traits = Traits(
         family.is_quadratic, family.is_residual, family.is_robust, family.has_dispersion,
-        family.has_classes, family.has_proportions, family.has_counts, family.lower_limit,
-        family.upper_limit)
-    return Loss(family.kind, family.outputs, family.delta, 0, traits)
+        family.has_classes, family.has_proportions, family.has_counts, family.has_unit_information,
+        family.is_canonical, False, family.lower_limit, family.upper_limit, family.curvature_span,
+        family.variance_share)
+    return Loss(family.kind, family.outputs, family.delta, 0, traits, family.parameter, NULL, NULL,
+                NULL)
 
 
 cdef Loss LEAST_SQUARES = compiled(SQUARED)
@@ -211,6 +213,12 @@ cdef class ScaledRows:
         slopes *= self.per_weight
         curvatures *= self.per_weight if self.outputs == 1 else sqrt(self.per_weight)
         return RowTerms(slopes, curvatures)
+
+    def information(self, x):
+        """The expected curvatures of a loss that is not canonical, weighted as in `row_terms`."""
+        found = self.per_row(x, PassKind.INFORMATION, 1)
+        found *= self.per_weight
+        return found
 
     cdef object per_row(self, x, PassKind kind, Py_ssize_t count):
         cdef double total

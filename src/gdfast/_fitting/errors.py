@@ -65,9 +65,7 @@ def keep_rows(model: Fit, X: Any, offset: Any, rows: Prepared) -> None:
     if model.formula or not family.is_residual:
         bare = Data(np.empty((data.n_rows, 0)), data.y, data.weight, 0, data.offset)
         table = X.table if isinstance(X, Unencoded) else X
-        model._fitted_rows = FittedRows(
-            table, offset, bare, family.replace(delta=getattr(model.loss, "delta", 0))
-        )
+        model._fitted_rows = FittedRows(table, offset, bare, family.with_settings(model.loss))
 
 
 def _complete_statistics(model: Fit, problem: Problem, counts_rows: bool) -> None:

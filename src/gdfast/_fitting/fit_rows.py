@@ -24,7 +24,7 @@ from gdfast._inference.weights import find_weight_type
 from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._inputs.targets import Prepared
 from gdfast._linear.large_factors import FactorHessians, factors_to_eliminate
-from gdfast._linear.pilot import with_threshold
+from gdfast._linear.pilot import with_parameter
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._linear.solve import solve
@@ -57,8 +57,8 @@ def fit_rows(
         control = showing_iterates(control, problem.size, present)
 
     try:
-        if family.needs_threshold:
-            problem = Problem(problem.design, with_threshold(problem, penalty))
+        if family.needs_pilot:
+            problem = Problem(problem.design, with_parameter(problem, penalty))
         method = None if options.is_automatic else options.method
         solution = solve(problem, penalty, method, control, start)
         run, geometry = solution.run, solution.geometry

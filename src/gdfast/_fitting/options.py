@@ -19,7 +19,8 @@ from gdfast._losses import read_loss
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
 from gdfast._types import Array, Covariance, Floats, Missing, RecordPath, State, WeightType
-from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Huber, Method, Newton
+from gdfast.losses import LossArgument
+from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Method, Newton
 
 METHODS: dict[str, Method] = {
     "auto": Newton(),
@@ -47,7 +48,7 @@ class Options:
     def __init__(
         self,
         *,
-        loss: str | Huber,
+        loss: LossArgument,
         l2: Any,
         l1: Any,
         fit_intercept: bool,

@@ -53,6 +53,7 @@ cdef class GroupErrors:
         scale = self.read_terms(parameters) / spare
         if self.is_sandwich or not has_dispersion:
             scale = count / spare if self.is_hc1 else 1 if self.is_sandwich else 1 / total_weight
+        if self.is_sandwich or not self.objective.loss.traits.has_unit_information:
             self.reweight_gram(self.squares + n)
             is_factored = False
         if not (is_factored or self.refactor()):
@@ -78,7 +79,11 @@ cdef class GroupErrors:
             self.ridge != NULL or self.design.factor.n_skipped == n_skipped)
 
     cdef double read_terms(self, const double* parameters) except -1 nogil:
-        """Fill in the squared slopes and the curvatures. Returns Pearson's statistic."""
+        """Fill in the squared slopes and the curvatures. Returns Pearson's statistic.
+
+        For classical errors, the curvatures are the expected ones.
+        """
+        cdef bint is_unit = self.objective.loss.traits.has_unit_information
         cdef const double* weight = self.data.rows.weight
         cdef Py_ssize_t i, n = self.data.n_rows
         cdef double total, pearson = 0, per_weight = self.objective.rows.per_weight
@@ -87,11 +92,14 @@ cdef class GroupErrors:
         self.objective.from_user(parameters, self.vector)
         self.objective.rows.unscale(self.vector, self.objective.rows.coef)
         self.objective.rows.run(PassKind.ROW_TERMS, False, &total, self.squares)
+        if not (self.is_sandwich or is_unit or self.objective.loss.traits.is_canonical):
+            self.objective.rows.run(PassKind.INFORMATION, False, &total, self.squares + n)
         for i in range(n):
             self.squares[i] = (self.squares[i] * unit) * (self.squares[i] * unit)
             self.squares[n + i] *= per_weight
-            pearson += self.squares[i] / (1 if weight == NULL else weight[i])
-        return pearson * self.data.total_weight
+            pearson += self.squares[i] / ((self.squares[n + i] or INFINITY) if not is_unit
+                                          else 1 if weight == NULL else weight[i])
+        return pearson * (self.data.total_weight if is_unit else 1)
 
     cdef void correct_squares(self) noexcept nogil:
         """Correct them for frequency weights and leverage, as `Sandwich` does."""

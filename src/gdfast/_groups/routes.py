@@ -11,10 +11,11 @@ from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
 from gdfast._groups.solver import GroupSolver
 from gdfast._inference.dependence import find_rank
+from gdfast._inference.sandwich import POWERS
 from gdfast._inputs import arrays
 from gdfast._inputs.grouping import Grouping
 from gdfast._inputs.targets import Prepared
-from gdfast._linear.pilot import CollapsedScale, with_threshold
+from gdfast._linear.pilot import CollapsedScale, with_parameter
 from gdfast._linear.problem import Problem
 from gdfast._losses.family import Family
 from gdfast._runtime import pool
@@ -28,7 +29,6 @@ _MOST_WORK = 5e7  # A larger group gains more from threads of its own than it lo
 _TASK_WORK = 2e7  # This takes about half a millisecond, after which a thread looks for Ctrl-C.
 _GROUP_WORK = 1e4  # A group costs this much whatever its size.
 _NEWTON_PASSES = 8  # A typical run of Newton's method takes this many.
-_NEAR_LIMIT = 1e-13  # A group whose targets are all at a limit gets a mean this near to it.
 _ABSENT_SHARE = 4e-18  # A class that a group lacks gets about this probability.
 _LEAST_SQUARES = Options(loss="squared", l2=0.0, l1=0.0, fit_intercept=True)
 
@@ -100,8 +100,9 @@ def _fit_null_models(data: Data, family: Family, grouping: Grouping, results: Gr
 
     sides = reduce(np.logical_and, y == family.upper_limit)
     sides -= reduce(np.logical_and, y == family.lower_limit)
-    means, places = np.unique(mean(y) - sides * _NEAR_LIMIT, return_inverse=True)
-    results.parameters[:, 0] = np.array([*map(family.link, means.tolist())])[places]
+    means, places = np.unique(mean(y), return_inverse=True)
+    links = np.array([*map(family.link, means.tolist())])[places]
+    results.parameters[:, 0] = np.where(sides, sides * family.perfect_margin, links)
     if data.offset is not None:  # With one outcome, the intercept must outweigh every offset.
         offset = data.offset[rows]
         largest = reduce(np.maximum, np.abs(offset))
@@ -156,8 +157,12 @@ def _solve(
     # The compiled solver has one penalty for all groups, which acts on every column or on none.
     is_plain = options.is_standardised is None and penalty.bounds is None
     is_plain = is_plain and (penalty.is_zero or not penalty.has_free_columns)
-    is_special = family.needs_threshold or (options.covariance and family.outputs > 1)
+    is_special = family.needs_pilot or (options.covariance and family.outputs > 1)
     is_special = is_special or options.covariance == "quasi"
+    if options.covariance in POWERS and options.weight_type == "frequency":
+        # The compiled errors know the scatter of trials about their proportion only for log odds.
+        has_trials = family.has_proportions and data.summary().fractional > 0
+        is_special = is_special or (has_trials and not family.is_canonical)
     if results.parameters.shape[1] <= _MOST_PARAMETERS and is_plain and not is_special:
         _solve_small(options, data, family, grouping, results)
     for group in np.flatnonzero(results.outcomes == int(Outcome.RUNNING)).tolist():
@@ -192,8 +197,8 @@ def _solve_alone(
 ) -> None:
     design, has_scale = Design(data, options.fit_intercept), True
     try:
-        if family.needs_threshold:
-            family = with_threshold(Problem(design, family), options.penalty_for(design), True)
+        if family.needs_pilot:
+            family = with_parameter(Problem(design, family), options.penalty_for(design), True)
     except CollapsedScale as collapse:  # The other groups still get their fits.
         family, has_scale = family.replace(delta=collapse.delta), False
     model, _ = fit_rows(options, Prepared(data, family))

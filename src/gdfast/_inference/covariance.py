@@ -210,8 +210,7 @@ def _dispersion(
     # The variance of a single class follows from its mean, so only "quasi" asks for an estimate.
     if n <= k or family.is_robust or (family.has_classes and not is_fractional and kind != "quasi"):
         return None
-    pearson = residuals.squares if family.has_dispersion else residuals.standardised
-    pearson = 2 * loss if family.is_residual else pearson
+    pearson = 2 * loss if family.is_residual else residuals.pearson
     return data.total_weight * data.weight_unit * pearson / (n - k)
 
 

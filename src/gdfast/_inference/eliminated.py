@@ -18,7 +18,7 @@ from gdfast._factors.design import FINE, products_along, scaled_table
 from gdfast._factors.elimination import Elimination
 from gdfast._factors.sums import add_projections
 from gdfast._inference.clusters import Clustering
-from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms
+from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms, expected_curvatures
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, correct_squares, squared_slopes
 from gdfast._linear.large_factors import FactorHessians
 from gdfast._types import Array, Floats, Indices
@@ -175,12 +175,13 @@ class EliminatedEstimate(Estimate):
 
 
 def _residuals(x: Floats, terms: Terms, rows: ScaledRows) -> Residuals:
-    return Residuals.of(rows, terms or rows.row_terms(x))
+    terms = terms or rows.row_terms(x)
+    return Residuals.of(rows, terms, expected_curvatures(rows, x, terms))
 
 
 def _information(x: Floats, terms: Terms, is_expected: bool, rows: ScaledRows) -> Floats:
-    if is_expected and rows.family.has_dispersion:
-        return row_shares(rows.data)
+    if is_expected:
+        return expected_curvatures(rows, x, terms or rows.row_terms(x))[0]
     curvatures = (terms or rows.row_terms(x)).curvatures[0]
     if rows.family.is_robust:
         return curvatures + _LEAST_CURVATURE * row_shares(rows.data)
@@ -203,7 +204,7 @@ def _scatter(
     parts: _Inverse, x: Floats, terms: Terms, power: float, counts_rows: bool, rows: ScaledRows
 ) -> tuple[Floats, Any, Any]:
     slopes, curvatures = terms or rows.row_terms(x)
-    squares, copies = squared_slopes(rows, slopes[0], counts_rows)
+    squares, copies = squared_slopes(rows, x, slopes[0], counts_rows)
     X = _as_matrix(rows) if power or not parts.is_narrow else None
     if power:
         squares = correct_squares(squares, curvatures[0] * parts.leverages(X) / copies, power)

@@ -23,19 +23,33 @@ class NoErrors(Exception):
 
 
 class Residuals(NamedTuple):
-    """Means over the rows: of the squared slope, of that over the curvature, and of the latter."""
+    """Means over the rows: of the squared slope, of that over the curvature, and of the latter.
+
+    `pearson` has the expected curvature in place of the observed one.
+    """
 
     squares: float
     standardised: float
     curvature: float
+    pearson: float
 
     @classmethod
-    def of(cls, rows: ScaledRows, terms: RowTerms) -> "Residuals":
+    def of(cls, rows: ScaledRows, terms: RowTerms, expected: Floats) -> "Residuals":
         slopes, curvatures = terms.slopes[0], terms.curvatures[0]
         squares = standardised = _sum_of_ratios(slopes, row_shares(rows.data))
         if not rows.family.is_quadratic:
             standardised = _sum_of_ratios(slopes, curvatures)
-        return cls(squares, standardised, float(curvatures.sum()))
+        pearson = squares if rows.family.has_unit_information else standardised
+        if not (rows.family.has_unit_information or rows.family.is_canonical):
+            pearson = _sum_of_ratios(slopes, expected[0])
+        return cls(squares, standardised, float(curvatures.sum()), pearson)
+
+
+def expected_curvatures(rows: ScaledRows, x: Floats, terms: RowTerms) -> Floats:
+    """Those at the parameters x, where the observed ones are in `terms`."""
+    if rows.family.has_unit_information:
+        return row_shares(rows.data)[None]
+    return terms.curvatures if rows.family.is_canonical else rows.information(x)
 
 
 def _sum_of_ratios(roots: Floats, divisors: Floats) -> float:

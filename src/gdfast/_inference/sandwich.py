@@ -24,15 +24,21 @@ _BLOCK_ENTRIES = 1 << 18
 _LEAST_BLOCK_ROWS = 256
 
 
-def squared_slopes(rows: ScaledRows, slopes: Floats, counts_rows: bool) -> tuple[Floats, Floats]:
+def squared_slopes(
+    rows: ScaledRows, x: Floats, slopes: Floats, counts_rows: bool
+) -> tuple[Floats, Floats]:
     """Also the number of rows that each stands for, by which its square is to be divided."""
     data, squares, copies = rows.data, slopes**2, np.broadcast_to(1.0, len(slopes))
     if counts_rows and data.weight is not None:
         copies = np.where(data.weight > 0, data.weight * data.weight_unit, 1)
     if counts_rows and rows.family.has_proportions:
         # The trials behind a proportion are zeros and ones, which scatter about it.
-        shares = row_shares(data)
-        squares += np.where(shares > 0, shares**2 * data.y * (1 - data.y), 0)
+        difference = shares = row_shares(data)  # between the slopes of a zero and of a one
+        if not rows.family.is_canonical and data.summary().fractional:
+            outcomes = (rows.blueprint()(data.with_targets(0 * shares + y)) for y in (0, 1))
+            zero, one = (outcome.row_terms(x).slopes[0] for outcome in outcomes)
+            difference = (zero - one) * data.share
+        squares += np.where(shares > 0, difference**2 * data.y * (1 - data.y), 0)
     return squares, copies
 
 
@@ -60,7 +66,7 @@ class Sandwich(NamedTuple):
     def sums(self, terms: Terms, rows: ScaledRows) -> tuple[Floats, Floats]:
         """The scatter, and each parameter's classical variance from rows of leverage one."""
         data, (slopes, curvatures) = rows.data, terms or rows.row_terms(self.x)
-        squares, copies = squared_slopes(rows, slopes[0], self.counts_rows)
+        squares, copies = squared_slopes(rows, self.x, slopes[0], self.counts_rows)
         if rows.outputs > 1:
             if self.power:
                 self._correct_classes(rows, slopes, curvatures, row_shares(data), copies)
@@ -74,7 +80,7 @@ class Sandwich(NamedTuple):
         if rows.outputs > 1:
             return np.zeros(self.effects.shape[1])
         (slopes,), (curvatures,) = terms or rows.row_terms(self.x)
-        squares, copies = squared_slopes(rows, slopes, self.counts_rows)
+        squares, copies = squared_slopes(rows, self.x, slopes, self.counts_rows)
         return self._correct(rows, slopes, squares, curvatures, copies)
 
     def _correct(

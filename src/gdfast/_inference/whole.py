@@ -4,14 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from gdfast._data.medians import row_shares
 from gdfast._data.merging import add_each
 from gdfast._design.geometry import Geometry
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._inference.clusters import Clustering, score_blocks
 from gdfast._inference.dependence import undetermined_among, undetermined_parameters
-from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms
+from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms, expected_curvatures
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, Sandwich
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.gains import gains
@@ -130,16 +129,15 @@ def _sums(
     is_expected: bool,
     direction: "Floats | None",
     rows: ScaledRows,
-) -> tuple[Floats, Floats, float, float, float]:
+) -> tuple[Floats, Floats, float, float, float, float]:
     """The information, the gradient and the `Residuals`. The first may be the expected one."""
     terms = terms or rows.row_terms(x)
-    curvatures = terms.curvatures
-    if is_expected and rows.family.has_dispersion:
-        curvatures = row_shares(rows.data)[None]
+    expected = expected_curvatures(rows, x, terms)
+    curvatures = expected if is_expected else terms.curvatures
     if direction is not None:
         curvatures = np.where(gains(rows, direction) > 1, 0, curvatures)
     _, gradient = (0, 0 * x) if is_expected else rows.loss_and_gradient(x)
-    return whitened.hessian(rows.data, curvatures), gradient, *Residuals.of(rows, terms)
+    return whitened.hessian(rows.data, curvatures), gradient, *Residuals.of(rows, terms, expected)
 
 
 def _ridge_alone(geometry: Geometry, whitened: Whitened, penalty: Penalty) -> Floats:

@@ -17,6 +17,10 @@ cdef inline Py_ssize_t output_stride(Py_ssize_t d) noexcept nogil:
     return 2 * LINE + round_up(d, LINE)
 
 
+cdef inline bint is_per_row(const Pass* task) noexcept nogil:
+    return task.kind in (PassKind.PREDICTIONS, PassKind.ROW_TERMS, PassKind.INFORMATION)
+
+
 cdef inline Py_ssize_t gradient_sums(const Pass* task) noexcept nogil:
     return LINE + task.rows.loss.outputs * output_stride(task.rows.X.n_cols)
 
@@ -141,7 +145,9 @@ cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t st
         memset(z, 0, task.block_rows * sizeof(double))  # its curvature does not depend on z
     else:
         margins_of(task, block, start, m, task.coef, intercepts_in(task, z), z)
-    if task.kind == PassKind.PREDICTIONS:
+    if task.kind == PassKind.INFORMATION:
+        apply_information(task, start, m, z)
+    if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.INFORMATION:
         write_planes(task, start, m, outputs, z, sums)
         return
     if task.kind == PassKind.MODELS:
@@ -164,8 +170,7 @@ cdef void run_gradient(const Pass* task, Py_ssize_t start, Py_ssize_t stop, doub
                        double* scratch) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t m, step = 0, lead = max(task.block_rows * X.row_stride, PREFETCH_LEAD)
-    cdef Py_ssize_t products = task.rows.loss.outputs * (
-        1 if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.ROW_TERMS else 2)
+    cdef Py_ssize_t products = task.rows.loss.outputs * (1 if is_per_row(task) else 2)
     cdef Block block
     if 0 < X.row_stride <= X.n_cols * X.item_size + 2 * CACHE_LINE and not by_columns(X):
         # The rows are nearly contiguous, so one sequential prefetch covers them.
@@ -189,7 +194,7 @@ cdef void finish_gradient(const Pass* task, const double* sums, double* result) 
     cdef Py_ssize_t c, j, d = task.rows.X.n_cols
     cdef double* gradient
     result[0] = sum_lanes(load(sums))
-    if task.kind == PassKind.PREDICTIONS or task.kind == PassKind.ROW_TERMS:
+    if is_per_row(task):
         return
     for c in range(task.rows.loss.outputs):
         if task.kind == PassKind.MODELS:

@@ -22,13 +22,16 @@ include "gdfast/_losses/logistic.pxi"
 include "gdfast/_losses/poisson.pxi"
 include "gdfast/_losses/gamma.pxi"
 include "gdfast/_losses/multinomial.pxi"
+include "gdfast/_losses/probit.pxi"
+include "gdfast/_losses/tweedie.pxi"
 
 cdef enum LossKind:  # SQUARED comes first, so that it is the loss of a zeroed struct.
     SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
+    PROBIT, TWEEDIE
 
 LOSS_KINDS = {
     "squared": SQUARED, "huber": HUBER, "logistic": LOGISTIC, "poisson": POISSON, "gamma": GAMMA,
-    "multinomial": MULTINOMIAL,
+    "multinomial": MULTINOMIAL, "probit": PROBIT, "tweedie": TWEEDIE,
 }
 
 
@@ -43,7 +46,20 @@ cdef inline Terms loss_terms(int kind, const Loss* loss, vec y, vec z) noexcept 
         return poisson_terms(y, z)
     if kind == LossKind.GAMMA:
         return gamma_terms(y, z)
+    if kind == LossKind.PROBIT:
+        return probit_terms(y, z)
+    if kind == LossKind.TWEEDIE:
+        return tweedie_terms(loss.parameter, y, z)
     return Terms(splat(NAN), splat(NAN), splat(NAN))  # An unlisted loss fails at its first pass.
+
+
+cdef vec expected_curvature(const Loss* loss, vec z) noexcept nogil:
+    """For the losses that are not canonical, and do not have unit information."""
+    if loss.kind == LossKind.PROBIT:
+        return probit_information(z)
+    if loss.kind == LossKind.TWEEDIE:
+        return tweedie_information(loss.parameter, z)
+    return splat(NAN)
 
 
 cdef vec slope_of(const Loss* loss, vec y, vec z) noexcept nogil:
@@ -135,8 +151,28 @@ cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double*
         weigh_loss(LossKind.LOGISTIC, &task, start, m, z, curvatures, total, upcoming, lines)
     elif kind == LossKind.MULTINOMIAL:
         weigh_loss(LossKind.MULTINOMIAL, &task, start, m, z, curvatures, total, upcoming, lines)
+    elif kind == LossKind.POISSON:
+        weigh_loss(LossKind.POISSON, &task, start, m, z, curvatures, total, upcoming, lines)
+    elif kind == LossKind.PROBIT:
+        weigh_loss(LossKind.PROBIT, &task, start, m, z, curvatures, total, upcoming, lines)
+    elif kind == LossKind.TWEEDIE:
+        weigh_loss(LossKind.TWEEDIE, &task, start, m, z, curvatures, total, upcoming, lines)
     else:
         weigh_loss(kind, &task, start, m, z, curvatures, total, upcoming, lines)
+
+
+cdef void apply_information(const Pass* task, Py_ssize_t start, Py_ssize_t m,
+                            double* z) noexcept nogil:
+    """Replace m predictions by their weighted expected curvatures."""
+    cdef const Rows* rows = &task.rows
+    cdef Py_ssize_t i, k
+    cdef vec shift = splat(0)
+    for k in range(count_of(m, LANES)):
+        i = k * LANES
+        if rows.offset != NULL:
+            shift = load_up_to(rows.offset + start + i, m - i)
+        store(z + i, weigh(weights_at(rows, start + i, m - i),
+                           expected_curvature(&rows.loss, load(z + i) + shift)))
 
 
 cdef void summarise(const Rows* rows, TargetSums* summary) noexcept nogil:

@@ -31,8 +31,8 @@ cdef struct Matrix:
 
 cdef struct Traits:  # `Family` explains them.
     bint is_quadratic, is_residual, is_robust, has_dispersion, has_classes, has_proportions
-    bint has_counts
-    double lower_limit, upper_limit
+    bint has_counts, has_unit_information, is_canonical, is_custom
+    double lower_limit, upper_limit, curvature_span, variance_share
 
 cdef struct Loss:
     int kind  # which terms the kernels use; see `losses.pxi`
@@ -42,6 +42,12 @@ cdef struct Loss:
     # so 1 gives the steps of reweighted least squares and 0 those of Newton's method.
     double tail_curvature
     Traits traits
+    double parameter  # any other number that the terms read
+    # A loss in NumPy has no kernel terms. A pass reads its rows' values, slopes and curvatures from
+    # three planes in `given`, and a sweep has `find_slopes` replace n predictions by their slopes.
+    const double* given
+    void (*find_slopes)(void* owner, const double* y, double* z, Py_ssize_t n) noexcept nogil
+    void* owner
 
 cdef struct Rows:
     Matrix X
@@ -69,6 +75,7 @@ cdef enum PassKind:
     HESSIAN_TIMES  # the same layout, with the Hessian times `direction` for the gradient
     PREDICTIONS  # `per_row` gets a plane of n values per output; the result is their sum
     ROW_TERMS  # likewise, with planes of slopes and then of curvatures (see `apply_loss`)
+    INFORMATION  # likewise, with the weighted expected curvatures
     MODELS  # result: the GRADIENT with an output for each of `models`, and then each one's loss
     COLUMN_PRODUCTS  # result: the GRADIENT that the planes of slopes in `per_row` give
     MOMENTS  # result: the weighted sums of the columns [1, X], their squares, products with y, y^2

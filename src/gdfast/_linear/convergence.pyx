@@ -114,6 +114,7 @@ cdef class NewtonCriterion(Criterion):
             return Outcome.DIVERGED
         if not self.step.loss.traits.has_dispersion:
             variance = min(variance, 1)
+        variance *= self.step.loss.traits.variance_share
         # In the Hessian's norm, a standard error has the length sqrt(variance / information).
         scale = max(sqrt(variance / self.information), self.step.resolution)
         self.step.target = max(
@@ -140,7 +141,7 @@ cdef class NewtonCriterion(Criterion):
             return Outcome.CONVERGED if is_settled else Outcome.RUNNING
         # At a value of zero, the step may be short only because every row has underflowed.
         if is_settled and point.value > 0 and not (is_slow or self.step.may_be_flat) and (
-                self.largest_move(step) <= SHORT_MOVE):
+                self.largest_move(step) < SHORT_MOVE * self.step.loss.traits.curvature_span):
             return Outcome.CONVERGED
         if self.step.loss.traits.has_counts:  # The loss and its rounding grow with the counts.
             unit = min(max(1, 1e-4 * self.baseline), 100 * self.baseline)

@@ -1,8 +1,9 @@
 """Newton steps for any loss. The gradient must be exact, but the Hessian may be old or rough.
 
 For a likelihood, moving a prediction by m changes its row's curvature by a factor of at most about
-exp(m). So a Hessian that was summed a distance m away is wrong by a share of about m, and a step
-with it leaves about that share of the error. Most constants below are such distances or shares.
+exp(m), if m is counted in the family's `curvature_span`. So a Hessian that was summed a distance m
+away is wrong by a share of about m, and a step with it leaves about that share of the error. Most
+constants below are such distances or shares.
 """
 cimport cython
 from libc.float cimport DBL_EPSILON
@@ -68,7 +69,8 @@ cdef class NewtonStep(Direction):
         self.objective.allow_for_rounding(0)
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil:
-        cdef double before = self.decrement, unit = self.loss.delta or 1
+        cdef double before = self.decrement
+        cdef double unit = self.loss.delta or self.loss.traits.curvature_span
         cdef double terms = 1 + fabs(self.rows.units.y_centre * self.rows.units.y_factor)
         cdef Py_ssize_t j
         self.decrement = sqrt(fabs(
@@ -76,7 +78,7 @@ cdef class NewtonStep(Direction):
         self.observed = min(self.decrement / before, 1) if 0 < before < INFINITY else self.expected
         self.move = 0
         if not self.loss.traits.is_quadratic and self.decrement:
-            # A robust loss changes its curvature over moves of delta, and the others over 1.
+            # A robust loss changes its curvature over moves of delta, and others over their span.
             self.move = self.decrement / sqrt(self.curvature) / unit
             for j in range(self.rows.size):  # A rare column hardly shows in the mean.
                 self.move = max(self.move, fabs(step[j]) / unit / 2)

@@ -53,9 +53,9 @@ class CollapsedScale(ValueError):
         self.delta = delta
 
 
-def with_threshold(problem: Problem, penalty: Penalty, allows_few: bool = False) -> Family:
+def with_parameter(problem: Problem, penalty: Penalty, allows_few: bool = False) -> Family:
     """The problem's family, with a threshold from a pilot fit if it needs one."""
-    if not problem.family.needs_threshold:
+    if not problem.family.needs_pilot:
         return problem.family
     return problem.family.replace(delta=_find_threshold(problem, penalty, allows_few))
 

@@ -25,7 +25,6 @@ from gdfast._types import Array, Floats
 
 # Each round can multiply the sizes in the direction. Any later levels are left to Newton's method.
 _MOST_ROUNDS = 8
-_REACH = 36.0  # A row that is predicted with this margin has a loss that is only rounding.
 
 
 def solve(
@@ -123,4 +122,4 @@ def _length_needed(
     few = rows.blueprint()(data.take(np.flatnonzero(chosen)))
     z = few.margins(x)[0] + (0 if few.data.offset is None else few.data.offset)
     margins = np.where(few.data.y == rows.family.upper_limit, z, floor - z)
-    return float(((_REACH - margins) / gains(few, direction)[0]).max(initial=0))
+    return float(((rows.family.perfect_margin - margins) / gains(few, direction)[0]).max(initial=0))

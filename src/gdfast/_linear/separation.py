@@ -26,7 +26,7 @@ from gdfast._losses.penalty import Penalty
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
 
-_SHORT_MOVE = 0.1  # The quadratic model holds for a step that moves no prediction by more.
+_SHORT_MOVE = 0.1  # The quadratic model holds for a step that moves no prediction by more spans.
 _PERFECT = 1e-8  # A separated run has brought its rows' weighted slopes far below this.
 _NULL = 1e-11  # A null direction may have this share of its variance in the held rows.
 _ROUNDING = 1e-7  # A gain below this share of the largest one counts as zero.
@@ -107,7 +107,7 @@ class SeparationCheck:
         rows, at = self.rows, Iterate(x, _PERFECT * unit)
         needs_slopes = self.is_possible and (is_near or self.geometry is None)
         report = rows.gather(partial(_report, at if needs_slopes else None, step), _RowReport.merge)
-        is_short = report.largest_move <= _SHORT_MOVE
+        is_short = report.largest_move <= _SHORT_MOVE * rows.family.curvature_span
         # A short step rules out separation only for rows that are too steep for it to have missed.
         sees_every_row = report.least_slope > max(
             _RESIDUAL_MARGIN * residual, _LEAST_VISIBLE * at.perfect

@@ -4,20 +4,25 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
-from gdfast import _checks
-from gdfast._kernels.dispatch import LOSS_KINDS
 from gdfast._losses.family import Family
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument, LossSettings
+
+NAMES = ("squared", "huber", "logistic", "probit", "poisson", "gamma", "multinomial")
 
 
 def read_loss(loss: Any) -> Family:
     """The family for a user's `loss` argument, or an error that lists the choices."""
-    return family_of(loss if isinstance(loss, Huber) else _checks.choice("loss", loss, LOSS_KINDS))
+    if not ((isinstance(loss, str) and loss in NAMES) or isinstance(loss, LossSettings)):
+        kinds = ", ".join(f"gdfast.{kind.__name__}(...)" for kind in LossSettings.__subclasses__())
+        raise ValueError(
+            f"loss must be one of {', '.join(map(repr, NAMES))}, {kinds}; not {loss!r}"
+        )
+    return family_of(loss)
 
 
 @lru_cache
-def family_of(loss: str | Huber) -> Family:
+def family_of(loss: LossArgument) -> Family:
     """The same for a loss that has been checked."""
-    if isinstance(loss, Huber):
-        return family_of("huber").replace(delta=float(loss.delta))
+    if isinstance(loss, LossSettings):
+        return family_of(loss.family).with_settings(loss)
     return import_module(f"gdfast._losses.{loss}").FAMILY

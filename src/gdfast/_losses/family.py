@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._kernels.dispatch import LOSS_KINDS
 from gdfast._types import Floats
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 
 
 class NullModel(NamedTuple):
@@ -35,7 +35,8 @@ class Family(ABC):
     """A loss of the target y and the linear prediction z. An instance is never changed.
 
     It has one prediction per row, or `outputs` of them. `delta` is the threshold of a robust loss,
-    or 0 until one is chosen. `constant` is the part of the mean loss that the kernels leave out.
+    or 0 until one is chosen; it is in the units of y. `parameter` is any other number that the
+    kernel terms read. `constant` is the part of the mean loss that the kernels leave out.
     """
 
     name: ClassVar[str]
@@ -48,22 +49,33 @@ class Family(ABC):
     has_proportions = False  # A target from 0 to 1 is the share of successes in some trials.
     has_ratios = False  # The exponential of a coefficient is a ratio of odds or of means.
     has_counts = False  # The loss grows in proportion to y, and an offset is a log exposure.
+    # The expected curvature, which classical errors use, may differ from that at the observed y.
+    # Unless it is 1 everywhere, `expected_curvature` in `_kernels/losses.pxi` then gives it.
+    is_canonical, has_unit_information = True, False
+    curvature_span = 1.0  # A move of this length changes a row's curvature at most about e-fold.
+    variance_share = 1.0  # This share of twice the mean loss is about the dispersion, or below it.
     # A row whose target is at a limit of the mean has no best z: its loss falls for ever as z goes
     # down, or up. Such rows can separate the data, and a message calls them `separable_outcomes`.
     lower_limit = upper_limit = math.nan
     separable_outcomes = ""
+    perfect_margin = 36.0  # So far on its way there, such a row has a loss that is only rounding.
     least_target, target_rule = -math.inf, ""
+    parameter = 0.0
+    missing_parameter = ""  # What to pass where no pilot fit can choose a parameter that is open.
 
     def __init__(self, outputs: int = 1, delta: float = 0.0, constant: float = 0.0) -> None:
         self.kind = LOSS_KINDS[self.name]
         self.outputs, self.delta, self.constant = outputs, delta, constant
 
-    def replace(self, *, delta: float | None = None, constant: float | None = None) -> Self:
-        return type(self)(
-            self.outputs,
-            self.delta if delta is None else delta,
-            self.constant if constant is None else constant,
-        )
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values of some attributes."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    def with_settings(self, loss: Any) -> Self:
+        """The family with the parameters of a user's `loss`. It is the inverse of `argument`."""
+        return self
 
     def with_classes(self, count: int) -> Self:
         """The family for targets that are the numbers of so many classes."""
@@ -74,13 +86,18 @@ class Family(ABC):
         return self
 
     @property
-    def argument(self) -> str | Huber:
+    def argument(self) -> LossArgument:
         """The value of `loss=` that stands for it."""
         return self.name
 
     @property
-    def needs_threshold(self) -> bool:
-        return self.is_robust and not self.delta
+    def needs_pilot(self) -> bool:
+        """Whether a parameter is open, which `with_parameter` must first choose from the rows."""
+        return False
+
+    def require_parameter(self) -> None:
+        if self.needs_pilot:
+            raise ValueError(f"There is no pilot fit here to choose {self.missing_parameter}.")
 
     @property
     def can_separate(self) -> bool:

@@ -11,7 +11,8 @@ from gdfast._losses.links import LogLink
 
 class Gamma(LogLink):
     name = "gamma"
-    has_dispersion = True
+    has_dispersion = has_unit_information = True
+    is_canonical = False
     least_target, target_rule = math.ulp(0), "y > 0"
 
     def likelihood_constant(

@@ -36,11 +36,11 @@ class Logistic(Family):
         return 1 / (1 + math.exp(-z))
 
     def link(self, mean: float) -> float:
-        p = _inside(mean)
+        p = inside(mean)
         return math.log(p / (1 - p))
 
     def curvature(self, mean: float) -> float:
-        p = _inside(mean)
+        p = inside(mean)
         return p * (1 - p)
 
     def mean_and_jacobian(self, z: Floats) -> tuple[Floats, Floats]:
@@ -51,7 +51,7 @@ class Logistic(Family):
         self, data: Data, null_model: Callable[[], NullModel]
     ) -> tuple[float | None, float | None]:
         summary = data.summary()
-        p = _inside(summary.mean)
+        p = inside(summary.mean)
         loss = max(self.constant - p * math.log(p) - (1 - p) * math.log1p(-p), 0)
         return None if data.has_offset else loss, None if summary.fractional else 0.0
 
@@ -68,7 +68,7 @@ def _log_binomials(data: Data) -> float:
     return float(np.sum(gammaln(trials + 1) - gammaln(hits + 1) - gammaln(trials - hits + 1)))
 
 
-def _inside(p: float) -> float:
+def inside(p: float) -> float:
     return _LOWEST if p < _LOWEST else _HIGHEST if p > _HIGHEST else p
 
 

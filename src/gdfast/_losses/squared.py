@@ -13,7 +13,7 @@ from gdfast._losses.links import IdentityLink
 
 class Squared(IdentityLink):
     name = "squared"
-    is_quadratic = is_residual = has_dispersion = True
+    is_quadratic = is_residual = has_dispersion = has_unit_information = True
 
     def quick_statistics(
         self, data: Data, null_model: Callable[[], NullModel]

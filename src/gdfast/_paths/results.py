@@ -9,7 +9,7 @@ from gdfast._fitting import caveats
 from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import centre_classes
 from gdfast._fitting.source import Source
-from gdfast._linear.pilot import with_threshold
+from gdfast._linear.pilot import with_parameter
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import NEWTON
 from gdfast._losses.penalty import NO_PENALTY, Penalty
@@ -66,13 +66,13 @@ def _whole_model(options: Options, source: Source, strengths: "int | Floats") ->
     count = strengths if isinstance(strengths, int) else len(strengths)
     what = f"A path of {count:,} strengths and {problem.size:,} parameters"
     require_memory(_PATH_COPIES * float(count) * problem.size, what, "Use fewer strengths.")
-    if family.needs_threshold:
+    if family.needs_pilot:
         # Scores are comparable only under one threshold. Few rows would leave no residuals to take
         # it from, so their pilot has only the intercept.
         rank = 1 + problem.design.greatest_rank
         is_tall = data.n_weighted > rank + min(rank, _LEAST_SPARE_ROWS)
         pilot = problem if is_tall else problem.of_columns(np.empty(0, np.intp))
-        problem = Problem(problem.design, with_threshold(pilot, NO_PENALTY))
+        problem = Problem(problem.design, with_parameter(pilot, NO_PENALTY))
     control = options.control._replace(progress=None)
     return PathModel(problem, options, Settings(control, source.encoding, Tally(options.bar)))
 

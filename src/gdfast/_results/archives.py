@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gdfast import methods, schedules
+from gdfast import losses, methods, schedules
 from gdfast._inputs.encoding import Encoding, Levels, Shares, Variable, as_key
 from gdfast._results.runs import UnsavedSchedule
 from gdfast._types import Array
@@ -21,7 +21,7 @@ VERSION = 2
 _SETTINGS = {
     **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
     **{name: getattr(schedules, name) for name in schedules.__all__},
-    "Huber": methods.Huber,
+    **{kind.__name__: kind for kind in losses.LossSettings.__subclasses__()},
     "UnsavedSchedule": UnsavedSchedule,
 }
 

@@ -18,7 +18,7 @@ from gdfast._results.model import likeliest, with_offset
 from gdfast._results.unseen import Policy
 from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats, Unseen
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -60,7 +60,7 @@ class GroupFits:
     outcomes: Array
     stderr: "Floats | None"
     intercept_stderr: "Floats | None"
-    loss: str | Huber
+    loss: LossArgument
     classes: "Array | None"
     encoding: Encoding | None
     has_offset: bool

@@ -25,7 +25,7 @@ from gdfast._results import estimates
 from gdfast._results.runs import Run
 from gdfast._results.unseen import Policy
 from gdfast._types import Array, Floats, Unseen
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -97,8 +97,8 @@ class Fit(Run):
 
     Attributes
     ----------
-    loss : str or Huber
-        For Huber's loss, with the `delta` that was used.
+    loss : str, or an object such as `Huber`
+        With any parameter that the fit chose, such as Huber's `delta`.
     coef : ndarray of shape (d,), or (classes, d) for the multinomial loss
     intercept : float, or ndarray of shape (classes,)
     objective : float
@@ -124,7 +124,7 @@ class Fit(Run):
         For a model from `fit_cv`, the scores and the path that it was chosen from.
     """
 
-    loss: str | Huber
+    loss: LossArgument
     coef: Floats
     intercept: Any
     objective: float
@@ -453,7 +453,9 @@ def with_offset(
     return new._replace(dropped=dropped, offset=shift)
 
 
-def likeliest(loss: str | Huber, classes: "Array | None", drops: bool) -> Callable[[Floats], Array]:
+def likeliest(
+    loss: LossArgument, classes: "Array | None", drops: bool
+) -> Callable[[Floats], Array]:
     """The function from linear predictions to classes. If the model `drops`, some may be NaN."""
     if classes is None:
         raise TypeError(f"A model with loss={loss!r} has no classes. Use predict.")

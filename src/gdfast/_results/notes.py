@@ -23,7 +23,8 @@ def reading(model: "Fit", base: int | None) -> list[str]:
     details, notes = model.details, []
     if model.classes is not None and model.coef.ndim == 1:
         other, event = model.classes
-        notes.append(f"Estimates are log odds of the event {event}, against {other}.")
+        scale = "log odds" if family_of(model.loss).has_ratios else "probits"
+        notes.append(f"Estimates are {scale} of the event {event}, against {other}.")
     elif model.classes is not None:
         against = "the mean of the classes"
         if details.penalty.has_lasso:

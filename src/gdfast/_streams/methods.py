@@ -42,8 +42,8 @@ def check_method(options: Options) -> None:
             f"{method} needs all the rows for each step or for its rate. A stream takes 'auto', "
             "SGD(learning_rate=...) or Adam(batch_size=...), with a number or a schedule."
         )
-    elif options.family.needs_threshold:
-        raise ValueError("There is no pilot fit here to choose delta. Pass gdfast.Huber(delta).")
+    else:
+        options.family.require_parameter()
 
 
 def check_standardize(options: Options) -> None:

@@ -15,7 +15,7 @@ from gdfast._fitting.parameters import present_parameters, split_parameters
 from gdfast._inputs.arrays import by_output
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.targets import Prepared
-from gdfast._linear.pilot import CollapsedScale, with_threshold
+from gdfast._linear.pilot import CollapsedScale, with_parameter
 from gdfast._linear.problem import Problem
 from gdfast._linear.solve import solve
 from gdfast._losses.family import Family
@@ -77,7 +77,7 @@ class Refits(SamplingLearner):
 
     def _family_for(self, design: Design) -> Family:
         """A robust loss with no given threshold gets a new one for each fit."""
-        return with_threshold(Problem(design, self.family), self.options.penalty, allows_few=True)
+        return with_parameter(Problem(design, self.family), self.options.penalty, allows_few=True)
 
     def result(
         self, classes: "Array | None", encoding: Encoding | None, only_predicts: bool
@@ -94,7 +94,7 @@ class Refits(SamplingLearner):
         if only_predicts:
             # An expansion needs a smooth objective with a fixed threshold and a unique optimum,
             # and enough rows that a few more move that optimum only a little.
-            is_smooth = options.penalty.is_smooth and not self.family.needs_threshold
+            is_smooth = options.penalty.is_smooth and not self.family.needs_pilot
             self.expansion = None
             is_unique = not (model.dependent_columns or model.details.undetermined)
             if is_smooth and model.converged and is_unique and start is not None:

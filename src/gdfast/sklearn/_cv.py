@@ -8,7 +8,7 @@ from gdfast._inputs.containers import is_dask
 from gdfast._results.model import Fit
 from gdfast._results.path import CrossValidation
 from gdfast._types import Array, Bounds, Floats, Strengths
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 from gdfast.sklearn._base import Estimator, has_strength
 from gdfast.sklearn._classifier import Classifier, loss_for
 from gdfast.sklearn._regressor import Regressor
@@ -59,7 +59,7 @@ class GDRegressorCV(Regressor, ChosenPenalty):
 
     def __init__(
         self,
-        loss: str | Huber = "squared",
+        loss: LossArgument = "squared",
         *,
         cv: Any = 10,
         rule: str = "min",

@@ -14,7 +14,7 @@ from gdfast._inputs.penalties import PenaltyRequest
 from gdfast._losses.penalty import Penalty
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
-from gdfast.methods import Huber
+from gdfast.losses import LossArgument
 from gdfast.sklearn._base import Estimator
 
 _PASSED_ON = (
@@ -61,7 +61,7 @@ class GivenPenalty(Estimator):
         return result
 
     def _partial_fit(
-        self, X: Any, rows: tuple[Any, ...], loss: str | Huber, l2: Any, classes: Any = None
+        self, X: Any, rows: tuple[Any, ...], loss: LossArgument, l2: Any, classes: Any = None
     ) -> None:
         """Add X and its `rows` (y, weights and offsets) to the stream, or to a new one."""
         if self.covariance is not None:
@@ -112,7 +112,7 @@ class GivenPenalty(Estimator):
         if stream:  # Otherwise the first rows with any weight will read the request.
             options.read_columns(stream.n_cols, stream.encoding)
 
-    def _fixed_settings(self, loss: str | Huber) -> dict[str, Any]:
+    def _fixed_settings(self, loss: LossArgument) -> dict[str, Any]:
         """The arguments of `OnlineModel` that cannot change between calls of `partial_fit`."""
         return {
             "method": self.method,

@@ -10,13 +10,14 @@ from sklearn.metrics import r2_score
 from gdfast._inputs.containers import is_dask
 from gdfast._losses import read_loss
 from gdfast._types import Bounds, Floats, Strengths
-from gdfast.methods import Huber, Method
+from gdfast.losses import LossArgument
+from gdfast.methods import Method
 from gdfast.sklearn._base import UNSEEN, Estimator, by_position
 from gdfast.sklearn._given_penalty import GivenPenalty
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
-    loss: str | Huber
+    loss: LossArgument
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -24,7 +25,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
             tags.target_tags.positive_only = read_loss(self.loss).least_target >= 0
         return tags
 
-    def _loss(self) -> str | Huber:
+    def _loss(self) -> LossArgument:
         if read_loss(self.loss).has_classes:
             raise ValueError(f"loss={self.loss!r} predicts classes. Use GDClassifier.")
         return self.loss
@@ -61,7 +62,7 @@ class GDRegressor(Regressor, GivenPenalty):
 
     def __init__(
         self,
-        loss: str | Huber = "squared",
+        loss: LossArgument = "squared",
         *,
         method: str | Method = "auto",
         l2: Strengths = 0.0,
