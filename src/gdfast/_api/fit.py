@@ -180,7 +180,7 @@ def fit(
             X, sample_weight, y=y, offset=offset, clusters=clusters
         )
         table, encoding, _ = forms.as_table(
-            X, options.coding, y=y, sample_weight=sample_weight, offset=offset
+            X, options.coding, y=y, sample_weight=sample_weight, offset=offset, n_threads=n_threads
         )
         rows = targets.prepare(options.family, table, y, sample_weight, offset, n_threads)
         if clusters is not None:

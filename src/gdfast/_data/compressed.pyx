@@ -98,13 +98,13 @@ def rescale_columns(double[::1] values, const int64_t[::1] starts, const double[
                 values[k] = (values[k] - centre[j]) * scale[j]
 
 
-def fill_rows(list slots, double[:, ::1] entries, int32_t[:, ::1] columns):
-    """Write a column of `entries` and of `columns` for each slot.
+def fill_rows(list slots, double[:, ::1] entries, int32_t[:, ::1] columns, slice rows):
+    """In these rows, write a column of `entries` and of `columns` for each slot.
 
     A slot has values, or None for ones; codes, or None; the first column and the step to that of
     the next code; and how many codes have no column.
     """
-    cdef Py_ssize_t i, k, start, stop, n = entries.shape[0], count = len(slots)
+    cdef Py_ssize_t i, k, start, stop, begin = rows.start, end = rows.stop, count = len(slots)
     cdef size_t[:, ::1] sources = zeros((count, 2), uintp)
     cdef int32_t[:, ::1] rules = empty((count, 3), int32)
     cdef const double[::1] given_values
@@ -117,8 +117,8 @@ def fill_rows(list slots, double[:, ::1] entries, int32_t[:, ::1] columns):
         sources[k, 0] = 0 if given_values is None else <size_t>&given_values[0]
         sources[k, 1] = 0 if given_codes is None else <size_t>&given_codes[0]
     with nogil:
-        for start in range(0, n, 128):  # So many rows stay in the cache until they are complete.
-            stop = min(start + 128, n)
+        for start in range(begin, end, 128):  # So many rows stay in the cache until complete.
+            stop = min(start + 128, end)
             for k in range(count):
                 values, codes = <const double*>sources[k, 0], <const int32_t*>sources[k, 1]
                 first, step, skipped = rules[k, 0], rules[k, 1], rules[k, 2]

@@ -145,7 +145,8 @@ cdef class Data:
     def full_columns(self):
         """The columns of sparse rows that have an entry in every row."""
         if self.full is None:
-            self.full = full_columns(self.X.columns, self.X.starts)
+            X = self.X
+            self.full = X.levels.full if X.levels else full_columns(X.columns, X.starts)
         return self.full
 
     cdef void count_rows(self) noexcept nogil:

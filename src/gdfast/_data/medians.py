@@ -87,5 +87,6 @@ def _count(
 
 def row_shares(data: Data) -> Floats:
     """Each row's share of the weight of the whole fit."""
-    weight = np.ones(data.n_rows) if data.weight is None else data.weight
-    return weight / data.total_weight * data.share
+    if data.weight is None:
+        return np.full(data.n_rows, 1 / data.total_weight * data.share)
+    return data.weight / data.total_weight * data.share

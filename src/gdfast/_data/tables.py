@@ -63,10 +63,14 @@ class Structure(NamedTuple):
 
 
 class LevelCodes(NamedTuple):
-    """`codes` has each row's level for each factor. `pairs` keeps what has been found of them."""
+    """`codes` has each row's level for each factor. `pairs` keeps what has been found of them.
+
+    `full` has the columns with an entry in every row.
+    """
 
     structure: Structure
     codes: Array
+    full: Indices
     pairs: dict[Any, Any]
 
 

@@ -187,7 +187,9 @@ cdef int look_at_sample(Data data, bint is_centred, Units out) except -1:
     """Put the centres in `out.centres` and the spreads in `out.scales`, with y's in entry 0."""
     cdef const Rows* rows = &data.rows
     cdef Py_ssize_t i = 0, j, k, taken = 0, n = rows.X.n_rows
-    cdef Py_ssize_t wanted = min(8 + n // 128, SAMPLE_ROWS)
+    # Sparse rows are written out in full here, which must cost little beside a pass over them.
+    cdef double density = kernels.entries_per_row(&rows.X) / out.width if data.is_sparse else 1
+    cdef Py_ssize_t wanted = min(8 + <Py_ssize_t>(n * density) // 128, SAMPLE_ROWS)
     cdef double* first = out.arena.block(out.width)
     cdef double* row = out.arena.vector(out.width)
     for j in range(out.width):

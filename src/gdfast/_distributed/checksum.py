@@ -1,17 +1,13 @@
 """A checksum of a batch, which shows whether a later pass gets the same rows."""
 
-from hashlib import blake2b
-from numbers import Real
-from typing import Any
-
 import numpy as np
 
 from gdfast._data.tables import Sparse
-from gdfast._distributed.fingerprint import RowHashes
+from gdfast._distributed.fingerprint import RowHashes, label_numbers, text_hash
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._runtime import pool
-from gdfast._types import Array, Floats
+from gdfast._types import Array
 
 _TASK_ENTRIES, _TASK_ROWS = 1 << 19, 16384
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -35,7 +31,7 @@ def _checksum(batch: Batch) -> int:
     X, total = batch.X, RowHashes(len(batch.y))
     if isinstance(X, Contents):
         for name, column in X.columns.items():
-            total.add_column(_as_floats(column), _hash(name))
+            total.add_column(_as_floats(column), text_hash(str(name)))
     elif isinstance(X, Sparse):
         total.add_sparse(X.values, X.columns, X.starts)
     elif X.shape[1] and abs(X.strides[0]) >= abs(X.strides[1]):
@@ -56,19 +52,7 @@ def _checksum(batch: Batch) -> int:
 
 def _as_floats(values: "Array | Categories") -> Array:
     if isinstance(values, Categories):
-        return _codes(values.levels)[values.codes]
+        return label_numbers(values.levels)[values.codes]
     if values.dtype.kind not in "fiub":
-        return _codes(values.tolist())
+        return label_numbers(values.tolist())
     return values if values.dtype in _FLOATS and values.flags.aligned else values.astype(float)
-
-
-def _codes(labels: list[Any]) -> Floats:
-    """A number for each label: its value if it is a number of any type, and else its hash."""
-    codes = {label: label if isinstance(label, Real) else _hash(label) for label in set(labels)}
-    return np.fromiter(map(codes.__getitem__, labels), float, len(labels))
-
-
-def _hash(label: Any) -> int:
-    """Python's own hash of text differs from one process to the next."""
-    text = str(label).encode(errors="surrogatepass")
-    return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True)

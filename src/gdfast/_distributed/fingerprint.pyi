@@ -1,4 +1,9 @@
-from gdfast._types import Array
+from typing import Any
+
+from gdfast._types import Array, Floats
+
+def text_hash(text: str) -> int: ...
+def label_numbers(labels: list[Any]) -> Floats: ...
 
 class RowHashes:
     def __init__(self, n: int) -> None: ...

@@ -5,7 +5,9 @@ from cython cimport floating
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from numpy import array, uint64, zeros
+from numbers import Real
+
+from numpy import array, empty, uint64, zeros
 
 ctypedef fused position:
     int32_t
@@ -27,6 +29,27 @@ cdef inline uint64_t bits_of(double value) noexcept nogil:
     cdef uint64_t bits
     memcpy(&bits, &value, sizeof(bits))
     return bits ^ (bits >> 32)
+
+
+cpdef int64_t text_hash(str text) noexcept:
+    """Python's own hash of text differs from one process to the next."""
+    cdef uint64_t total = len(text)
+    cdef Py_UCS4 letter
+    for letter in text:
+        total = scramble(total + <uint64_t>letter)
+    return <int64_t>total
+
+
+def label_numbers(list labels):
+    """A number for each label: its value if it is a number of any type, and else its hash."""
+    cdef double[::1] numbers = empty(len(labels))
+    cdef Py_ssize_t i
+    for i, label in enumerate(labels):
+        if type(label) is int or type(label) is not str and isinstance(label, Real):
+            numbers[i] = label
+        else:
+            numbers[i] = text_hash(f"{label}")
+    return numbers.base
 
 
 @cython.final

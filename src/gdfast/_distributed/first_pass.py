@@ -1,6 +1,5 @@
 """The first pass over chunks: it checks the rows, and finds their levels, classes and size."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from gdfast._data.tables import Table, TargetSummary
 from gdfast._inputs import arrays
 from gdfast._inputs.batch import Batch
 from gdfast._inputs.classes import refuse_many_classes, refuse_one_class
+from gdfast._inputs.codes import number_objects
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Coding, Encoding, Variable
 from gdfast._inputs.labels import check_text, find_labels
@@ -28,39 +28,42 @@ _MANY_LEVELS = 1 << 16  # from here an identifier is refused at once, before it 
 class LevelCounts(NamedTuple):
     """One column's rows and weight per level. `order` lists them while the chunks agree on it."""
 
-    counts: Counter[Any]
-    weights: Counter[Any]
+    levels: list[Any]
+    counts: Array
+    weights: Array
     order: list[Any] | None
     is_text: bool
     is_declared: bool
 
     @classmethod
     def of(cls, column: Categories, weight: "Floats | None") -> "LevelCounts":
-        levels = column.present
-        counts = Counter(dict(zip(levels, column.counts(weight).tolist(), strict=True)))
-        weights = Counter(dict(zip(levels, column.sizes(weight).tolist(), strict=True)))
-        return cls(counts, weights, levels, column.is_text, column.is_declared)
+        levels, counts, weights = column.present, column.counts(weight), column.sizes(weight)
+        return cls(levels, counts, weights, levels, column.is_text, column.is_declared)
 
     def merge(self, other: "LevelCounts", name: Any) -> "LevelCounts":
-        counts, is_text = self.counts.copy(), self.is_text and other.is_text
-        counts.update(other.counts)
-        if is_text and len(counts) > _MANY_LEVELS:
-            check_identifier(name, len(+counts), counts.total())
+        if self.levels == other.levels:
+            levels, places = self.levels, np.tile(np.arange(len(self.levels)), 2)
+        else:
+            levels, places = number_objects(self.levels + other.levels)
+        counts = np.bincount(places, np.r_[self.counts, other.counts]).astype(np.intp)
+        weights = np.bincount(places, np.r_[self.weights, other.weights])
+        if (is_text := self.is_text and other.is_text) and len(counts) > _MANY_LEVELS:
+            check_identifier(name, int(np.count_nonzero(counts)), int(counts.sum()))
         order = common_order(self.order, other.order)
         is_declared = self.is_declared or other.is_declared
-        return LevelCounts(counts, self.weights + other.weights, order, is_text, is_declared)
+        return LevelCounts(levels, counts, weights, order, is_text, is_declared)
 
     def as_variable(self, name: Any, is_named: bool) -> Variable:
         """The factor, once all the chunks are in. `is_named` means named in `categorical`."""
-        levels = self.order or sorted(self.counts, key=sort_key)
+        levels = self.order or sorted(self.levels, key=sort_key)
+        places = find_levels(self.levels, levels)
         if self.is_text:
-            counts = np.array([self.counts[level] for level in levels])
-            check_text_column(name, levels, counts, lambda _: "")
-        unified, totals = unify(name, levels, is_named), dict[Any, float]()
-        for level, same in zip(levels, unified, strict=True):
-            totals[same] = totals.get(same, 0) + self.weights[level]
-        levels = levels if unified == levels else sorted(totals)
-        weights = np.array([totals[level] for level in levels], float)
+            check_text_column(name, levels, self.counts[places], lambda _: "")
+        unified = unify(name, levels, is_named)
+        levels = levels if unified == levels else sorted(set(unified))
+        weights: Array = np.bincount(
+            find_levels(levels, unified), self.weights[places], len(levels)
+        )
         return Variable.factor(name, levels, weights, self.is_declared, keeps_unused=False)
 
 

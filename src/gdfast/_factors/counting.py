@@ -87,4 +87,4 @@ def _count(
     kinds = kinds_of(data).astype(np.uint8)
     if data.weight is not None:
         kinds *= data.weight > 0
-    return count_kinds(level_codes(data), offsets, len(is_removed), kinds, is_removed)
+    return count_kinds(level_codes(data), offsets, kinds, is_removed)

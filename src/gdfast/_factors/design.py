@@ -15,6 +15,7 @@ from gdfast._design.design import Design
 from gdfast._design.rows import ScaledRows
 from gdfast._factors.elimination import Elimination, Source
 from gdfast._factors.layout import Layout, Products
+from gdfast._factors.level_system import in_tiles
 from gdfast._factors.redundancy import hold_redundant_levels
 from gdfast._factors.sums import add_projections
 from gdfast._losses.penalty import Penalty
@@ -139,8 +140,8 @@ def _products(layout: Layout, weights: Weights, rows: ScaledRows) -> Products:
 
 
 def scaled_table(rows: ScaledRows, table: Floats) -> Floats:
-    """Columns of parameters in the rows' units, as `add_projections` takes them."""
-    return np.multiply(table, np.r_[1, rows.units.scale][:, None], order="C")
+    """Columns of parameters in the rows' units, and then zeros, as `add_projections` takes them."""
+    return in_tiles(table * np.r_[1, rows.units.scale][:, None])
 
 
 def products_along(rows: ScaledRows, weights: Floats, table: Floats) -> Floats:
@@ -152,7 +153,7 @@ def products_along(rows: ScaledRows, weights: Floats, table: Floats) -> Floats:
     centre, roots = rows.units.centre, np.sqrt(weights)
     for start in range(0, data.n_rows if width else 0, step):
         stop = min(start + step, data.n_rows)
-        block = np.zeros((stop - start, width))
+        block = np.zeros((stop - start, table.shape[1]))
         add_projections(data.X, start, stop, centre, table, roots, None, block)
-        total += block.T @ block
+        total += (block.T @ block)[:width, :width]
     return total

@@ -135,7 +135,7 @@ class Layout:
             add_products(*given, self.offsets, diagonal, crosses, square)
             pairs.extend(self._pairs(X, weights))
         else:
-            pool.share(lambda: add, 2, pool.count_threads(rows.data.n_threads))
+            pool.each(add, range(2), rows.data.n_threads)
         return Products(diagonal, crosses, square + square.T - np.diag(square.diagonal()), *pairs)
 
     def _pairs(self, X: Sparse, weights: Floats) -> tuple[Any, Any]:

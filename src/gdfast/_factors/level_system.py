@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast._factors.sums import subtract_through_levels
+from gdfast._factors.sums import TILE, subtract_through_levels
 from gdfast._linalg.whitener import DAMPING
 from gdfast._runtime import pool
 from gdfast._types import Array, Floats
@@ -20,6 +20,13 @@ _MOST_STEPS = 20_000
 _LATER_SOLVES = 10  # A factor serves about so many times the work that showed the need for it.
 _MOST_PRODUCTS = 30  # Forming the matrix may cost as much as so many products with it.
 _THREADED_WORK = 200_000
+
+
+def in_tiles(table: Floats) -> Floats:
+    """A copy with columns of zeros that fill its last tile."""
+    padded = np.zeros((len(table), -(-table.shape[1] // TILE) * TILE))
+    padded[:, : table.shape[1]] = table
+    return padded
 
 
 class Solved(NamedTuple):
@@ -95,7 +102,7 @@ class LevelSystem:
         while True:
             if self.is_hard and self.factor is None:
                 self._factor()
-            solved = self._iterate_in_halves(right, goals, x, limit - taken)
+            solved = self._iterate_in_tiles(right, goals, x, limit - taken)
             if solved.is_finished or limit >= _MOST_STEPS:
                 return solved
             work = limit * 2 * self.links.nnz * right.shape[1]
@@ -115,21 +122,20 @@ class LevelSystem:
         found[self.is_free] = self.factor.solve(residual[self.is_free])
         return found
 
-    def _iterate_in_halves(self, right: Floats, goals: Floats, x: Floats, steps: int) -> Solved:
-        """The split depends on the data alone, so threads change no bit."""
+    def _iterate_in_tiles(self, right: Floats, goals: Floats, x: Floats, steps: int) -> Solved:
+        """Each tile of columns is a task. They depend on the data alone, so no bit changes."""
         width = right.shape[1]
-        if width < 4 or self.factor or width * self.links.nnz < _THREADED_WORK:
+        if width == 1:
             return self._iterate(right, goals, x, steps)
-        halves, found = (slice(width // 2), slice(width // 2, width)), {}
 
-        def work(k: int) -> None:
-            own = np.ascontiguousarray(x[:, halves[k]])
-            found[k] = self._iterate(right[:, halves[k]], goals[halves[k]], own, steps)
+        def work(start: int) -> Solved:
+            own = [in_tiles(a[:, start : start + TILE]) for a in (right, goals[None], x)]
+            return self._iterate(own[0], own[1][0], own[2], steps)
 
-        pool.share(lambda: work, 2, pool.count_threads(self.n_threads))
-        a, b = found[0], found[1]
-        is_finished = a.is_finished and b.is_finished
-        return Solved(np.c_[a.x, b.x], np.c_[a.residual, b.residual], is_finished)
+        is_threaded = not self.factor and width * self.links.nnz >= _THREADED_WORK
+        found = pool.each(work, range(0, width, TILE), self.n_threads if is_threaded else 1)
+        x, residual = (np.hstack([tile[k] for tile in found])[:, :width] for k in (0, 1))
+        return Solved(x, residual, all(tile.is_finished for tile in found))
 
     def _iterate(self, right: Floats, goals: Floats, x: Floats, steps: int) -> Solved:
         """Conjugate gradients for each column, which share their products with the matrix."""

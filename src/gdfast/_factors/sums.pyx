@@ -10,6 +10,9 @@ from numpy import empty, full, int32, int64, zeros
 
 cdef enum:
     BLOCK_ROWS = 256  # The sums of so few rows are accurate, and are then added to the totals.
+    WIDTH = 8  # So many columns fill a cache line, and their sums stay in registers.
+
+TILE = WIDTH
 
 
 def pair_levels(const int32_t[:, ::1] codes, Py_ssize_t first, Py_ssize_t n_first,
@@ -100,74 +103,77 @@ def add_projections(X, Py_ssize_t start, Py_ssize_t stop, const double[::1] cent
     """For each row x, add its factor times `[1, x - centre] @ table` to its target row of `out`.
 
     Only stored entries are centred. Without `targets`, row `start` goes to the first of `out`.
+    The widths must be multiples of `TILE`.
     """
     cdef const double[::1] values = X.values
     cdef const int32_t[::1] columns = X.columns
     cdef const int64_t[::1] starts = X.starts
-    cdef Py_ssize_t c, i, width = table.shape[1]
+    cdef Py_ssize_t c, i, tile
     cdef bint has_targets = targets is not None
-    cdef double[::1] row = empty(width + 1)
-    cdef const double* line
-    cdef double* sums
-    cdef double value
+    cdef double[WIDTH] row
     cdef int64_t k
     with nogil:
         for i in range(start, stop):
-            if not factors[i]:
-                continue
-            for c in range(width):
-                row[c] = table[0, c]
-            for k in range(starts[i], starts[i + 1]):
-                value, line = values[k] - centre[columns[k]], &table[1 + columns[k], 0]
-                for c in range(width):
-                    row[c] += value * line[c]
-            sums = &out[targets[i] if has_targets else i - start, 0]
-            for c in range(width):
-                sums[c] += factors[i] * row[c]
+            for tile in range(table.shape[1] // WIDTH if factors[i] else 0):
+                for c in range(WIDTH):
+                    row[c] = table[0, tile * WIDTH + c]
+                for k in range(starts[i], starts[i + 1]):
+                    add_tile(values[k] - centre[columns[k]], &table[1 + columns[k], tile * WIDTH],
+                             row)
+                add_tile(factors[i], row,
+                         &out[targets[i] if has_targets else i - start, tile * WIDTH])
+
+
+cdef inline void add_tile(double factor, const double* x, double* y) noexcept nogil:
+    cdef double[WIDTH] found  # With a copy, the compiler need not fear that x and y overlap.
+    cdef Py_ssize_t c
+    for c in range(WIDTH):
+        found[c] = y[c] + factor * x[c]
+    for c in range(WIDTH):
+        y[c] = found[c]
 
 
 def subtract_through_levels(const int64_t[::1] starts, const int32_t[::1] columns,
                             const double[::1] values, const double[:, ::1] x, double[:, ::1] out):
-    """out -= C.T @ (C @ x), for the compressed rows C."""
-    cdef Py_ssize_t a, c, width = x.shape[1]
-    cdef double[::1] totals = empty(width)
-    cdef double* sums = &totals[0]
-    cdef const double* line
-    cdef double* target
-    cdef double total, value
+    """out -= C.T @ (C @ x), for the compressed rows C. x has one column, or `TILE` of them."""
+    cdef Py_ssize_t a, c, n = starts.shape[0] - 1
+    cdef double[WIDTH] sums
+    cdef const double* given = &x[0, 0]
+    cdef double* result = &out[0, 0]
+    cdef double total
     cdef int64_t k
     with nogil:
-        for a in range(starts.shape[0] - 1 if width == 1 else 0):
+        for a in range(n if x.shape[1] == 1 else 0):
             total = 0
             for k in range(starts[a], starts[a + 1]):
-                total += values[k] * x[columns[k], 0]
+                total += values[k] * given[columns[k]]
             for k in range(starts[a], starts[a + 1]):
-                out[columns[k], 0] -= values[k] * total
-        for a in range(starts.shape[0] - 1 if width > 1 else 0):
-            memset(sums, 0, width * sizeof(double))
+                result[columns[k]] -= values[k] * total
+        for a in range(n if x.shape[1] == WIDTH else 0):
+            for c in range(WIDTH):
+                sums[c] = 0
             for k in range(starts[a], starts[a + 1]):
-                value, line = values[k], &x[columns[k], 0]
-                for c in range(width):
-                    sums[c] += value * line[c]
+                add_tile(values[k], given + <Py_ssize_t>columns[k] * WIDTH, sums)
             for k in range(starts[a], starts[a + 1]):
-                value, target = values[k], &out[columns[k], 0]
-                for c in range(width):
-                    target[c] -= value * sums[c]
+                add_tile(-values[k], sums, result + <Py_ssize_t>columns[k] * WIDTH)
 
 
-def count_kinds(const int32_t[:, ::1] codes, const int64_t[::1] offsets, Py_ssize_t n_levels,
-                const uint8_t[::1] kinds, const int8_t[::1] is_removed):
-    """Each level's rows of each kind, from 0 to 3. The rows of a removed level have the kind 0."""
-    cdef int64_t[:, ::1] counts = zeros((n_levels, 4), int64)
-    cdef const int64_t[::1] used = (offsets.base >= 0).nonzero()[0].astype(int64)
-    cdef Py_ssize_t f, i, kind
+def count_kinds(const int32_t[:, ::1] codes, const int64_t[::1] offsets, uint8_t[::1] kinds,
+                const int8_t[::1] is_removed):
+    """Each level's rows of each kind, from 0 to 3. The rows of a removed level get the kind 0."""
+    cdef int64_t[:, ::1] counts = zeros((is_removed.shape[0], 4), int64)
+    cdef bint any_removed = is_removed.base.any()
+    cdef Py_ssize_t f, i
+    cdef int64_t* own
     with nogil:
-        for i in range(kinds.shape[0]):
-            kind = kinds[i]
-            for f in range(used.shape[0]):
-                kind *= not is_removed[offsets[used[f]] + codes[used[f], i]]
-            for f in range(used.shape[0]):
-                counts[offsets[used[f]] + codes[used[f], i], kind] += 1
+        for f in range(offsets.shape[0] if any_removed else 0):
+            for i in range(kinds.shape[0] if offsets[f] >= 0 else 0):
+                kinds[i] *= not is_removed[offsets[f] + codes[f, i]]
+        for f in range(offsets.shape[0]):
+            if offsets[f] >= 0:
+                own = &counts[offsets[f], 0]
+                for i in range(kinds.shape[0]):
+                    own[4 * <Py_ssize_t>codes[f, i] + kinds[i]] += 1
     return counts.base
 
 

@@ -5,7 +5,8 @@ that factor's levels and K has a column for each other parameter. If the elimina
 absorbed, the other parameters' part of the inverse is that of `K @ K.T` alone.
 """
 
-from functools import partial
+from functools import partial, reduce
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from gdfast._inference.clusters import Clustering
 from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms, expected_curvatures
 from gdfast._inference.sandwich import LEVERAGE_ROUNDING, correct_squares, squared_slopes
 from gdfast._linear.large_factors import FactorHessians
+from gdfast._runtime import pool
 from gdfast._types import Array, Floats, Indices
 
 _FEW_COLUMNS = 32  # Up to so many columns of K, each row is multiplied by it.
@@ -145,7 +147,7 @@ class EliminatedEstimate(Estimate):
         if len(d):
             half[:, self.places] += cross.T * d
         matrix = half.T @ self.effects
-        matrix += matrix.T.copy()
+        _add_transpose(matrix)
         if len(d):
             own = own.tocoo()
             matrix[self.places[own.row], self.places[own.col]] += own.data * d[own.row] * d[own.col]
@@ -172,6 +174,14 @@ class EliminatedEstimate(Estimate):
         found = self.elimination
         is_hidden = np.append(~self.shown, False)[found.layout.parameters]
         return int(np.count_nonzero(is_hidden & ~found.is_held))
+
+
+def _add_transpose(matrix: Floats) -> None:
+    """In place, by blocks that fit the cache."""
+    blocks = [slice(start, start + 128) for start in range(0, len(matrix), 128)]
+    for a, b in combinations_with_replacement(blocks, 2):
+        total = matrix[a, b] + matrix[b, a].T
+        matrix[a, b], matrix[b, a] = total, total.T
 
 
 def _residuals(x: Floats, terms: Terms, rows: ScaledRows) -> Residuals:
@@ -217,11 +227,15 @@ def _scatter(
 def _projected_scores(
     root: Floats, rows: ScaledRows, slopes: Floats, codes: Array, count: int
 ) -> Floats:
-    X, scores = rows.data.X, np.zeros((count, root.shape[1]))
+    X, table, centre = rows.data.X, scaled_table(rows, root), rows.units.centre
     assert isinstance(X, Sparse)
-    table = scaled_table(rows, root)
-    add_projections(X, 0, X.shape[0], rows.units.centre, table, slopes[0], codes, scores)
-    return scores
+
+    def sums(part: slice) -> Floats:
+        scores = np.zeros((count, table.shape[1]))
+        add_projections(X, part.start, part.stop, centre, table, slopes[0], codes, scores)
+        return scores[:, : root.shape[1]]
+
+    return reduce(np.add, pool.each(sums, pool.row_parts(X.shape[0], 2), rows.data.n_threads))
 
 
 def _sparse_scores(rows: ScaledRows, slopes: Floats, codes: Array, count: int) -> Any:

@@ -109,7 +109,7 @@ class Contents(NamedTuple):
                 raise UnseenLevel(factor.describe(int(is_unseen.argmax())))
         return table
 
-    def encode_any(self, encoding: Encoding) -> tuple[Table, list[Factor]]:
+    def encode_any(self, encoding: Encoding, n_threads: int = 1) -> tuple[Table, list[Factor]]:
         """X and its factors. Columns are matched by name, and an unknown level has no dummy set."""
         require_columns(encoding.inputs, self.columns)
         entries, factors = [], []
@@ -122,7 +122,7 @@ class Contents(NamedTuple):
             else:
                 factors.append(Factor(variable, span, *match_levels(content, variable.levels)))
                 entries.append(Entry(columns, factors[-1].codes, None, variable.drops_first))
-        return assemble(entries, encoding, self.shape[0]), factors
+        return assemble(entries, encoding, self.shape[0], n_threads), factors
 
     def as_numbers(self) -> Table:
         """For a model that was fitted on an array: the columns in their order."""

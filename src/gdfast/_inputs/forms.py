@@ -101,6 +101,7 @@ def as_table(
     sample_weight: Any = None,
     offset: Any = None,
     groups: Any = None,
+    n_threads: Any = 1,
 ) -> tuple[Table, Encoding | None, list[Factor]]:
     """The rows of a fit; and for a frame, how its columns were encoded, and its factors.
 
@@ -123,7 +124,7 @@ def as_table(
         return contents, None, []
     weight = arrays.read_weights(sample_weight, contents.shape[0])
     encoding = contents.find_encoding(coding, weight if weight is None or weight.any() else None)
-    table, factors = contents.encode_any(encoding)
+    table, factors = contents.encode_any(encoding, arrays.thread_count(n_threads))
     return table, encoding, factors
 
 

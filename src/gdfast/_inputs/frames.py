@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gdfast._inputs import arrays, series, weightless
+from gdfast._inputs.codes import number_objects
 from gdfast._inputs.containers import is_a, is_series, open_frame
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Encoding, Variable, as_key
@@ -123,8 +124,9 @@ def read_column(
         return weightless.clear_values(
             _objects_as_numbers(name, coded.values)[coded.codes], dropped
         )
-    levels = as_levels(coded.values)
-    levels, codes = _sort_levels(unify(name, levels, is_named) if unifies else levels, coded)
+    levels, codes = as_levels(coded.values), coded.codes
+    if coded.values.dtype.kind not in "iu":  # Whole numbers are distinct and in order already.
+        levels, codes = _sort_levels(unify(name, levels, is_named) if unifies else levels, coded)
     if is_absent.any():
         levels, codes = [*levels, None], np.where(is_absent, len(levels), codes.astype(np.intp))
     return Categories(levels, codes, is_text, coded.is_declared)
@@ -148,13 +150,14 @@ def _mark_missing(coded: Coded) -> Coded:
 
 def _sort_levels(levels: list[Any], coded: Coded) -> tuple[list[Any], Array]:
     """The distinct levels, sorted unless the type has an order, and each row's new code."""
-    distinct = list(dict.fromkeys(levels))
+    distinct, places = number_objects(levels)
     if not coded.is_ordered:
-        distinct.sort(key=sort_key if len(set(map(type, distinct))) > 1 else None)
-    if distinct == levels:
-        return levels, coded.codes
-    places = {level: k for k, level in enumerate(distinct)}
-    return distinct, np.array([places[level] for level in levels], np.intp)[coded.codes]
+        keys = list(map(sort_key, distinct)) if len(set(map(type, distinct))) > 1 else distinct
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        ranks = np.empty(len(order), np.intp)
+        ranks[order] = np.arange(len(order))
+        distinct, places = list(map(distinct.__getitem__, order)), ranks[places]
+    return (levels, coded.codes) if distinct == levels else (distinct, places[coded.codes])
 
 
 def _objects_as_numbers(name: Any, values: Array) -> Floats:

@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Sequence
+from itertools import repeat
 from numbers import Complex, Number
 from typing import Any
 
@@ -27,11 +28,16 @@ def is_missing(value: Any) -> bool:
 def find_missing(values: Array) -> Array:
     if values.dtype.kind not in "OT":
         return values != values
-    return np.array([type(v) is not str and is_missing(v) for v in values.tolist()], bool)
+    objects = values.tolist()
+    if set(map(type, objects)) == {str}:
+        return np.zeros(len(objects), bool)
+    return np.array([type(v) is not str and is_missing(v) for v in objects], bool)
 
 
 def as_levels(values: Array) -> list[Any]:
     """The values as Python text, numbers and booleans, which a saved model can hold."""
+    if values.dtype.kind in "iub":
+        return values.tolist()
     is_lossy = values.dtype.kind in "mM" or (values.dtype.kind == "f" and values.itemsize < 8)
     levels = list(values) if is_lossy else values.tolist()
     return levels if set(map(type, levels)) <= _PLAIN else list(map(as_level, levels))
@@ -83,9 +89,8 @@ def find_levels(known: Sequence[Any], given: Sequence[Any]) -> Indices:
     """
     known = known if isinstance(known, Levels) else Levels(known)
     exact = known.places
-    found = [exact.get(level, -1) for level in given]
-    places = np.array(found, np.intp)
-    if -1 not in found:
+    places = np.fromiter(map(exact.get, given, repeat(-1)), np.intp, len(given))
+    if places.min(initial=0) >= 0:
         return places
     absent = {k: _value(given[k]) for k in np.flatnonzero(places < 0).tolist()}
     if all(value is None for value in absent.values()):
@@ -161,6 +166,8 @@ def common_order(first: list[Any] | None, second: list[Any] | None) -> list[Any]
     """The longer of two orders if it contains the other, or else None."""
     if first is None or second is None:
         return None
+    if first == second:
+        return first
     short, long = sorted((first, second), key=len)
     rest = iter(long)
     return long if all(level in rest for level in short) else None

@@ -1,6 +1,7 @@
 """From the numbers and the codes of a table's columns to X, with a dummy for each level."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gdfast._data.compressed import fill_rows
 from gdfast._data.tables import Columns, FactorColumns, LevelCodes, Sparse, Structure, Table
 from gdfast._inputs.encoding import Encoding
+from gdfast._runtime import pool
 from gdfast._types import Array, Indices
 
 _DENSE_DUMMIES = 48  # X is sparse if dummies add more columns than this, and double its width.
@@ -40,12 +42,12 @@ def structure_of(encoding: Encoding, numeric: Iterable[int]) -> Structure:
     return Structure(tuple(factors), tuple(numeric))
 
 
-def assemble(entries: list[Entry], encoding: Encoding, n: int) -> Table:
+def assemble(entries: list[Entry], encoding: Encoding, n: int, n_threads: int = 1) -> Table:
     d = sum(len(entry.columns) for entry in entries)
     if not (n and d):
         return np.empty((n, d))
     if is_compressed(len(entries), d, encoding):
-        return _compress([entry for entry in entries if entry.columns], encoding, (n, d))
+        return _compress([entry for entry in entries if entry.columns], encoding, (n, d), n_threads)
     columns: list[Any] = [None] * d
     for places, codes, values, skips_first in entries:
         for k, j in enumerate(places, skips_first):
@@ -56,7 +58,9 @@ def assemble(entries: list[Entry], encoding: Encoding, n: int) -> Table:
     return Columns(columns, (n, d), encoding.whole_factors)
 
 
-def _compress(entries: list[Entry], encoding: Encoding, shape: tuple[int, int]) -> Sparse:
+def _compress(
+    entries: list[Entry], encoding: Encoding, shape: tuple[int, int], n_threads: int
+) -> Sparse:
     """Every row stores each entry. A code with no column stores a zero in the first one."""
     structure = structure_of(encoding, (e.columns.start for e in entries if e.codes is None))
     table = np.empty((len(structure.factors), shape[0]), np.int32)
@@ -76,7 +80,8 @@ def _compress(entries: list[Entry], encoding: Encoding, shape: tuple[int, int]) 
         slots.append((values, codes, places.start, places.step, skips_first))
     stored = np.empty((shape[0], len(slots)))
     columns = np.empty(stored.shape, np.int32)
-    fill_rows(slots, stored, columns)
+    pool.each(partial(fill_rows, slots, stored, columns), pool.row_parts(shape[0], 8), n_threads)
     starts = np.arange(0, stored.size + 1, len(slots), dtype=np.int64)
-    levels = LevelCodes(structure, np.maximum(table, 0, out=table), {})
+    full = np.array([entry.columns[0] for entry in entries if len(entry.columns) == 1], np.intp)
+    levels = LevelCodes(structure, np.maximum(table, 0, out=table), full, {})
     return Sparse(stored.ravel(), columns.ravel(), starts, shape, encoding.whole_factors, levels)

@@ -10,6 +10,7 @@ from gdfast._solvers.objective cimport Point
 
 cdef double NEAR = 0.02  # A Hessian from this near leaves a hundredth of the error, or less.
 cdef double FINEST = 1e-9
+cdef double CORRECTING = 1e-5  # A later step of least squares mends only what the first one left.
 cdef double LEAST_TAIL_CURVATURE = 1e-8  # See `Loss.tail_curvature` in `_kernels/table.pxd`.
 
 
@@ -31,7 +32,7 @@ cdef class EliminatedStep(NewtonStep):
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef Py_ssize_t size = self.rows.size
-        cdef double error = FINEST
+        cdef double error = CORRECTING if self.square else FINEST
         if not self.loss.traits.is_quadratic:
             error = min(max(self.decrement * self.decrement / self.curvature / 100, 1e-5), 0.01)
         with gil:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _T = TypeVar("_T")
+_Item = TypeVar("_Item")
 
 # The executor starts a thread only when none is idle, so this is a ceiling and not a count.
 _MAX_WORKERS = 63
 _SIGNAL_INTERVAL = 0.04  # seconds between two checks for Ctrl-C
+_PART_ROWS = 25_000  # A loop over fewer rows ends before another thread has woken.
 _importers: list[int] = []  # the process of each thread that is now importing the executor
 
 
@@ -87,3 +89,20 @@ def share(make_worker: Callable[[], Callable[[int], None]], n_tasks: int, thread
     claim()
     for wait in helpers:
         wait()
+
+
+def each(work: Callable[[_Item], _T], items: Sequence[_Item], asked: int) -> list[_T]:
+    """The results of `work` for the items, in order, on the threads that the user asked for."""
+    found: dict[int, _T] = {}
+
+    def worker(task: int) -> None:
+        found[task] = work(items[task])
+
+    share(lambda: worker, len(items), count_threads(asked) if len(items) > 1 else 1)
+    return [found[task] for task in range(len(items))]
+
+
+def row_parts(n_rows: int, most: int) -> list[slice]:
+    """Slices that are each worth a thread. They depend on the rows alone, so no bit changes."""
+    count = min(max(n_rows // _PART_ROWS, 1), most)
+    return [slice(k * n_rows // count, (k + 1) * n_rows // count) for k in range(count)]
