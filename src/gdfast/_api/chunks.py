@@ -47,8 +47,8 @@ def fit_chunks(
     ----------
     make_chunks
         Called once per pass, with no arguments. It returns or yields chunks: pairs `(X, y)`, or
-        dicts with the keys `X`, `y` and perhaps `sample_weight` and `offset`. `X` is an array, a
-        sparse matrix or a data frame. Levels and classes may first appear in any chunk.
+        dicts with the keys `X`, `y` and perhaps `sample_weight`, `offset` and `clusters`. `X` is
+        an array, a sparse matrix or a data frame. Levels and classes may first appear in any chunk.
 
     Raises
     ------

@@ -116,9 +116,23 @@ def _read_row_arguments(
         expressions[name], values = rows.with_gaps(name, expression, learns=True)
         return values
 
+    def labels(value: Any) -> list[Any]:
+        if not isinstance(value, str):
+            return [value]
+        names = [value] if value in rows.columns else [s.strip() for s in value.split("+")]
+        for name in set(names) - rows.columns.keys():
+            raise ValueError(f"clusters names {name!r}, which is no column of the table.")
+        return [column("clusters", name) for name in names]
+
     for name, value in per_row.items():
-        is_pair = name == "clusters" and isinstance(value, (list, tuple)) and len(value) <= 2
-        per_row[name] = [column(name, v) for v in value] if is_pair else column(name, value)
+        if name != "clusters":
+            per_row[name] = column(name, value)
+        elif isinstance(value, str) or (
+            isinstance(value, (list, tuple)) and len(value) < rows.n_rows
+        ):
+            per_row[name] = [
+                v for own in ([value] if type(value) is str else value) for v in labels(own)
+            ]
     return per_row, expressions.get("offset"), used
 
 

@@ -66,7 +66,7 @@ class Elimination:
             self.inverse,
             is_held[a:n],
             source.n_threads,
-            bool(previous and previous.system.is_hard),
+            previous.system if previous else None,
         )
         self.means = self.inverse[:, None] * products.crosses[:a]
         self.right = products.crosses[a:] - products.pairs.T @ self.means

@@ -39,6 +39,7 @@ class LevelSystem:
     """The matrix `diag(diagonal) + mixed + mixed.T - pairs.T @ diag(inverse) @ pairs`.
 
     Unknowns that are held stay at zero. A system that `is_hard` was factored, or will be at once.
+    A `previous` system with the same links has found that already, and what a factor would cost.
     """
 
     def __init__(
@@ -49,13 +50,15 @@ class LevelSystem:
         inverse: Floats,
         is_held: Array,
         n_threads: int,
-        is_hard: bool = False,
+        previous: "LevelSystem | None" = None,
     ) -> None:
         lengths = np.diff(pairs.indptr)
         self.pivots = diagonal * (1 + DAMPING)
         self.is_free = ~is_held & (diagonal > 0)
         self.mixed = mixed + mixed.T if mixed.nnz else None
-        self.n_threads, self.is_hard, self.factor = n_threads, is_hard, None
+        self.n_threads, self.factor = n_threads, None
+        self.is_hard: bool = bool(previous and previous.is_hard)
+        self.factor_work: float | None = previous.factor_work if previous else None
         # Rows of equal length follow each other, so that the processor can predict their ends.
         order = np.argsort(lengths.clip(max=255).astype(np.uint8), kind="stable")
         self.links = links = pairs[order]
@@ -77,12 +80,11 @@ class LevelSystem:
         """Of the free unknowns only."""
         from scipy.sparse import diags_array
 
-        matrix = diags_array(self.pivots) - self.links.T @ self.links
+        matrix = diags_array(self.pivots, format="csr") - self.links.T.tocsr() @ self.links
         matrix = (matrix if self.mixed is None else matrix + self.mixed).tocsr()
         return matrix[self.is_free][:, self.is_free]
 
-    @cached_property
-    def _factor_work(self) -> float:
+    def _find_factor_work(self) -> float:
         """A bound on the operations of a factor, from the band that a good order leaves."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -106,7 +108,9 @@ class LevelSystem:
             if solved.is_finished or limit >= _MOST_STEPS:
                 return solved
             work = limit * 2 * self.links.nnz * right.shape[1]
-            self.is_hard = self.is_hard or self._factor_work < _LATER_SOLVES * work
+            if self.factor_work is None:
+                self.factor_work = self._find_factor_work()
+            self.is_hard = self.is_hard or self.factor_work < _LATER_SOLVES * work
             x, taken, limit = solved.x, limit, min(4 * limit, _MOST_STEPS)
 
     def _factor(self) -> None:

@@ -113,6 +113,23 @@ class Encoding(NamedTuple):
         """The columns of X for a frame's column or a formula's term, if there is one so named."""
         return next((span for variable, span in self.spans() if variable.name == name), None)
 
+    def named(self, text: str) -> Variable | None:
+        """The variable that a user means, unless it is absorbed.
+
+        A formula's term may be spaced otherwise, or go by its column if no other term is of that
+        column alone.
+        """
+        found = [v for v in self.variables if str(v.name) == text]
+        if self.formula and not found:
+            found = [v for v in self.variables if _unspaced(v.name) == _unspaced(text)]
+            parts = self.formula.parts
+            found = found or [
+                v
+                for v, term in zip(self.variables, self.formula.terms, strict=True)
+                if len(term.parts) == 1 and parts[term.parts[0]].expression.inputs == (text,)
+            ]
+        return found[0] if len(found) == 1 and not found[0].is_absorbed else None
+
     @property
     def has_factors(self) -> bool:
         return any(map(attrgetter("levels"), self.variables))
@@ -129,6 +146,10 @@ class Encoding(NamedTuple):
         for variable in self.variables:
             yield variable, slice(start, start + variable.width)
             start += variable.width
+
+
+def _unspaced(name: str) -> str:
+    return name.replace(" ", "").replace('"', "'")
 
 
 class Coding(NamedTuple):

@@ -11,6 +11,8 @@ from gdfast._inputs.grouping import Grouping, find_groups, group_rows, read_labe
 from gdfast._inputs.labels import Labels, check_text, factorise_values, number_labels
 from gdfast._types import Array, Floats
 
+_MOST_NAMES = 5
+
 
 def split_keys(name: str, value: Any) -> dict[Any, Any] | None:
     """The keys by name, or None if this is one plain set of labels.
@@ -48,6 +50,12 @@ def _is_list_of_columns(value: Any) -> bool:
 
 def group_by(X: Any, groups: Any, n_rows: int, weight: "Floats | None") -> Grouping:
     """Several keys give labels that are records, sorted by the first key and then by the next."""
+    is_short = isinstance(groups, (list, tuple)) and 0 < len(groups) < n_rows
+    if is_short and all(isinstance(name, str) for name in groups) and len(groups) <= _MOST_NAMES:
+        raise ValueError(
+            f"groups has length {len(groups)}, but X has {n_rows} rows. If those are names of "
+            f"columns, pass data[{list(groups)!r}]."
+        )
     keys = split_keys("groups", groups)
     if keys is None:
         return group_rows(read_labels(groups, n_rows, weight), weight)

@@ -17,6 +17,7 @@ from gdfast._types import Array, Floats
 LEAST_PARAMETERS = 400  # With fewer, the whole Hessian is factored as quickly.
 _ROUGH = 1e-5  # The dense columns' solves only precondition a step, which the next one corrects.
 _FOR_A_START = 1e-4
+_LEAST_TARGETS = 5  # With so many as the mean, a count of zero starts at a half.
 _CROSSES_PER_ENTRY = 8  # The levels' products with the dense columns may be so many times X's size.
 _FEW_CROSSES = 1 << 24
 
@@ -100,6 +101,8 @@ class FactorHessians:
 def _terms_near_targets(mean: float, rows: ScaledRows) -> tuple[Floats, Floats]:
     """Each row's slope at zero parameters and its curvature, by its model near its own target."""
     data = rows.data
+    # Each factor of e that a level starts too high costs a step, so the least target sets a limit.
+    mean = min(mean, _LEAST_TARGETS * data.y.min(where=data.y > 0, initial=np.inf))
     z = rows.family.near_targets(data.y, mean)
     assert z is not None
     bare = Data(np.empty((data.n_rows, 0)), data.y, data.weight, data.n_threads, z)

@@ -1,7 +1,7 @@
 """Average marginal effects, with errors by the delta method."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from gdfast._design.rows import ScaledRows
 from gdfast._inputs import arrays, containers, frames, series
 from gdfast._inputs.encoding import as_key
 from gdfast._inputs.forms import NewRows
+from gdfast._inputs.formulas.terms import Part
+from gdfast._inputs.formulas.values import RawRows
 from gdfast._linear.gains import column_sums
 from gdfast._losses import family_of
 from gdfast._results.covariance import Covariance
@@ -96,11 +98,15 @@ def _levels(model: "Fit", name: Any, rows: "_Rows") -> "list[Any] | None":
         for part in formula.parts:
             is_computed = part.expression.kind != "column" and name in part.expression.inputs
             if part.variable.levels and is_computed:
-                raise ValueError(
-                    f"{part.variable.name} changes in steps, so {name!r} has no marginal effect. "
-                    "Add that term to the table as a column."
-                )
+                _refuse_steps(part.variable.name, name)
     return next((list(v.levels) for own, v in variables if own == name and v.levels), None)
+
+
+def _refuse_steps(term: str, name: Any) -> NoReturn:
+    raise ValueError(
+        f"{term} changes in steps or has an infinite slope on these rows, so {name!r} has no "
+        "marginal effect. Add that term to the table as a column."
+    )
 
 
 class _Rows:
@@ -113,6 +119,11 @@ class _Rows:
                 "Pass the rows to average over as X, with any sample_weight and offset. A model "
                 "keeps them only if it was fitted in memory, and has not been saved or pickled."
             )
+        formula = model.encoding and model.encoding.formula
+        # An offset that the user passes here stays as it is, whichever column changes.
+        self.offset_inputs = (
+            formula.offset.inputs if formula and formula.offset and offset is None else ()
+        )
         if fitted:
             X, offset, sample_weight = fitted.X, fitted.offset, fitted.data.weight
         self.model, self.family = model, family_of(model.loss)
@@ -121,6 +132,8 @@ class _Rows:
         if model.encoding and (containers.is_frame(X) or isinstance(X, dict)):
             wanted = None if model.formula else set(model.encoding.inputs)
             self.columns, n_rows = frames.named_columns(containers.unwrap(X), wanted)
+            if isinstance(sample_weight, str) and formula:
+                sample_weight = self.columns.get(sample_weight, sample_weight)
             if (weight := arrays.read_weights(sample_weight, n_rows)) is not None:
                 kept = np.flatnonzero(weight)  # The others may hold anything.
                 self.columns = {k: series.to_numpy(v)[kept] for k, v in self.columns.items()}
@@ -151,25 +164,28 @@ class _Rows:
         if not abs(loss + fitted.family.constant - expected) <= margin + 1e-12:
             raise ValueError("X has changed since the fit. Pass the rows to average over as X.")
 
-    def _mean(self, rows: NewRows, shift: "Floats | float" = 0.0) -> _Mean:
-        """`shift` is added to the linear predictions, with a value per output."""
+    def _mean(
+        self, rows: NewRows, shift: "Floats | float" = 0.0, factors: "Floats | float" = 1.0
+    ) -> _Mean:
+        """`shift` is added to each output's linear predictions. `factors` multiply the means."""
         data = Data(rows.table)
         z = data.predict(self.x.ravel(), len(self.x))[0] + np.reshape(shift, (-1, 1))
-        z = np.where(self.shares > 0, z + (0 if self.rows.offset is None else self.rows.offset), 0)
+        z = np.where(self.shares > 0, z + (0 if rows.offset is None else rows.offset), 0)
         means, jacobian = self.family.mean_and_jacobian(z)
-        plain = ScaledRows(data, True)
-        sums = [[column_sums(plain, self.shares * own) for own in line] for line in jacobian]
-        return _Mean(means @ self.shares, np.array(sums))
+        plain, shares = ScaledRows(data, True), self.shares * factors
+        sums = [[column_sums(plain, shares * own) for own in line] for line in jacobian]
+        return _Mean(means @ shares, np.array(sums))
 
     def _with(self, name: Any, values: Any) -> NewRows:
-        return self.model._encode(self.columns | {name: values}, self.rows.offset)
+        offset = None if name in self.offset_inputs else self.rows.offset
+        return self.model._encode(self.columns | {name: values}, offset)
 
     def changes(self, name: Any, levels: list[Any]) -> Iterator[tuple[str, _Mean]]:
         """From giving every row the first level, to giving it each other one."""
         rows = (self._with(name, level) for level in levels)
         first, *others = map(self._known_mean, rows)
         for level, mean in zip(levels[1:], others, strict=True):
-            yield f"{name}[{level}]", _difference(mean, first, 1)
+            yield f"{name}[{level}]", _combine([mean, _Mean(-first.value, -first.gradient)], 1)
 
     def _known_mean(self, rows: NewRows) -> _Mean:
         """It is NaN if some row has a combination of levels that the fit did not see."""
@@ -181,31 +197,62 @@ class _Rows:
         return _Mean(mean.value * np.nan, mean.gradient * np.nan) if is_unseen else mean
 
     def slope(self, name: Any) -> Iterator[tuple[str, _Mean]]:
-        step, at = self._by_formula(name) if self.model.formula else self._by_coefficient(name)
         label = str(name) if self.model.encoding else f"x{name}"
-        yield label, _difference(at(step), at(-step), 2 * step)
+        yield label, self._by_formula(name) if self.model.formula else self._by_coefficient(name)
 
-    def _by_formula(self, name: Any) -> tuple[float, Callable[[float], _Mean]]:
-        values = arrays.as_real(name, series.to_numpy(self.columns[name])).astype(float)
-        used = values[self.shares > 0]
+    def _by_formula(self, name: Any) -> _Mean:
+        """By a parabola through three values, all within the column's range as splines need."""
+        values, is_used = series.to_numpy(self.columns[name]), self.shares > 0
+        if not arrays.is_numeric(values[is_used]):
+            _refuse_steps("A term that reads text", name)
+        values = arrays.as_real(name, values).astype(float)
+        used = values[is_used]
         step = _STEP * (min(used.std(), 100 * np.abs(used[used != 0]).min(initial=np.inf)) or 1)
-        return step, lambda change: self._mean(self._with(name, values + change))
+        side = 1.0 * (values - step < used.min()) - (values + step > used.max())
+        self._require_slopes(name, values, side, step)
+        below, middle, above = (
+            self._mean(self._with(name, values + (side + k) * step), factors=factors)
+            for k, factors in ((-1, -0.5 - side), (0, 2 * side), (1, 0.5 - side))
+        )
+        return _combine([below, middle, above], 1 / step)
 
-    def _by_coefficient(self, name: Any) -> tuple[float, Callable[[float], _Mean]]:
+    def _require_slopes(self, name: Any, values: Floats, side: Floats, step: float) -> None:
+        """Across a jump, the slope of a term depends on the step that it is measured over."""
+        assert self.model.encoding
+        assert self.model.encoding.formula
+        rows = RawRows(self.columns, len(values), self.shares == 0)
+
+        def at(part: Part, change: Floats) -> Floats:
+            moved = rows._replace(columns=self.columns | {name: values + change})
+            return np.asarray(moved.evaluate(part.variable.name, part.expression), float)
+
+        for part in self.model.encoding.formula.parts:
+            if part.expression.kind != "column" and name in part.expression.inputs:
+                wide, narrow = (
+                    np.abs(at(part, (side + 1) * h) - at(part, (side - 1) * h)).max() / h
+                    for h in (step, step / 16)
+                )
+                is_flat = not wide and np.ptp(at(part, 0 * side), axis=0).any()
+                if is_flat or max(wide, narrow) > 2 * min(wide, narrow):
+                    _refuse_steps(part.variable.name, name)
+
+    def _by_coefficient(self, name: Any) -> _Mean:
         """A change of the column shifts the predictions, so the rows need no new encoding."""
         span = self.model.encoding and self.model.encoding.columns_of(name)
         place = 1 + (span.start if span else name)
+        step = 10 * _STEP / (np.abs(self.x[:, place]).max() or 1)
 
-        def at(change: float) -> _Mean:
-            mean = self._mean(self.rows, change * self.x[:, place])
-            mean.gradient[:, :, place] += change * mean.gradient[:, :, 0]
+        def at(sign: int) -> _Mean:
+            mean = self._mean(self.rows, sign * step * self.x[:, place], sign)
+            mean.gradient[:, :, place] += sign * step * mean.gradient[:, :, 0]
             return mean
 
-        return 10 * _STEP / (np.abs(self.x[:, place]).max() or 1), at
+        return _combine([at(1), at(-1)], 0.5 / step)
 
 
-def _difference(first: _Mean, second: _Mean, step: float) -> _Mean:
-    """What cancels but for rounding is zero, as it may belong to a parameter with no error."""
-    change = first.gradient - second.gradient
-    change[np.abs(change) <= 1e-13 * np.abs(first.gradient)] = 0
-    return _Mean((first.value - second.value) / step, change / step)
+def _combine(means: list[_Mean], factor: float) -> _Mean:
+    """Their sum. What cancels but for rounding is zero, as its parameter may have no error."""
+    gradients = np.array([mean.gradient for mean in means])
+    total = gradients.sum(axis=0)
+    total[np.abs(total) <= 1e-13 * np.abs(gradients).max(axis=0)] = 0
+    return _Mean(np.sum([mean.value for mean in means], axis=0) * factor, total * factor)

@@ -117,9 +117,8 @@ class _Contrasts:
                     name
                 )
             return weights
-        variables = self.model.encoding.variables if self.model.encoding else ()
-        found = [v for v in variables if str(v.name) == contrast and not v.is_absorbed]
-        names = found[0].column_names if found else [contrast]
+        variable = self.model.encoding and self.model.encoding.named(contrast)
+        names = variable.column_names if variable else [contrast]
         if not all(name in self.places for name in names):
             return self._one(contrast)
         own = np.zeros((len(names), len(self.names)))

@@ -78,14 +78,12 @@ def coefficients(
 def _choose(model: Any, names: Any, level: float, reference: Any) -> Estimates:
     if not isinstance(model, (Fit, Estimates)):
         raise TypeError(f"model must be a Fit, or its effects, not {type(model).__name__}.")
-    terms = {}
+    encoding = model.encoding if isinstance(model, Fit) else None
     if isinstance(model, Estimates):
         estimates = model
     else:
         estimates = coefficient_estimates(model, level, reference_class(model, reference))
         estimates = shortened(model, estimates)[0] if names is None else estimates
-        variables = model.encoding.variables if model.encoding else ()
-        terms = {str(v.name): v.column_names for v in variables if not v.is_absorbed}
     has_classes = isinstance(model, Fit) and model.coef.ndim > 1
     labels = np.array(estimates.names, object)
     own = np.array([n.split(": ", 1)[-1] if has_classes else n for n in labels], object)
@@ -93,7 +91,8 @@ def _choose(model: Any, names: Any, level: float, reference: Any) -> Estimates:
         return estimates._only(np.flatnonzero(own != "intercept"))
     places = []
     for name in map(str, [names] if isinstance(names, str) else names):
-        wanted = {name, *terms.get(name, ())}
+        variable = encoding and encoding.named(name)
+        wanted = {name, *(variable.column_names if variable else ())}
         found = [k for k in range(len(own)) if own[k] in wanted or labels[k] == name]
         if not found:
             raise ValueError(f"There is no estimate {name!r}, only {list(labels[:40])!r:.300}.")

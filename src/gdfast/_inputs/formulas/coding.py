@@ -38,6 +38,7 @@ class Draft(NamedTuple):
     numbers: frozenset[str]
     is_penalised: bool
     is_free: bool
+    is_absorbed: bool
 
 
 def encode_formula(
@@ -50,7 +51,8 @@ def encode_formula(
     ingredients = {(i.name, i.is_named): i for term in parsed.terms.values() for i in term}
     parts = [_learn(ingredient, rows, weight) for ingredient in ingredients.values()]
     drafts = _draft_terms(parsed, list(ingredients), parts, coding)
-    spanned, coded = _find_spanned(drafts, parsed.absorbed, coding.fit_intercept), []
+    drafts = [draft for draft in drafts if not _is_within_absorbed(draft, drafts)]
+    spanned, coded = _find_spanned(drafts, coding.fit_intercept, weight), []
     for draft in drafts:
         is_alone = not any(
             d.is_free and d.factors & draft.factors for d in drafts if d is not draft
@@ -107,32 +109,58 @@ def _draft_terms(
         numbers = frozenset(p.source for p in own if not isinstance(p.values, Matched))
         is_penalised = bool(found[0][j]) if found else coding.is_penalised
         is_free = not (is_penalised or (found and found[1][j]))
-        drafts.append(Draft(name, positions, own, factors, numbers, is_penalised, is_free))
+        marks = is_penalised, is_free, name in parsed.absorbed
+        drafts.append(Draft(name, positions, own, factors, numbers, *marks))
     return drafts
 
 
+def _is_within_absorbed(draft: Draft, drafts: list[Draft]) -> bool:
+    """Whether a factor after the bar gives all that this term before the bar does."""
+    is_plain = draft.is_free and not (draft.is_absorbed or draft.numbers)
+    return is_plain and any(
+        d.is_absorbed and d.is_free and draft.factors <= d.factors for d in drafts
+    )
+
+
 def _find_spanned(
-    drafts: list[Draft], absorbed: list[str], has_intercept: bool
+    drafts: list[Draft], has_intercept: bool, weight: "Floats | None"
 ) -> dict[str, list[frozenset[str]]]:
     """For each term, the largest sets of its factors whose effects simpler terms already give.
 
     As in `Coding.apply`, only terms without a penalty or bounds count, and only they lose columns.
     """
-    earlier: dict[frozenset[str], list[frozenset[str]]] = {
-        frozenset(): [frozenset()] * has_intercept
-    }
+    constant = frozenset[str]()
+    earlier: dict[frozenset[str], list[frozenset[str]]] = {constant: [constant] * has_intercept}
     spanned: dict[str, list[frozenset[str]]] = {}
-    for draft in sorted(drafts, key=lambda d: (d.name not in absorbed, len(d.factors))):
+    for draft in sorted(drafts, key=lambda d: (not d.is_absorbed, len(d.factors))):
         others = earlier.setdefault(draft.numbers, []) if draft.is_free else []
-        shared = dict.fromkeys(draft.factors & factors for factors in others)
+        if draft.is_free and draft.factors and _are_numbers_absorbed(draft, drafts, weight):
+            others.append(constant)
+        # Singletons and clusters are judged by an absorbed term's levels, so no cells may merge.
+        own = constant if draft.is_absorbed else draft.factors
+        shared = dict.fromkeys(own & factors for factors in others)
         if draft.factors and draft.factors in shared:
-            raise ValueError(
-                f"The term {draft.name} adds nothing to another term, or to a factor after the "
-                "bar. Leave it out."
-            )
+            raise ValueError(f"The term {draft.name} adds nothing to another term. Leave it out.")
         spanned[draft.name] = [s for s in shared if not any(s < other for other in shared)]
         others.append(draft.factors)
     return spanned
+
+
+def _are_numbers_absorbed(draft: Draft, drafts: list[Draft], weight: "Floats | None") -> bool:
+    """Whether the term has numbers, and they are the same within each level of an absorbed factor.
+
+    Such is the mark of the treated units in an event study, which needs a reference period.
+    """
+    kept = slice(None) if weight is None else weight > 0
+    numbers = [p.values for p in draft.parts if not isinstance(p.values, Matched)]
+    for other in drafts if numbers else ():
+        if other.is_absorbed and other.is_free and len(other.parts) == 1:
+            codes = other.parts[0].values[1][kept]
+            some_row = np.zeros(codes.max() + 1, np.intp)
+            some_row[codes] = np.arange(len(codes))
+            if all((v[kept] == v[kept][some_row[codes]]).all() for v in numbers):
+                return True
+    return False
 
 
 def _code(
@@ -145,7 +173,7 @@ def _code(
     if not factors:
         variable = draft.parts[0].part.variable
         if len(draft.parts) > 1:
-            variable = Variable(draft.name, labels=_labels(draft, [()]))
+            variable = Variable(draft.name, labels=_labels(draft, np.empty((0, 1), np.intp)))
         return Term(draft.positions), variable
     whole = factors[0].part.variable._replace(
         drops_first=bool(spanned), is_penalised=draft.is_penalised
@@ -153,7 +181,7 @@ def _code(
     term = Term(draft.positions, whole._replace(levels=None))
     if len(draft.parts) == 1:
         return term, whole
-    cells = [(level,) for level in (whole.levels or ())[whole.drops_first :]]
+    cells = np.arange(whole.drops_first, len(whole.levels or ()))[None]
     return term, Variable(draft.name, labels=_labels(draft, cells))
 
 
@@ -175,8 +203,7 @@ def _code_cells(
     indexes = np.array(np.unravel_index(cells, sizes))
     masks = [np.array([p.source in sources for p in factors]) for sources in spanned]
     has_column = ~_reference_cells(indexes, sizes, masks)
-    names = [tuple(map(Levels.__getitem__, levels, cell)) for cell in indexes.T.tolist()]
-    labels = _labels(draft, list(itertools.compress(names, has_column)))
+    labels = _labels(draft, indexes[:, has_column])
 
     rule = Variable(draft.name, drops_first=bool(spanned), is_penalised=draft.is_penalised)
     # Beside a term with one of its factors, a mean effect would depend on the reference levels.
@@ -184,7 +211,7 @@ def _code_cells(
     term = Term(draft.positions, rule, cells, np.where(has_column, np.cumsum(has_column) - 1, -1))
     if draft.numbers:
         return term, Variable(draft.name, labels=labels)
-    texts = [":".join(map(str, cell)) for cell in names]
+    texts = _joined([list(map(str, own)) for own in levels], list(indexes))
     if spanned:  # The cells with no column are together its reference level.
         first = texts[0] if np.count_nonzero(~has_column) == 1 else "others"
         texts = [first, *itertools.compress(texts, has_column)]
@@ -220,15 +247,20 @@ def _reference_cells(indexes: Array, sizes: list[int], spanned: list[Array]) -> 
     return np.isin(np.arange(len(is_first)), chosen)
 
 
-def _labels(draft: Draft, cells: list[tuple[Any, ...]]) -> tuple[str, ...]:
-    """A name for each numeric column within each cell, such as `age:region[north]`."""
-    variables = [p.part.variable for p in draft.parts]
-    numeric = [v.column_names for v in variables if v.levels is None]
-    labels = []
-    for cell, numbers in itertools.product(cells, list(itertools.product(*numeric))):
-        levels, names = iter(cell), iter(numbers)
-        pieces = (
-            next(names) if v.levels is None else f"{v.name}[{next(levels)}]" for v in variables
-        )
-        labels.append(":".join(pieces))
-    return tuple(labels)
+def _labels(draft: Draft, cells: Array) -> tuple[str, ...]:
+    """A name for each numeric column within each cell, such as `age:region[north]`.
+
+    `cells` has a row per factor, with each cell's level.
+    """
+    variables = [p.part.variable._replace(drops_first=False) for p in draft.parts]
+    widths = [v.width for v in variables if v.levels is None]
+    cell, *columns = np.indices((cells.shape[1], *widths)).reshape(1 + len(widths), -1)
+    levels, numbers = iter(cells[:, cell]), iter(columns)
+    choices = [next(numbers if v.levels is None else levels) for v in variables]
+    return tuple(_joined([v.column_names for v in variables], choices))
+
+
+def _joined(names: list[Any], choices: list[Array]) -> list[str]:
+    """For each position in the `choices`, the names that they pick, with colons between."""
+    picked = (np.array(own, object)[k].tolist() for own, k in zip(names, choices, strict=True))
+    return list(map(":".join, zip(*picked, strict=True)))

@@ -157,13 +157,18 @@ class Parser(NamedTuple):
                 return Expression("other", call_method, (*method, *arguments), keywords)
             function = getattr(owner.evaluate({}), node.func.attr)
         else:
-            function = self._look_up(name)
+            function = self._look_up(name, is_called=True)
         return Expression("other", function, arguments, keywords)
 
-    def _look_up(self, name: str) -> Any:
+    def _look_up(self, name: str, is_called: bool = False) -> Any:
         for known in (self.context, {"np": np}, vars(builtins)):
             if name in known:
                 return known[name]
+        if is_called:
+            raise ValueError(
+                f"The formula calls {name}, which is no function here. For levels write C(column), "
+                "and for a reference level C(column, Treatment(level))."
+            )
         self._refuse_name(name)
 
     def _refuse_name(self, name: Any) -> NoReturn:
