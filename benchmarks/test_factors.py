@@ -46,7 +46,7 @@ def by_fixest(table, loss, folder):
     (folder / "script").write_text(FIXEST)
     subprocess.run(["Rscript", "script", loss], cwd=folder, check=True, capture_output=True)
     seconds, *found = np.fromfile(folder / "result")
-    return seconds, found
+    return float(seconds), found
 
 
 def by_pyfixest(table):

@@ -75,8 +75,8 @@ class FactorDesign:
         """For the rows' own weights. Whole weights are summed exactly before they are scaled."""
         source, total = self.source(_own_weights), self.rows.data.total_weight
         total *= self.rows.data.weight_unit
+        source.products.multiply(1 / total)
         return source._replace(
-            products=source.products.times(1 / total),
             by_rows=lambda table: source.by_rows(table) / total,
             rounding=self._rounding,
         )
@@ -132,11 +132,13 @@ class FactorDesign:
 
 def _own_weights(rows: ScaledRows) -> Floats:
     data = rows.data
-    return np.ones(data.n_rows) if data.weight is None else data.weight * data.weight_unit
+    if data.weight is None:
+        return np.broadcast_to(1.0, data.n_rows)
+    return data.weight * data.weight_unit
 
 
 def _products(layout: Layout, weights: Weights, rows: ScaledRows) -> Products:
-    return layout.products(rows, np.ascontiguousarray(weights(rows)))
+    return layout.products(rows, weights(rows))
 
 
 def scaled_table(rows: ScaledRows, table: Floats) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gdfast._data.tables import Sparse, Structure
 from gdfast._design.rows import ScaledRows
-from gdfast._factors.sums import add_products, pair_levels
+from gdfast._factors.sums import add_products, add_to_pairs, pair_levels
 from gdfast._runtime import pool
 from gdfast._types import Array, Floats
 
@@ -36,8 +36,9 @@ class Products(NamedTuple):
     pairs: Any
     mixed: Any
 
-    def times(self, factor: float) -> "Products":
-        return Products(*(block * factor for block in self))
+    def multiply(self, factor: float) -> None:
+        for block in self:
+            block *= factor
 
 
 def choose_factors(structure: Structure, candidates: Sequence[int], n_cols: int) -> list[int]:
@@ -152,7 +153,7 @@ class Layout:
                 later = np.where(self.offsets >= span.stop, self.offsets - self.n_first, -1)
                 known[key] = pair_levels(X.levels.codes, self.chosen[k], shape[0], later, n_others)
             starts, columns, places = known[key]
-            sums = sum(np.bincount(own, weights, len(columns)) for own in places)
+            sums = add_to_pairs(places, weights, len(columns))
             blocks.append(csr_array((sums, columns.copy(), starts.copy()), shape))
         mixed = vstack(blocks[1:], "csr") if len(blocks) > 2 else csr_array((n_others, n_others))
         return blocks[0], mixed

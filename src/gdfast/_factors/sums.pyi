@@ -19,6 +19,7 @@ def add_products(
     crosses: Floats,
     square: Floats | None,
 ) -> None: ...
+def add_to_pairs(places: Array, weights: Floats, n_pairs: int) -> Floats: ...
 def add_projections(
     X: Sparse,
     start: int,

@@ -48,7 +48,7 @@ def pair_levels(const int32_t[:, ::1] codes, Py_ssize_t first, Py_ssize_t n_firs
     return starts.base, columns.base[:count].copy(), pairs.base
 
 
-def add_products(X, const double[::1] weights, const int32_t[::1] places, const double[::1] centre,
+def add_products(X, const double[:] weights, const int32_t[::1] places, const double[::1] centre,
                  const double[::1] scale, bint has_constant, const int32_t[:, ::1] codes,
                  const int64_t[::1] offsets, double[::1] diagonal, double[:, ::1] crosses,
                  double[:, ::1] square):
@@ -62,17 +62,18 @@ def add_products(X, const double[::1] weights, const int32_t[::1] places, const 
     cdef const int32_t[::1] columns = X.columns
     cdef const int64_t[::1] starts = X.starts
     cdef Py_ssize_t a, b, f, i, j, count, level, p = centre.shape[0], n = weights.shape[0]
-    cdef Py_ssize_t block = max(BLOCK_ROWS, p * p)
+    cdef Py_ssize_t block = max(BLOCK_ROWS, p * p), left = block
     cdef bint has_square = square is not None
     cdef double[::1] row = empty(p + 1), partial = zeros(p * p + 1)
     cdef int64_t[::1] where = zeros(p + 1, int64)
     cdef double* sums
-    cdef double weighted
+    cdef double weight, weighted
     cdef int64_t k
     row[0] = 1
     with nogil:
         for i in range(n):
-            if weights[i]:
+            weight, left = weights[i], left - 1
+            if weight:
                 count = has_constant
                 for k in range(starts[i], starts[i + 1]):
                     j = places[columns[k]]
@@ -82,19 +83,31 @@ def add_products(X, const double[::1] weights, const int32_t[::1] places, const 
                 for f in range(offsets.shape[0]):
                     if offsets[f] >= 0:
                         level = offsets[f] + codes[f, i]
-                        diagonal[level] += weights[i]
+                        diagonal[level] += weight
                         sums = &crosses[level, 0]
                         for a in range(count):
-                            sums[where[a]] += weights[i] * row[a]
+                            sums[where[a]] += weight * row[a]
                 for a in range(count if has_square else 0):
-                    weighted, sums = weights[i] * row[a], &partial[where[a] * p]
+                    weighted, sums = weight * row[a], &partial[where[a] * p]
                     for b in range(a + 1):
                         sums[where[b]] += weighted * row[b]
-            if has_square and ((i + 1) % block == 0 or i == n - 1):
+            if has_square and (not left or i == n - 1):
                 for a in range(p):
                     for b in range(p):
                         square[a, b] += partial[a * p + b]
                 memset(&partial[0], 0, p * p * sizeof(double))
+                left = block
+
+
+def add_to_pairs(const int64_t[:, ::1] places, const double[:] weights, Py_ssize_t n_pairs):
+    """The weight of each pair of levels, given the third result of `pair_levels`."""
+    cdef double[::1] sums = zeros(n_pairs)
+    cdef Py_ssize_t f, i
+    with nogil:
+        for f in range(places.shape[0]):
+            for i in range(weights.shape[0]):
+                sums[places[f, i]] += weights[i]
+    return sums.base
 
 
 def add_projections(X, Py_ssize_t start, Py_ssize_t stop, const double[::1] centre,

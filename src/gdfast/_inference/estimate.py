@@ -36,7 +36,11 @@ class Residuals(NamedTuple):
     @classmethod
     def of(cls, rows: ScaledRows, terms: RowTerms, expected: Floats) -> "Residuals":
         slopes, curvatures = terms.slopes[0], terms.curvatures[0]
-        squares = standardised = _sum_of_ratios(slopes, row_shares(rows.data))
+        if (data := rows.data).weight is None:
+            squares = float(np.einsum("i,i", slopes, slopes)) * data.total_weight / data.share
+        else:
+            squares = _sum_of_ratios(slopes, row_shares(data))
+        standardised = squares
         if not rows.family.is_quadratic:
             standardised = _sum_of_ratios(slopes, curvatures)
         pearson = squares if rows.family.has_unit_information else standardised

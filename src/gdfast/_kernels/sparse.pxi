@@ -42,16 +42,17 @@ cdef inline void scatter(const real* values, const position* columns, const doub
 cdef enum Product:
     MARGINS  # per_row[i] += row @ vector
     SLOPES  # vector += per_row @ rows
-    SQUARES  # vector += per_row @ rows^2
+    SQUARES  # three vectors of d get per_row @ rows, the next block of it @ rows, per_row @ rows^2
     OUTER  # the packed lower triangle in `vector` gets per_row[i] * outer(row, row)
 
 
 cdef inline void product_of(const real* values, const position* columns, const double* stored,
                             Product product, const int64_t* starts, Py_ssize_t m,
-                            const double* scale, double* vector, double* per_row) noexcept nogil:
+                            const double* scale, Py_ssize_t d, double* vector,
+                            double* per_row) noexcept nogil:
     cdef Py_ssize_t i
     cdef int64_t k, j
-    cdef double x
+    cdef double entry, x
     for i in range(m):
         if product == Product.MARGINS:
             per_row[i] += gather(values, columns, stored, starts[i], starts[i + 1], vector)
@@ -60,9 +61,12 @@ cdef inline void product_of(const real* values, const position* columns, const d
         else:
             for k in range(starts[i], starts[i + 1]):
                 j = columns[k]
-                x = entry_at(values, columns, stored, k) * scale[j]
+                entry = entry_at(values, columns, stored, k)
+                x = entry * scale[j]
                 if product == Product.SQUARES:
-                    vector[j] += x * (x * per_row[i])
+                    vector[j] += entry * per_row[i]
+                    vector[d + j] += entry * per_row[SPARSE_BLOCK_ROWS + i]
+                    vector[2 * d + j] += x * (x * per_row[i])
                 else:  # one factor is scaled here, so that no product overflows
                     scatter(values, columns, stored, starts[i], k + 1, x * per_row[i],
                             vector + j * (j + 1) // 2)
@@ -73,11 +77,12 @@ cdef inline void product_as(const real* values, const position* columns, const P
                             double* per_row) noexcept nogil:
     cdef const int64_t* starts = task.rows.X.starts + start
     cdef const double* scale = task.scaling.scale + 1
+    cdef Py_ssize_t d = task.rows.X.n_cols
     if task.scaling.stored_centre == NULL:
-        product_of(values, columns, NULL, product, starts, m, scale, vector, per_row)
+        product_of(values, columns, NULL, product, starts, m, scale, d, vector, per_row)
     else:
-        product_of(values, columns, task.scaling.stored_centre, product, starts, m, scale, vector,
-                   per_row)
+        product_of(values, columns, task.scaling.stored_centre, product, starts, m, scale, d,
+                   vector, per_row)
 
 
 cdef void sparse_product(const Pass* task, Product product, Py_ssize_t start, Py_ssize_t m,
@@ -120,8 +125,7 @@ cdef void add_sparse_square(const Pass* task, Py_ssize_t start, Py_ssize_t m, do
     sparse_product(task, Product.SLOPES, start, m, sums + LINE, weights)
     if weighted_targets != NULL:
         sparse_product(task, Product.SLOPES, start, m, sums + LINE + d, weighted_targets)
-    sparse_product(task, Product.SQUARES if task.kind == PassKind.MOMENTS else Product.OUTER,
-                   start, m, sums + LINE + 2 * d, weights)
+    sparse_product(task, Product.OUTER, start, m, sums + LINE + 2 * d, weights)
 
 
 cdef void run_sparse_moments(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* sums,
@@ -136,7 +140,10 @@ cdef void run_sparse_moments(const Pass* task, Py_ssize_t start, Py_ssize_t stop
         weigh_targets(task, start, m, scratch, targets, moments)
         for i in range(m):
             scratch[i], targets[i] = scratch[i] * scratch[i], scratch[i] * targets[i]
-        add_sparse_square(task, start, m, scratch, targets, sums)
+        if task.kind == PassKind.MOMENTS:
+            sparse_product(task, Product.SQUARES, start, m, sums + LINE, scratch)
+        else:
+            add_sparse_square(task, start, m, scratch, targets, sums)
         start += m
     for i in range(3):
         sums[i] += sum_lanes(moments[i])
