@@ -50,6 +50,7 @@ class Design:
         # Each full set of dummies sums to one, as does the intercept or else the first set.
         self.greatest_rank = data.n_cols - (len(factors) - (not fit_intercept) if factors else 0)
         self.may_have_sample = data.n_weighted >= LEAST_SAMPLED_ROWS or not data.is_in_memory
+        self.needs_float64_gram = False  # If so, one in float32 would only be a further pass.
         self._units: Units | None = None
         self._found: dict[Any, Any] = {}
         self._factored: dict[bool, FactoredGram] = {}
@@ -182,6 +183,7 @@ class Design:
                 "Use method='auto' with no covariance, which needs none.",
             )
         if not is_wide:
+            allow_float32 = allow_float32 and not self.needs_float64_gram
             if allow_float32 and data.is_in_memory and self.float32_pays():
                 geometry = self.gram_geometry(ridge, True)
             geometry = geometry or self.gram_geometry(ridge, False)

@@ -42,6 +42,12 @@ class Geometry(NamedTuple):
         return self.moments.rows.units
 
     @property
+    def has_plain_gram(self) -> bool:
+        """Whether the moments are a Gram matrix in float64, of independent columns."""
+        is_double = isinstance(self.moments, Gram) and not self.moments.single
+        return is_double and not self.dependent_columns
+
+    @property
     def suits_float32(self) -> bool:
         return self.whitener.condition < _FLOAT32_CONDITION
 

@@ -25,6 +25,7 @@ cdef class Gram(Moments):
 
     cdef int prepare(self, ScaledRows rows, bint single) except -1
     cdef int compute(self) except -1 nogil
+    cdef double evaluate(self, const double* x, double* gradient) noexcept nogil
     cdef void read_products(self) noexcept nogil
     cdef bint factor_into(self, Cholesky factor, const double* ridge,
                           double worst_condition) except -1 nogil

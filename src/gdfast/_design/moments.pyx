@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport PassKind
-from gdfast._linalg.vectors cimport all_finite
+from gdfast._linalg.vectors cimport all_finite, dot
 from gdfast._linalg.whitener cimport Cholesky
 from gdfast._runtime.memory cimport Arena, from_array, to_array
 
@@ -145,6 +145,13 @@ cdef class Gram(Moments):
             self.y_products[j] = square[size * side + j]
         self.y_square = square[side * side - 1]
         self.find_norms_and_baseline()
+
+    cdef double evaluate(self, const double* x, double* gradient) noexcept nogil:
+        """The squared loss at x, and its gradient. Both are differences, which can lose digits."""
+        cdef Py_ssize_t j, size = self.side - 1
+        for j in range(size):
+            gradient[j] = dot(self.square + j * self.side, x, size) - self.y_products[j]
+        return (self.y_square + dot(x, gradient, size) - dot(x, self.y_products, size)) / 2
 
     @property
     def products(self):

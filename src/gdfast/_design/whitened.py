@@ -47,11 +47,16 @@ class Whitened:
 
     def products(self, data: Data, weight: Floats) -> Floats:
         """sum(weight * a a'), over the whitened rows a. No weight may be negative."""
-        if not weight.any():
+        if not (largest := weight.max()):
             return np.zeros((len(self.W), len(self.W)))
         if self.by_gram:
-            weighted = Data(data.X, data.y, weight / weight.max(), data.n_threads)
-            return self.W @ Gram(self.columns_of(weighted), False).hessian @ self.W.T * weight.sum()
+            weighted = Data(data.X, data.y, weight / largest, data.n_threads)
+            return (
+                self.W
+                @ Gram(self.columns_of(weighted), False).hessian
+                @ self.W.T
+                * (largest * weighted.total_weight)
+            )
         if self.few_rows and self.few_rows[0] is data.X:
             _, whitened = self.few_rows
             block = whitened[weight > 0] * np.sqrt(weight[weight > 0])[:, None]

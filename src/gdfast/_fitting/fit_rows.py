@@ -48,6 +48,7 @@ def fit_rows(
         penalty = options.penalty_for(problem.design)
     if options.covariance:
         require_affordable(problem, options.covariance)
+        problem.design.needs_float64_gram = True
     shape = (family.outputs, problem.width) if family.outputs > 1 else (problem.width,)
     start, control, bar = None, options.control, options.bar
     if options.init is not None:

@@ -127,7 +127,7 @@ def standard_errors(
         clipped = with_outliers_clipped(problem, parameters)
         rows = informative_rows(clipped, penalty, solution, request.counts_rows)
         penalty = penalty if rows.share == 1 else penalty.times(1 / rows.share)
-        estimate, places = _estimate(rows, penalty, parameters, is_held, request, solution)
+        estimate, places = _estimate(rows, penalty, parameters, loss, is_held, request, solution)
         matrix, errors = _covariance(estimate, rows, loss / rows.share, request)
         errors = _spread(problem, estimate, matrix, errors, places, shown)
     except NoErrors as reason:
@@ -140,6 +140,7 @@ def _estimate(
     rows: Informative,
     penalty: Penalty,
     parameters: Floats,
+    loss: float,
     is_held: Array,
     request: Request,
     solution: Solution,
@@ -156,7 +157,9 @@ def _estimate(
         places = np.flatnonzero(~is_held)
         problem = problem.of_columns(places[1:] - 1, parameters * is_held)
         penalty, parameters = penalty.of_columns(places[1:] - 1), parameters[places]
-    estimate = WholeEstimate(problem, penalty, parameters, shown[places], is_expected, rows.beyond)
+    estimate = WholeEstimate(
+        problem, penalty, parameters, loss, shown[places], is_expected, rows.beyond
+    )
     return estimate, places
 
 

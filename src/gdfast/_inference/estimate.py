@@ -99,7 +99,7 @@ class Estimate(ABC):
         table = directions.reshape(len(directions), self.rows.outputs, self.rows.width)
         effects = table[:, :, self.shown]
         if self.shown[0]:
-            effects[:, :, 0] -= table[:, :, 1:] @ (units.centre * units.scale)
+            effects[:, :, 0] -= np.einsum("ijk,k", table[:, :, 1:], units.centre * units.scale)
         return effects.reshape(len(directions), effects.shape[1] * effects.shape[2])
 
     def is_exact(self) -> bool:

@@ -64,7 +64,7 @@ class Sandwich(NamedTuple):
     residual_bound: float
 
     def sums(self, terms: Terms, rows: ScaledRows) -> tuple[Floats, Floats]:
-        """The scatter, and each parameter's classical variance from rows of leverage one."""
+        """The scatter; and with a `power`, which needs every leverage anyway, `unchecked`."""
         data, (slopes, curvatures) = rows.data, terms or rows.row_terms(self.x)
         squares, copies = squared_slopes(rows, self.x, slopes[0], self.counts_rows)
         if rows.outputs > 1:
@@ -72,11 +72,15 @@ class Sandwich(NamedTuple):
                 self._correct_classes(rows, slopes, curvatures, row_shares(data), copies)
             scatter = self.whitened.over_pairs(data, lambda a, b: -slopes[a] * slopes[b] / copies)
             return scatter, np.zeros(self.effects.shape[1])
-        unchecked = self._correct(rows, slopes[0], squares, curvatures[0], copies)
-        return self.whitened.products(data, squares / copies), unchecked
+        unchecked = np.zeros(self.effects.shape[1])
+        if self.power:
+            unchecked = self._correct(rows, slopes[0], squares, curvatures[0], copies)
+        return self.whitened.products(
+            data, squares / copies if self.counts_rows else squares
+        ), unchecked
 
     def unchecked(self, terms: Terms, rows: ScaledRows) -> Floats:
-        """Only the second result of `sums`. For classes, leverage one would be separation."""
+        """Each parameter's classical variance from rows of leverage one. Classes have none."""
         if rows.outputs > 1:
             return np.zeros(self.effects.shape[1])
         (slopes,), (curvatures,) = terms or rows.row_terms(self.x)

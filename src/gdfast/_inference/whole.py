@@ -1,11 +1,12 @@
 """The covariance of a fit whose whole Hessian is factored, in whitened coordinates."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from gdfast._data.merging import add_each
 from gdfast._design.geometry import Geometry
+from gdfast._design.moments import Gram
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._inference.clusters import Clustering, score_blocks
@@ -19,17 +20,22 @@ from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
 
 _SINGULAR = 1e-13  # With whitened columns, a pivot below this share of its diagonal entry is zero.
+_ALONE = 8  # The row and the rest of its cluster each add one bound, and there may be two ways.
 _FLAT = 1e-10  # A smaller share of a curvature, or of a variance, is rounding.
 
 
 class WholeEstimate(Estimate):
-    """Classes have no curvature where the user's direction of separation `beyond` gains over 1."""
+    """Classes have no curvature where the user's direction of separation `beyond` gains over 1.
+
+    `loss` is the mean loss at the parameters.
+    """
 
     def __init__(
         self,
         problem: Problem,
         penalty: Penalty,
         parameters: Floats,
+        loss: float,
         shown: Array,
         is_expected: bool,
         beyond: "Floats | None",
@@ -46,12 +52,30 @@ class WholeEstimate(Estimate):
             raise NoErrors("every column is zero")
         self.rows = rows = problem.rows(geometry.units)
         self.x, self.norms = rows.units.coordinates_of(parameters), geometry.moments.uncentred_norm
-        self.terms = rows.row_terms(self.x) if rows.data.is_in_memory else None
-        direction = None if beyond is None else rows.units.coordinates_of(beyond)
-        work = partial(_sums, self.whitened, self.x, self.terms, is_expected, direction)
-        information, self.gradient, *residuals = rows.gather(work, add_each)
-        self.residuals = Residuals(*residuals)
-        self._factor(information + self.whitened.ridge(penalty), beyond is not None)
+        if rows.family.is_quadratic and self.whitened.by_gram and not penalty.has_ridge:
+            self._read_gram(loss)
+        else:
+            direction = None if beyond is None else rows.units.coordinates_of(beyond)
+            work = partial(_sums, self.whitened, self.x, self.terms, is_expected, direction)
+            information, self.gradient, *residuals = rows.gather(work, add_each)
+            self.residuals = Residuals(*residuals)
+            self._factor(information + self.whitened.ridge(penalty), beyond is not None)
+        self.effects = self.uncentred(self.root)
+
+    @cached_property
+    def terms(self) -> Terms:
+        return self.rows.row_terms(self.x) if self.rows.data.is_in_memory else None
+
+    def _read_gram(self, loss: float) -> None:
+        """The Gram matrix is the information of least squares, and has been whitened already.
+
+        No BLAS is called before the passes for robust errors, as its idle threads would slow them.
+        """
+        assert isinstance(self.geometry.moments, Gram)
+        self.gradient = np.einsum("ij,j", self.geometry.moments.products[:-1], np.r_[self.x, -1])
+        square = 2 * loss * self.rows.units.y_factor * self.rows.units.y_factor
+        self.residuals = Residuals(square, square, 1, square)
+        self.factor, self.root = np.eye(len(self.whitened.basis)), self.whitened.basis
 
     def _factor(self, H: Floats, is_separated: bool) -> None:
         basis, factor = self.whitened.basis, Cholesky(len(H))
@@ -73,7 +97,6 @@ class WholeEstimate(Estimate):
             self.flat = tuple(np.flatnonzero(self.shown)[free > _FLAT * every].tolist())
         # These are the coordinates in which the Hessian is the identity, as rows of parameters.
         self.root = self.factor @ basis
-        self.effects = self.uncentred(self.root)
 
     def _by_parameter(self, directions: Floats) -> Floats:
         squares = np.square(self.uncentred(directions)).sum(axis=0)
@@ -93,14 +116,15 @@ class WholeEstimate(Estimate):
     def _sandwich(self, power: float, counts_rows: bool) -> Sandwich:
         # At the optimum, the standardised residuals r obey |r[i]| <= sqrt(1 - leverage[i]) * |r|.
         # Near it, add the Newton decrement. Only rows within that bound can have leverage one.
-        decrement = np.linalg.norm(self.root @ self.gradient)
+        decrement = np.linalg.norm(np.einsum("ij,j", self.root, self.gradient))
         bound = float(np.sqrt(LEVERAGE_ROUNDING * self.residuals.standardised) + decrement)
         bound = np.inf if self.is_exact() else bound
         return Sandwich(self.whitened, self.x, self.root, self.effects, power, counts_rows, bound)
 
     def robust(self, power: float, counts_rows: bool) -> tuple[Floats, Array]:
-        work = partial(self._sandwich(power, counts_rows).sums, self.terms)
-        return self._complete(*self.rows.gather(work, add_each))
+        sandwich = self._sandwich(power, counts_rows)
+        scatter, unchecked = self.rows.gather(partial(sandwich.sums, self.terms), add_each)
+        return self._complete(scatter, unchecked if power else self._unchecked(sandwich, scatter))
 
     def clustered(self, clustering: Clustering, counts_rows: bool) -> tuple[Floats, Array]:
         basis = self.whitened.basis
@@ -109,8 +133,21 @@ class WholeEstimate(Estimate):
             for block in score_blocks(scores, self.rows):
                 whitened = block @ basis.T
                 scatter += sign * (whitened.T @ whitened)
-        unchecked = self.rows.gather(partial(self._sandwich(0, counts_rows).unchecked, self.terms))
-        return self._complete(scatter, unchecked)
+        return self._complete(scatter, self._unchecked(self._sandwich(0, counts_rows), scatter))
+
+    def _unchecked(self, sandwich: Sandwich, scatter: Floats) -> Floats:
+        """A row of leverage one is alone in some direction, and has almost no residual.
+
+        So the scatter is tiny in that direction, and without such a direction no row is examined.
+        """
+        margin = self.factor @ scatter @ self.factor.T
+        margin[np.diag_indices(len(margin))] -= _ALONE * sandwich.residual_bound**2
+        is_positive = (margin.diagonal() > 0).all()
+        if is_positive and not (
+            sandwich.counts_rows or Cholesky(len(margin)).decompose(margin).n_skipped
+        ):
+            return np.zeros(self.effects.shape[1])
+        return self.rows.gather(partial(sandwich.unchecked, self.terms))
 
     def _complete(self, scatter: Floats, unchecked: Floats) -> tuple[Floats, Array]:
         bread = self.factor.T @ self.effects

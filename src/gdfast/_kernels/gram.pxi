@@ -284,7 +284,6 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
     cdef double* panel = converted + block_scratch(X, capacity)
     cdef vec[3] moments
     cdef Block block
-    memset(moments, 0, sizeof(moments))
     # Columns past the last are multiplied too, and left-over bits could be slow subnormals.
     if X.layout != Layout.SPARSE and not is_narrow(task):
         memset(panel + (count_strips(task) - 1) * capacity * LANES, 0, capacity * sizeof(vec))
@@ -296,11 +295,12 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
         if task.kind == PassKind.HESSIAN:
             add_hessians(task, &block, start, m, sums, scratch, panel)
         else:
+            memset(moments, 0, sizeof(moments))
             weigh_targets(task, start, m, scratch, scratch + capacity, moments)
+            for i in range(3):  # Short sums are as accurate as those of the columns.
+                sums[i] += sum_lanes(moments[i])
             add_products(task, &block, start, m, scratch, scratch + capacity, panel, sums)
         start += m
-    for i in range(3 if task.kind == PassKind.GRAM else 0):
-        sums[i] += sum_lanes(moments[i])
 
 
 cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gdfast._design.geometry import Geometry
+from gdfast._kernels.dispatch import lanes
 from gdfast._linalg.whitener import Whitener
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.problem import Problem
@@ -15,6 +16,9 @@ from gdfast._solvers.newton import newton
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
+_LARGE_ROWS = 10_000  # With fewer, a second pass takes about as long as the rest of the call.
+# A float32 Gram matrix needs two more passes. It saves that only on so many registers of columns.
+_FLOAT64_STRIPS = 24
 _CANCELLATION = 100  # Terms this much larger than the target may have cost the fit some accuracy.
 _SAME_OBJECTIVE = 1e-10  # A smaller relative rise is not worth giving up the smallest norm.
 _BASIC_NOTE = (
@@ -30,7 +34,10 @@ def solve(
     control: Control,
     start: "Floats | None",
 ) -> Solution:
-    geometry, method = problem.design.geometry(penalty, allow_float32=True), method or NEWTON
+    data, method = problem.data, method or NEWTON
+    is_large = data.n_weighted >= _LARGE_ROWS and data.is_in_memory and not data.is_sparse
+    allow_float32 = not is_large or data.n_cols > _FLOAT64_STRIPS * lanes
+    geometry = problem.design.geometry(penalty, allow_float32)
     objective, shift = RowObjective(geometry.moments.rows, penalty), None
     if start is None or control.start_is_a_hint:  # One step reaches the optimum from anywhere.
         start = None
@@ -38,7 +45,8 @@ def solve(
     elif geometry.project:
         x = geometry.units.coordinates_of(start)
         shift = geometry.project(x) - x
-    run = _refine(objective, geometry, geometry.whitener, control, start, shift)
+    may_use_gram = is_large and start is None and geometry.has_plain_gram
+    run = _refine(objective, geometry, geometry.whitener, control, start, shift, may_use_gram)
     if geometry.basic and _is_in_doubt(geometry, run):
         basic = _refine(objective, geometry, geometry.basic(), control, None, None)
         if basic.outcome == Outcome.CONVERGED and (
@@ -55,8 +63,9 @@ def _refine(
     control: Control,
     start: "Floats | None",
     shift: "Floats | None",
+    may_use_gram: bool = False,
 ) -> Monitor:
-    step = RefinementStep(objective, geometry.moments, whitener, shift)
+    step = RefinementStep(objective, geometry.moments, whitener, shift, may_use_gram)
     monitor = Monitor(objective, RefinementCriterion(step, control.tol), control)
     newton(objective, step, None, monitor, start, polish=True)
     return monitor

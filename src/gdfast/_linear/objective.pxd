@@ -1,3 +1,4 @@
+from gdfast._design.moments cimport Gram
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.table cimport Loss
 from gdfast._losses.penalty cimport Penalty
@@ -11,6 +12,7 @@ cdef class RowObjective(Objective):
     cdef double* ridge  # The l2 strength of each parameter, in a padded vector.
     cdef double* sums  # The result of the last pass.
     cdef double constant
+    cdef Gram gram  # Unless it is None, it stands in for the rows of least squares.
     cdef bint exact  # Gradients are summed in double-double arithmetic.
     cdef bint single  # Hessians are summed in float32.
     cdef bint wants_hessian  # The next pass is to bring a Hessian.

@@ -48,9 +48,12 @@ cdef class RowObjective(Objective):
             point.value, self.known.x, self.wants_hessian = self.known.value, NULL, False
             return 0
         self.has_hessian, self.wants_hessian, self.known.x = self.wants_hessian, False, NULL
-        point.value = self.constant + self.rows.evaluate(
-            PassKind.HESSIAN if self.has_hessian else kind, self.single, point.x, self.sums,
-            point.gradient)
+        if self.gram is not None:
+            point.value = self.gram.evaluate(point.x, point.gradient)
+        else:
+            point.value = self.constant + self.rows.evaluate(
+                PassKind.HESSIAN if self.has_hessian else kind, self.single, point.x, self.sums,
+                point.gradient)
         self.add_penalty(point)
         return 0
 

@@ -12,7 +12,12 @@ from gdfast._types import Floats
 @final
 class RefinementStep(Direction):
     def __init__(
-        self, objective: RowObjective, moments: Moments, whitener: Whitener, shift: Floats | None
+        self,
+        objective: RowObjective,
+        moments: Moments,
+        whitener: Whitener,
+        shift: Floats | None,
+        may_use_gram: bool = False,
     ) -> None: ...
 
 @final

@@ -3,7 +3,7 @@ cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 
-from gdfast._design.moments cimport Moments
+from gdfast._design.moments cimport Gram, Moments
 from gdfast._design.rows cimport ScaledRows
 from gdfast._linalg.whitener cimport Whitener
 from gdfast._linear.gap cimport allowed_gap
@@ -19,6 +19,15 @@ cdef double PLAIN_ERROR = 1e-14
 cdef double FREE_ENTRIES = 1000
 # Residuals count as at least this share of their terms, so that an exact fit has standard errors.
 cdef double EXACT_FIT = 1e-10
+# Large data needs no second pass if the Gram matrix alone gives these relative errors.
+cdef double GRAM_COEFFICIENT_ERROR = 1e-10
+cdef double GRAM_OBJECTIVE_ERROR = 1e-12
+# The entries of a Gram matrix are good to so many roundings, and one more for each so many rows.
+# The second part allows for rows that repeat, whose errors add up and do not average out.
+cdef double GRAM_ROUNDINGS = 8
+cdef double ROWS_PER_ROUNDING = 65536
+# If a step leaves less of the value than this, what it leaves is too uncertain to judge errors by.
+cdef double LEAST_SHARE_LEFT = 1e-9
 
 
 @cython.final
@@ -33,7 +42,8 @@ cdef class RefinementStep(Direction):
     predictions: the step's `decrement`, the error that rounding in a float64 gradient causes
     (`noise`), and the least error that could change a coefficient by its own size (`resolution`).
     Where the noise matters, `objective.exact` has later gradients summed in double-double.
-    `was_exact` says that the gradient of this step was.
+    `was_exact` says that the gradient of this step was. If it `may_use_gram` and that is accurate
+    enough, the gradients after the first step come from the moments and not from the rows.
     """
     cdef RowObjective objective
     cdef ScaledRows rows
@@ -42,13 +52,14 @@ cdef class RefinementStep(Direction):
     cdef double* shift
     cdef double* to_intercept  # Its product with the parameters gives the user's intercept.
     cdef double decrement, noise, resolution, intercept_variance
-    cdef bint was_exact
+    cdef double terms, sigma
+    cdef bint was_exact, may_use_gram
 
     def __init__(self, RowObjective objective not None, Moments moments not None,
-                 Whitener whitener not None, shift):
+                 Whitener whitener not None, shift, bint may_use_gram=False):
         cdef Py_ssize_t size = objective.size
         self.objective, self.rows = objective, objective.rows
-        self.moments, self.whitener = moments, whitener
+        self.moments, self.whitener, self.may_use_gram = moments, whitener, may_use_gram
         if shift is not None:
             self.shift = objective.arena.vector(size)
             from_array(shift, self.shift, size)
@@ -63,9 +74,26 @@ cdef class RefinementStep(Direction):
             step[j] += self.shift[j]
         self.shift, self.was_exact = NULL, self.objective.exact
         self.measure_errors(point, step)
+        if self.objective.gram is not None or self.may_use_gram and self.gram_suffices(point):
+            with gil:
+                self.objective.gram = <Gram?>self.moments
+            return 0
+        self.may_use_gram = False
         self.objective.exact |= self.noise > PLAIN_ERROR * self.resolution or (
             self.rows.data.n_rows * <double>self.rows.size <= FREE_ENTRIES)
         return 0
+
+    cdef bint gram_suffices(self, const Point* point) noexcept nogil:
+        """An error in its entries, times the `terms`, is one in the gradient.
+
+        The solve magnifies that by at most the root of the condition number.
+        """
+        cdef double error = self.terms * DBL_EPSILON * (
+            GRAM_ROUNDINGS + self.rows.data.n_rows / ROWS_PER_ROUNDING)
+        if self.sigma ** 2 < LEAST_SHARE_LEFT * point.value:
+            return False
+        return (error * sqrt(self.whitener.condition) <= GRAM_COEFFICIENT_ERROR * self.resolution
+                and error * self.terms <= GRAM_OBJECTIVE_ERROR * self.sigma ** 2)
 
     cdef void measure_errors(self, const Point* point, const double* step) noexcept nogil:
         """Find `noise` and `resolution` at the end of the step.
@@ -94,6 +122,7 @@ cdef class RefinementStep(Direction):
         # the condition number. Both errors average out over the rows.
         self.noise = DBL_EPSILON / 2 * (terms + sigma * sqrt(self.whitener.condition)) / root_n
         self.resolution = max(sqrt(smallest), sigma / root_n)
+        self.terms, self.sigma = terms, sigma
 
 
 @cython.no_gc
