@@ -142,7 +142,7 @@ class LinearModel:
         return loss, gradient
 
     def weight_of(self, rows: "Indices | slice") -> float:
-        """|B| * mean(w)."""
+        """`|B|` * mean(w)."""
         return self.total_weight * (1 if isinstance(rows, slice) else len(rows) / self.n_rows)
 
     def hessian(self, x: Floats) -> Floats:

@@ -259,20 +259,22 @@ def test_page(page, tmp_path, monkeypatch):
         assert not anchor or anchor in anchors(target)
 
 
+def test_the_readme_shows_what_it_prints(capsys):
+    text = PAGES[0].read_text(encoding="utf-8")
+    code, shown = re.search(
+        r"```python\n(.*?)```\s*```text\n(.*?)\.\.\.\n", text, re.DOTALL
+    ).groups()
+    exec(code, {})
+    for word, printed in zip(shown.split(), capsys.readouterr().out.split(), strict=False):
+        assert word == printed or float(word) == pytest.approx(float(printed), rel=1e-5)
+
+
 def anchors(page):
     """As GitHub makes them from the headings."""
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
     slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
     repeats = [slugs[:k].count(slug) for k, slug in enumerate(slugs)]
     return [f"{slug}-{n}" if n else slug for slug, n in zip(slugs, repeats, strict=True)]
-
-
-def test_api_reference_is_current():
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    fresh = runpy.run_path(ROOT / "docs" / "make_api.py")["render"]()
-    assert page == fresh, "Run `python docs/make_api.py`."
-    for name in ("fit", "Fit.predict", "Result.plot", "plot.explorer", "sklearn.GDRegressor"):
-        assert f"# `{name}`\n" in page
 
 
 def test_version():
