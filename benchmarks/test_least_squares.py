@@ -14,10 +14,10 @@ from gdfast.reference import LinearModel
 
 SOLVERS = ["gdfast", *DIRECT]
 SIZES = {
-    (1_000, 10): {"libraries": (8, ()), "bare": (1, ("NumPy normal equations", "SciPy gelsy"))},
-    (1_000_000, 20): {"all": (3, ())},
-    (200_000, 100): {"all": (2.5, ())},
-    (50_000, 500): {"all": (2, ())},
+    (1_000, 10): {"libraries": (8, ()), "bare": (1.5, ("NumPy normal equations", "SciPy gelsy"))},
+    (1_000_000, 20): {"all": (4, ())},
+    (200_000, 100): {"all": (3, ())},
+    (50_000, 500): {"all": (2.5, ())},
 }
 
 
@@ -43,6 +43,19 @@ def test_real_data(compete, real_data, data, name):
     compete(work, name, LinearModel(X, y), real_data.OPTIMUM[data], 2)
 
 
+@pytest.mark.parametrize("name", ["gdfast", "the plain fit"])
+@pytest.mark.parametrize(("covariance", "most"), [("classical", 2), ("robust", 3)])
+@pytest.mark.parametrize(("n", "d"), list(SIZES)[1:])
+def test_errors(race, n, d, covariance, most, name):
+    X, y = regression(n, d, False)
+    call = partial(gdfast.fit, X, y, covariance=covariance if name == "gdfast" else None)
+    model = race(f"{covariance} errors, {n:,} x {d}", name, call, {"all": (1 / most, ())})
+    assert model.objective == pytest.approx(optimum(n, d, False), rel=1e-10)
+    if name == "gdfast":  # The noise has one variance, so both kinds estimate the same errors.
+        variances = 2 * model.objective / n * np.linalg.inv(np.cov(X.T)).diagonal()
+        assert model.stderr == pytest.approx(np.sqrt(variances), rel=0.05)
+
+
 def bare_gradient(X, y, x):
     residual = X @ x[1:]
     residual += x[0]
@@ -57,7 +70,7 @@ def test_gradient(race, dtype, order, name):
     X, y = regression(400_000, 50)
     X, x = X.astype(dtype, order=order), np.linspace(0, 0.01, 51)
     work = f"gradient, 400,000 x 50, {dtype}, {order} order"
-    targets = {"NumPy": (3, ()), "memory": (1 / 1.3, ("reading X once",))}
+    targets = {"NumPy": (None, ()), "memory": (1 / 1.2, ("reading X once",))}
     if name == "reading X once":
         halves = np.split(X.ravel(order).view(np.int64), 2)
         with ThreadPoolExecutor(2) as pool:

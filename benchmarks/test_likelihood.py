@@ -10,11 +10,11 @@ from gdfast import reference
 
 SMOOTH = ["gdfast", "newton-cholesky", "lbfgs", "newton-cg", "glum", "intelex"]
 WORK = {  # loss, rows, columns, l1: the target, and the contestants
-    ("logistic", 1_000, 10, 0): (10, SMOOTH),
-    ("logistic", 1_000_000, 20, 0): (20, SMOOTH),
-    ("logistic", 200_000, 100, 0): (15, SMOOTH),
-    ("logistic", 50_000, 500, 0): (5, SMOOTH),
-    ("poisson", 500_000, 30, 0): (15, ["gdfast", "newton-cholesky", "lbfgs", "glum"]),
+    ("logistic", 1_000, 10, 0): (20, SMOOTH),
+    ("logistic", 1_000_000, 20, 0): (25, SMOOTH),
+    ("logistic", 200_000, 100, 0): (18, SMOOTH),
+    ("logistic", 50_000, 500, 0): (10, SMOOTH),
+    ("poisson", 500_000, 30, 0): (20, ["gdfast", "newton-cholesky", "lbfgs", "glum"]),
     ("multinomial", 100_000, 50, 0): (5, [name for name in SMOOTH if name != "glum"]),
     ("squared", 200_000, 100, 0.01): (3, ["gdfast", "Lasso", "glum", "skglm"]),
     ("logistic", 200_000, 100, 0.002): (3, ["gdfast", "liblinear", "glum", "skglm"]),

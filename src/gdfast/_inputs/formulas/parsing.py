@@ -192,7 +192,7 @@ def _split(text: str, available: list[Any]) -> tuple[Any, list[Any], list[Any]]:
         from formulaic import Formula
         from formulaic.errors import FormulaicError
     except ImportError as error:
-        raise ImportError("Formulas need formulaic: pip install 'gdfast[formula]'") from error
+        raise ImportError("Formulas need formulaic. Run `pip install formulaic`.") from error
     context = {"__formulaic_variables_available__": [c for c in available if type(c) is str]}
     try:
         parsed: Any = Formula(text, _context=context)
