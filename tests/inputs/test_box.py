@@ -43,6 +43,7 @@ def test_two_unknowns_are_read_as_they_were_meant():
         assert ends(bounds, (2,)) == [[0, 0], [1, 1]]
     assert ends(([0, 1], [2, 3]), (2,)) == [[0, 1], [2, 3]]
     assert ends([(0, 1), (2, 3)], (2,), expects_pairs=True) == [[0, 2], [1, 3]]
+    assert ends(((0, None), (0, None)), (2,), expects_pairs=True) == [[0, 0], [INF, INF]]
     assert ends((np.arange(2), np.arange(2)), (2,)) == [[0, 1], [0, 1]]
 
 

@@ -73,7 +73,28 @@ def test_a_parameter_at_a_bound_is_taken_as_known(least):
 
     bounds = ([None, 2.5], [None, None if least else 2.5])
     result = minimize(fun, [0, 4], bounds=bounds, covariance=True)
-    assert_allclose(result.stderr, [2.5 / 20, np.nan], rtol=1e-5)
+    assert_allclose(result.stderr, [2.5 / 20, np.nan if least else 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-5, 1e-7])
+def test_a_parameter_beside_a_bound_keeps_its_error(gap):
+    upper = SAMPLE.mean() + gap
+
+    def fun(p):
+        assert p[0] <= upper
+        return normal(p)
+
+    result = minimize(fun, [0, 4], bounds=([0, 0], [upper, 9]), covariance=True)
+    assert_allclose(result.stderr, SAMPLE.std() / np.sqrt([400, 800]), rtol=1e-5)
+
+
+def test_a_likelihood_in_powers_of_the_year_converges_without_a_gradient():
+    t = np.linspace(-6, 6, 144)
+    y = 280 + 32 * t + t * t + 44 * np.random.default_rng(0).standard_normal(144)
+    X, squares = np.vander(1955 + t, 3, increasing=True), np.linalg.lstsq(np.vander(t, 3), y)[1]
+    result = minimize(lambda p: normal([X @ p[:3], p[3]], y), [300, 0, 0, 1])
+    assert result.converged
+    assert result.fun == pytest.approx(72 * np.log(squares[0] / 144) + 72, abs=1e-6)
 
 
 def test_a_mean_loss_has_the_errors_of_its_sum():
@@ -88,6 +109,8 @@ def test_a_mean_loss_has_the_errors_of_its_sum():
 def test_a_run_that_fails_has_no_errors():
     with pytest.warns(ConvergenceWarning):
         assert np.isnan(minimize(np.exp, 0.0, covariance=True).stderr)
+    with pytest.warns(ConvergenceWarning, match="no standard errors, because the run has not"):
+        assert np.isnan(minimize(normal, [0, 1], covariance=True, max_iter=1).stderr).all()
 
 
 @pytest.mark.parametrize("method", ["auto", "newton", GD(1e-3)])

@@ -278,3 +278,12 @@ def test_shapes_args_and_callback():
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         find_root(**{"fun": np.log} | arguments)
+
+
+def test_whole_steps_name_a_cycle_and_a_runaway():
+    with pytest.warns(ConvergenceWarning, match="the steps cycle"):
+        assert find_root(lambda x: x**3 - 2 * x + 2, 0.0, line_search=False).status == "max_iter"
+    with pytest.warns(ConvergenceWarning, match="ran away"):
+        assert find_root(np.arctan, 1.5, line_search=False).status == "diverged"
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        find_root(np.arctan, 1.5, line_search=False, max_iter=7)

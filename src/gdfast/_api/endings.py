@@ -1,5 +1,6 @@
 """How a run of `minimize` or `maximize` ended: its status, and the message that explains it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -113,6 +114,11 @@ def _describe_success(finished: FinishedRun, goal: _Goal) -> str:
 
 def _describe_divergence(finished: FinishedRun, history: History, goal: _Goal) -> str:
     first, last = history.loss[0], finished.monitor.value
+    if not finished.monitor.n_iter:
+        return (
+            "Diverged in the first iteration: its steps led to where the objective is not finite, "
+            "so x is still the start. Use a lower learning rate, or method='auto'."
+        )
     opening = (
         f"Diverged after {iterations(finished.monitor.n_iter)}: the objective went from "
         f"{short(goal.sign * first)} to {short(goal.sign * last)}"
@@ -182,6 +188,11 @@ def _describe_cause(status: Status, finished: FinishedRun, goal: _Goal) -> str:
         Reason.LOWER_NEIGHBOUR: f"a point nearby is {goal.better} than the derivatives allow. "
         "Check them",
     }
+    if reason not in causes and not math.isfinite(size):
+        return (
+            f": the derivatives are not finite here. The objective may have no {goal.best}, as "
+            "when a variance can shrink to zero. Start elsewhere, or exclude this point by bounds."
+        )
     otherwise = (
         f"no step {goal.improves} the objective, although {step}. The objective may have a kink or "
         "an edge here; if so, rewrite it in variables that make it smooth"

@@ -29,6 +29,9 @@ _MATRICES = 12  # the Jacobian, its factors, and those of the damped steps
 _BEYOND_CHANCE = 1e-14  # of the first residual: no random function comes this near to zero
 _JITTER = 1e-9  # of the first residual: threads that add in another order differ by less
 _REPEATS = 8  # a function that draws one of a few batches may repeat a value by chance
+_FAR_OUT = 1e6  # times the size of the start
+_LONGEST_CYCLE = 20
+_SAME = 1e-6  # slopes by differences repeat to within this share
 _FAILURES = {
     Failure.LOCAL_MINIMUM: "no step makes it smaller, so there is no root here. Start elsewhere",
     Failure.POLE_OR_JUMP: "the function has a pole or a jump here, not a root. Look elsewhere",
@@ -121,6 +124,8 @@ def find_root(
         status, history = messages.STATUSES[run.outcome], functions.history_of(run, shape)
         message = messages.describe_request(status, run, control)
         if message is None:
+            if criterion.failure is Failure.NO_SLOPE and _is_far_out(run.x, start):
+                status = Status.diverged  # The slope has only faded, as that of arctan does.
             message = _describe(status, run, criterion.failure, n == 1 and not ends, line_search)
             if spread := _randomness(values, system, run, history.loss.item(0)):
                 status, message = Status.stalled, functions.describe_randomness(spread, run.n_iter)
@@ -129,7 +134,8 @@ def find_root(
     residuals = functions.shaped(system.current_residuals(), shape)
     jacobian = functions.shaped(system.current_jacobian(), (n, n) if shape else ())
     head = (status, message, run.n_iter, _METHODS[line_search], history)
-    return Result(*head, functions.shaped(run.x, shape), residuals, jacobian, values.n_calls)
+    x = functions.shaped(run.x, shape)
+    return Result(*head, x, residuals, jacobian, values.n_calls, None, None, None, "root")
 
 
 def _first_residuals(system: Equations, start: Floats) -> Floats:
@@ -142,6 +148,17 @@ def _first_residuals(system: Equations, start: Floats) -> Floats:
             f"{error} With more equations than unknowns there is rarely a root. "
             "gdfast.least_squares finds the x that comes nearest."
         ) from None
+
+
+def _is_far_out(x: Floats, start: Floats) -> bool:
+    return bool(np.abs(x).max() > _FAR_OUT * max(np.abs(start).max(), 1))
+
+
+def _is_cycling(run: Monitor) -> bool:
+    """Whether the last residual and slope are those of an iterate shortly before."""
+    history = run.history()
+    sizes = np.c_[history.loss, history.grad_norm][-_LONGEST_CYCLE - 1 :]
+    return bool(np.isclose(sizes[:-1], sizes[-1], rtol=_SAME, atol=0).all(axis=1).any())
 
 
 def _randomness(fun: Callback, system: Equations, run: Monitor, first_norm: float) -> float:
@@ -190,7 +207,7 @@ def _describe(
     after, residual = f"after {iterations(run.n_iter)}", f"the residual is {short(run.value)}"
     if status is Status.converged:
         return f"Converged {after}: {residual}, which is rounding or lies at a sign change."
-    advice = ", or give a bracket" if could_bracket else ""
+    advice = ", or give a bracket" if could_bracket and line_search else ""
     if status is Status.stalled:
         return f"Stalled {after}: {residual}, and {_FAILURES[failure]}{advice}."
     if not line_search:
@@ -199,4 +216,6 @@ def _describe(
         return f"Diverged {after}: fun is not finite after the next step. Start elsewhere{advice}."
     if status is Status.diverged:
         return f"Diverged {after}: x ran away while {residual}. Start elsewhere{advice}."
+    if not line_search and _is_cycling(run):
+        return f"No root found {after}: {residual}, and the steps cycle. Start elsewhere{advice}."
     return f"No root found {after}: {residual}. Raise max_iter, or start elsewhere{advice}."

@@ -12,13 +12,13 @@ from gdfast._api import endings, functions
 from gdfast._fitting import arguments
 from gdfast._fitting.progress import Progress, read_progress
 from gdfast._inputs import arrays
-from gdfast._inputs.box import Box, read_box
+from gdfast._inputs.box import Box, labels_of, read_box
 from gdfast._nonlinear.callbacks import CompiledCallback
 from gdfast._nonlinear.covariance import find_covariance
 from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import DENSE_UP_TO, FinishedRun, is_stochastic, solve
 from gdfast._results import messages
-from gdfast._results.runs import ConvergenceWarning, Result, Status
+from gdfast._results.runs import ConvergenceWarning, Result
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import OutOfCalls
@@ -90,7 +90,11 @@ def prepare(fun: Any, x0: Any, request: Request, is_negated: bool = False) -> Ta
             f"{type(method).__name__} with a batch_size needs rows of data. Pass n_rows, and let "
             "fun(x, rows) return the mean loss of those rows."
         )
-    box = read_box(request.bounds, shape, expects_pairs=True)
+    box = (
+        read_box(request.bounds, shape, labels_of(x0), expects_pairs=True)
+        if request.bounds is not None
+        else None
+    )
     if box is not None:
         if np.count_nonzero(np.isfinite(start)) < len(start):  # the box would hide an infinity
             arrays.require_finite("x0", start)
@@ -151,7 +155,7 @@ def _showing_own_sign(control: Control) -> Control:
 
 def run(task: Task, wants_hessian: bool) -> tuple[Result, FinishedRun]:
     """Minimise, and warn the user on a failure. It may raise `NonFiniteStart`."""
-    function, start, shape, method, control, _, bar, _, is_negated = task
+    function, start, shape, method, control, box, bar, _, is_negated = task
     quiet = functions.quiet_trials() if function.holds_gil else _NO_CONTEXT
     with quiet, functions.trapped(function):
         try:
@@ -168,9 +172,11 @@ def run(task: Task, wants_hessian: bool) -> tuple[Result, FinishedRun]:
         head = (status, message, monitor.n_iter, finished.method, history)
         result = Result(*head, x, monitor.value, gradient, 0)
         caveat = _add_covariance(result, task, finished) if task.wants_covariance else ""
-    result.n_eval = function.fun.n_calls
+    result.n_eval, result.bounds, rows = function.fun.n_calls, box, function.fun.rows
+    if rows is not None:
+        result.n_rows = len(rows)
     if is_negated:
-        result.fun, result.grad = -result.fun, -result.grad
+        result.goal, result.fun, result.grad = "maximum", -result.fun, -result.grad
         result.history = history._replace(loss=-history.loss)
         result.hess = None if result.hess is None else -result.hess
     if caveat:
@@ -186,13 +192,14 @@ def _add_covariance(result: Result, task: Task, finished: FinishedRun) -> str:
     """Fill in `hess`, `cov` and `stderr`, and return what the user must know about them."""
     function, box, x = task.function, task.box, finished.monitor.x
     hess, cov = np.full((2, len(x), len(x)), np.nan)
-    room = np.full(len(x), np.inf) if box is None else np.minimum(x - box.lower, box.upper - x)
-    caveat, model = "", finished.criterion.model
+    lower, upper = box or np.outer([-1, 1], np.full(len(x), np.inf))
+    model = finished.criterion.model
+    caveat = "There are no standard errors, because the run has not converged."
     try:
-        if result.status not in (Status.diverged, Status.stalled):
+        if result.converged:
             with np.errstate(all="ignore"):
-                hess = model.hessian_at(x, result.converged and model.is_dense)
-                hess, cov, undetermined = find_covariance(function, x, result.fun, hess, room)
+                hess = model.hessian_at(x, model.is_dense)
+                hess, cov, undetermined = find_covariance(function, x, hess, lower, upper)
             caveat = endings.describe_undetermined(undetermined, task.shape)
     except OutOfCalls:
         caveat = "There are no standard errors, because max_eval left too few calls for them."

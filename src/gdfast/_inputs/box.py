@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast._inputs import arrays
+from gdfast._inputs.containers import is_a
 from gdfast._types import Floats
 
 
@@ -32,15 +33,15 @@ def read_box(
 
     `bounds` is `(lower, upper)`, a `scipy.optimize.Bounds`, SciPy's one pair per unknown, or, with
     `names`, a dict of pairs. `expects_pairs` says that a list of two tuples for two unknowns is two
-    pairs, as it is to SciPy's `minimize`.
+    pairs, as it is to SciPy's `minimize`. Labelled Series are matched with the `names`.
     """
     if bounds is None:
         return None
     size = math.prod(shape)
     if _is_two_arrays(bounds):
         ends = bounds
-    elif isinstance(bounds, Mapping) and names is not None:
-        ends = _by_name(bounds, names)
+    elif names is not None and isinstance(named := with_labels_as_names(bounds), Mapping):
+        ends = _by_name(named, names)
     else:
         ends = as_ends(bounds, size, expects_pairs)
     lower, upper = _spread("lower", ends[0], shape), _spread("upper", ends[1], shape)
@@ -48,6 +49,31 @@ def read_box(
         _require_room(lower, upper, names)
     is_bounded = np.count_nonzero(np.isfinite(lower)) or np.count_nonzero(np.isfinite(upper))
     return Box(lower, upper) if is_bounded else None
+
+
+def labels_of(values: Any) -> list[str] | None:
+    """The index of a pandas Series, if it is made of distinct names."""
+    if type(values) is np.ndarray or not is_a(values, "pandas", "Series"):
+        return None
+    labels = list(values.index)
+    return labels if values.index.is_unique and all(isinstance(k, str) for k in labels) else None
+
+
+def with_labels_as_names(bounds: Any) -> Any:
+    """A dict of pairs in place of a labelled Series of them, or of two that hold their ends."""
+    if not isinstance(bounds, (tuple, list)):
+        return bounds.to_dict() if labels_of(bounds) else bounds
+    if len(bounds) != 2 or not (labels := labels_of(bounds[0]) or labels_of(bounds[1])):
+        return bounds
+    ends = []
+    for end in bounds:
+        if not labels_of(end) and np.ndim(end):
+            raise TypeError(
+                "One end of bounds is labelled and the other is not. Pass two Series, or a dict "
+                "{name: (lower, upper)}."
+            )
+        ends.append(end.to_dict() if labels_of(end) else dict.fromkeys(labels, end))
+    return {name: (ends[0].get(name), ends[1].get(name)) for name in ends[0] | ends[1]}
 
 
 def as_ends(bounds: Any, size: int, expects_pairs: bool) -> tuple[Any, Any]:
@@ -121,6 +147,7 @@ def _means_pairs(bounds: Any, expects_pairs: bool) -> bool:
     if np.shape(readings[0][0]) != (2,):
         return False
     plain, pairs = ([arrays.as_real("bounds", end).tolist() for end in ends] for ends in readings)
+    are_alike = pairs[0][0] == pairs[0][1] and pairs[1][0] == pairs[1][1]
     is_valid = [low[0] <= high[0] and low[1] <= high[1] for low, high in (plain, pairs)]
     is_free = [low != high for low, high in (plain, pairs)]
     kinds = type(bounds), *map(type, bounds)
@@ -128,6 +155,8 @@ def _means_pairs(bounds: Any, expects_pairs: bool) -> bool:
         customary = kinds[0] is list
         if is_free[customary] or not (is_valid[not customary] and is_free[not customary]):
             return customary
+    elif expects_pairs and are_alike and is_valid[1]:
+        return True  # Two like rows, as in ((0, None), (0, None)), would otherwise fix an unknown.
     elif plain == pairs or not (all(is_valid) and all(is_free)):
         return is_valid[1] and (is_free[1] or not is_valid[0])
     raise ValueError(

@@ -23,12 +23,13 @@ _SHORTER = 0.6  # the share of a step that shows whether the rise is quadratic
 _MISFIT = 0.05  # of the curvature, between those two steps
 _WELL_CONDITIONED = 0.1  # the least eigenvalue, when the diagonal is 1
 _INVOLVED = 1e-3  # of a flat axis's largest entry: a variable with less takes no part in it
+_CLEARANCE = 4  # steps, between the centre of the differences and a bound
 _PASSES = 5  # each can mend a factor of a million in the condition
 _RESIZINGS = 12
 
 
 class Covariance(NamedTuple):
-    """`cov` is NaN for the variables at a bound, and for those that are `undetermined`."""
+    """`cov` is 0 for fixed variables, and NaN for those at a bound or `undetermined`."""
 
     hess: Floats
     cov: Floats
@@ -36,17 +37,24 @@ class Covariance(NamedTuple):
 
 
 def find_covariance(
-    function: Function, x: Floats, value: float, H: Floats, room: Floats
+    function: Function, x: Floats, H: Floats, lower: Floats, upper: Floats
 ) -> Covariance:
-    """`H` is a first Hessian at x, and `room` each variable's distance from its nearer bound."""
+    """`H` is a first Hessian at x, which lies between the bounds."""
+    value, is_inside = function.value_of(x), (lower < x) & (x < upper)
     curvatures = np.nan_to_num(np.abs(np.diag(H)), posinf=0)
     noise = function.noise_at(x, value)
     rise = min(_RISE * noise, max(math.sqrt(noise), _LEAST_RISE * noise))
-    rise = max(rise, _SHORTEST**2 * float((curvatures * x * x)[room > 0].sum())) or 1.0
+    rise = max(rise, _SHORTEST**2 * float((curvatures * x * x)[is_inside].sum())) or 1.0
     limits = _LONGEST * np.maximum(function.variable_scales, 1)
     steps = np.minimum(np.sqrt(rise / curvatures), limits)
-    is_free = (room > 0) & ((room > steps) | (curvatures == 0))
-    bowl = _Bowl(function, x, value, rise, np.minimum(limits, room / 2))
+    # Beside a bound the steps lack room, so their centre moves inward. It moves by a few steps,
+    # which are far too short for the curvature to change.
+    clearance = np.minimum(_CLEARANCE * steps * (steps < limits), (upper - lower) / 2) * is_inside
+    centre = np.clip(x, lower + clearance, upper - clearance)
+    value = value if (centre == x).all() else function.value_of(centre)
+    room = np.minimum(centre - lower, upper - centre)
+    is_free = is_inside & ((room > steps) | (curvatures == 0))
+    bowl = _Bowl(function, centre, value, rise, np.minimum(limits, room / 2))
     block = np.ix_(is_free, is_free)
     axes = np.diag(steps)[is_free]
     first = np.nan_to_num(H[block] * steps[is_free] * steps[is_free, None], posinf=0, neginf=0)
@@ -58,8 +66,9 @@ def find_covariance(
         inverse = np.linalg.inv(axes[:, is_free] / steps[is_free]) / steps[is_free, None]
         refined = inverse @ measured @ inverse.T
         hess[block] = (refined + refined.T) / 2
-    is_open = _involved(flat, steps)
-    cov[is_open | ~is_free] = cov[:, is_open | ~is_free] = np.nan
+    is_open = _involved(flat, steps) | (is_inside & ~is_free)
+    has_none = is_open | (~is_inside & (lower < upper))
+    cov[has_none] = cov[:, has_none] = np.nan
     return Covariance(hess, cov, np.flatnonzero(is_open).tolist())
 
 

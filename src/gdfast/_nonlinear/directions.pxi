@@ -14,7 +14,7 @@ cdef double NEEDLESS = 0.1  # of tol: at a regular minimum, so short a last step
 
 cdef enum:
     IDLE_STEPS = 3  # after this many in a row, the model is built
-    MAX_FALLS = 10  # in a box, so many falling profiles are followed
+    MAX_FALLS = 30  # so many falling profiles are followed
 
 
 cdef enum Stage:  # the steps to try from one point, in order
@@ -89,7 +89,7 @@ cdef class SafeguardedNewton(Direction):
             self.propose_newton(point, step)
             size = self.function.scales.size_of(step)
         if self.stage == FALL:
-            move_along(self.model.face.lowest.x, -1, point.x, step, n)
+            move_along(self.model.lowest.x, -1, point.x, step, n)
             return 0
         # While all the variables are tiny, their scales say little about how far they must go.
         if size > LONGEST_STEP and self.function.scales.largest > 1e-3:
@@ -121,13 +121,14 @@ cdef class SafeguardedNewton(Direction):
                      and self.model.step_size <= NEEDLESS * self.criterion.allowed))
 
     cdef bint follows_fall(self, const Point* point) noexcept nogil:
-        """In a box, whether to step to a lower point that a test found.
+        """Whether to step to a lower point that a test found.
 
         That is no use if the point is on a valley that may have no end.
         """
         cdef Reason reason = self.criterion.reason
-        if self.model.face is None or self.n_falls == MAX_FALLS or not (
-                reason == Reason.LOWER_NEIGHBOUR and self.model.face.lowest.value < point.value
+        if self.n_falls == MAX_FALLS or not (
+                reason == Reason.LOWER_NEIGHBOUR and self.model.face is not None
+                and self.model.lowest.value < point.value
                 or reason == Reason.VALLEY and self.criterion.profile_test.leads_to_minimum):
             return False
         self.criterion.outcome, self.stage, self.n_falls = Outcome.RUNNING, FALL, self.n_falls + 1

@@ -21,7 +21,7 @@ cdef class Face(Objective):
     cdef double* is_held  # the firm variables are among these
     cdef double* move  # takes each held variable to its bound
     cdef double* gradient  # of the free variables, after that move
-    cdef Point probe, lowest
+    cdef Point probe
 
     def __init__(self, Function function not None):
         cdef Py_ssize_t n = function.size
@@ -29,7 +29,6 @@ cdef class Face(Objective):
         self.is_firm, self.is_held = self.arena.vector(n), self.arena.vector(n)
         self.move, self.gradient = self.arena.vector(n), self.arena.vector(n)
         new_point(self.arena, n, &self.probe)
-        self.lowest = Point(self.arena.vector(n), NULL, INFINITY)
 
     cdef bint is_fixed(self, Py_ssize_t j) noexcept nogil:
         cdef double width = self.function.upper[j] - self.function.lower[j]
@@ -128,12 +127,6 @@ cdef class Face(Objective):
             if room_for(self.function, j, self.point.x[j], step[j]) > 0:
                 slope += self.point.gradient[j] * step[j]
         return slope
-
-    cdef void offer(self, const double* x, double value) noexcept nogil:
-        """Keep the lowest point that a test of the values has met."""
-        if value < self.lowest.value:
-            copy_vector(x, self.lowest.x, self.size)
-            self.lowest.value = value
 
     cdef void zero_held(self, double* vector) noexcept nogil:
         cdef Py_ssize_t j

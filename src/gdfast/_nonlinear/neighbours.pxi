@@ -25,8 +25,7 @@ cdef int find_neighbours(QuadraticModel model, double distance, Neighbours* foun
     for side in range(-1, 2, 2):
         model.function.scales.perturb(model.point.x, side * distance, model.work)
         change = model.function.value_at(model.work) - model.point.value
-        if model.face is not None:
-            model.face.offer(model.work, model.point.value + change)
+        model.offer(model.work, model.point.value + change)
         found.fall = max(found.fall, -change)
         found.rise += change
     return 0
@@ -62,7 +61,7 @@ cdef double fall_from_bounds(QuadraticModel model) except -1 nogil:
             j += n_groups
         if has_moved:
             value = model.function.value_at(moved)
-            model.face.offer(moved, value)
+            model.offer(moved, value)
             fall = max(fall, model.point.value - value)
     return fall
 

@@ -186,8 +186,7 @@ cdef class Profile:
                 self.function.gradient_at(self.probe.x, self.probe.gradient)
             if not self.minimise_free(margin, is_first):
                 return NAN
-        if self.model.face is not None:
-            self.model.face.offer(self.probe.x, self.probe.value)
+        self.model.offer(self.probe.x, self.probe.value)
         if self.probe.value < value:
             self.is_curved = True
             aim_through(centre.x, distance, self.probe.x, self.direction, n)

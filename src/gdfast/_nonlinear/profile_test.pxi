@@ -29,6 +29,7 @@ cdef double NARROW_WITHIN = 1e-3  # after a rise this near, better determined va
 cdef double FURTHEST_FIRST = 0.1  # the greatest distance of the first sample on a side
 cdef double REACH = 0.9  # the usual reach stops short of zero, where many functions have a pole
 cdef double FAR = 1e5  # the reach for a variable that has shown no effect, or has no known scale
+cdef double SHORT_FALL = 0.01  # of the reach: no endless valley seems to turn up so near
 cdef double STRIDE = 6  # each sample is this many times as far as the last
 # Far from the point the flat directions have turned, and undamped steps would follow the old ones.
 cdef double FAR_DAMPING = 1e-3
@@ -47,7 +48,7 @@ cdef class ProfileTest:
     cdef const double* start  # of the run
     cdef double gained, margin
     cdef bint knows_noise
-    cdef bint leads_to_minimum  # the last profile went towards a bound, or away from a weak one
+    cdef bint leads_to_minimum  # the last fall has an end: it meets a bound or turns up again
 
     def __init__(self, QuadraticModel model not None):
         self.model, self.function, self.profile = model, model.function, Profile(model)
@@ -240,6 +241,7 @@ cdef class ProfileTest:
         self.leads_to_minimum = room < INFINITY
         while True:
             if last.height < -self.margin:
+                self.leads_to_minimum |= self.turns_up(last, min(SHORT_FALL * reach, room))
                 return Shape.FALLS
             if not last.height <= HIGHEST_CONTOUR * self.margin:
                 shape = Shape.UNKNOWN if isnan(last.height) else self.classify_rise(&level, last)
@@ -262,6 +264,24 @@ cdef class ProfileTest:
             last.distance = min(stride * last.distance, room,
                                 reach if last.distance < reach else INFINITY)
             last.height = self.profile.height(last.distance, self.margin, False)
+
+    cdef bint turns_up(self, Sample low, double within) except -1 nogil:
+        """Whether a falling profile soon rises above the point again. Its bottom is then sampled.
+
+        That happens beside a minimum that is too ill-conditioned for its derivatives to find.
+        """
+        cdef Sample high = low
+        cdef double slope, bend
+        while not high.height > LOWEST_CONTOUR * self.margin:
+            low, high.distance = high, 2 * high.distance
+            if isnan(low.height) or high.distance > within:
+                return False
+            high.height = self.profile.height(high.distance, self.margin, False)
+        slope = low.height / low.distance  # The parabola passes through the point and both samples.
+        bend = (high.height / high.distance - slope) / low.distance
+        if 0 < bend < INFINITY:
+            self.profile.height((low.distance - slope / bend) / 2, self.margin, False)
+        return True
 
     cdef int classify_rise(self, Sample* level, Sample top) except -1 nogil:
         """The `Shape`, from the three contours between a level sample and one above them all."""

@@ -33,6 +33,7 @@ cdef class QuadraticModel:
     cdef readonly bint is_dense
     cdef const double* guess
     cdef double* work
+    cdef Point lowest  # of the points that the tests of the values have met
     # For a dense model, `factor` is that of H + damping * diag(metric).
     cdef Cholesky factor
     cdef double* H
@@ -57,6 +58,7 @@ cdef class QuadraticModel:
         cdef Objective source = function
         self.function, self.is_dense, self.step_size = function, is_dense, INFINITY
         self.flattest, self.work = function.arena.vector(n), function.arena.vector(n)
+        self.lowest = Point(function.arena.vector(n), NULL, INFINITY)
         if function.lower != NULL:
             source = self.face = Face(function)
             self.cone = ConeSearch(function)
@@ -313,6 +315,11 @@ cdef class QuadraticModel:
     cdef double noise(self) noexcept nogil:
         """A change of the value by less than this may be rounding."""
         return self.function.noise(self.point.value)
+
+    cdef void offer(self, const double* x, double value) noexcept nogil:
+        if value < self.lowest.value:
+            copy_vector(x, self.lowest.x, self.function.size)
+            self.lowest.value = value
 
     cdef void add_escape(self) noexcept nogil:
         """Add a move along negative curvature to the step, to leave a saddle or a maximum."""

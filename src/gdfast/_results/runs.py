@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gdfast._types import History
+from gdfast._types import Floats, History
 from gdfast.methods import Method
 
 if TYPE_CHECKING:
@@ -80,21 +80,29 @@ class Run:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Result(Run):
-    """Where `minimize`, `maximize` or `find_root` ended.
+    """Where `minimize`, `maximize`, `least_squares` or `find_root` ended.
 
     Attributes
     ----------
     x : float or ndarray, shaped like x0
     fun : float or ndarray
-        The value at x. For a root, the residuals.
+        The value at x. For a root or a sum of squares, the residuals.
     grad : float or ndarray
-        The gradient at x, shaped like it. For a root, the derivative or the Jacobian.
+        The gradient at x, shaped like it. For residuals, their derivative or Jacobian.
     n_eval : int
         The calls of `fun`, including those for differences.
     hess, cov : ndarray of shape (x.size, x.size), or None
         With `covariance=True`: the Hessian of `fun` at x, and the covariance of x.
+        `least_squares` always gives `cov` and `stderr`.
     stderr : float or ndarray shaped like x, or None
-        It is NaN for a variable at a bound, and for one that the data do not determine.
+        It is 0 for a fixed variable. It is NaN for one that is at a bound or that the data do not
+        determine, and for all if the run did not converge.
+    goal : {"minimum", "maximum", "least_squares", "root"}
+        What the run sought. For the last two, `history.loss` is the norm of the residuals.
+    bounds : pair of ndarrays of shape (x.size,), or None
+        The lower and the upper bounds of the run.
+    n_rows : int or None
+        As it was given to `minimize`.
     """
 
     x: Any
@@ -104,6 +112,9 @@ class Result(Run):
     hess: Any = None
     cov: Any = None
     stderr: Any = None
+    goal: Literal["minimum", "maximum", "least_squares", "root"] = "minimum"
+    bounds: "tuple[Floats, Floats] | None" = None
+    n_rows: int | None = None
 
     def __repr__(self) -> str:
         errors = {} if self.stderr is None else {"stderr": self.stderr}
