@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import any_outcome
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
@@ -65,7 +66,8 @@ def test_sigma_follows_scipy(sigma, absolute, jac):
 
 def test_an_infinite_sigma_leaves_a_point_out():
     y, sigma = np.r_[np.nan, Y[1:]], np.r_[np.inf, SIGMA[1:]]
-    fit = curve_fit(peak, X, y, START, sigma=sigma)
+    fit = curve_fit(peak, np.r_[np.nan, X[1:]], y, START, sigma=sigma)
+    assert "points: 39" in fit.summary()
     assert_agrees(fit, *by_scipy(peak, X[1:], Y[1:], START, sigma=SIGMA[1:]))
     assert fit.degrees_of_freedom == 35
 
@@ -112,6 +114,8 @@ def test_defaults_fixed_parameters_and_bounds():
     errors = np.sqrt(np.diag(cov) * 38 / 37)  # The width was estimated too.
     assert_allclose(fit.stderr, [*errors, np.nan, 0], rtol=1e-4)
     assert "Fixed by equal bounds: floor" in fit.summary()
+    assert "At a bound: width." in fit.message
+    assert "width=0.8 (at a bound)" in repr(fit)
     assert "At a bound, and so with no error: width" in fit.summary()
 
 
@@ -167,6 +171,85 @@ def test_band_and_summary_of_a_line():
     assert_allclose(spare.stderr, [errors[0], np.nan, np.nan], rtol=1e-5)
     assert_allclose(spare.predict_interval(new, 0.9), band.T, rtol=1e-5)
     assert spare.summary().splitlines()[6].split() == ["b", "-", "-", "-", "-"]
+
+
+def test_the_band_survives_strongly_correlated_parameters():
+    years, A = 1955 + X, np.vander(X, 4)
+    squares, leverages = np.linalg.lstsq(A, Y)[1], np.sum(np.linalg.qr(A)[0] ** 2, axis=1)
+    fit = curve_fit(lambda x, a, b, c, d: a + b * x + c * x**2 + d * x**3, years, Y, [1] * 4)
+    lower, upper = fit.predict_interval(years)
+    expected = stats.t.ppf(0.975, 36) * np.sqrt(squares / 36 * leverages)
+    assert_allclose((upper - lower) / 2, expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("start", [[1, 1, 1], [0, 5, 0]])
+@pytest.mark.parametrize(
+    ("model", "is_known"),
+    [
+        (lambda x, a, b, c: a + b * x + c * x * x, [True, False, True, False, False]),
+        (lambda x, a, b, c: a + b * x + c * (x > 5), [True, True, True, True, False]),
+    ],
+)
+def test_there_is_no_band_where_the_data_leave_the_curve_open(model, is_known, start):
+    x, y = [1, 1, 1, 2, 2, 2, 10], [1, 1.1, 0.9, 2, 2.1, 1.9, 0]
+    with pytest.warns(UserWarning, match="cannot tell|does not depend"):
+        fit = curve_fit(model, x, y, start, sigma=[1] * 6 + [np.inf])
+    lower, upper = fit.predict_interval([1, 1.5, 2, 3, 10])
+    assert np.isfinite(lower).tolist() == np.isfinite(upper).tolist() == is_known
+    assert_allclose(upper[[0, 2]] - [1, 2], stats.t.ppf(0.975, 4) * 0.1 / np.sqrt(3), rtol=1e-4)
+
+
+def logistic(x, top, middle, width):
+    return top / (1 + np.exp((middle - x) / width))
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "truth"),
+    [
+        (logistic, np.arange(1790, 1980, 10), [315, 1950, 36]),
+        (peak, np.linspace(500, 600, 40), [3, 550, 10, 1]),
+    ],
+)
+def test_a_start_at_which_parameters_have_no_effect_is_left(model, x, truth):
+    y = model(x, *truth)
+    with any_outcome():
+        fit = curve_fit(model, x, y, np.ones(len(truth)))
+    assert fit.chi_square < 0.99 * np.sum((y - y.mean()) ** 2)
+    assert not fit.converged or fit.chi_square < 1e-12
+
+
+@pytest.mark.parametrize("half", [0.01, 0.1, 1, 10])
+@pytest.mark.parametrize("top", [1, 10, 1000])
+def test_a_poor_start_does_not_leap_across_a_pole(top, half):
+    x = np.array([0.02, 0.06, 0.11, 0.22, 0.56, 1.1])
+    fit = curve_fit(lambda x, V, K: V * x / (K + x), x, 210 * x / (0.06 + x), [top, half])
+    assert_allclose(fit.params, [210, 0.06], rtol=1e-6)
+
+
+def test_a_step_between_two_points_is_said_to_run_away():
+    with pytest.warns(ConvergenceWarning, match="runs away"):
+        curve_fit(logistic, range(6), [0.2, -0.1, -0.3, 7, 19.5, 18.6], [30, 2, 0.5])
+
+
+def test_labelled_bounds_are_matched_by_name():
+    start, lower = pd.Series(START, NAMES)[::-1], pd.Series({"floor": 0.1, "width": 0.8})
+    expected = curve_fit(peak, X, Y, START, bounds={"floor": (0.1, 9), "width": (0.8, 9)}).params
+    upper, pairs = pd.Series(9, ["width", "floor"]), lower.map(lambda low: (low, 9))
+    for bounds in (lower, upper), [lower, 9], pairs:
+        assert_array_equal(curve_fit(peak, X, Y, start, bounds=bounds).params, expected)
+
+
+def test_several_curves_are_selected_and_each_has_its_own_max_eval():
+    many = curve_fit(peak, X + np.zeros((50, 1)), peaks(50), START, sigma=np.tile(SIGMA, (50, 1)))
+    for rows in slice(3, 9), many.params[:, 0] > 4, [7, 2]:
+        assert_array_equal(many[rows].stderr, many.stderr[rows])
+        assert_array_equal(many[rows].residuals, many.residuals[rows])
+    limit = int(np.median(many.n_eval))
+    with pytest.warns(ConvergenceWarning, match="out of calls"):
+        cut = curve_fit(peak, X, peaks(50), START, sigma=SIGMA, max_eval=limit)
+    assert_array_equal(cut.n_eval, np.minimum(many.n_eval, limit))
+    assert_array_equal(cut.converged, many.n_eval <= limit)
+    assert_allclose(cut[cut.converged].params, many[cut.converged].params, atol=1e-7)
 
 
 def test_plot():
@@ -295,6 +378,10 @@ def test_more_curves_than_are_converted_at_once():
         ({"p0": {"height": 1, "centre": 0, "width": 1, "z": 0}}, ValueError, "unexpected.*'z'"),
         ({"p0": [1, X[0], 0]}, ValueError, "not finite at the start"),
         ({"bounds": {"z": (0, 1)}}, ValueError, "bounds names 'z'"),
+        ({"bounds": (pd.Series({"width": 0}), [9] * 4)}, TypeError, "One end of bounds"),
+        ({"p0": dict.fromkeys(NAMES[:3], 1), "bounds": {"floor": (0, 1)}}, ValueError, "default"),
+        ({"p0": {"height": 1, "width": 1}, "bounds": {"centre": (X, X)}}, ValueError, "share them"),
+        ({"max_eval": 0}, ValueError, "max_eval must be at least 1"),
         ({"sigma": 0}, ValueError, "sigma must be above 0"),
         ({"sigma": [1, 2]}, ValueError, "sigma must be one number"),
         ({"sigma": np.ones((40, 40))}, ValueError, "positive definite"),

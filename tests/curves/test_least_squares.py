@@ -60,7 +60,7 @@ def test_more_garbow_hillstrom(name):
     assert mgh.is_solved(result.fun @ result.fun, minima)
 
 
-def check_random_problems(seeds):
+def check_random_problems(seeds, share_converged=0.98):
     n_converged = 0
     for seed in seeds:
         problem = random_curves.draw(seed)
@@ -71,11 +71,30 @@ def check_random_problems(seeds):
         assert_array_equal(result.fun, problem.residuals(result.x))
         assert not result.converged or random_curves.excess(problem, result.x) < 1e-9, seed
         n_converged += result.converged
-    assert n_converged >= 0.98 * len(seeds)
+    assert n_converged >= share_converged * len(seeds)
 
 
 def test_random_problems_in_boxes():
     check_random_problems(range(150))
+
+
+@pytest.mark.parametrize("seed", [8828, 9273])
+def test_a_valley_in_which_ever_larger_terms_cancel_has_no_minimum(seed):
+    """Two exponentials merge in the first, and a peak widens into a parabola in the second."""
+    problem = random_curves.draw(seed)
+    bounds = problem.lower, problem.upper
+    with pytest.warns(ConvergenceWarning, match="runs away|valley|max_iter"):
+        least_squares(problem.inside_only, problem.start, bounds=bounds)
+
+
+def test_a_peak_that_misses_the_points_is_no_minimum():
+    check_random_problems([13965, 14278, 17193], share_converged=0)
+
+
+def test_a_bound_just_beside_zero_hides_no_slope():
+    result = least_squares(lambda x: [x - 1, x - 3], -1, bounds=(-1e-20, None))
+    assert result.x == pytest.approx(2)
+    check_random_problems([19743, 23957])
 
 
 @pytest.mark.slow
@@ -159,6 +178,7 @@ def test_a_large_offset_in_an_unknown():
         ),
         (lambda p: [math.log(p[0]) + math.log(p[1]) - k for k in (1, 3)], [1, 1], None, 2),
         (lambda p: [0 * math.exp(p[0]) + p[1] - k for k in (1, 3)], [1, 1], None, 2),
+        (lambda x: [exp(-x), 1], 0, (0, 1e4), 1),  # it fades all the way to a bound
         (lambda x: [1, 2], [1], None, 5),
         (lambda x: x - 3, [1, 2], (2, 2), 2),
     ],
@@ -269,6 +289,29 @@ def test_shapes_args_history_and_stopping():
     assert least_squares(growth, [2, 2], tol=0, max_iter=40).n_iter == 40
     with pytest.warns(ConvergenceWarning, match="after 1 iteration"):
         assert least_squares(growth, [2, 2], max_iter=1).status == "max_iter"
+
+
+@pytest.mark.parametrize(
+    ("residuals", "start"), [(growth, [2, 2]), (lambda p: growth([p[0] * p[1], p[2]]), [1, 2, 3])]
+)
+def test_max_eval_is_never_passed(residuals, start):
+    needed = least_squares(residuals, start).n_eval
+    assert least_squares(residuals, start, max_eval=needed).converged
+    for limit in {1, 2, 5, needed // 2, 3 * needed // 4, needed - 1}:
+        calls = []
+        with pytest.warns(ConvergenceWarning, match="reached max_eval"):
+            result = least_squares(
+                lambda p, calls=calls: calls.append(1) or residuals(p), start, max_eval=limit
+            )
+        assert (result.status, result.n_eval, len(calls)) == ("max_iter", limit, limit)
+        assert_array_equal(result.fun, residuals(result.x))
+        assert result.history.loss[-1] == pytest.approx(np.linalg.norm(result.fun))
+        assert np.isnan(result.stderr).all()
+
+
+def test_an_unknown_that_grows_until_the_iterations_run_out_is_named():
+    with pytest.warns(ConvergenceWarning, match=r"x\[1\] has grown over a thousandfold"):
+        least_squares(lambda x: [x[0] - 1, 1 / x[1]], [0, 1], max_iter=30)
 
 
 def test_calls_are_counted_and_may_keep_or_change_their_argument():

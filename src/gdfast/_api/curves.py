@@ -9,12 +9,12 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._api import functions
-from gdfast._api.least_squares import DEFAULTS, require_room
+from gdfast._api.least_squares import DEFAULTS, read_max_eval, require_room
 from gdfast._curves.blocks import Task, fit_curves, read_jacobian, read_values
 from gdfast._curves.search import Failure
 from gdfast._fitting import arguments
 from gdfast._inputs import arrays, signatures
-from gdfast._inputs.box import read_box
+from gdfast._inputs.box import read_box, with_labels_as_names
 from gdfast._inputs.curves import Curves, read_curves, whitener_of
 from gdfast._results import endings
 from gdfast._results.curve_fit import CurveFit, Details
@@ -40,6 +40,7 @@ def curve_fit(
     jac: Callable[..., Any] | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
+    max_eval: int | None = None,
     record_path: bool = False,
     callback: Callable[[State], object] | None = None,
 ) -> CurveFit:
@@ -67,8 +68,8 @@ def curve_fit(
         parameter.
     jac
         `jac(x, a, b, ...)` returns the derivatives of one curve, with the shape (m, parameters).
-    tol, max_iter
-        As for `least_squares`.
+    tol, max_iter, max_eval
+        As for `least_squares`. The limits are for each curve.
     record_path, callback
         As for `least_squares`, and only for one curve.
 
@@ -91,7 +92,7 @@ def curve_fit(
     control = arguments.read_control(DEFAULTS, tol, max_iter, None, record_path, callback)
     if is_many and (control.record_path or callback is not None):
         raise ValueError("record_path and callback follow one curve. Pass one row of y.")
-    names, task = _read_task(model, jac, curves, p0, bounds, control)
+    names, task = _read_task(model, jac, curves, p0, bounds, control, read_max_eval(max_eval))
     with functions.quiet_trials():
         if is_many and _has_own_x(task):
             task = task._replace(curves=(curves := curves._replace(own_x=True)))
@@ -101,7 +102,7 @@ def curve_fit(
             curves = curves._replace(sigma=np.sqrt(covariance.diagonal())[None])
         solutions, run = fit_curves(task, absolute)
     counts, weighting = solutions.counts, _WEIGHTINGS[sigma is not None][absolute]
-    found = solutions.cov, solutions.norms, counts, solutions.roles
+    found = solutions.factor, solutions.norms, counts, solutions.roles, solutions.open_moves
     details = Details(model, curves, task.box, weighting, control.tol, *found)
     if counts.item(endings.FAILURE):
         _require_start(task, curves, counts[:, endings.FAILURE], is_many)
@@ -116,9 +117,10 @@ def curve_fit(
 
 
 def _read_task(
-    model: Any, jac: Any, curves: Curves, p0: Any, bounds: Any, control: Control
+    model: Any, jac: Any, curves: Curves, p0: Any, bounds: Any, control: Control, max_eval: int
 ) -> tuple[tuple[str, ...], Task]:
     (count, m), signature = curves.y.shape, signatures.signature_of(model)
+    bounds = None if bounds is None else with_labels_as_names(bounds)
     names, starts, is_by_name = signatures.read_starts(signature, p0, bounds, count)
     if jac is not None and not callable(jac):
         raise TypeError(f"jac must be a function, not {jac!r:.60}")
@@ -127,7 +129,8 @@ def _read_task(
     require_room(m, n := len(names))
     if control is not DEFAULTS:
         control = arguments.showing_iterates(control, n, np.asarray)
-    return names, Task(model, jac, curves, starts, read_box(bounds, (n,), names), control)
+    box = read_box(bounds, (n,), names)
+    return names, Task(model, jac, curves, starts, box, control, max_eval)
 
 
 def _first_start(task: Task) -> Floats:

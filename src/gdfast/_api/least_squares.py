@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gdfast import _checks
 from gdfast._api import functions
 from gdfast._curves import blocks, search
 from gdfast._curves.search import FunctionResiduals, Solutions
 from gdfast._fitting import arguments
 from gdfast._inputs import arrays
-from gdfast._inputs.box import read_box
+from gdfast._inputs.box import labels_of, read_box
 from gdfast._results import endings
 from gdfast._results.messages import STATUSES
 from gdfast._results.runs import ConvergenceWarning, Result, Status
@@ -50,6 +51,7 @@ def least_squares(
     args: tuple[Any, ...] = (),
     tol: float | None = None,
     max_iter: int | None = None,
+    max_eval: int | None = None,
     record_path: bool = False,
     callback: Callable[[State], object] | None = None,
 ) -> Result:
@@ -74,6 +76,8 @@ def least_squares(
         0 turns the test off.
     max_iter
         The default is 1000.
+    max_eval
+        The most calls of `residuals`. A run that uses them up has the status `max_iter`.
     record_path, callback
         As for `minimize`. The loss is the norm of the residuals.
 
@@ -91,7 +95,8 @@ def least_squares(
     start, shape = functions.as_point("x0", x0)
     if not math.isfinite(start.sum()):
         arrays.require_finite("x0", start)
-    n, box, args = len(start), read_box(bounds, shape), functions.as_args(args)
+    n, box, args = len(start), read_box(bounds, shape, labels_of(x0)), functions.as_args(args)
+    max_eval = read_max_eval(max_eval)
     start = box.clip(start) if box else start
     for name, function in (("residuals", residuals), ("jac", residuals if jac is None else jac)):
         if not callable(function):
@@ -103,7 +108,7 @@ def least_squares(
         require_room(m := len(first), n)
         fun = functions.wrap("residuals", residuals, args, shape, False, m)
         jacobian = jac and partial(_jacobian, jac, args, shape, m)
-        run = blocks.new_search(FunctionResiduals(fun, jacobian, first), box, control)
+        run = blocks.new_search(FunctionResiduals(fun, jacobian, first), box, control, max_eval)
         solutions = Solutions(1, n, False)
         search.solve([run], start[None], 1, blocks.examine, solutions, 0)
     counts, roles, history = (
@@ -112,12 +117,13 @@ def least_squares(
         functions.history_of(run.monitor, shape),
     )
     run.release()
-    names = [] if run.notes is None else _names(shape)  # Only an examination names any.
+    is_plain = run.notes is None and box is None and not counts.item(endings.FAILURE)
+    names = [] if is_plain else _names(shape)  # Making them would slow a small fit.
     message = endings.describe(counts, solutions.norms.item(), roles, names, control.tol)
     status = STATUSES[counts.item(endings.OUTCOME)]
     if control.tol and status not in (Status.converged, Status.stopped):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    cov = endings.masked_covariance(solutions.cov[0], roles)
+    cov = endings.masked_covariance(solutions.factor[0], roles)
     return Result(
         *(status, message, counts.item(endings.N_ITER), _METHOD, history),
         x=functions.shaped(run.x, shape),
@@ -126,7 +132,13 @@ def least_squares(
         n_eval=counts.item(endings.N_EVAL),
         cov=cov,
         stderr=functions.shaped(np.sqrt(cov.diagonal()), shape),
+        goal="least_squares",
+        bounds=box,
     )
+
+
+def read_max_eval(max_eval: Any) -> int:
+    return 0 if max_eval is None else _checks.count("max_eval", max_eval, low=1)
 
 
 def require_room(m: int, n: int) -> None:

@@ -34,6 +34,7 @@ class Task(NamedTuple):
     starts: Floats
     box: Box | None
     control: Control
+    max_eval: int  # for each curve, or 0 for no limit
 
 
 class _NotBroadcasting(Exception):
@@ -110,8 +111,9 @@ def examine(doubtful: Search) -> None:
     examination.examine(doubtful)
 
 
-def new_search(residuals: Residuals, box: Box | None, control: Control) -> Search:
+def new_search(residuals: Residuals, box: Box | None, control: Control, max_eval: int) -> Search:
     lower, upper = box or (None, None)
+    residuals.max_eval = max_eval
     return Search(residuals, lower, upper, control)
 
 
@@ -137,17 +139,17 @@ def _fit_parts(task: Task, solutions: Solutions, block: _BlockModel | None) -> S
 
 
 def _fit_part(task: Task, rows: slice, solutions: Solutions, block: _BlockModel | None) -> Search:
-    model, jac, curves, starts, box, control = task
+    model, jac, curves, starts, box, control, max_eval = task
     x, y, weights = curves.part(rows)
     jacobian = jac and partial(_jacobian, task, x, weights)
     arguments = model, jacobian, x, y, weights, starts.shape[1], read_values
     if block is None:
-        searches = [new_search(CurveResiduals(*arguments), box, control)]
+        searches = [new_search(CurveResiduals(*arguments), box, control, max_eval)]
     else:
         residuals, m = BlockResiduals(*arguments), y.shape[1]
         residuals.use(partial(block, x), _PER_CALL // m)
         together = min(max(_PER_ROUND // m, _LEAST_SEARCHES), len(y))
-        searches = [new_search(residuals, box, control) for _ in range(together)]
+        searches = [new_search(residuals, box, control, max_eval) for _ in range(together)]
     starts = starts[rows] if len(starts) > 1 else starts
     search.solve(searches, starts, len(y), examine, solutions, rows.start)
     for ended in searches[1:]:

@@ -41,12 +41,17 @@ class Notes:
 
 
 class Conclusion(NamedTuple):
-    """The Jacobian at a minimum. `factor @ factor.T` is a generalised inverse of J'J."""
+    """The Jacobian at a minimum. `factor @ factor.T` is a generalised inverse of J'J.
+
+    The rows of `open_moves` are short moves that change no residual. Only the `undetermined`
+    unknowns take part in them, and the `idle` ones among those have no effect even alone.
+    """
 
     columns: Floats
     factor: Floats
-    deficiency: int
+    open_moves: Floats
     undetermined: Array
+    idle: Array
 
 
 def examine(search: Search) -> None:
@@ -94,14 +99,25 @@ def _decide(site: Site, slopes: Slopes, notes: Notes) -> None:
     if has_moved or (search.is_slow and step.gain > allowed):
         notes.patience = min(2 * notes.patience, sys.maxsize)
         return search.resume(notes.patience)
-    at_least = max(len(model.values) - model.rank, step_gain + model.hidden_gain > allowed)
+    return _confirm(site, slopes, model, step, step_gain + model.hidden_gain > allowed)
+
+
+def _confirm(site: Site, slopes: Slopes, model: Quadratic, step: Step, is_in_doubt: bool) -> None:
+    """No model leads lower, so the profiles decide. A point that `is_in_doubt` always gets one."""
+    search, allowed = site.search, site.allowed(site.noise)
+    at_least = max(len(model.values) - model.rank, is_in_doubt)
+    is_stuck, has_kink = step.gain > allowed, slopes.has_kink[model.is_free].any()
     for profile in weak_profiles(site, slopes, model.is_free, at_least):
-        if lower := profile.find_lower_point():
-            search.move(lower.x, lower.values)
-            return search.resume(notes.patience)
-        if profile.is_plateau():
+        profile.follow_sides()
+        # A smooth function withholds a predicted gain where its slope is fading away.
+        has_faded = is_stuck and profile.is_faint and not has_kink
+        is_plateau = profile.lowest.height >= 0 and (profile.is_plateau() or has_faded)
+        if profile.lowest.height < 0:
+            search.move(profile.lowest.x, profile.lowest.values)
+            return search.resume(search.notes.patience)
+        if is_plateau:
             return search.conclude(Failure.PLATEAU, profile.j, None)
-    if step.gain > allowed or (slopes.has_kink[model.is_free].any() and allowed < 1):
+    if is_stuck or (has_kink and allowed < 1):
         return search.conclude(Failure.NO_DESCENT, 0, None)
     if site.is_erratic:
         _seek_dip(site, model, step)
@@ -164,7 +180,9 @@ def _conclusion(site: Site, slopes: Slopes) -> Conclusion:
     changes = slopes.columns[is_inside] * units
     values, directions = decompose(changes - null.T @ (null @ changes))[1:]
     rank = len(changes) - len(null)
-    factor = np.zeros((len(x), rank))
-    factor[is_inside] = directions[:rank].T / values[:rank] * units
-    undetermined = np.flatnonzero(is_inside)[lengths(null.T) > error]
-    return Conclusion(slopes.columns, factor, len(null), undetermined)
+    factor, open_moves = np.zeros((len(x), len(x))), np.zeros((len(null), len(x)))
+    factor[is_inside, :rank] = directions[:rank].T / values[:rank] * units
+    open_moves[:, is_inside] = null * units.T * (lengths(null.T) > error)
+    is_open = open_moves.any(axis=0)
+    is_idle = is_open & ~slopes.columns.any(axis=1)
+    return Conclusion(slopes.columns, factor, open_moves, *map(np.flatnonzero, (is_open, is_idle)))

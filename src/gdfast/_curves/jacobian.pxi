@@ -55,7 +55,7 @@ cdef class Jacobian:
     cdef void restart(self, Py_ssize_t curve, const double* x) noexcept:
         cdef Py_ssize_t j
         self.curve, self.data_size = curve, self.residuals.size_of_data(curve)
-        self.n_eval, self.largest_norm, self.noise_share = 0, 0, DBL_EPSILON
+        self.largest_norm, self.noise_share = 0, DBL_EPSILON
         self.is_central, self.count = False, 0
         self.doubt_constants()
         for j in range(self.n):
@@ -63,6 +63,9 @@ cdef class Jacobian:
             self.steps[j], self.measured_lengths[j] = sqrt(DBL_EPSILON) * self.sizes[j], 0
 
     cdef int ask(self, const double* x, double* out) except -1:
+        if 0 < self.residuals.max_eval <= self.n_eval:
+            self.residuals.flush()  # The places that wait for residuals may not outlive this.
+            raise OutOfCalls
         self.n_eval += 1
         return self.residuals.ask(self.curve, x, out)
 

@@ -22,6 +22,7 @@ cdef class Residuals:
     """
     cdef readonly Py_ssize_t m, n
     cdef readonly object jacobian
+    cdef public Py_ssize_t max_eval  # for each curve, or 0 for no limit
 
     cdef int ask(self, Py_ssize_t curve, const double* x, double* out) except -1:
         raise NotImplementedError
@@ -115,8 +116,8 @@ cdef class CurveResiduals(Residuals):
                 out[i] = values[i] - y[i]
             return
         weights = self.first_weight + curve * self.weight_stride
-        for i in range(self.m):
-            out[i] = (values[i] - y[i]) * weights[i]
+        for i in range(self.m):  # The model may be NaN at a point that is left out.
+            out[i] = (values[i] - y[i]) * weights[i] if weights[i] else 0
 
     cdef double size_of_data(self, Py_ssize_t curve) noexcept:
         cdef Py_ssize_t i

@@ -17,12 +17,15 @@ class Failure(IntEnum):
     WRONG_JACOBIAN = 5
     RANDOM = 6
     VALLEY = 7
+    GROWTH = 8
+    OUT_OF_CALLS = 9
 
 class Role(IntEnum):
     FREE = 0
     AT_BOUND = 1
     FIXED = 2
     UNDETERMINED = 3
+    IDLE = 4
 
 class Count(IntEnum):
     OUTCOME = 0
@@ -32,7 +35,8 @@ class Count(IntEnum):
     N_EVAL = 4
     DEGREES_OF_FREEDOM = 5
 
-class Residuals: ...
+class Residuals:
+    max_eval: int
 
 class FunctionResiduals(Residuals):
     def __init__(
@@ -86,7 +90,8 @@ class Search(Objective):
 
 class Solutions:
     x: Floats
-    cov: Floats
+    factor: Floats
+    open_moves: Array
     norms: Floats
     counts: Array
     roles: Array

@@ -24,11 +24,14 @@ from gdfast._solvers.objective cimport Objective, Point, new_point
 
 import numpy as np
 
-cpdef enum Failure:  # why a search stalled, for its message
+from gdfast._solvers.monitor import OutOfCalls
+
+cpdef enum Failure:  # why a search did not converge, for its message
     NONE, MISSING_DATA, UNDEFINED_START, NO_DESCENT, PLATEAU, WRONG_JACOBIAN, RANDOM, VALLEY
+    GROWTH, OUT_OF_CALLS
 
 cpdef enum Role:  # of an unknown at the end
-    FREE, AT_BOUND, FIXED, UNDETERMINED
+    FREE, AT_BOUND, FIXED, UNDETERMINED, IDLE
 
 cpdef enum Count:  # the whole numbers that describe the end of a search
     OUTCOME, FAILURE, CULPRIT, N_ITER, N_EVAL, DEGREES_OF_FREEDOM
@@ -50,12 +53,17 @@ cdef double NUDGE = 1e-4, NUDGED_FROM = 0.03
 cdef double UNIT_DECAY = 0.9  # per iteration, so that the huge slopes of a bad start are forgotten
 cdef double LEAST_EFFECT = 0.3  # of the residuals, for a change of an unknown by its own size
 cdef double LEAST_RADIUS = 1e-3  # of the residuals, for a start at zero
+# A damped step may take an unknown the first share of the way to zero, until it is within the
+# second share of its largest size.
+cdef double TOWARDS_ZERO = 0.75, NEAR_ZERO = 0.01
+cdef double RUNAWAY = 1000  # times its start: an unknown this large is named if iterations run out
 cdef double FIRMLY_HELD = 1e-4  # the least cosine between the residuals and a held column
 cdef double SLOW_GAIN = 0.01, SLOW_STEP = 1e-8  # of the sum of squares; of each unknown's size
 
 cdef enum:
     PATIENCE = 20  # slow steps, besides one per unknown, cost about as much as an examination
     BLOCK_PATIENCE = 10  # times as many where the steps share their calls with other curves
+    SIGN_ROUNDS = 8  # an unknown that still crosses zero after these is one that must
     LONG_FACTORISATION = 1000000  # multiplications that are worth releasing the GIL for
 
 
@@ -130,8 +138,8 @@ cdef class Search(SearchState):
         cdef double* units = self.model.units
         cdef double value = self.point.value
         for j in range(n):
-            units[j] = max(UNIT_DECAY * units[j], self.jacobian.norms[j],
-                           LEAST_EFFECT * value / self.jacobian.sizes[j], DBL_MIN)
+            units[j] = self.units[j] = max(UNIT_DECAY * self.units[j], self.jacobian.norms[j],
+                                           LEAST_EFFECT * value / self.jacobian.sizes[j], DBL_MIN)
             self.work[j] = units[j] * self.point.x[j]
         self.radius = self.radius or max(norm(self.work, n), LEAST_RADIUS * value)
         if self.m * n * n < LONG_FACTORISATION:
@@ -157,6 +165,7 @@ cdef class Search(SearchState):
             self.model.solve(self.target, 0)
         if not self.is_last:
             self.model.shorten(self.target, self.radius)
+            self.keep_signs()
         self.length, self.is_corrected = norm(self.model.u, self.size), False
         self.predicted = self.model.gain(self.z, self.point.value)
         self.place_trial()
@@ -165,6 +174,27 @@ cdef class Search(SearchState):
                 and self.predicted > 0):
             return self.give_up()
         return self.ask_for_trial(TRIAL)
+
+    cdef void keep_signs(self) noexcept:
+        """Damp an unknown more if a damped step would take it across zero, or nearly so.
+
+        Such a step is taken where the linear model is poor, and many models have poles on the other
+        side, as x / (K + x) has. A lower point beyond one would trap the search.
+        """
+        cdef Py_ssize_t _, j
+        cdef double x, share
+        for _ in range(SIGN_ROUNDS):
+            if not self.model.damping > 0:
+                return
+            for j in range(self.size):
+                x = self.point.x[j]
+                share = -self.model.u[j] / self.model.units[j] / x
+                if fabs(x) > NEAR_ZERO * self.jacobian.sizes[j] and share > TOWARDS_ZERO:
+                    self.model.scale_unit(j, sqrt(max(share, 2)))
+            if self.model.damping > 0:
+                return
+            self.model.solve(self.target, 0)
+            self.model.shorten(self.target, self.radius)
 
     cdef inline double least_nudged_step(self) noexcept:
         """The offset that is ten times the length of a nudge, and so stays a descent."""
@@ -349,7 +379,7 @@ cdef class Search(SearchState):
         `above_noise` take the steps that were measured for this search.
         """
         cdef Search other = Search(self.residuals, *self.bounds, control)
-        other.begin(self.jacobian.curve, &start[0])
+        other.begin(self.jacobian.curve, &start[0], self.jacobian.n_eval)
         other.notes = self.notes
         if held >= 0:
             other.low[held] = other.high[held] = other.trial[held]
@@ -358,11 +388,13 @@ cdef class Search(SearchState):
             memcpy(other.jacobian.steps, self.jacobian.steps, self.size * sizeof(double))
             memcpy(other.jacobian.measured_lengths, self.jacobian.measured_lengths,
                    self.size * sizeof(double))
-        while other.phase != EXAMINATION and other.phase != NOTHING:
-            self.residuals.flush()
-            other.advance()
-        self.jacobian.n_eval += other.jacobian.n_eval
-        other.release()
+        try:
+            while other.phase != EXAMINATION and other.phase != NOTHING:
+                self.residuals.flush()
+                other.advance()
+        finally:
+            self.jacobian.n_eval = other.jacobian.n_eval
+            other.release()
         return other.x, other.values
 
 

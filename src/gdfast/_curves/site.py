@@ -53,7 +53,8 @@ class Site:
 
     def use_columns(self, columns: Floats) -> None:
         """Take this Jacobian for the sizes of the terms, whose rounding is the least noise."""
-        self.terms = np.minimum(self.data_terms + np.abs(self.x) @ np.abs(columns), _LARGEST)
+        self.slope_sizes = np.abs(columns)
+        self.terms = np.minimum(self.data_terms + np.abs(self.x) @ self.slope_sizes, _LARGEST)
         reach = np.fmin(length(self.terms) / lengths(columns), self.search.sizes)
         self.scales = np.maximum(np.abs(self.x), np.where(reach > 0, reach, self.search.sizes))
         self.lengths = np.minimum(self.search.lengths, self.scales)  # over which residuals bend
@@ -87,7 +88,13 @@ class Site:
         return self.tol * bool(self.norm) + 2 * spread + float(noise @ noise)
 
     def is_lower(self, values: Floats) -> bool:
-        return self.fall_to(values) > self.allowed(self.noise * (values != self.r))
+        return self.certain_fall_to(values, self.x) > 0
+
+    def certain_fall_to(self, values: Floats, x: Floats) -> float:
+        """The share that is gone at x, beyond `tol` and the noise. That grows with the terms."""
+        growth = np.maximum(np.abs(x) - np.abs(self.x), 0) @ self.slope_sizes
+        noise = self.noise + EPSILON * np.minimum(growth, _LARGEST)
+        return self.fall_to(values) - self.allowed(noise * (values != self.r))
 
     def measure_noise(self, may_be_erratic: bool) -> None:
         """Rounding shows over the shortest distances. An adaptive solver's error does not.

@@ -154,7 +154,7 @@ def _best_slope(site: Site, j: int, first: float) -> tuple[Slope, bool]:
     shortest = first / _RUNG**2 if site.is_erratic else max(2 * math.ulp(x), 1e-300)
     longest = min(
         max(site.upper[j] - x, x - site.lower[j]) / 4,
-        site.scales[j] * (0.25 if site.is_erratic else _FURTHEST),
+        site.scales[j] / 4 if site.is_erratic else max(site.scales[j] * _FURTHEST, 1),
     )
     step = 2.0 ** math.floor(math.log2(max(min(first, longest), shortest)))
     tried, has_kink = [_slope(site, j, step)], False
@@ -181,9 +181,12 @@ def _best_slope(site: Site, j: int, first: float) -> tuple[Slope, bool]:
 
 
 def _slope(site: Site, j: int, step: float) -> Slope:
-    """By the first stencil that lies in the box and in the domain. Long ones do not cross zero."""
+    """By the first stencil that lies in the box and in the domain.
+
+    A long one does not cross zero, unless a bound leaves it no other way.
+    """
     x, lower, upper = site.x.item(j), site.lower.item(j), site.upper.item(j)
-    if step > site.scales[j] / 4 and x:
+    if step > site.scales[j] / 4 and x and 4 * step <= (upper - x if x > 0 else x - lower):
         lower, upper = (max(lower, 0), upper) if x > 0 else (lower, min(upper, 0))
     for multiples, weights in _STENCILS:
         points = np.tile(site.x, (4, 1))

@@ -1,6 +1,6 @@
 # Run a search for each curve, a few at a time, and keep where each one ended.
 
-cdef object INT64 = np.dtype(np.int64), INT8 = np.dtype(np.int8)
+cdef object INT64 = np.dtype(np.int64), INT8 = np.dtype(np.int8), OBJECT = np.dtype(object)
 cdef Py_ssize_t N_COUNTS = Count.DEGREES_OF_FREEDOM + 1
 
 
@@ -8,21 +8,23 @@ cdef Py_ssize_t N_COUNTS = Count.DEGREES_OF_FREEDOM + 1
 cdef class Solutions:
     """Arrays with a row per curve. `counts` has a column per `Count`, and `roles` holds `Role`s.
 
-    `cov` has zeros for held unknowns, and is a generalised inverse if some are undetermined. Unless
-    the weights are `absolute`, it is scaled by the variance of the residuals.
+    The covariance is `factor @ factor.T`. It has zeros for held unknowns, and is a generalised
+    inverse if some are undetermined, in which case `open_moves` has those of the `Conclusion` in
+    place of None. Unless the weights are `absolute`, it is scaled by the variance of the residuals.
     """
-    cdef readonly object x, cov, norms, counts, roles
+    cdef readonly object x, factor, open_moves, norms, counts, roles
     cdef double* x_data  # Typed memoryviews would take a hundredth of a small fit's time.
-    cdef double* cov_data
+    cdef double* factor_data
     cdef double* norms_data
     cdef int64_t* counts_data
     cdef int8_t* roles_data
     cdef bint absolute
 
     def __init__(self, Py_ssize_t count, Py_ssize_t n, bint absolute):
-        self.x, self.cov, self.norms = empty((count, n)), empty((count, n, n)), empty(count)
+        self.x, self.factor, self.norms = empty((count, n)), empty((count, n, n)), empty(count)
+        self.open_moves = empty(count, OBJECT)
         self.counts, self.roles = empty((count, N_COUNTS), INT64), empty((count, n), INT8)
-        self.x_data, self.cov_data = <double*>data_of(self.x), <double*>data_of(self.cov)
+        self.x_data, self.factor_data = <double*>data_of(self.x), <double*>data_of(self.factor)
         self.norms_data, self.absolute = <double*>data_of(self.norms), absolute
         self.counts_data = <int64_t*>data_of(self.counts)
         self.roles_data = <int8_t*>data_of(self.roles)
@@ -39,9 +41,11 @@ cdef class Solutions:
             self.roles_data[row * n + j] = Role.FIXED if search.low[j] == search.high[j] else (
                 Role.FREE if search.low[j] < x < search.high[j] else Role.AT_BOUND)
             degrees -= search.low[j] < search.high[j]
-        if search.conclusion is not None:
-            degrees += search.conclusion.deficiency
+        if search.conclusion is not None and len(search.conclusion.open_moves):
+            self.open_moves[row] = search.conclusion.open_moves
+            degrees += len(search.conclusion.open_moves)
             self.roles[row, search.conclusion.undetermined] = Role.UNDETERMINED
+            self.roles[row, search.conclusion.idle] = Role.IDLE
         self.norms_data[row] = search.point.value if has_started else NAN
         counts[<int>Count.OUTCOME] = search.monitor.outcome
         counts[<int>Count.FAILURE] = search.failure
@@ -52,12 +56,11 @@ cdef class Solutions:
         if self.absolute:
             spread = 1
         if search.monitor.outcome != Outcome.CONVERGED:
-            self.cov[row] = NAN
+            self.factor[row] = NAN
         elif search.conclusion is None:
-            search.model.invert(spread, self.cov_data + row * n * n)
+            search.model.invert(spread, self.factor_data + row * n * n)
         else:
-            factor = spread * search.conclusion.factor
-            self.cov[row] = factor @ factor.T
+            self.factor[row] = spread * search.conclusion.factor
         return 0
 
 
@@ -74,12 +77,15 @@ def solve(list searches, const double[:, ::1] starts, Py_ssize_t count, examine,
         residuals.flush()
         for search in searches:
             if search.phase != NOTHING:
-                search.advance()
-                if search.phase == EXAMINATION:
-                    examine(search)
+                try:
+                    search.advance()
+                    if search.phase == EXAMINATION:
+                        examine(search)
+                except OutOfCalls:
+                    search.cut_short()
                 if search.phase == NOTHING:
                     solutions.store(first_row + search.jacobian.curve, search)
                     n_ended += 1
             if search.phase == NOTHING and n_begun < count:
-                search.begin(n_begun, &starts[n_begun if starts.shape[0] > 1 else 0, 0])
+                search.begin(n_begun, &starts[n_begun if starts.shape[0] > 1 else 0, 0], 0)
                 n_begun += 1

@@ -20,6 +20,8 @@ cdef class SearchState(Objective):
     cdef double* low  # the bounds
     cdef double* high
     cdef double* work
+    cdef double* units  # the model's, before `keep_signs` changes them
+    cdef double* first_sizes
     cdef bint is_bounded, is_new_point, is_last, is_corrected, is_nudging, was_nudged
     cdef bint is_leaving  # the step is mostly a nudge, from a point that is all but stationary
     cdef bint has_left
@@ -42,6 +44,7 @@ cdef class SearchState(Objective):
         new_point(arena, n, &self.point)
         self.z, self.target, self.trial = arena.block(n), arena.block(n), arena.block(n)
         self.low, self.high, self.work = arena.block(n), arena.block(n), arena.block(n)
+        self.units, self.first_sizes = arena.block(n), arena.block(n)
         self.is_bounded, self.nudged_sides = lower is not None, <int*>arena.block(n)
         for j in range(n):
             self.low[j], self.high[j] = -INFINITY, INFINITY
@@ -55,11 +58,13 @@ cdef class SearchState(Objective):
         self.r, self.trial_r, self.misfit = arena.block(m), arena.block(m), arena.block(m)
         self.phase = NOTHING
 
-    cdef int begin(self, Py_ssize_t curve, const double* start) except -1:
+    cdef int begin(self, Py_ssize_t curve, const double* start, Py_ssize_t n_eval) except -1:
+        """`n_eval` calls have already been spent on this curve."""
         cdef Py_ssize_t j
         for j in range(self.size):
             self.trial[j] = min(max(start[j], self.low[j]), self.high[j])
-            self.model.units[j] = 0
+            self.units[j], self.first_sizes[j] = 0, fabs(self.trial[j]) or 1
+        self.jacobian.n_eval = n_eval
         self.monitor.restart()
         self.monitor.polls_to_skip = PATIENCE  # Most searches end before Ctrl-C is due.
         self.jacobian.restart(curve, self.trial)
@@ -84,7 +89,28 @@ cdef class SearchState(Objective):
     cdef int end(self, int outcome) except -1:
         self.monitor.outcome, self.phase = outcome, NOTHING
         self.monitor.finish(&self.point, NULL)
+        if outcome == Outcome.MAX_ITER and self.tol and self.failure == Failure.NONE:
+            self.find_runaway()
         return 0
+
+    cdef void find_runaway(self) noexcept:
+        """Name the unknown that has grown most, if it has grown far and is still at its largest."""
+        cdef Py_ssize_t j
+        cdef double size, most = RUNAWAY
+        for j in range(self.size):
+            size = fabs(self.point.x[j])
+            if size > most * self.first_sizes[j] and size > self.jacobian.sizes[j] / 2:
+                self.failure, self.culprit, most = Failure.GROWTH, j, size / self.first_sizes[j]
+
+    cdef int cut_short(self) except -1:
+        """End at the latest point, after `OutOfCalls`. Its Jacobian may be incomplete."""
+        cdef Py_ssize_t i
+        if self.is_new_point:
+            self.monitor.observe(&self.point, NULL, self.rate)
+        for i in range(self.size * self.m):
+            self.jacobian.columns[i] = NAN
+        self.failure = Failure.OUT_OF_CALLS
+        return self.end(Outcome.MAX_ITER)
 
     # The rest serves `examination.py`, and the results.
 
@@ -152,7 +178,7 @@ cdef class SearchState(Objective):
             length = steps[j] * sqrt(max(steps[j] * norms[j] / jacobian.noise(), 1))
             length = min(length, max(jacobian.sizes[j], jacobian.terms / norms[j]))
             jacobian.measured_lengths[j] = length if norms[j] and isfinite(length) else 0
-            jacobian.steps[j], self.model.units[j] = steps[j], 0
+            jacobian.steps[j], self.units[j] = steps[j], 0
 
     def move(self, x, values):
         from_array(x, self.trial, self.size)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast._inputs import arrays
-from gdfast._inputs.containers import is_a
+from gdfast._inputs.box import as_pair, labels_of
 from gdfast._types import Floats
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -58,7 +58,7 @@ def read_starts(
 ) -> tuple[tuple[str, ...], Floats, bool]:
     """The names, one row of starts or one per curve, and whether the model needs them by name."""
     if type(p0) is not np.ndarray:
-        if is_a(p0, "pandas", "Series") and all(isinstance(key, str) for key in p0.index):
+        if labels_of(p0):
             p0 = p0.to_dict()
         if isinstance(p0, Mapping):
             return _named_starts(signature, p0, bounds, count)
@@ -86,8 +86,13 @@ def _named_starts(
     """A parameter with a default keeps it unless it is named. A fixed one needs no start."""
     given = dict(p0)
     for name, pair in bounds.items() if isinstance(bounds, Mapping) else ():
-        if np.shape(pair) == (2,) and pair[0] is not None and pair[0] == pair[1]:
-            given.setdefault(name, pair[0])
+        lower, upper = as_pair(f"bounds[{name!r}]", pair)
+        if np.ndim(lower) or np.ndim(upper):
+            raise ValueError(f"bounds[{name!r}] must be two numbers: all the curves share them.")
+        if lower == upper:
+            given.setdefault(name, lower)
+        elif name in signature.names[signature.n_required :] and name not in given:
+            raise ValueError(f"bounds names {name!r}, which keeps its default unless p0 names it.")
     if missing := [name for name in signature.names[: signature.n_required] if name not in given]:
         raise ValueError(f"p0 has no start for {missing}. It names {list(p0)}.")
     others = [name for name in given if name not in signature.names]

@@ -30,6 +30,7 @@ cdef class DampedLeastSquares:
     cdef void shorten(self, const double* z, double radius) noexcept nogil
     cdef double gain(self, const double* z, double size) noexcept nogil
     cdef void invert(self, double factor, double* out) noexcept nogil
+    cdef void scale_unit(self, Py_ssize_t j, double factor) noexcept nogil
     cdef void factor_free(self, double damping) noexcept nogil
     cdef void solve_free(self, const double* z) noexcept nogil
     cdef bint change_sides(self, const double* z, bint only_first) noexcept nogil

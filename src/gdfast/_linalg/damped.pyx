@@ -148,17 +148,23 @@ cdef class DampedLeastSquares:
         return total
 
     cdef void invert(self, double factor, double* out) noexcept nogil:
-        """factor^2 times the inverse of J'J for the free unknowns, with zeros for the others."""
-        cdef Py_ssize_t a, b, i, j, n = self.n, count = self.n_free
-        cdef double* rows = self.basis  # those of the inverse of T
+        """An L for which L L' is factor^2 inverse(J'J), with rows of zeros for held unknowns."""
+        cdef Py_ssize_t a, n = self.n
+        cdef double* row
         memset(out, 0, n * n * sizeof(double))
-        for a in range(count):
-            memset(rows + a * n, 0, count * sizeof(double))
-            rows[a * n + a] = factor / self.units[self.free[a]]
-            self.substitute_forward(rows + a * n, a)
-            for b in range(a + 1):
-                i, j = self.free[a], self.free[b]
-                out[i * n + j] = out[j * n + i] = dot(rows + a * n + a, rows + b * n + a, count - a)
+        for a in range(self.n_free):
+            row = out + self.free[a] * n
+            row[a] = factor / self.units[self.free[a]]
+            self.substitute_forward(row, a)
+
+    cdef void scale_unit(self, Py_ssize_t j, double factor) noexcept nogil:
+        """Make a change of unknown j count this many times as much in the length of a step."""
+        cdef Py_ssize_t k
+        for k in range(j + 1):
+            self.R[j * self.n + k] /= factor
+        self.units[j] *= factor
+        self.lower[j] *= factor
+        self.upper[j] *= factor
         self.damping = -1
 
     cdef void factor_free(self, double damping) noexcept nogil:

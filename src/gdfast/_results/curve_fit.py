@@ -13,6 +13,7 @@ from gdfast import _checks
 from gdfast._curves.search import Role
 from gdfast._inputs.curves import Curves, read_x
 from gdfast._results import endings
+from gdfast._results.bands import Band
 from gdfast._results.estimates import critical_value
 from gdfast._results.messages import STATUSES
 from gdfast._results.summary import Summary
@@ -22,7 +23,6 @@ from gdfast._types import Array, Floats, History
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_SLOPE_STEP = 1e-4  # of a standard error: far within the range in which errors mean anything
 _NOTES = {
     Role.FIXED: "Fixed by equal bounds: {}.",
     Role.AT_BOUND: "At a bound, and so with no error: {}. The other errors take that as given.",
@@ -37,10 +37,11 @@ class Details(NamedTuple):
     bounds: "tuple[Floats, Floats] | None"
     weighting: str  # what `sigma` is: "none", "relative" or "absolute"
     tol: float
-    cov: Floats
+    factor: Floats  # of the covariance
     norms: Floats
     counts: Array
     roles: Array
+    open_moves: Array
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +49,7 @@ class CurveFit:
     """What `curve_fit` returns.
 
     For many curves, each attribute but `names`, `message` and `history` gains a first axis, and
-    `result[k]` is the fit of curve k.
+    `result[k]` is the fit of curve k. A slice, a mask or a list of rows selects several.
 
     Attributes
     ----------
@@ -75,32 +76,38 @@ class CurveFit:
     history: History | None
     details: Details
 
-    def __getitem__(self, curve: int) -> "CurveFit":
+    def __getitem__(self, curves: Any) -> "CurveFit":
         self._require_many()
-        k, details = range(len(self.params))[operator.index(curve)], self.details
+        details, is_one = self.details, not (isinstance(curves, slice) or np.ndim(curves))
         x, y, sigma, own_x, _ = details.curves
-        rows = slice(k, k + 1)
+        if is_one:
+            curves = range(len(self.params))[operator.index(curves)]
+        else:
+            curves = np.arange(len(self.params))[curves].ravel()
+        rows = slice(curves, curves + 1) if is_one else curves
         sigma = sigma if sigma is None or len(sigma) == 1 else sigma[rows]
         details = Details(
             details.model,
-            Curves(x[k] if own_x else x, y[rows], sigma),
+            Curves(x[curves] if own_x else x, y[rows], sigma, own_x and not is_one),
             *details[2:5],
             *(values[rows] for values in details[5:]),
         )
-        return replace(self, params=self.params[k], details=details)
+        return replace(self, params=self.params[curves], details=details)
 
     def __repr__(self) -> str:
         if self.params.ndim == 2:
             return f"CurveFit({', '.join(self.names)}: {self.message})"
-        parts = zip(self.names, self.params, self.stderr, strict=True)
+        parts = zip(self.names, self.params, self.stderr, self.details.roles[0], strict=True)
         shown = [
-            f"{n}={value:.6g}" + f" +/- {error:.2g}" * bool(error > 0) for n, value, error in parts
+            f"{name}={value:.6g}"
+            + (f" +/- {error:.2g}" if error > 0 else " (at a bound)" * int(role == Role.AT_BOUND))
+            for name, value, error, role in parts
         ]
         return f"CurveFit({', '.join(shown)}, status={self.status})"
 
     @cached_property
     def cov(self) -> Floats:
-        return self._shown(endings.masked_covariance(self.details.cov, self.details.roles))
+        return self._shown(endings.masked_covariance(self.details.factor, self.details.roles))
 
     @cached_property
     def stderr(self) -> Floats:
@@ -119,7 +126,7 @@ class CurveFit:
 
     @property
     def message(self) -> str:
-        tol, _, norms, counts, roles = self.details[4:]
+        tol, _, norms, counts, roles, _ = self.details[4:]
         if self.params.ndim == 1:
             return endings.describe(counts[0], norms.item(), roles[0], self.names, tol)
         failures = endings.describe_failures(counts) or f"All {len(counts):,} curves converged."
@@ -127,7 +134,7 @@ class CurveFit:
 
     @property
     def undetermined(self) -> Array:
-        return self._shown(self.details.roles == endings.UNDETERMINED)
+        return self._shown(self.details.roles >= endings.UNDETERMINED)
 
     @property
     def n_iter(self) -> Any:
@@ -163,6 +170,7 @@ class CurveFit:
         """The lower and upper ends of the confidence band of the fitted curve at `x`.
 
         It is linear in the errors of the parameters, and does not include the noise of new points.
+        It is NaN wherever the curve depends on what the data leave `undetermined`.
         """
         level = _checks.real("level", level, above=True, below=1)
         values = self.predict(x)
@@ -228,18 +236,20 @@ class CurveFit:
         return np.full(x.shape[-1:], values) if is_array and not values.ndim else values[()]
 
     def _errors(self, x: Any) -> Any:
-        """The standard error of the curve, from a difference along each parameter."""
-        cov, values = self.details.cov[0], self._values(x)
-        if not np.isfinite(cov).all():
-            return np.full(np.shape(values), np.nan)
-        lower, upper = self.details.bounds or np.outer([-1, 1], np.full(len(cov), np.inf))
-        slopes = np.zeros((len(cov), *np.shape(values)))
-        for j in np.flatnonzero(cov.diagonal()):
-            ahead, behind = self.params.copy(), self.params.copy()
-            step = max(_SLOPE_STEP * math.sqrt(cov[j, j]), 1000 * math.ulp(ahead[j]))
-            ahead[j], behind[j] = min(ahead[j] + step, upper[j]), max(behind[j] - step, lower[j])
-            slopes[j] = (self._values(x, ahead) - self._values(x, behind)) / (ahead[j] - behind[j])
-        return np.sqrt(np.abs(np.einsum("i...,ij,j...->...", slopes, cov, slopes)))
+        """The standard error of the curve."""
+        details = self.details
+        lower, upper = details.bounds or np.outer([-1, 1], np.full(len(self.params), np.inf))
+        band = Band(self._values, self.params, lower, upper)
+        errors = band.errors(x, details.factor[0])
+        for move in () if details.open_moves[0] is None else details.open_moves[0]:
+            is_open = move.any() and band.depends_on(move, x, details.curves.x, self._is_used())
+            errors = np.where(is_open, np.nan, errors)[()]
+        return errors
+
+    def _is_used(self) -> Array:
+        """For each point of one curve: False if an infinite sigma leaves it out."""
+        _, y, sigma = self.details.curves[:3]
+        return np.full(y.shape[1], True) if sigma is None else ~np.isposinf(sigma[0])
 
     def _critical(self, level: float) -> float:
         """Errors that were scaled by the residuals follow Student's t."""
@@ -249,7 +259,7 @@ class CurveFit:
     def _summarise_one(self, level: float) -> Summary:
         roles, tail, critical = self.details.roles[0], 50 * (1 - level), self._critical(level)
         facts = [
-            f"status: {self.status}   points: {self.details.curves.y.size:,}   "
+            f"status: {self.status}   points: {np.count_nonzero(self._is_used()):,}   "
             f"degrees of freedom: {self.degrees_of_freedom:,}",
             f"chi-square: {_cell(self.chi_square)}   "
             f"reduced chi-square: {_cell(self.reduced_chi_square)}",

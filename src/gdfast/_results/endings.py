@@ -35,11 +35,14 @@ _SHORT = {
     Failure.VALLEY: "stalled in a valley",
     Failure.WRONG_JACOBIAN: "stalled by a wrong jac",
     Failure.RANDOM: "stalled by a random model",
+    Failure.GROWTH: "out of iterations with a parameter growing",
+    Failure.OUT_OF_CALLS: "out of calls",
 }
 _MOST_NAMED = 10
 # Plain integers, since looking up the members would slow a small fit.
 OUTCOME, FAILURE, CULPRIT, N_ITER, N_EVAL, DEGREES_OF_FREEDOM = map(int, Count)
-CONVERGED, UNDETERMINED = int(Outcome.CONVERGED), int(Role.UNDETERMINED)
+CONVERGED, AT_BOUND = int(Outcome.CONVERGED), int(Role.AT_BOUND)
+UNDETERMINED = int(Role.UNDETERMINED)  # An idle unknown, whose role is higher, counts too.
 
 
 def describe(counts: Array, norm: float, roles: Array, names: Sequence[str], tol: float) -> str:
@@ -51,7 +54,7 @@ def describe(counts: Array, norm: float, roles: Array, names: Sequence[str], tol
     after = f"after {count}"
     value = f"the sum of squares is {short(norm * norm)}"
     if status is Status.converged:
-        caveat = describe_undetermined(roles, names)
+        caveat = _describe_roles(roles, names) if names else ""
         return (
             f"Converged {after}: {value}, and what a step could still remove is below "
             f"{short(tol)} of it, or is noise. {caveat}"
@@ -61,13 +64,31 @@ def describe(counts: Array, norm: float, roles: Array, names: Sequence[str], tol
         return f"Stalled {after}: {value}, and {cause}."
     if status is Status.stopped:
         return f"Stopped by the callback {after}."
+    if failure is Failure.OUT_OF_CALLS:
+        return f"No minimum found {after}: {value}, and the calls reached max_eval. Raise it."
+    if failure is Failure.GROWTH:
+        name = names[counts.item(CULPRIT)]
+        return (
+            f"No minimum found {after}: {value}, and {name} has grown over a thousandfold, so it "
+            f"may have no best value. Raise max_iter, start elsewhere, or give {name} bounds."
+        )
     if not tol:
         return f"Ran {count} as asked; with tol=0, convergence is not tested."
     return f"No minimum found {after}: {value}. Raise max_iter, or start elsewhere."
 
 
+def _describe_roles(roles: Array, names: Sequence[str]) -> str:
+    held = [name for name, role in zip(names, roles.tolist(), strict=True) if role == AT_BOUND]
+    return (f"At a bound: {_listed(held)}. " if held else "") + describe_undetermined(roles, names)
+
+
 def describe_undetermined(roles: Array, names: Sequence[str]) -> str:
-    open_names = [names[j] for j in np.flatnonzero(roles == UNDETERMINED).tolist()]
+    open_names = [names[j] for j in np.flatnonzero(roles >= UNDETERMINED).tolist()]
+    if open_names and UNDETERMINED not in roles:
+        return (
+            f"The data do not determine {_listed(open_names)}, on which the fit does not depend "
+            "here, so there is no error. If it should depend, start elsewhere."
+        )
     if len(open_names) > 1:
         return (
             f"The data cannot tell {_listed(open_names)} apart, so their values are one choice "
@@ -90,7 +111,7 @@ def describe_failures(counts: Array) -> str:
 
 
 def describe_open_curves(roles: Array, names: Sequence[str]) -> str:
-    is_open = roles == UNDETERMINED
+    is_open = roles >= UNDETERMINED
     if not len(rows := np.flatnonzero(is_open.any(axis=1))):
         return ""
     open_names = [names[j] for j in np.flatnonzero(is_open.any(axis=0)).tolist()]
@@ -100,9 +121,10 @@ def describe_open_curves(roles: Array, names: Sequence[str]) -> str:
     )
 
 
-def masked_covariance(cov: Floats, roles: Array) -> Floats:
+def masked_covariance(factor: Floats, roles: Array) -> Floats:
     """NaN for unknowns that are undetermined or at a bound. Fixed ones keep their zeros."""
-    is_open = (roles == UNDETERMINED) | (roles == int(Role.AT_BOUND))
+    is_open = (roles >= UNDETERMINED) | (roles == AT_BOUND)
+    cov = np.einsum("...ik,...jk->...ij", factor, factor)
     return np.where(is_open[..., None] | is_open[..., None, :], np.nan, cov)
 
 
