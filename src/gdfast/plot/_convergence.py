@@ -33,7 +33,7 @@ def convergence(
     """The objective of each run by iteration, or its gap to the optimum on a log scale.
 
     The objective also gets a log scale if it is never negative and varies over thirtyfold. For
-    `find_root`, the norm of the residuals takes its place.
+    `find_root` and `least_squares`, the norm of the residuals takes its place.
 
     Parameters
     ----------
@@ -58,7 +58,11 @@ def convergence(
     """
     plotted, log_x = read_runs(runs), _checks.flag("log_x", log_x)
     gap = _checks.flag("gap", gap) or optimum is not None
-    base, rounding = _baseline(plotted, optimum) if gap else (0.0, 0.0)
+    label = _axis_title(plotted, gap, optimum is not None)
+    base, rounding, sign = 0.0, 0.0, plotted[0].sign
+    if gap:
+        plotted = [run.as_descent() for run in plotted]
+        base, rounding = _baseline(plotted, optimum, sign)
     seen = np.concatenate(_values_in_view(plotted)) - base
     # A log axis has no zero. It goes at the optimum's rounding, or a decade below all else.
     smallest = seen.min(where=seen > 0, initial=abs(seen.max()) or 1)
@@ -77,7 +81,6 @@ def convergence(
     for k, (run, points) in enumerate(zip(plotted, lines, strict=True)):
         style = line_style(k) | {"width": widths[k]}
         figure.add_trace(by_iteration(run, points, box, [log_x, log_y], style))
-    label = _axis_title(plotted, gap, optimum is not None)
     figure.update_layout(
         xaxis={"title": "iteration + 1", "type": "log"} if log_x else {"title": "iteration"},
         yaxis={"title": label, "type": "log" if log_y else "linear", "range": limits, **AXIS},
@@ -92,10 +95,11 @@ def convergence(
 
 
 def _axis_title(runs: list[PlottedRun], gap: bool, has_optimum: bool) -> str:
-    roots = [run for run in runs if run.seeks_root]
+    roots = [run for run in runs if run.has_residuals]
     name = "objective" if not roots else "residual" + " or objective" * (len(roots) < len(runs))
     if gap:
-        return "gap to the " + ("optimum" if has_optimum else f"lowest {name} reached")
+        best = "highest" if runs[0].sign < 0 else "lowest"
+        return "gap to the " + ("optimum" if has_optimum else f"{best} {name} reached")
     return "size of the residual" if name == "residual" else name
 
 
@@ -111,19 +115,21 @@ def lowest(runs: list[PlottedRun]) -> float:
     return min(float(values.min()) for values in _values_in_view(runs))
 
 
-def _baseline(runs: list[PlottedRun], optimum: float | Run | None) -> tuple[float, float]:
-    """What to subtract from the objective, and the size of its rounding if that is known."""
+def _baseline(
+    runs: list[PlottedRun], optimum: float | Run | None, sign: int
+) -> tuple[float, float]:
+    """What to subtract from the objective times its `sign`, and any known rounding of that."""
     least = lowest(runs)
     if isinstance(optimum, Run):
         optimum = float(optimum.history.loss[-1])
     if optimum is None:
         return least, 0.0
-    base = _checks.real("optimum", optimum, low=-math.inf)
+    base = sign * _checks.real("optimum", optimum, low=-math.inf)
     first = max(float(run.loss[0]) for run in runs)
     if base - least > _SLACK * max(first - least, abs(base)):
         raise ValueError(
-            f"optimum is {base:.8g}, but a run reached {least:.8g}. Pass the optimum of the same "
-            "objective, or gap=True alone."
+            f"optimum is {sign * base:.8g}, but a run reached {sign * least:.8g}. Pass the optimum "
+            "of the same objective, or gap=True alone."
         )
     return base, max(base - least, math.ulp(base) if base else 0.0)
 

@@ -15,7 +15,7 @@ from gdfast.plot._polyline import FAR, Box, thin
 from gdfast.plot._runs import PlottedRun, Runs, read_runs
 from gdfast.plot._style import AXIS, INK, as_labels, finish, line_style, plain
 from gdfast.plot._tangents import NewtonSteps, constructions, slopes
-from gdfast.plot._traces import CROSS, Trace, landmarks, scatter, trajectory
+from gdfast.plot._traces import CROSS, Trace, bound_lines, landmarks, scatter, trajectory
 from gdfast.plot._view import choose_view, name_minima
 
 _TAIL = 0.08  # This share of a curve's values, at each end, may be a pole or a steep wall.
@@ -50,7 +50,7 @@ def curve(
     Parameters
     ----------
     problem : function, (X, y) or dict
-        A function as `minimize` or `find_root` takes it, or the data of a fit with one parameter.
+        The function that the runs were given, or the data of a fit with one parameter.
     runs
         Made with `record_path=True`. Without them, a function needs `bounds` and gets a float.
     grad, args
@@ -75,7 +75,7 @@ def curve(
     span, reached = choose_view(objective, plotted, bounds)
     if bounds is None:
         span = _with_first_swings(span, plotted)
-    x = np.linspace(span.low, span.high, _checks.count("resolution", resolution, low=2))
+    x = objective.ticks(span, _checks.count("resolution", resolution, low=2))
     values = objective.on_mesh(x, span)
     marks = _marks(objective, plotted, span, x, values, reached)
     rows = [thin(run.iterates) for run in plotted]
@@ -92,9 +92,11 @@ def curve(
         matters = (x[:, 0] >= shown[:, 0].min()) & (x[:, 0] <= shown[:, 0].max())
     view = _with_heights(span, values, matters, np.concatenate(needed))
 
-    figure = go.Figure(_graph("function", x[:, 0], values, view))
+    figure = go.Figure(
+        [_graph("function", x[:, 0], values, view), *bound_lines(objective.domain, view)]
+    )
     figure.add_traces([*_run_traces(plotted, rows, lines, newtons, view, marks), *landmarks(marks)])
-    height = "objective" if objective.is_fit else "f(x)"
+    height = objective.name if objective.is_fit or objective.is_norm else "f(x)"
     names = [plain(name) for name in as_labels(labels, (objective.labels[0], height))]
     figure.update_layout(
         xaxis={"title": {"text": names[0]}, "range": view.limits(0), **AXIS},

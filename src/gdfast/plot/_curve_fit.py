@@ -31,7 +31,7 @@ def fitted_curve(
         shown = shown[np.isfinite(sigma[0, shown])]
     grid, values, lower, upper = _curve(fit, across[shown], shown, is_line, level)
     figure = go.Figure()
-    if np.isfinite(upper).any():
+    if np.isfinite(upper[np.isfinite(values)]).all():  # A fill would cross any gaps.
         edge = {"x": grid, "mode": "lines", "line": {"width": 0}, "legendgroup": "band"}
         name = f"{100 * level:g}% confidence band"
         figure.add_scatter(y=lower, name=name, showlegend=False, **edge)

@@ -45,7 +45,7 @@ class Mesh:
         if self.is_square:
             padding = (box.span.max() - box.span) / 2
             box = Box(box.low - padding, box.high + padding)
-        x, y = np.linspace(box.low, box.high, _checks.count("resolution", resolution, low=2)).T
+        x, y = objective.ticks(box, _checks.count("resolution", resolution, low=2)).T
         points = np.stack(np.meshgrid(x, y), axis=-1)
         self.objective, self.box, self.x, self.y = objective, box, x, y
         self.values = objective.on_mesh(points, box)
@@ -65,9 +65,10 @@ class Mesh:
         return {"title": {"text": title}, "range": self.box.limits(number), **AXIS}
 
     def levels(self) -> tuple[Floats, dict[str, Any]]:
-        """The values on a scale from 0 to 1 that resolves the minimum, and their colour bar."""
-        least = np.nanmin(self.values)
-        rise = self.values / 2 - least / 2  # The difference of halves cannot overflow.
+        """The values on a scale from 0 to 1 that resolves the optimum, and their colour bar."""
+        sign = self.objective.sign
+        least = np.nanmin(values := sign * self.values)
+        rise = values / 2 - least / 2  # The difference of halves cannot overflow.
         linear = _LINEAR_SHARE * float(np.nanmedian(rise) or np.nanmax(rise) or 1)
         logs = np.log(rise + linear) - np.log(linear)
         top = float(np.nanmax(logs)) or 1.0
@@ -75,8 +76,8 @@ class Mesh:
         ranges = least + 2 * (np.exp(places * top + np.log(linear)) - linear)
         marks = np.unique([_roundest(*each) for each in ranges.clip(-1e307, 1e307).tolist()])
         ticks = (np.log(np.maximum(marks / 2 - least / 2, 0) + linear) - np.log(linear)) / top
-        text = [_in_full(mark) for mark in marks]
-        bar = {"title": {"text": "objective"}, "tickvals": ticks, "ticktext": text}
+        text = [_in_full(sign * mark or 0.0) for mark in marks]
+        bar = {"title": {"text": self.objective.name}, "tickvals": ticks, "ticktext": text}
         return (logs / top).astype(np.float32), bar | {"thickness": 14, "outlinewidth": 0}
 
     def contours(self, detailed: bool) -> Trace:
@@ -96,7 +97,7 @@ class Mesh:
         }
         if not detailed:
             return trace | {"showscale": False, "hoverinfo": "skip"}
-        hover = "objective %{customdata:.6g}<br>(%{x:.4g}, %{y:.4g})<extra></extra>"
+        hover = self.objective.name + " %{customdata:.6g}<br>(%{x:.4g}, %{y:.4g})<extra></extra>"
         return trace | {"colorbar": bar, "customdata": self.values, "hovertemplate": hover}
 
 

@@ -1,8 +1,10 @@
 """An objective of one or two variables: the user's function, or a fit with its data."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -43,22 +45,59 @@ _COUNTS = {1: "one", 2: "two"}
 
 
 class PlottedObjective(NamedTuple):
-    """`solver(start, **options)` minimises `value`. Only a fit has a known `optimum`."""
+    """`solver(start, **options)` minimises `value`. Only a fit has a known `optimum`.
+
+    The `goal` is that of the runs, and the function is never called outside their `bounds`.
+    """
 
     value: Callable[[Floats], float]
     solver: Callable[..., Run]
     labels: tuple[str, ...]
     is_fit: bool = False
     optimum: "Floats | None" = None
+    goal: str = "minimum"
+    bounds: Box | None = None
 
     @property
     def size(self) -> int:
         return len(self.labels)
 
+    @property
+    def domain(self) -> Box:
+        return self.bounds or Box(np.full(self.size, -np.inf), np.full(self.size, np.inf))
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.goal == "maximum" else 1
+
+    @property
+    def is_norm(self) -> bool:
+        """Whether `value` is the norm of some residuals. One equation keeps its sign."""
+        return self.goal == "least_squares" or (self.goal == "root" and self.size > 1)
+
+    @property
+    def name(self) -> str:
+        return "residual" if self.is_norm else "objective"
+
+    def cost(self, point: Floats) -> float:
+        """A smooth function that is lowest where the runs seek to be."""
+        value = self.value_or_nan(point)
+        return value * value if self.is_norm else self.sign * value
+
+    def ticks(self, view: Box, count: int) -> Floats:
+        """Evenly spaced rows of coordinates across the view. The nearest lie on any bounds."""
+        ticks = np.linspace(view.low, view.high, count)
+        for bound in self.bounds or ():
+            for axis in np.flatnonzero((view.low < bound) & (bound < view.high)):
+                ticks[np.abs(ticks[:, axis] - bound[axis]).argmin(), axis] = bound[axis]
+        return ticks
+
     def solve(self, start: Floats, **options: Any) -> Run:
         return quietly(self.solver, start, **options)
 
     def value_or_nan(self, point: Floats) -> float:
+        if self.bounds and not self.bounds.holds(point[None])[0]:
+            return np.nan
         try:
             with functions.quiet_trials():
                 return self.value(point)
@@ -70,7 +109,7 @@ class PlottedObjective(NamedTuple):
         values = np.array([self.value_or_nan(point) for point in points.reshape(-1, self.size)])
         if not np.isfinite(values).any():
             with functions.quiet_trials():
-                self.value(box.low.copy())  # If the function raises, its error says more.
+                self.value(box.low.clip(*self.domain))  # If it raises, its error says more.
             limits = [box.limits(k) for k in range(self.size)]
             raise ValueError(
                 f"The objective is not finite anywhere in {limits}. Pass other bounds."
@@ -126,8 +165,11 @@ def _of_function(
     fun: Any, grad: Any, args: Any, runs: list[PlottedRun], shape: tuple[int, ...]
 ) -> PlottedObjective:
     size = math.prod(shape)
-    if runs and isinstance(runs[0].result, Result):
-        shape = np.shape(runs[0].result.x)
+    goal, first = runs[0].goal if runs else "minimum", runs[0].result if runs else None
+    if isinstance(first, Result):
+        shape = np.shape(first.x)
+        if first.n_rows is not None and _needs_rows(fun, args):
+            args = (np.arange(first.n_rows), *functions.as_args(args))
     elif runs and size == 1:
         shape = _shape_of_one_variable(fun, args, runs[0].iterates[0])
     labels = ("x",) if size == 1 else ("x[0]", "x[1]")
@@ -135,14 +177,39 @@ def _of_function(
     def solver(start: Floats, **options: Any) -> Run:
         return minimize(fun, start.reshape(shape), grad=grad, args=args, **options)
 
-    if size == 1 and runs and runs[0].seeks_root and not grad:
+    objective = partial(PlottedObjective, solver=solver, labels=labels, bounds=_bounds_of(runs))
+    if size == 1 and goal == "root" and not grad:
         # A compiled equation writes its value to `out`, where a compiled objective returns it.
         equation = Equations(functions.wrap("fun", fun, args, shape, False, 1), None)
-        return PlottedObjective(lambda point: equation.start_at(point).item(), solver, labels)
+        return objective(lambda point: equation.start_at(point).item(), goal=goal)
+    if goal in ("root", "least_squares") and not grad:
+        return objective(partial(_norm, fun, functions.as_args(args), shape), goal=goal)
     # Only values are read, so a constant gradient spares the calls of finite differences.
     constant = True if grad is True else lambda *_: (0.0,) * size
     function = functions.as_function(fun, constant, None, args, shape)
-    return PlottedObjective(lambda point: function.at(point).value, solver, labels)
+    return objective(lambda point: function.at(point).value, goal=goal)
+
+
+def _norm(fun: Any, args: tuple[Any, ...], shape: tuple[int, ...], point: Floats) -> float:
+    return float(np.linalg.norm(np.ravel(fun(point.copy().reshape(shape)[()], *args))))
+
+
+def _needs_rows(fun: Any, args: Any) -> bool:
+    """False for a function of x alone, such as the loss of all the rows."""
+    try:
+        inspect.signature(fun).bind(None, *functions.as_args(args))
+    except TypeError:
+        return True
+    return False
+
+
+def _bounds_of(runs: list[PlottedRun]) -> Box | None:
+    """The least box that holds the bounds of all the runs, if each has some."""
+    boxes = [run.result.bounds for run in runs if isinstance(run.result, Result)]
+    if not runs or len(boxes) < len(runs) or None in boxes:
+        return None
+    ends = np.array(boxes)
+    return Box(ends[:, 0].min(axis=0), ends[:, 1].max(axis=0))
 
 
 def _shape_of_one_variable(fun: Any, args: Any, start: Floats) -> tuple[int, ...]:

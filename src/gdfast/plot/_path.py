@@ -12,7 +12,7 @@ from gdfast.plot._objective import FunctionOrData, as_objective
 from gdfast.plot._overlap import SIDE_BY_SIDE, line_widths, sideways_shifts
 from gdfast.plot._runs import Runs, read_runs
 from gdfast.plot._style import finish, line_style
-from gdfast.plot._traces import Trace, landmarks, trajectory
+from gdfast.plot._traces import Trace, bound_lines, landmarks, trajectory
 
 _WIDTH, _LETTER = 800, 7  # The pixels of a square figure, and those added per letter of a label.
 _LONGEST = 45  # A label with more letters takes its room from the panel.
@@ -37,9 +37,9 @@ def path(
     Parameters
     ----------
     problem : function, (X, y) or dict
-        A function as `minimize` takes it, or the data of a fit with two parameters. The loss and
-        the penalties are those of the runs. A dict holds `X` and `y`, and any of `sample_weight`,
-        `offset`, `loss`, `l2`, `l1` and `fit_intercept`.
+        The function that the runs were given, or the data of a fit with two parameters. The loss,
+        the penalties and the bounds are those of the runs. A dict holds `X` and `y`, and any of
+        `sample_weight`, `offset`, `loss`, `l2`, `l1` and `fit_intercept`.
     runs
         Made with `record_path=True`.
     grad
@@ -71,7 +71,8 @@ def path(
         _shifted(trajectory(run, mesh.box, line_style(k) | {"width": widths[k]}), shifts[k])
         for k, run in enumerate(plotted)
     ]
-    figure = go.Figure([mesh.contours(detailed=True), *lines, *landmarks(mesh.landmarks)])
+    edges = bound_lines(objective.domain, mesh.box)
+    figure = go.Figure([mesh.contours(detailed=True), *edges, *lines, *landmarks(mesh.landmarks)])
     figure.update_layout(xaxis=mesh.axis(0, labels), yaxis=mesh.axis(1, labels))
     if shifts.any():
         figure.add_annotation(SIDE_BY_SIDE)

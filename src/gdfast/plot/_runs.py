@@ -1,9 +1,8 @@
 """Read the `runs` argument, in any of its forms, as labelled histories."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 
 from gdfast._results.runs import Result, Run
 from gdfast._types import Floats
@@ -16,7 +15,6 @@ Runs: TypeAlias = "OneRun | Sequence[OneRun] | Mapping[Any, OneRun]"
 
 _OVERFLOWING = 1e100  # Only a run on its way to overflow reaches so many times its first value.
 _ROUNDING = 1e-6  # A run that cycles on differenced gradients drifts by less than this share.
-_SAME_STEP = 1e-6  # A recorded step equals its formula to this share.
 
 
 class PlottedRun(NamedTuple):
@@ -39,10 +37,11 @@ class PlottedRun(NamedTuple):
     @property
     def is_diverging(self) -> bool:
         """Whether it diverged, or its rise above the start more than doubled in its second half."""
-        first, last = float(self.loss[0]), float(self.loss[-1])
+        loss = self.sign * self.loss
+        first, last = float(loss[0]), float(loss[-1])
         if self.diverged or abs(last) > _OVERFLOWING * max(abs(first), 1):
             return True
-        early_rise = float(self.loss[: (len(self.loss) + 1) // 2].max()) - first
+        early_rise = float(loss[: (len(loss) + 1) // 2].max()) - first
         return last - first > max(2 * early_rise, _ROUNDING * abs(first))
 
     @property
@@ -56,30 +55,40 @@ class PlottedRun(NamedTuple):
         return "step" if self.has_steps else "iteration"
 
     @property
+    def goal(self) -> str:
+        return self.result.goal if isinstance(self.result, Result) else "minimum"
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes `loss` one that the run tried to lower."""
+        return -1 if self.goal == "maximum" else 1
+
+    @property
     def is_newton(self) -> bool:
-        return self.result is not None and isinstance(self.result.method, Newton)
+        """Whether its steps follow the tangents or the parabolas of the function that is drawn."""
+        is_newton = self.result is not None and isinstance(self.result.method, Newton)
+        return is_newton and self.goal != "least_squares"
 
     @property
     def seeks_root(self) -> bool:
-        """Whether `find_root` made it, so that `loss` is the norm of the residuals."""
-        result = self.result
-        if not (isinstance(result, Result) and self.is_newton):
-            return False
-        if np.ndim(result.fun) or result.fun < 0 < self.loss[-1] or "residual" in result.message:
-            return True
-        # The run ended on request, and only the length |f / f'| of a step shows what it sought.
-        if self.path is None or self.path.shape[1] > 1 or self.has_steps:
-            return False
-        rates, slopes = result.history.learning_rate, result.history.grad_norm[:-1]
-        with np.errstate(all="ignore"):
-            ratios = np.abs(np.diff(self.path[:, 0])) * slopes / (rates * self.loss[:-1])
-        return bool(2 * np.isclose(ratios, 1, rtol=_SAME_STEP).sum() >= max(len(ratios), 1))
+        return self.goal == "root"
+
+    @property
+    def has_residuals(self) -> bool:
+        """Whether `loss` is the norm of some residuals."""
+        return self.goal in ("root", "least_squares")
 
     @property
     def iterates(self) -> Floats:
         if self.path is None:
             raise ValueError(f"{self.label!r} has no path. Run it again with record_path=True.")
         return self.path
+
+    def as_descent(self) -> "PlottedRun":
+        """A run of `maximize` with its values negated, and any other as it is."""
+        if not isinstance(self.result, Result) or self.sign > 0:
+            return self
+        return self._replace(loss=-self.loss, result=replace(self.result, goal="minimum"))
 
 
 def read_runs(runs: Runs) -> list[PlottedRun]:

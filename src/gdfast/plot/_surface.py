@@ -53,7 +53,7 @@ def surface(
         "colorscale": _SHADES,
         "colorbar": bar | {"len": 0.8},
         "opacity": 0.8,
-        "hovertemplate": "objective %{z:.6g}<br>(%{x:.4g}, %{y:.4g})<extra></extra>",
+        "hovertemplate": mesh.objective.name + " %{z:.6g}<br>(%{x:.4g}, %{y:.4g})<extra></extra>",
     }
     shifts = sideways_shifts([run.iterates for run in plotted], mesh.box)
     moved = [run._replace(path=run.iterates + shifts[k]) for k, run in enumerate(plotted)]
@@ -70,7 +70,7 @@ def surface(
     scene = {
         "xaxis": mesh.axis(0, labels, plain_in_3d),
         "yaxis": mesh.axis(1, labels, plain_in_3d),
-        "zaxis": {"title": {"text": "objective"}, **AXIS},
+        "zaxis": {"title": {"text": mesh.objective.name}, **AXIS},
         "aspectratio": {"x": 1, "y": 1, "z": 0.65},
         "camera": {"eye": {"x": 0.95, "y": -1.2, "z": 1.25}, "center": {"z": -0.17}},
     }

@@ -15,14 +15,15 @@ _ARROW_GAP = 0.05  # Arrowheads closer than this share of the view would overlap
 _MOST_ARROWS = 40
 _MOST_DOTS = 60
 CIRCLE, CROSS, ARROW = 0, 4, 53  # Plotly's numbers for these symbols keep a page short.
-_LANDMARKS = {"start": ("square", "square"), "local minimum": ("diamond", "circle")}  # 2-D, 3-D
+_LANDMARKS = {"start": ("square", "square"), "local": ("diamond", "circle")}  # 2-D, 3-D
+_BOUND = {"color": INK, "width": 1.5, "dash": "dash"}
 
 
 def run_details(run: PlottedRun, line: Polyline) -> Trace:
     """The options that join a run's markers, and show the iteration and its loss on hover."""
     hover, data = run.counts + " %{customdata[0]:,}", line.rows[:, None]
     if not run.has_steps:  # The loss is not known within an epoch.
-        hover += f"<br>{'residual' if run.seeks_root else 'objective'} %{{customdata[1]:.8g}}"
+        hover += f"<br>{'residual' if run.has_residuals else 'objective'} %{{customdata[1]:.8g}}"
         data = np.column_stack([line.rows, run.loss[line.rows]])
     return {"mode": "lines+markers", "customdata": data, "hovertemplate": hover}
 
@@ -71,13 +72,32 @@ def landmarks(points_by_name: dict[str, Floats], size: int = 10) -> list[Trace]:
     traces = []
     for name, points in points_by_name.items():
         is_3d = points.shape[1] == 3
-        symbol = _LANDMARKS.get(name, ("star", "diamond"))[is_3d]
+        symbol = _LANDMARKS.get(name.split()[0], ("star", "diamond"))[is_3d]
         marker = {"symbol": symbol, "size": size + 4 * (symbol == "star"), "color": "white"}
         marker["line"] = {"color": INK, "width": 1.5}
         if is_3d:  # WebGL draws outlines too thin to show a white marker.
             marker = {"symbol": symbol, "size": size, "color": INK}
         traces.append(scatter(name, points, marker, hovertemplate="(%{x:.6g}, %{y:.6g})"))
     return traces
+
+
+def bound_lines(domain: Box, view: Box) -> list[Trace]:
+    """Dashed lines along those bounds of the variables that lie in the view."""
+    low, high = view.low.copy(), view.high.copy()
+    count = len(domain.low)  # The view of one variable also has a range of heights.
+    low[:count], high[:count] = (
+        np.maximum(low[:count], domain.low),
+        np.minimum(high[:count], domain.high),
+    )
+    points = []
+    for axis in range(count):
+        for bound in (domain.low[axis], domain.high[axis]):
+            if view.low[axis] <= bound <= view.high[axis]:
+                line = np.array([low, high, [np.nan, np.nan]])
+                line[:2, axis] = bound
+                points.append(line)
+    options = {"mode": "lines", "line": _BOUND, "hoverinfo": "skip"}
+    return [scatter("bounds", np.concatenate(points), {}, **options)] if points else []
 
 
 def scatter(name: str, points: Floats, marker: dict[str, Any], **options: Any) -> Trace:

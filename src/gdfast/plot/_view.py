@@ -79,19 +79,21 @@ def name_minima(
 ) -> dict[str, Floats]:
     """The minima to mark, by name: those that were `reached`, and the lowest ones in view.
 
+    For runs of `maximize` they are maxima.
     `values` is the objective on a mesh, and `points` has the coordinates on a further, last axis.
     """
     if objective.is_fit:
         return {"optimum": np.array(reached)} if reached else {}
     reached = [point for point in reached if view.holds(point[None])[0]]
+    values, name = objective.sign * values, "maximum" if objective.sign < 0 else "minimum"
     minima = np.array(_search(objective, _dips(points, values), view, reached))
     if not len(minima):
         return {}
-    heights = np.array([objective.value_or_nan(point) for point in minima])
+    heights = objective.sign * np.array([objective.value_or_nan(point) for point in minima])
     least = min(heights.min(), np.nanmin(values))
     is_lowest = heights <= least + _TIE * np.nanmedian(values / 2 - least / 2)
     is_local = ~is_lowest & (np.arange(len(minima)) < len(reached))
-    named = {"minimum": minima[is_lowest], "local minimum": minima[is_local]}
+    named = {name: minima[is_lowest], f"local {name}": minima[is_local]}
     return {name: found for name, found in named.items() if len(found)}
 
 
@@ -113,18 +115,18 @@ def _search(
     span: "Floats | None" = None,
 ) -> list[Floats]:
     """The `known` minima, then the new ones that `minimize` confirms without leaving the region."""
-    near = _SAME * (region.span if span is None else span)
+    near, domain = _SAME * (region.span if span is None else span), objective.domain
 
     def is_new(point: Floats, others: list[Floats]) -> bool:
         return not any((np.abs(point - other) <= near).all() for other in others)
 
     def confined(point: Floats) -> float:
-        return objective.value_or_nan(point) if region.holds(point[None])[0] else np.nan
+        return objective.cost(point) if region.holds(point[None])[0] else np.nan
 
     def is_dip(point: Floats) -> bool:
         """False on a plateau, and at the lowest point of a slope that the region cuts off."""
         steps = np.diag(near / 10)
-        around = np.array([confined(point + step) for step in np.r_[steps, -steps]])
+        around = np.array([confined(each) for each in (point + np.r_[steps, -steps]).clip(*domain)])
         return bool(around.max() > confined(point))
 
     minima: list[Floats] = list(known)
@@ -135,7 +137,9 @@ def _search(
         if is_new(start, minima + tried) and np.isfinite(confined(start)):
             tried.append(start)
             try:
-                result = quietly(minimize, confined, start, max_iter=_SEARCH_STEPS)
+                result = quietly(
+                    minimize, confined, start, bounds=tuple(domain), max_iter=_SEARCH_STEPS
+                )
             except ValueError:  # The start has no finite gradient.
                 continue
             if result.converged and is_new(result.x, minima) and is_dip(result.x):
