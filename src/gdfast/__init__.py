@@ -24,7 +24,7 @@ from gdfast._results.model import Fit, load
 from gdfast._results.path import CrossValidation, Path
 from gdfast._results.runs import ConvergenceWarning, Result, Status
 from gdfast._types import History, State
-from gdfast.losses import Huber, Tweedie
+from gdfast.losses import Huber, Loss, NegativeBinomial, Tweedie
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Newton
 
 __all__ = [
@@ -42,6 +42,8 @@ __all__ = [
     "GroupFits",
     "History",
     "Huber",
+    "Loss",
+    "NegativeBinomial",
     "Newton",
     "OnlineModel",
     "Path",

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gdfast._types import Floats, Indices
-from gdfast.losses import Huber, LossArgument, Tweedie
+from gdfast.losses import Huber, Loss, LossArgument, NegativeBinomial, Tweedie
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, LearningRate
 from gdfast.schedules import ReduceOnPlateau
 
@@ -40,6 +40,8 @@ def loss_terms(loss: LossArgument, y: Floats, z: Floats) -> tuple[Floats, Floats
     Logistic and probit targets lie between 0 and 1. For the multinomial loss, y holds class numbers
     and z has a column per class; the last result is then the probabilities.
     """
+    if isinstance(loss, Loss):
+        return loss.value(y, z), loss.slope(y, z), loss.curvature(y, z)
     if loss == "squared":
         residual = z - y
         return residual * residual / 2, residual, np.ones(1)
@@ -54,6 +56,8 @@ def loss_terms(loss: LossArgument, y: Floats, z: Floats) -> tuple[Floats, Floats
         return _probit_terms(y, z)
     if isinstance(loss, Tweedie):
         return _tweedie_terms(loss.power, y, z)
+    if isinstance(loss, NegativeBinomial):
+        return _negative_binomial_terms(loss.dispersion, y, z)
     if loss == "poisson":
         mean, t = np.exp(z), z - np.log(np.where(y > 0, y, 1))
         return np.where(y > 0, y * (np.expm1(t) - t), mean), mean - y, mean
@@ -80,6 +84,21 @@ def _tweedie_terms(power: float, y: Floats, z: Floats) -> tuple[Floats, Floats, 
     up, down = np.exp(a * z), y * np.exp(-b * z * (y > 0))
     value = np.where(y > 0, y**a * (np.expm1(a * t) / a + np.expm1(-b * t * (y > 0)) / b), up / a)
     return value, up - down, a * up + b * down
+
+
+def _negative_binomial_terms(
+    dispersion: float | None, y: Floats, z: Floats
+) -> tuple[Floats, Floats, Floats]:
+    if dispersion is None:
+        raise ValueError("the reference needs a given dispersion, such as that in Fit.loss")
+    if not dispersion:
+        return loss_terms("poisson", y, z)
+    k, mean, t = 1 / dispersion, np.exp(z), z - np.log(np.where(y > 0, y, 1))
+    # Two forms of one value. The second does not cancel for large counts.
+    few = (y + k) * np.log1p(np.where(y > 0, y * np.expm1(t * (y <= k)), mean) / (y + k)) - y * t
+    many = (y + k) * np.log1p(k * np.expm1(-t * (y > k)) / (y + k)) + k * t
+    value = np.where(y > k, many, few)
+    return value, k * (mean - y) / (mean + k), k * mean * (y + k) / (mean + k) ** 2
 
 
 def _x_log_x(x: Floats) -> Floats:

@@ -11,7 +11,7 @@ from checks import COUNT, check_chunks, check_fit, check_groups, check_result, c
 from glm import LOSSES, optimum, options_for, simulate
 from helpers import any_outcome, exact_solution, regression
 from oracle import Oracle, SparseOracle
-from random_fits import draw
+from random_fits import draw, draw_more
 from random_tables import draw_any, draw_frame
 
 import gdfast
@@ -31,6 +31,11 @@ def test_fit_chunks():
 
 def test_fit_groups():
     survey("fit_groups", lambda seed: check_groups(draw_any(seed)), COUNT // 4)
+
+
+@pytest.mark.parametrize(("check", "share"), [(check_fit, 2), (check_chunks, 8), (check_groups, 8)])
+def test_more_losses(check, share):
+    survey(f"{check.__name__}, more losses", lambda seed: check(draw_more(seed)), COUNT // share)
 
 
 def test_online_least_squares():

@@ -145,7 +145,7 @@ def test_standard_errors(loss, covariance, l2):
     X[groups == -17, 1] = 4
     X[groups == -14, 2] = 3 * X[groups == -14, 0]
     X[groups == -11, 0] = 0
-    if isinstance(loss, gdfast.Huber):
+    if isinstance(loss, gdfast.Huber | gdfast.Loss):
         groups, covariance = groups.clip(max=10), "robust"
     assert_like_a_loop(X, y, groups, loss=loss, covariance=covariance, **options)
 

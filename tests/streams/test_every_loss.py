@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from own_losses import PseudoHuber
 
 import gdfast
 from gdfast import SGD, OnlineModel, plot
@@ -10,7 +11,7 @@ from gdfast._kernels.dispatch import LOSS_KINDS
 from gdfast._losses import read_loss
 from gdfast.sklearn import GDRegressor
 
-SETTINGS = {"tweedie": gdfast.Tweedie(1.5)}
+SETTINGS = {"tweedie": gdfast.Tweedie(1.5), "custom": PseudoHuber()}
 pytestmark = pytest.mark.parametrize(
     "loss", [SETTINGS.get(name, name) for name in LOSS_KINDS], ids=str
 )
@@ -31,7 +32,7 @@ def test_a_short_stream_gives_the_batch_fit(loss):
 
 def test_a_textbook_rule_takes_steps_or_is_refused_at_once(loss):
     if read_loss(loss).needs_pilot:
-        with pytest.raises(ValueError, match="delta"):
+        with pytest.raises(ValueError, match=r"delta|dispersion"):
             OnlineModel(loss, SGD(0.01))
     else:
         assert OnlineModel(loss, SGD(0.01)).update(*rows(loss)).result().n_iter == 300

@@ -50,6 +50,8 @@ def targets(loss, z, rng):
         return 1.0 * (rng.normal(size=len(z)) < z)
     if isinstance(loss, gdfast.Tweedie):
         return rng.gamma(2.0 * rng.poisson(np.exp(z / 2)), np.exp(z / 2))
+    if isinstance(loss, gdfast.NegativeBinomial):
+        return 1.0 * rng.poisson(rng.gamma(2, np.exp(z) / 2))
     if loss == "poisson":
         return 1.0 * rng.poisson(np.exp(z))
     return rng.gamma(2, np.exp(z) / 2) if loss == "gamma" else z + rng.standard_t(3, len(z))

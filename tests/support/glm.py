@@ -1,12 +1,13 @@
 """Data for each loss, and optima from plain NumPy."""
 
 import numpy as np
+from own_losses import PseudoHuber
 
 import gdfast
 from gdfast import reference
 
 LOSSES = ["logistic", "poisson", "gamma", gdfast.Huber(0.5), "multinomial"]
-LOSSES += ["probit", gdfast.Tweedie(1.4)]
+LOSSES += ["probit", gdfast.Tweedie(1.4), gdfast.NegativeBinomial(0.6), PseudoHuber()]
 
 
 def simulate(loss, n=200, d=4, seed=0, strength=1.0):
@@ -20,6 +21,8 @@ def simulate(loss, n=200, d=4, seed=0, strength=1.0):
         return X, 1.0 * (rng.normal(size=n) < z)
     if isinstance(loss, gdfast.Tweedie):
         return X, rng.gamma(2.0 * rng.poisson(np.exp(z)), 0.5)
+    if isinstance(loss, gdfast.NegativeBinomial):
+        return X, 1.0 * rng.poisson(rng.gamma(2, np.exp(z) / 2))
     if loss == "poisson":
         return X, 1.0 * rng.poisson(np.exp(z))
     if loss == "gamma":

@@ -18,7 +18,7 @@ SOFTNESS = 1e-10  # linear pieces get this share of the curvature of a parabola 
 SETTLED = 1e-16  # of the objective
 SPARSE_DAMPING = 1e-14  # of the largest curvature, for dependent columns and separated rows
 MAX_STEPS = 400
-RESIDUAL = ("squared", "huber")
+RESIDUAL = ("squared", "huber", "pseudohuber")
 BINARY = ("logistic", "probit")
 WITH_ZEROS = ("poisson", "tweedie", "negativebinomial")
 
@@ -88,14 +88,16 @@ def tweedie_terms(power, y, z):
     return value, up - down, a * up + b * down
 
 
+@np.errstate(all="ignore")
 def negative_binomial_terms(dispersion, y, z):
     """Of two forms of the value, each row takes the one with the smaller terms."""
-    k, mean, t = 1 / dispersion, np.exp(z), z - np.log(np.where(y > 0, y, 1))
-    with np.errstate(all="ignore"):
-        few = (y + k) * np.log1p(np.where(y > 0, y * np.expm1(t), mean) / (y + k)) - y * t
-        many = (y + k) * np.log1p(k * np.expm1(-t) / (y + k)) + k * t
-    share = 1 / (1 + k / mean)
-    return np.where(y < k, few, many), k * (mean - y) / (k + mean), (y + k) * share * k / (k + mean)
+    k, t = 1 / dispersion, z - np.log(np.where(y > 0, y, 1))
+    few = (y + k) * np.log1p(np.where(y > 0, y * np.expm1(t), np.exp(z)) / (y + k)) - y * t
+    many = (y + k) * np.log1p(k * np.expm1(-t) / (y + k)) + k * t
+    plain = (y + k) * (np.logaddexp(z, np.log(k)) - np.log(y + k)) - y * t
+    value = np.where(np.abs(t) > 5000, plain, np.where(y < k, few, many))
+    share, rest = 1 / (1 + k * np.exp(-z)), 1 / (1 + np.exp(z) / k)
+    return value, k * share - y * rest, (y + k) * share * rest
 
 
 class Oracle:
@@ -139,6 +141,9 @@ class Oracle:
         Outcomes that are `gone` have been pushed to a probability or a mean of zero.
         """
         y, z = self.y, z + self.offset
+        if self.loss == "pseudohuber":
+            root = np.sqrt(1 + ((z - y) / self.delta) ** 2)
+            return (z - y) ** 2 / (1 + root), (z - y) / root, np.maximum(root**-3, SOFTNESS / root)
         if self.loss in RESIDUAL:
             slope = np.clip(z - y, -self.delta, self.delta)
             is_tail = np.abs(z - y) > self.delta
@@ -301,10 +306,10 @@ class Oracle:
             while not slope(t / 16) <= 0:
                 t /= 16
             low, high = t / 16, t
-            for _ in range(50 if self.loss == "huber" else 8):
+            for _ in range(50 if "huber" in self.loss else 8):
                 t = (low + high) / 2
                 low, high = (t, high) if slope(t) <= 0 else (low, t)
-            t = high if self.loss == "huber" else low
+            t = high if "huber" in self.loss else low
         moved = np.where(ends <= t, 0, x + t * step)
         return moved, self.value(moved, gone)
 

@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from oracle import Oracle
-from scipy import sparse
+from own_losses import PseudoHuber
+from scipy import sparse, special
 
 import gdfast
-from gdfast import GD, SGD, Adam, Huber, Newton
+from gdfast import GD, SGD, Adam, Huber, NegativeBinomial, Newton, Tweedie
 
 LOSSES = ["squared", "huber", "logistic", "multinomial", "poisson", "gamma"]
+MORE_LOSSES = ["probit", "tweedie", "negative_binomial", "pseudohuber"]
+RESIDUAL = "squared", "huber", "pseudohuber"
 KINDS = [
     "plain", "collinear", "correlated", "dummies", "heavy", "wide", "tiny", "shifted", "sorted",
     "separated", "gaps",
@@ -118,25 +121,39 @@ def draw(seed, only=None):
     if kind == "sorted":
         order = np.argsort(pick(rng, [y, X[:, 0]]), kind="stable")
         X, y = X[order], y[order]
-    if loss in ("logistic", "multinomial"):
+    if loss in ("logistic", "probit", "multinomial"):
         show_every_class(y, loss, model.get("sample_weight"))
 
     reach = pick(rng, [0, 0, 8, 60, LARGEST_EXPONENT])
     X, x_unit = _rescale_columns(rng, X, reach, layout)
     y_unit = 1.0
-    if loss in ("squared", "huber") or (loss in ("poisson", "gamma") and model["fit_intercept"]):
+    has_log_link = loss in ("poisson", "gamma", "tweedie", "negative_binomial")
+    if loss in RESIDUAL or (has_log_link and model["fit_intercept"]):
         y_unit = 2.0 ** _exponents(rng, y[:, None], reach, LARGEST_EXPONENT)[0]
         # Coefficients are ratios of the two units, and must fit in a float too.
         sizes = np.abs(X).max(axis=0)
         if np.abs(np.log2(sizes[sizes > 0]) - np.log2(y_unit)).max(initial=0) > 940:
             y_unit = 1.0
         y = y * y_unit
-    if loss in ("squared", "huber") and "offset" in model:
+    if loss in RESIDUAL and "offset" in model:
         model["offset"] *= y_unit
     if loss == "huber":
         model["loss"] = Huber(pick(rng, [0.02, 0.5, 3]) * y_unit)
+    if loss == "pseudohuber":
+        model["loss"] = PseudoHuber(pick(rng, [0.02, 0.5, 3]) * y_unit)
+    if loss == "tweedie":
+        model["loss"] = Tweedie(power := pick(rng, [1 + 1e-9, 1.01, 1.3, 1.5, 1.7, 1.9, 1.99]))
+        loss, y_unit = "poisson", y_unit ** (2 - power)  # The loss grows with this power of y.
+    if loss == "negative_binomial":
+        model["loss"] = NegativeBinomial(dispersion := pick(rng, [1e-9, 0.01, 0.5, 3, 100]))
+        loss, y_unit = "poisson", min(y_unit, 1 / dispersion)
     model |= draw_penalties(rng, loss, x_unit, y_unit)
     return Problem(seed, kind, layout, X, y, model, draw_solver(rng, model, len(X)))
+
+
+def draw_more(seed):
+    """A problem with one of the `MORE_LOSSES`, which leave the seeds of the others as they are."""
+    return draw(seed, MORE_LOSSES[seed % len(MORE_LOSSES)])
 
 
 def _shape(rng, kind, loss):
@@ -189,9 +206,20 @@ def draw_targets(rng, loss, X, offset, kind):
     Z = standard @ rng.standard_normal((d, rng.integers(2, 5))) * pick(rng, [0, 1, 1, 3]) / d**0.5
     z = np.clip(Z[:, 0], -8, 8) + pick(rng, [0, 0.5, -2]) + offset
     side = np.sign(X @ rng.integers(-1, 2, d)) * (kind == "separated")
-    if loss == "logistic":
+    if loss == "tweedie":
+        return rng.gamma(pick(rng, [0.5, 5]) * rng.poisson(np.exp(z))) * (side == 0)
+    if loss == "negative_binomial":
+        return (
+            rng.poisson(rng.gamma(shape := pick(rng, [0.3, 3]), np.exp(z) / shape))
+            * 1.0
+            * (side == 0)
+        )
+    if loss in ("logistic", "probit"):
         trials = pick(rng, [1, 1, 1, 4])
-        y = rng.binomial(trials, 1 / (1 + np.exp(-z))) / trials
+        y = (
+            rng.binomial(trials, special.ndtr(z) if loss == "probit" else 1 / (1 + np.exp(-z)))
+            / trials
+        )
         return np.where(side, side > 0, y)
     if loss == "multinomial":
         return np.where(side > 0, 0, (Z + rng.gumbel(size=Z.shape)).argmax(axis=1) + (side < 0))

@@ -169,7 +169,8 @@ def _level_shares(factor: Factor, grouping: Grouping, weight: "Floats | None") -
 
 def _warn(fits: GroupFits) -> None:
     parts, is_unwanted = [], not fits.converged.all()
-    cures = _CURES | {"stalled": _NO_SCALE} if family_of(fits.loss).needs_pilot else _CURES
+    family = family_of(fits.loss)
+    cures = _CURES | {"stalled": _NO_SCALE} if family.needs_pilot and family.is_robust else _CURES
     for status, cure in cures.items() if is_unwanted else ():
         parts += _describe(fits, fits.status == status, cure)
     if fits.encoding and fits.undetermined[fits.converged].any():

@@ -18,14 +18,27 @@ from gdfast._losses.family import RowTerms
 from gdfast._losses.squared import SQUARED
 
 
+cdef void find_slopes(void* owner, const double* y, double* z, Py_ssize_t n) noexcept with gil:
+    """For sweeps with a user's loss. An error waits for the pass that follows the sweep."""
+    cdef ScaledRows rows = <ScaledRows>owner
+    cdef Py_ssize_t i
+    if rows.error is None:
+        try:
+            from_array(rows.family.slopes(to_array(y, n), to_array(z, n)), z, n)
+        except BaseException as error:
+            rows.error = error
+    for i in range(0 if rows.error is None else n):
+        z[i] = 0
+
+
 cdef Loss compiled(family):
     cdef Traits traits = Traits(
         family.is_quadratic, family.is_residual, family.is_robust, family.has_dispersion,
         family.has_classes, family.has_proportions, family.has_counts, family.has_unit_information,
-        family.is_canonical, False, family.lower_limit, family.upper_limit, family.curvature_span,
-        family.variance_share)
-    return Loss(family.kind, family.outputs, family.delta, 0, traits, family.parameter, NULL, NULL,
-                NULL)
+        family.is_canonical, family.is_custom, family.lower_limit, family.upper_limit,
+        family.curvature_span, family.variance_share)
+    return Loss(family.kind, family.outputs, family.delta, 0, traits, family.parameter, NULL,
+                find_slopes, NULL)
 
 
 cdef Loss LEAST_SQUARES = compiled(SQUARED)
@@ -53,6 +66,7 @@ cdef class ScaledRows:
 
     def __init__(self, Data data not None, bint fit_intercept, Units units=None, family=SQUARED):
         self.view.loss = LEAST_SQUARES if family is SQUARED else compiled(family)
+        self.view.loss.owner = <void*>self
         if units is None:
             units = Units(data.n_cols)
         elif not (self.view.loss.traits.is_residual or units.is_identity):
@@ -104,10 +118,36 @@ cdef class ScaledRows:
         if not self.data.is_in_memory:
             with gil:
                 return self.run_on_parts(kind, single, result)
+        if self.view.loss.traits.is_custom and kind in (
+                PassKind.GRADIENT, PassKind.HESSIAN, PassKind.HESSIAN_TIMES, PassKind.ROW_TERMS):
+            with gil:
+                self.supply_terms(kind)
         task.kind, task.single, task.rows, task.scaling = kind, single, self.view, self.scaling
         task.coef, task.direction, task.per_row = self.coef, self.direction, per_row
         kernels.configure(&task)
         return self.data.reducer.run(&task, result)
+
+    cdef int supply_terms(self, PassKind kind) except -1:
+        """Have a user's loss compute its terms at `coef`, unless the last pass was there too."""
+        cdef double total, damping = self.view.loss.tail_curvature
+        cdef double[:, ::1] planes
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+        # Only standard errors and the test of a minimum can take negative curvatures.
+        least = None if kind == PassKind.ROW_TERMS and not damping else damping
+        place = self.data, least, self.view.X.n_cols, to_array(self.coef, self.size).tobytes()
+        if place == self.given_at:
+            return 0
+        if self.given is None or self.given.shape[1] != self.data.n_rows:
+            self.given = empty((4, self.data.n_rows))  # The last plane has the predictions.
+        planes, self.given_at = self.given, None
+        self.view.loss.given = &planes[0, 0]
+        with nogil:
+            self.run(PassKind.PREDICTIONS, False, &total, &planes[3, 0])
+        self.family.fill_terms(self.data, self.given[3], least, self.given[:3])
+        self.given_at = place
+        return 0
 
     cdef Py_ssize_t result_size(self, PassKind kind) noexcept nogil:
         cdef Py_ssize_t square = (self.width + 1) * (self.width + 1)

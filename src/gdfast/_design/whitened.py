@@ -85,7 +85,11 @@ class Whitened:
     def hessian(self, data: Data, curvatures: Floats) -> Floats:
         """The Hessian of the loss, from the curvatures of `ScaledRows.row_terms`."""
         if len(curvatures) == 1:
-            return self.products(data, curvatures[0])
+            if (own := curvatures[0]).min() >= 0:
+                return self.products(data, own)
+            return self.products(data, np.maximum(own, 0)) - self.products(
+                data, np.maximum(-own, 0)
+            )
         return self.over_pairs(data, lambda a, b: curvatures[a] * curvatures[b])
 
     def ridge(self, penalty: Penalty) -> "Floats | float":

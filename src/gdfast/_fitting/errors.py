@@ -62,7 +62,7 @@ def add_errors(
 def keep_rows(model: Fit, X: Any, offset: Any, rows: Prepared) -> None:
     """For `Fit.effects`, unless those are the same in all rows."""
     data, family = rows.data, rows.family
-    if model.formula or not family.is_residual:
+    if model.formula or not family.has_identity_link:
         bare = Data(np.empty((data.n_rows, 0)), data.y, data.weight, 0, data.offset)
         table = X.table if isinstance(X, Unencoded) else X
         model._fitted_rows = FittedRows(table, offset, bare, family.with_settings(model.loss))

@@ -42,6 +42,7 @@ def fit_rows(
     data, family, classes = rows
     penalty, fit_intercept = options.penalty, options.fit_intercept
     weight_type = options.weight_type or find_weight_type(data, family, options.covariance)
+    family = family.adapted(data)
     problem = Problem(Design(data, fit_intercept), family)
     if options.request or options.is_standardised is not None:
         options.read_columns(data.n_cols, encoding)
@@ -106,6 +107,11 @@ def fit_rows(
         ),
         encoding,
     )
+    if remark := problem.family.remark:
+        model.message, model.details = (
+            f"{model.message} {remark}",
+            model.details._replace(remark=remark),
+        )
     _complete(model, options, problem, penalty, solution)
     caveat = model.details.caveat
     if is_unwanted:

@@ -115,6 +115,8 @@ class Options:
             raise ValueError("Each row has one class, so classes have no dispersion. Use 'robust'.")
         if self.family.is_robust and covariance in ("classical", "quasi"):
             raise ValueError("Huber's loss is no likelihood, so it needs covariance='robust'.")
+        if self.family.is_custom and covariance in ("classical", "quasi"):
+            raise ValueError("A Loss of your own may be no likelihood. Use covariance='robust'.")
         if covariance == "quasi" and self.family.has_dispersion:
             return "classical"  # Those already estimate the dispersion.
         return "HC1" if covariance == "robust" else covariance

@@ -41,6 +41,8 @@ def describe_outcome(
         return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
     if solution.separation and status is Status.separated:
         return status, describe_separation(solution.separation, problem.rows(), encoding), True
+    if solution.doubt and status is Status.stalled:
+        return status, solution.doubt, True
     if solution.is_undecided:
         return status, _UNDECIDED, True
     objective = problem.objective(penalty)
@@ -92,7 +94,11 @@ def _faster(method: Method) -> str:
 def _is_diverging(history: History, method: Method, objective: RowObjective) -> bool:
     """Whether a run that reached max_iter was on its way to overflow."""
     loss = history.loss
-    if not isinstance(method, (GD, SGD)) or len(loss) < 2 or loss[-1] <= loss.min() * (1 + 1e-9):
+    if (
+        not isinstance(method, (GD, SGD))
+        or len(loss) < 2
+        or loss[-1] - loss.min() <= 1e-9 * abs(loss[-1])
+    ):
         return False
     if (
         isinstance(method, GD)
@@ -100,9 +106,9 @@ def _is_diverging(history: History, method: Method, objective: RowObjective) -> 
         and objective.rows.family.is_quadratic
     ):
         return bool(method.learning_rate > stable_rate(objective, method))
-    if loss[-1] <= _BLOWN_UP * loss[0]:
+    if loss[-1] <= _BLOWN_UP * abs(loss[0]):
         return False
-    return bool(loss[-1] > _BLOWN_UP * objective.at(np.zeros(objective.size)).value)
+    return bool(loss[-1] > _BLOWN_UP * abs(objective.at(np.zeros(objective.size)).value))
 
 
 def _cure_divergence(method: Method, objective: RowObjective) -> str:

@@ -76,6 +76,8 @@ def _factors_to_eliminate(problem: Problem, kind: str) -> list[int]:
     structure = problem.data.structure
     if not (structure and problem.size > LEAST_PARAMETERS and problem.family.outputs == 1):
         return []
+    if not problem.family.is_convex:  # An elimination takes no negative weights.
+        return []
     factors = structure.factors
     largest = choose_factors(structure, range(len(factors)), problem.data.n_cols)[:1]
     if not largest or factors[largest[0]].n_levels < _LEAST_LEVELS:
@@ -98,6 +100,8 @@ def require_affordable(problem: Problem, kind: str) -> None:
     cure = "Name the large factors in absorb=, which leaves their levels out of the errors."
     if problem.family.outputs > 1:
         cure = "Merge levels, or leave out covariance. With classes, absorb= saves no work."
+    elif not problem.family.is_convex:
+        cure = "Merge levels, or leave out covariance. With this loss, absorb= saves no work."
     elif n_shown < largest:
         cure = f"{kind} needs the leverage of every absorbed level. Use 'HC1' or clusters."
     if largest > _MOST_SHOWN:
@@ -210,8 +214,10 @@ def _dispersion(
     data, family, residuals = estimate.rows.data, estimate.rows.family, estimate.residuals
     if is_fractional := family.has_proportions and bool(data.summary().fractional):
         n = data.n_weighted - n_singletons
+    if n <= k or family.is_robust or family.is_custom:
+        return None
     # The variance of a single class follows from its mean, so only "quasi" asks for an estimate.
-    if n <= k or family.is_robust or (family.has_classes and not is_fractional and kind != "quasi"):
+    if family.has_classes and not is_fractional and kind != "quasi":
         return None
     pearson = 2 * loss if family.is_residual else residuals.pearson
     return data.total_weight * data.weight_unit * pearson / (n - k)

@@ -107,6 +107,6 @@ class Estimate(ABC):
         rows, curvature = self.rows, self.residuals.curvature
         intercept = self.x[0] + rows.units.y_centre * rows.units.y_factor
         terms = abs(intercept) + (np.abs(self.x[1 : rows.width]) * self.norms).sum()
-        terms += not rows.family.is_residual  # The inverse link rounds too.
+        terms += not rows.family.has_identity_link  # The inverse link rounds too.
         rounding = (curvature * _EXACT_FIT * terms) ** 2
         return rows.outputs == 1 and bool(self.residuals.squares <= rounding)

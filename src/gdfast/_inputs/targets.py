@@ -63,7 +63,7 @@ def prepare(
         is_bad = data.y < family.least_target
         row = int((is_bad if data.weight is None else is_bad & (data.weight > 0)).argmax())
         raise ValueError(
-            f"y is {data.y[row]:g} at row {row}, but loss={family.name!r} needs "
+            f"y is {data.y[row]:g} at row {row}, but loss={family.argument!r} needs "
             f"{family.target_rule}."
         )
     return Prepared(data, family.for_targets(data))

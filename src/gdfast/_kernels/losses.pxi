@@ -24,14 +24,16 @@ include "gdfast/_losses/gamma.pxi"
 include "gdfast/_losses/multinomial.pxi"
 include "gdfast/_losses/probit.pxi"
 include "gdfast/_losses/tweedie.pxi"
+include "gdfast/_losses/negative_binomial.pxi"
 
 cdef enum LossKind:  # SQUARED comes first, so that it is the loss of a zeroed struct.
     SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
-    PROBIT, TWEEDIE
+    PROBIT, TWEEDIE, NEGATIVE_BINOMIAL, CUSTOM
 
 LOSS_KINDS = {
     "squared": SQUARED, "huber": HUBER, "logistic": LOGISTIC, "poisson": POISSON, "gamma": GAMMA,
     "multinomial": MULTINOMIAL, "probit": PROBIT, "tweedie": TWEEDIE,
+    "negative_binomial": NEGATIVE_BINOMIAL, "custom": CUSTOM,
 }
 
 
@@ -50,6 +52,8 @@ cdef inline Terms loss_terms(int kind, const Loss* loss, vec y, vec z) noexcept 
         return probit_terms(y, z)
     if kind == LossKind.TWEEDIE:
         return tweedie_terms(loss.parameter, y, z)
+    if kind == LossKind.NEGATIVE_BINOMIAL:
+        return negative_binomial_terms(loss.parameter, y, z)
     return Terms(splat(NAN), splat(NAN), splat(NAN))  # An unlisted loss fails at its first pass.
 
 
@@ -59,11 +63,26 @@ cdef vec expected_curvature(const Loss* loss, vec z) noexcept nogil:
         return probit_information(z)
     if loss.kind == LossKind.TWEEDIE:
         return tweedie_information(loss.parameter, z)
+    if loss.kind == LossKind.NEGATIVE_BINOMIAL:
+        return negative_binomial_information(loss.parameter, z)
     return splat(NAN)
 
 
 cdef vec slope_of(const Loss* loss, vec y, vec z) noexcept nogil:
-    return loss_terms(loss.kind, loss, y, z).slope
+    cdef double[LANES] targets, lanes
+    if loss.kind != LossKind.CUSTOM:
+        return loss_terms(loss.kind, loss, y, z).slope
+    store(&targets[0], y)
+    store(&lanes[0], z)
+    loss.find_slopes(loss.owner, targets, lanes, LANES)
+    return load(&lanes[0])
+
+
+cdef inline Terms given_terms(const Rows* rows, Py_ssize_t i, Py_ssize_t n) noexcept nogil:
+    """Those of up to n rows from row i, which NumPy has computed."""
+    cdef const double* values = rows.loss.given + i
+    return Terms(load_up_to(values, n), load_up_to(values + rows.X.n_rows, n),
+                 load_up_to(values + 2 * rows.X.n_rows, n))
 
 
 cdef inline vec weigh(vec weight, vec term) noexcept nogil:
@@ -115,11 +134,15 @@ cdef inline void weigh_loss(int kind, const Pass* task, Py_ssize_t start, Py_ssi
             continue
         if rows.offset != NULL:
             shift = load_up_to(rows.offset + start + i, m - i)
-        terms = loss_terms(kind, &rows.loss, scaled_target(&task.scaling, y), load(z + i) + shift)
+        if kind == LossKind.CUSTOM:
+            terms = given_terms(rows, start + i, m - i)
+        else:
+            terms = loss_terms(kind, &rows.loss, scaled_target(&task.scaling, y),
+                               load(z + i) + shift)
         # Adding 0 * y makes the sum NaN for a target or offset that is not finite, at any weight.
         value += weigh(weight, terms.value) + 0.0 * (y + shift)
         store(z + i, weigh(weight, terms.slope))
-        if kind != LossKind.SQUARED and not rows.loss.traits.is_residual:
+        if kind not in (LossKind.SQUARED, LossKind.CUSTOM) and not rows.loss.traits.is_residual:
             terms.curvature = vec_max(LEAST_CURVATURE * vec_max(terms.slope, -terms.slope),
                                       terms.curvature)
         store(curvatures + i, weigh(weight, terms.curvature))
@@ -157,6 +180,9 @@ cdef void apply_loss(const Pass* shared, Py_ssize_t start, Py_ssize_t m, double*
         weigh_loss(LossKind.PROBIT, &task, start, m, z, curvatures, total, upcoming, lines)
     elif kind == LossKind.TWEEDIE:
         weigh_loss(LossKind.TWEEDIE, &task, start, m, z, curvatures, total, upcoming, lines)
+    elif kind == LossKind.NEGATIVE_BINOMIAL:
+        weigh_loss(LossKind.NEGATIVE_BINOMIAL, &task, start, m, z, curvatures, total, upcoming,
+                   lines)
     else:
         weigh_loss(kind, &task, start, m, z, curvatures, total, upcoming, lines)
 

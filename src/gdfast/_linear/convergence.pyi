@@ -29,4 +29,5 @@ class OptimumCriterion(Criterion):
         objective: Objective,
         tol: float,
         confirm: Callable[[Floats], tuple[float, float, bool]],
+        is_convex: bool,
     ) -> None: ...

@@ -61,13 +61,14 @@ cdef class NewtonCriterion(Criterion):
     cdef public double baseline
     cdef public double least_target  # A caller that needs no finer coefficients may raise this.
     cdef bint was_within  # The last reliable proximal step showed a gap within `tol`.
-    cdef bint rough
+    cdef bint rough, is_convex
 
     def __init__(self, NewtonStep step not None, double tol, double baseline, Moments moments,
                  check_rows, bint rough):
         cdef Py_ssize_t j
         self.step, self.objective, self.rows = step, step.objective, step.rows
         self.tol, self.check_rows, self.rough = tol, check_rows, rough
+        self.is_convex = not step.loss.traits.is_custom or self.rows.family.is_convex
         self.largest_entries = self.objective.arena.block(self.rows.width)
         self.user_x = self.objective.arena.vector(self.rows.size) if step.textbook else NULL
         self.restart()
@@ -96,15 +97,16 @@ cdef class NewtonCriterion(Criterion):
         cdef bint is_stagnant = iteration > 1 and self.step.observed > STAGNANT, is_settled
         cdef int outcome
         if self.baseline < 0:
-            self.baseline = point.value
+            self.baseline = fabs(point.value)
         # A huge parameter may touch only rows that have no curvature left, so its rounding is no
         # reason to stop while the steps still shrink.
         if not (is_stagnant or self.step.is_stuck):
-            noise = min(noise, 2 * DBL_EPSILON * USUAL_TERMS * sqrt(self.step.curvature))
+            noise = min(noise, 2 * DBL_EPSILON * USUAL_TERMS * sqrt(self.step.curvature) * (
+                self.step.loss.parameter if self.step.loss.traits.is_custom else 1))
         allowed = max(
-            allowed_gap(self.tol, point.value - gap, self.baseline_share * self.baseline),
-            DBL_EPSILON * (point.value + fabs(self.objective.constant)), noise * noise)
-        gap = min(gap + self.step.hidden_gain, max(gap, point.value))
+            allowed_gap(self.tol, fabs(point.value) - gap, self.baseline_share * self.baseline),
+            DBL_EPSILON * (fabs(point.value) + fabs(self.objective.constant)), noise * noise)
+        gap = min(gap + self.step.hidden_gain, max(gap, self.most_to_gain(point)))
         self.measured = self.objective.value_to_user(gap)
         self.allowed = self.objective.value_to_user(allowed)
         if self.rough:
@@ -140,10 +142,12 @@ cdef class NewtonCriterion(Criterion):
         if self.check_rows is None:
             return Outcome.CONVERGED if is_settled else Outcome.RUNNING
         # At a value of zero, the step may be short only because every row has underflowed.
-        if is_settled and point.value > 0 and not (is_slow or self.step.may_be_flat) and (
+        if is_settled and self.is_convex and self.most_to_gain(point) > 0 and (
+                not (is_slow or self.step.may_be_flat)) and (
                 self.largest_move(step) < SHORT_MOVE * self.step.loss.traits.curvature_span):
             return Outcome.CONVERGED
-        if self.step.loss.traits.has_counts:  # The loss and its rounding grow with the counts.
+        # The loss and its rounding grow with the counts, and a user's loss may have any size.
+        if self.step.loss.traits.has_counts or self.step.loss.traits.is_custom:
             unit = min(max(1, 1e-4 * self.baseline), 100 * self.baseline)
         near = NEAR_INFIMUM * unit  # On an exponential tail, that distance is twice the gap.
         if not (is_settled or 2 * gap <= near and is_slow or self.step.is_stuck):
@@ -154,6 +158,10 @@ cdef class NewtonCriterion(Criterion):
                 2 * gap <= (100 if last else 1) * near, unit, self.step.residual)
             return Outcome.RUNNING if outcome == Outcome.CONVERGED and not is_settled else outcome
 
+    cdef double most_to_gain(self, const Point* point) noexcept nogil:
+        """No objective is negative, unless its loss is a user's."""
+        return INFINITY if self.step.loss.traits.is_custom else point.value
+
     cdef bint has_nothing_to_gain(self, const Point* point, double gap,
                                   double allowed) noexcept nogil:
         """Whether a penalised run within `tol` should end, although the other tests fail.
@@ -161,10 +169,10 @@ cdef class NewtonCriterion(Criterion):
         A faint penalty on separated data puts the optimum so far out that the steps are mostly
         rounding before they get there.
         """
-        if gap > allowed or self.objective.penalty.is_zero:
+        if gap > allowed or self.objective.penalty.is_zero or not self.is_convex:
             self.idle = 0
             return False
-        if point.value <= allowed:  # No objective is negative.
+        if self.most_to_gain(point) <= allowed:
             return True
         self.idle += 1
         if gap < self.best_gap / 2 or point.value < self.best_value - allowed / 10:
@@ -194,35 +202,42 @@ cdef class OptimumCriterion(Criterion):
     `confirm(x)` is called once, from an iterate in the user's units. It returns the optimum (NaN
     if it failed), the baseline, and whether that is only an infimum. Such a run is separated
     however it ends. It `is_short` while it is further from the infimum than is promised.
+
+    Unless the objective `is_convex`, the run may be heading for another minimum than that one. So
+    `confirm` is then called again after twice the iterations, and before the run ends.
     """
     cdef Objective objective
     cdef object confirm
     cdef double tol, optimum, baseline, previous
-    cdef bint has_asked, is_infimum
+    cdef bint has_asked, is_infimum, is_convex
+    cdef Py_ssize_t asked_at
     cdef readonly bint is_short
     cdef double* user_x
 
-    def __init__(self, Objective objective not None, double tol, confirm):
-        self.objective, self.tol, self.confirm = objective, tol, confirm
+    def __init__(self, Objective objective not None, double tol, confirm, bint is_convex):
+        self.objective, self.tol, self.confirm, self.is_convex = objective, tol, confirm, is_convex
         self.user_x, self.previous = objective.arena.vector(objective.size), NAN
 
     cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
                    bint last) except -1 nogil:
         cdef double value = self.objective.value_to_user(point.value)
-        cdef bint is_quiet = fabs(value - self.previous) <= self.tol * value
+        cdef bint is_quiet = fabs(value - self.previous) <= self.tol * fabs(value)
         self.previous = value
+        if not self.is_convex and (last or iteration >= 2 * self.asked_at
+                                   or value - self.optimum <= self.allowed):
+            self.has_asked = False
         if not self.has_asked:
-            if not (last or is_quiet or iteration >= FIRST_CHECK):
+            if not (last or is_quiet or iteration >= FIRST_CHECK or self.asked_at):
                 return Outcome.RUNNING
             self.objective.to_user(point.x, NULL, self.user_x)
             with gil:
                 self.optimum, self.baseline, self.is_infimum = self.confirm(
                     to_array(self.user_x, self.objective.size))
-            self.has_asked = True
+            self.has_asked, self.asked_at = True, iteration
         self.measured = max(value - self.optimum, 0) if not isnan(self.optimum) else NAN
-        self.allowed = max(allowed_gap(self.tol, self.optimum, self.baseline)
-                           - 64 * DBL_EPSILON * value,  # Both values are rounded.
-                           4 * DBL_EPSILON * value)
+        self.allowed = max(allowed_gap(self.tol, fabs(self.optimum), self.baseline)
+                           - 64 * DBL_EPSILON * fabs(value),  # Both values are rounded.
+                           4 * DBL_EPSILON * fabs(value))
         if self.is_infimum:
             self.is_short = self.measured > max(INFIMUM_GAP, INFIMUM_SHARE * self.baseline)
             if last or not self.is_short or self.measured <= self.allowed:

@@ -69,7 +69,7 @@ def solve(
     objective = _quadratic(rows, penalty, gram) if gram else RowObjective(rows, penalty)
 
     optimum = _NewtonOptimum(problem, penalty)
-    comparison = OptimumCriterion(objective, control.tol, optimum)
+    comparison = OptimumCriterion(objective, control.tol, optimum, problem.family.is_convex)
     criterion = _gap_criterion(objective, geometry, penalty, control) if geometry else comparison
     monitor, note = Monitor(objective, criterion, control), ""
     if isinstance(method, (BFGS, LBFGS)):

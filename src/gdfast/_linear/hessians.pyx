@@ -1,6 +1,6 @@
 """Sources of Hessians for a linear objective whose curvature changes from point to point."""
 cimport cython
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
 from libc.string cimport memcpy, memset
 
 from gdfast._design.moments cimport Gram
@@ -14,6 +14,7 @@ from gdfast._solvers.objective cimport Point, new_point
 
 cdef double FLOAT32_CONDITION = 1e4  # A worse condition leaves float32 products too few digits.
 cdef double READING = 10  # A pass from disk or over a cluster costs about so many in memory.
+cdef double CUSTOM_PASS = 3  # A pass of a user's loss reads X twice, and runs NumPy in between.
 cdef double SINGULAR = 1e-14  # A pivot this small beside its diagonal entry is rounding.
 
 
@@ -75,8 +76,10 @@ cdef class DenseHessians(Hessians):
         if rows.data.is_sparse:
             self.cost = 0.8 + rows.outputs * rows.data.entries_per_row / 5 + (
                 size ** 3 / (100 * rows.data.n_rows * (1 + rows.data.entries_per_row)))
+        if rows.view.loss.traits.is_custom:
+            self.cost /= CUSTOM_PASS
         if not rows.data.is_in_memory:
-            self.cost = (self.cost - 0.8) / READING
+            self.cost = max(self.cost - 0.8, 0) / READING
         self.H, self.shift = objective.arena.block(size * size), objective.arena.block(size)
         self.diagonal, self.image = objective.arena.block(size), objective.arena.block(size)
         self.change = objective.arena.block(size)
@@ -137,7 +140,7 @@ cdef class DenseHessians(Hessians):
             self.image[j] = dot(self.H + j * n, step, n) - ridge[j] * step[j]
         expected, met = dot(step, self.image, n), dot(step, self.change, n)
         # Over a very short step the change is rounding, and over a long one it is no local measure.
-        if not (expected > 1e-20 * after.value and 0.5 < met / expected < 2):
+        if not (expected > 1e-20 * fabs(after.value) and 0.5 < met / expected < 2):
             return
         for j in range(n):
             self.H[j * (n + 1)] = self.diagonal[j]
@@ -147,7 +150,7 @@ cdef class DenseHessians(Hessians):
         self.set_ridge()
 
     cdef int replace_factor(self, const Point* point) except -1 nogil:
-        if not self.factor.hides_gain(point.value):
+        if not self.factor.hides_gain(fabs(point.value)):
             if self.whitener is not self.factor:
                 with gil:
                     self.whitener = self.factor
@@ -155,7 +158,7 @@ cdef class DenseHessians(Hessians):
             self.is_exact = False
         else:
             with gil:
-                self.whitener = self.factor_rows(to_array(point.x, self.size), point.value)
+                self.whitener = self.factor_rows(to_array(point.x, self.size), fabs(point.value))
         return 0
 
     cdef int sum_at(self, const Point* point) except -1 nogil:
@@ -256,7 +259,7 @@ cdef class PythonHessians(Hessians):
 
     cdef int refresh(self, const Point* point) except -1 nogil:
         with gil:
-            self.take(*self.source(to_array(point.x, self.rows.size), point.value,
+            self.take(*self.source(to_array(point.x, self.rows.size), fabs(point.value),
                                    to_array(point.gradient, self.rows.size)))
         self.is_exact, self.is_ready = self.covers(point), True
         return 0

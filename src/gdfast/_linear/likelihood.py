@@ -35,7 +35,7 @@ from gdfast._solvers.newton import newton
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
-_HOPELESS = 10  # Newton's method is slow from a start so many times worse than the null model.
+_HOPELESS = 9  # Newton's method is slow from a start so many null objectives above the null model.
 _FLOAT32_COLUMNS = 15  # These Hessians need not be exact, so float32 pays from fewer columns.
 _SAMPLE_CONTROL = QUIET._replace(max_iter=30)
 _CG_NOTE = " The steps came from conjugate gradients, with no Hessian formed."
@@ -43,7 +43,7 @@ _START_NOTE = " init was far worse than the intercept alone, so it was not used.
 
 
 class _Start(NamedTuple):
-    """`parameters` are in the user's units. `baseline` is the objective of the null model.
+    """`parameters` are in the user's units. `baseline` is the size of the null model's objective.
 
     A negative `baseline` says that the start is the null model, whose value is not yet known.
     """
@@ -74,7 +74,9 @@ def solve(
     if is_direct:
         is_at_null = start is None and not is_textbook
         hessians = _hessians(problem, objective, geometry, is_textbook, is_at_null)
-        if sample and isinstance(hessians, DenseHessians):
+        # The sample's fit could lie near another minimum than a given start does.
+        may_restart = start is None or problem.family.is_convex
+        if sample and may_restart and isinstance(hessians, DenseHessians):
             first = _start_from_sample(
                 problem, objective, hessians, sample, geometry, control, start
             )
@@ -126,7 +128,10 @@ def _run(
     newton(objective, step, search, run, first.parameters, polish=True)
     note = (_CG_NOTE if isinstance(step, TruncatedStep) else "") + first.note
     separation, is_undecided = (check.separation, check.is_undecided) if check else (None, False)
-    return Solution(run, method, geometry, note, separation, criterion.user_baseline, is_undecided)
+    solution = Solution(
+        run, method, geometry, note, separation, criterion.user_baseline, is_undecided
+    )
+    return solution._replace(doubt=check.custom.doubt) if check and check.custom else solution
 
 
 def _choose_units(
@@ -205,14 +210,15 @@ def _start_from_null(
     if start is None and not is_textbook and objective.penalty.bounds is None:
         return _Start(null)
     baseline = objective.null_value(null)
+    size = abs(baseline) if math.isfinite(baseline) else -1.0  # A user's loss may be negative.
     if start is None and not is_textbook:
-        return _Start(null, baseline)
-    if start is None or is_textbook:
-        return _Start(start, baseline)
+        return _Start(null, size)
+    if start is None or is_textbook or size < 0:
+        return _Start(start, size)
     value = objective.start_value(start)
-    if not value <= _HOPELESS * baseline and not _excludes_zero(objective.penalty, value):
-        return _Start(null, baseline, _START_NOTE)
-    return _Start(null if control.start_is_a_hint and value > baseline else start, baseline)
+    if not value - baseline <= _HOPELESS * size and not _excludes_zero(objective.penalty, value):
+        return _Start(null, size, _START_NOTE)
+    return _Start(null if control.start_is_a_hint and value > baseline else start, size)
 
 
 def _excludes_zero(penalty: Penalty, value: float) -> bool:
@@ -265,7 +271,7 @@ def _is_within_noise(part: RowObjective, fitted: Floats, start: Floats) -> bool:
     off than the sample's fit shows a difference of more than twice that.
     """
     best, value = part.value_at(fitted), part.value_at(start)
-    dispersion = 2 * best if part.rows.family.has_dispersion else max(2 * best, 1)
+    dispersion = 2 * abs(best) if part.rows.family.has_dispersion else max(2 * best, 1)
     n_free = int(np.count_nonzero(fitted)) + 3  # The 3 allows for the spread of chi2 at small p.
     return value - best <= dispersion * n_free / part.rows.data.n_weighted
 

@@ -41,6 +41,7 @@ cdef double FLOAT32_ERROR = 4e-7  # The relative error of a Hessian that was sum
 cdef double FLOAT32_PIVOT = 1e-4  # A smaller pivot would magnify that error too much.
 cdef double FLAT = 1e-7  # A direction with this share of the mean curvature may be separated.
 cdef double LEAST_TAIL_CURVATURE = 1e-8  # See `Loss.tail_curvature` in `_kernels/table.pxd`.
+cdef double FIRST_DAMPING = 0.1  # The same for a user's loss; see `Custom.fill_terms`.
 cdef double LARGEST_TERMS = 1e12  # With larger terms, no prediction would have four digits.
 
 cdef enum:
@@ -65,13 +66,15 @@ cdef class NewtonStep(Direction):
     cdef void restart(self) noexcept nogil:
         self.decrement, self.target, self.resolution, self.is_stuck = INFINITY, 1e-10, 0, False
         self.may_be_flat, self.expected = self.objective.penalty.has_free_columns, 1
-        self.loss.tail_curvature = self.loss.traits.is_robust
+        self.loss.tail_curvature = (
+            FIRST_DAMPING if self.loss.traits.is_custom else self.loss.traits.is_robust)
         self.objective.allow_for_rounding(0)
 
     cdef void measure(self, const Point* point, const double* step) noexcept nogil:
         cdef double before = self.decrement
         cdef double unit = self.loss.delta or self.loss.traits.curvature_span
-        cdef double terms = 1 + fabs(self.rows.units.y_centre * self.rows.units.y_factor)
+        cdef double one = self.loss.parameter if self.loss.traits.is_custom else 1  # a typical z
+        cdef double terms = one + fabs(self.rows.units.y_centre * self.rows.units.y_factor)
         cdef Py_ssize_t j
         self.decrement = sqrt(fabs(
             dot(point.gradient, step, self.rows.size) + self.objective.l1_change(point.x, step)))
@@ -84,8 +87,8 @@ cdef class NewtonStep(Direction):
                 self.move = max(self.move, fabs(step[j]) / unit / 2)
         for j in range(self.rows.size):
             terms += fabs(point.x[j])
-        self.rounding = 2 * DBL_EPSILON * min(terms, LARGEST_TERMS) * sqrt(self.curvature)
-        self.variance = 2 * max(point.value, 0)
+        self.rounding = 2 * DBL_EPSILON * min(terms, LARGEST_TERMS * one) * sqrt(self.curvature)
+        self.variance = 2 * fabs(point.value)
         if self.loss.traits.is_robust:  # No slope exceeds delta.
             self.variance = min(self.variance, self.loss.delta ** 2)
         # Large coefficients that cancel make the value noisy, which the line search must know.
@@ -234,7 +237,9 @@ cdef class FactoredStep(NewtonStep):
         # A new Hessian is needed, or would save passes. Far from the optimum it would soon be stale
         # too, so it is summed now only if the next move is short or it is cheap. Otherwise it waits
         # for a number of steps in proportion to its cost, and for fewer if they are slow.
-        if next_move < NEAR or cost <= CHEAP and not self.sampling_error:
+        # The moves of a user's loss are overstated, so they never count as short in time.
+        if next_move < NEAR or cost <= CHEAP and (
+                self.loss.traits.is_custom or not self.sampling_error):
             return True
         return self.age >= (cost / 2 if share > SLOW else 2 * cost + 2)
 
@@ -391,7 +396,8 @@ cdef class TruncatedStep(NewtonStep):
         cdef double tolerance = self.choose_tolerance(30)
         self.conjugate.damping = DIAGONAL_DAMPING * self.curvature
         if self.objective.penalty.has_ridge:
-            self.conjugate.damping = min(self.conjugate.damping, DIAGONAL_DAMPING * point.value)
+            self.conjugate.damping = min(
+                self.conjugate.damping, DIAGONAL_DAMPING * fabs(point.value))
         if self.scaling is not None and (
                 self.diagonal != NULL or self.conjugate.n_steps > LONG_SOLVE):
             with gil:

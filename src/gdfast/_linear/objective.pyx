@@ -129,4 +129,6 @@ cdef class RowObjective(Objective):
             self.rows.units.gradient_to_user(gradient + c * width, user + c * width)
 
     cdef double value_to_user(self, double value) noexcept nogil:
+        if self.loss.traits.is_custom:  # Only such a loss can be negative by more than rounding.
+            return value
         return max(value, 0) / self.rows.units.y_factor / self.rows.units.y_factor

@@ -1,4 +1,4 @@
-"""The threshold of Huber's loss, from the residuals of a pilot fit."""
+"""The parameter that a loss leaves open, and chiefly Huber's threshold, from a pilot fit."""
 
 import math
 from functools import partial
@@ -54,9 +54,13 @@ class CollapsedScale(ValueError):
 
 
 def with_parameter(problem: Problem, penalty: Penalty, allows_few: bool = False) -> Family:
-    """The problem's family, with a threshold from a pilot fit if it needs one."""
+    """The problem's family, with any open parameter from a pilot fit."""
     if not problem.family.needs_pilot:
         return problem.family
+    if not problem.family.is_robust:
+        from gdfast._linear.dispersion import with_dispersion
+
+        return with_dispersion(problem, penalty)
     return problem.family.replace(delta=_find_threshold(problem, penalty, allows_few))
 
 

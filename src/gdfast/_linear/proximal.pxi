@@ -99,10 +99,10 @@ cdef class ProximalStep:
         # Where a direction is lost in H, the rounds may also cycle without finishing.
         if (self.last_pivot < LOST_PIVOT and not hessians.objective.single
                 and (self.outputs == 1 or hessians.curvature > LEAST_CLASS_CURVATURE)
-                and (not self.finished or self.predict() > NOISE * point.value)):
+                and (not self.finished or self.predict() > NOISE * self.value)):
             gain = -dot(point.gradient, step, hessians.rows.size) - (
                 hessians.objective.l1_change(point.x, step))
-            self.finished = gain > LARGE_GAIN * point.value
+            self.finished = gain > LARGE_GAIN * self.value
             if not self.finished:
                 self.refine(hessians, point, step)
                 self.write_step(hessians, point, step)
@@ -136,14 +136,14 @@ cdef class ProximalStep:
         self.is_damped &= self.last_pivot < UPDATED_PIVOT
         self.is_damped |= not hessians.objective.penalty.has_lasso
         self.H, self.size, self.least_pivot, self.finished = hessians.H, size, 1, False
-        self.outputs, self.value = hessians.rows.outputs, point.value
+        self.outputs, self.value = hessians.rows.outputs, fabs(point.value)
         for k in range(size):
             j = place(hessians, k)
             self.x[k], self.slope[k] = point.x[j], point.gradient[j]
             self.l1[k], self.ridge[k] = hessians.objective.l1[j], hessians.objective.ridge[j]
             self.lower[k] = hessians.objective.lower[j] if is_bounded else -INFINITY
             self.upper[k] = hessians.objective.upper[j] if is_bounded else INFINITY
-            if self.l1[k] < LEAST_L1 * sqrt(self.H[k * (size + 1)]) * sqrt(point.value):
+            if self.l1[k] < LEAST_L1 * sqrt(self.H[k * (size + 1)]) * sqrt(self.value):
                 self.l1[k] = 0
         return 0
 
@@ -436,7 +436,7 @@ cdef class ProximalStep:
         clear_vector(self.heading, self.capacity)
         for _ in range(MAX_ROW_STEPS):
             square = self.predict()
-            if square <= NOISE * point.value:
+            if square <= NOISE * self.value:
                 break
             clear_vector(self.direction, hessians.rows.size)
             for a in range(self.count):

@@ -19,6 +19,7 @@ from gdfast._design.design import Design
 from gdfast._design.geometry import Geometry
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
+from gdfast._linear.custom_check import CustomCheck
 from gdfast._linear.gains import Iterate, gains, open_gains, split_gains
 from gdfast._linear.preconditioners import Block
 from gdfast._linear.separation_search import Undecided, search_direction
@@ -95,6 +96,7 @@ class SeparationCheck:
         self.penalty, self.fit_free = penalty, fit_free
         self.is_possible = rows.family.can_separate and (penalty.is_zero or _is_cone(penalty))
         self.n_searched, self.is_undecided = -1, False
+        self.custom = CustomCheck(rows, penalty) if rows.family.is_custom else None
 
     def __call__(
         self, x: Floats, step: Floats, is_near: bool, unit: float, residual: float
@@ -129,7 +131,8 @@ class SeparationCheck:
         is_certain = sees_every_row or self.geometry is not None
         if self.penalty.has_free_columns and not self.is_possible and rows.family.can_separate:
             is_certain = is_near
-        return Outcome.CONVERGED if is_short and is_certain else Outcome.RUNNING
+        outcome = Outcome.CONVERGED if is_short and is_certain else Outcome.RUNNING
+        return self.custom(outcome, x, step, is_near) if self.custom else outcome
 
     @cached_property
     def _free_direction(self) -> "Floats | None":

@@ -16,7 +16,8 @@ class Solution(NamedTuple):
     """`geometry` is there when the rank is known. `note` adds to the message.
 
     `baseline` is the objective of the intercept alone, or a share of a bound on it.
-    It `is_undecided` if the run could not tell whether the data are separated.
+    It `is_undecided` if the run could not tell whether the data are separated. `doubt` is the
+    message of a run that stalled because a user's loss may have no minimum there.
 
     If levels were separated and nothing else, `rest` has the other rows. Any `factors` are of the
     rows that were fitted. Those may show that the whole design `is_full_rank`.
@@ -32,3 +33,4 @@ class Solution(NamedTuple):
     factors: FactorHessians | None = None
     rest: Problem | None = None
     is_full_rank: bool = False
+    doubt: str = ""

@@ -40,7 +40,9 @@ def _solve(
         return descent.solve(problem, penalty, method, control, start)
     if problem.data.is_sparse and problem.data.structure:
         solver = partial(_solve_by_newton, method=method, control=control, start=start)
-        if problem.family.can_separate and problem.family.outputs == 1 and control.start_is_a_hint:
+        family = problem.family  # For a user's loss, no margin is known to be as good as infinite.
+        is_known = family.can_separate and family.outputs == 1 and not family.is_custom
+        if is_known and control.start_is_a_hint:
             return separated_levels.solve(problem, penalty, solver)
     return _solve_by_newton(problem, penalty, method, control, start)
 

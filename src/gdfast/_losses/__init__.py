@@ -5,24 +5,35 @@ from importlib import import_module
 from typing import Any
 
 from gdfast._losses.family import Family
-from gdfast.losses import LossArgument, LossSettings
+from gdfast.losses import Loss, LossArgument, LossSettings
 
-NAMES = ("squared", "huber", "logistic", "probit", "poisson", "gamma", "multinomial")
+NAMES = (
+    "squared", "huber", "logistic", "probit", "poisson", "negative_binomial", "gamma", "multinomial"
+)  # fmt: skip
 
 
 def read_loss(loss: Any) -> Family:
     """The family for a user's `loss` argument, or an error that lists the choices."""
-    if not ((isinstance(loss, str) and loss in NAMES) or isinstance(loss, LossSettings)):
-        kinds = ", ".join(f"gdfast.{kind.__name__}(...)" for kind in LossSettings.__subclasses__())
+    if isinstance(loss, str) and loss in NAMES:
+        return _built_in(loss)
+    if not isinstance(loss, LossSettings | Loss):
+        kinds = (f"gdfast.{kind.__name__}(...)" for kind in LossSettings.__subclasses__())
         raise ValueError(
-            f"loss must be one of {', '.join(map(repr, NAMES))}, {kinds}; not {loss!r}"
+            f"loss must be one of {', '.join([*map(repr, NAMES), *kinds])}, or an instance of a "
+            f"subclass of gdfast.Loss; not {loss!r}"
         )
     return family_of(loss)
 
 
-@lru_cache
 def family_of(loss: LossArgument) -> Family:
     """The same for a loss that has been checked."""
+    if isinstance(loss, (str, LossSettings)):
+        return _built_in(loss)
+    return _built_in("custom").with_settings(loss)  # It may be mutable, so it is not cached.
+
+
+@lru_cache
+def _built_in(loss: str | LossSettings) -> Family:
     if isinstance(loss, LossSettings):
-        return family_of(loss.family).with_settings(loss)
+        return _built_in(loss.family).with_settings(loss)
     return import_module(f"gdfast._losses.{loss}").FAMILY

@@ -43,6 +43,9 @@ class Family(ABC):
     is_quadratic = False  # The Hessian is the same everywhere.
     is_residual = False  # It depends on y - z alone, so y may be centred and scaled.
     is_robust = False  # It is linear in residuals beyond `delta`, and is no likelihood.
+    is_custom = False  # It is a user's, in NumPy. It is no likelihood, and may be negative.
+    is_convex = True
+    has_identity_link = False
     has_dispersion = False  # The variance of y must be estimated, as the mean does not fix it.
     has_classes = False  # The targets may be labels.
     has_output_per_class = False  # If not, there are two classes at most.
@@ -61,6 +64,7 @@ class Family(ABC):
     perfect_margin = 36.0  # So far on its way there, such a row has a loss that is only rounding.
     least_target, target_rule = -math.inf, ""
     parameter = 0.0
+    remark = ""  # A sentence for the message and the summary of a fit.
     missing_parameter = ""  # What to pass where no pilot fit can choose a parameter that is open.
 
     def __init__(self, outputs: int = 1, delta: float = 0.0, constant: float = 0.0) -> None:
@@ -83,6 +87,10 @@ class Family(ABC):
 
     def for_targets(self, data: Data) -> Self:
         """The family with the `constant` of these rows."""
+        return self
+
+    def adapted(self, data: Data) -> Self:
+        """The family with any traits that it can learn only from the targets of a whole fit."""
         return self
 
     @property

@@ -13,6 +13,8 @@ _SHRINKAGE = 0.1  # This share of the mean keeps the logarithm of a zero count i
 
 
 class IdentityLink(Family):
+    has_identity_link = True
+
     def mean(self, z: Floats) -> Floats:
         return z
 

@@ -35,5 +35,5 @@ def by_table(function: Callable[[Floats], Floats], values: Floats) -> Floats:
     if (largest := values.max(initial=0)) < len(values) / 2:
         places = values.astype(np.intp)
         if (places == values).all():
-            return function(np.arange(largest + 1))[..., places]
+            return function(np.arange(largest + 1)).take(places, axis=-1)
     return function(values)

@@ -137,7 +137,7 @@ def _summed_losses(
 
 def _losses(rows: ScaledRows, table: Floats) -> Floats:
     table = np.ascontiguousarray(table)
-    if rows.outputs > 1:
+    if rows.outputs > 1 or rows.family.is_custom:
         return np.array([rows.loss_and_gradient(x)[0] for x in table])
     parts = np.array_split(table, -(-len(table) // _MODELS_AT_ONCE))
     return np.concatenate([evaluate_together(rows, [rows] * len(part), part)[0] for part in parts])

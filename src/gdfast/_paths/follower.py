@@ -70,7 +70,8 @@ def can_share_passes(problem: Problem, penalty: Penalty) -> bool:
     """Whether models of this X gain more from shared passes than from a thread each."""
     data = problem.data
     is_large = data.is_in_memory and data.n_rows * data.n_cols >= _SHARED_ENTRIES
-    is_plain = problem.family.outputs == 1 and not (data.is_sparse or problem.family.is_robust)
+    family = problem.family
+    is_plain = family.outputs == 1 and not (data.is_sparse or family.is_robust or family.is_custom)
     return is_large and is_plain and data.n_rows > data.n_cols and problem.prefers_hessian(penalty)
 
 
@@ -231,7 +232,7 @@ class Follower:
         if not self.problem.family.is_residual:
             # The strongest fit has an optimum, so these have too. Only their steps need checking.
             check = SeparationCheck(self.rows, penalty, None, None, lambda _: None, lambda: None)
-        self.baseline = objective.null_value(self.part.null_parameters())
+        self.baseline = abs(objective.null_value(self.part.null_parameters()))
         self.criterion = criterion = NewtonCriterion(self.step, control.tol, -1, None, check, False)
         criterion.least_target = _FOR_SCORES * self.settings.is_for_scores
         limited = Control(control.tol, min(control.max_iter, _MOST_ITERATIONS))

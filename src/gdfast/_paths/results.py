@@ -62,13 +62,13 @@ def cross_validate(
 def _whole_model(options: Options, source: Source, strengths: "int | Floats") -> PathModel:
     data, family, _ = source.rows
     options.read_columns(data.n_cols, source.encoding)
-    problem = Problem(Design(data, options.fit_intercept), family)
+    problem = Problem(Design(data, options.fit_intercept), family.adapted(data))
     count = strengths if isinstance(strengths, int) else len(strengths)
     what = f"A path of {count:,} strengths and {problem.size:,} parameters"
     require_memory(_PATH_COPIES * float(count) * problem.size, what, "Use fewer strengths.")
     if family.needs_pilot:
-        # Scores are comparable only under one threshold. Few rows would leave no residuals to take
-        # it from, so their pilot has only the intercept.
+        # Scores are comparable only under one threshold or dispersion. Few rows would leave no
+        # residuals to take it from, so their pilot has only the intercept.
         rank = 1 + problem.design.greatest_rank
         is_tall = data.n_weighted > rank + min(rank, _LEAST_SPARE_ROWS)
         pilot = problem if is_tall else problem.of_columns(np.empty(0, np.intp))
@@ -126,6 +126,7 @@ def _template(
         standardize=model.options.is_standardised is not None,
         n_missing=source.n_missing,
         spreads=model.options.spreads_of(problem.design, model.moments),
+        remark=problem.family.remark,
     )
     run = Status.converged, "", 0, NEWTON, History(np.empty(0), np.empty(0), np.empty(0), None)
     loss, classes = problem.family.argument, source.rows.classes

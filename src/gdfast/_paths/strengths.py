@@ -55,7 +55,8 @@ def fit_strongest(problem: Problem, penalty: Penalty) -> Strongest:
     lower, upper = penalty.bounds or np.full((2, problem.width - 1), [[-np.inf], [np.inf]])
     nearest = np.clip(0, lower, upper)
     columns = np.flatnonzero(is_unpenalised | (nearest != 0))
-    if not (len(columns) or problem.data.has_offset or problem.family.is_robust):
+    is_rough = problem.data.has_offset or problem.family.is_robust or problem.family.is_custom
+    if not (len(columns) or is_rough):
         return Strongest(table.ravel())
     lower, upper = (np.where(is_unpenalised, end, nearest)[columns] for end in (lower, upper))
     held = Penalty(bounds=(lower, upper)) if np.isfinite([lower, upper]).any() else NO_PENALTY

@@ -65,7 +65,7 @@ class Validation:
     def falls_towards(self, end: Literal[0, -1]) -> bool:
         """Whether the best score is at this end of the grid, and clearly below the next."""
         mean = self.scores.mean(axis=0)[:: -1 if end else 1]
-        return len(mean) > 1 and mean.argmin() == 0 and mean[1] > (1 + _FLAT) * mean[0]
+        return len(mean) > 1 and mean.argmin() == 0 and mean[1] - mean[0] > _FLAT * abs(mean[0])
 
     def _has_waiting_columns(self) -> bool:
         """Whether some column has had no chance yet. The scores can lie flat until it does."""

@@ -22,6 +22,7 @@ _SETTINGS = {
     **{name: getattr(methods, name) for name in ("GD", "SGD", "Adam", "Newton", "BFGS", "LBFGS")},
     **{name: getattr(schedules, name) for name in schedules.__all__},
     **{kind.__name__: kind for kind in losses.LossSettings.__subclasses__()},
+    "UnsavedLoss": losses.UnsavedLoss,
     "UnsavedSchedule": UnsavedSchedule,
 }
 
@@ -70,6 +71,8 @@ def describe_setting(setting: Any) -> Any:
             f.name: describe_setting(getattr(setting, f.name)) for f in dataclasses.fields(setting)
         }
         return {"type": type(setting).__name__, **fields}
+    if isinstance(setting, losses.Loss):
+        return describe_setting(losses.UnsavedLoss.of(setting))
     if callable(setting):
         return describe_setting(UnsavedSchedule.of(setting))
     return setting if setting is None or isinstance(setting, str) else np.asarray(setting).item()

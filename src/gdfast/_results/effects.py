@@ -38,9 +38,9 @@ def marginal_effects(
 ) -> Estimates:
     covariance, encoding = Covariance(model, "effects"), model.encoding
     name = _read_name(model, name)
-    if not family_of(model.loss).is_residual:
+    if not family_of(model.loss).has_identity_link:
         require_nothing_absorbed(model, "An effect on the mean", ", or see to_frame(exp=True)")
-    if model.formula or not family_of(model.loss).is_residual:
+    if model.formula or not family_of(model.loss).has_identity_link:
         rows = _Rows(model, X, sample_weight, offset)
         levels = _levels(model, name, rows)
         found = list(rows.slope(name) if levels is None else rows.changes(name, levels))
@@ -160,7 +160,9 @@ class _Rows:
         if table.shape[0] == data.n_rows:
             same = Data(table, data.y, data.weight, 0, data.offset)
             loss, _ = ScaledRows(same, True, None, fitted.family).loss_and_gradient(self.x.ravel())
-        margin = _SAME_LOSS * max(model.objective, 1e-6 * (model.null_deviance or 0) / data.n_rows)
+        margin = _SAME_LOSS * max(
+            abs(model.objective), 1e-6 * (model.null_deviance or 0) / data.n_rows
+        )
         if not abs(loss + fitted.family.constant - expected) <= margin + 1e-12:
             raise ValueError("X has changed since the fit. Pass the rows to average over as X.")
 

@@ -38,7 +38,8 @@ def predict_interval(model: "Fit", X: Any, is_new: bool, level: float, offset: A
     if is_new:
         variances += np.nan if model.dispersion is None else model.dispersion
     half = critical_value(level, degrees_of(model)) * np.sqrt(variances)
-    return family.mean(np.stack([z - half, z + half], axis=-1))
+    ends = family.mean(np.stack([z - half, z + half], axis=-1))
+    return np.sort(ends) if family.is_custom else ends  # A user's mean may fall as z rises.
 
 
 def _variances(rows: NewRows, factors: Floats, covariance: Covariance) -> Floats:

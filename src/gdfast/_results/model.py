@@ -25,7 +25,7 @@ from gdfast._results import estimates
 from gdfast._results.runs import Run
 from gdfast._results.unseen import Policy
 from gdfast._types import Array, Floats, Unseen
-from gdfast.losses import LossArgument
+from gdfast.losses import Loss, LossArgument, NegativeBinomial
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -47,7 +47,8 @@ class Details(NamedTuple):
     in the user's units, so under `standardize` they include the columns' spreads.
     `n_missing` counts the rows that `missing="drop"` left out, and is None without that option.
     `spreads` has the columns' standard deviations, under `standardize`.
-    `null_loss` is the mean loss of the intercept alone. See `Family` for `likelihood_constant`.
+    `null_loss` is the mean loss of the intercept alone. See `Family` for `likelihood_constant` and
+    `remark`.
     """
 
     n_rows: int
@@ -71,6 +72,7 @@ class Details(NamedTuple):
     n_clusters: tuple[int, ...] = ()
     n_separated: int = 0
     n_singletons: int = 0
+    remark: str = ""
 
     @property
     def penalty(self) -> Penalty:
@@ -98,7 +100,8 @@ class Fit(Run):
     Attributes
     ----------
     loss : str, or an object such as `Huber`
-        With any parameter that the fit chose, such as Huber's `delta`.
+        With any parameter that the fit chose, such as Huber's `delta` or the `dispersion` of a
+        `NegativeBinomial`. In a loaded model, a `Loss` of your own has only its `name`.
     coef : ndarray of shape (d,), or (classes, d) for the multinomial loss
     intercept : float, or ndarray of shape (classes,)
     objective : float
@@ -187,7 +190,9 @@ class Fit(Run):
     @property
     def deviance(self) -> float:
         mean_loss = self.objective - self.details.penalty.value(self.coef)
-        return 2 * self.details.total_weight * max(mean_loss, 0)
+        if not isinstance(self.loss, Loss):  # Only a user's loss can be truly negative.
+            mean_loss = max(mean_loss, 0)
+        return 2 * self.details.total_weight * mean_loss
 
     @property
     def null_deviance(self) -> float | None:
@@ -197,7 +202,7 @@ class Fit(Run):
 
     @property
     def log_likelihood(self) -> float | None:
-        """With its constants. It may be None without `covariance`, and is for Huber's loss."""
+        """With its constants, if the loss is a likelihood. It may be None without `covariance`."""
         constant, family = self.details.likelihood_constant, family_of(self.loss)
         if constant is None or self.details.covariance == "quasi":
             return None
@@ -217,7 +222,8 @@ class Fit(Run):
     def dispersion(self) -> float | None:
         """Pearson's statistic over its degrees of freedom: for the squared loss, the variance.
 
-        It is None for classes and for Huber's loss, and may be None without `covariance`.
+        It is None for classes and for losses that are no likelihoods, and may be None without
+        `covariance`. That of a negative binomial's variance is `loss.dispersion`.
         """
         count, details = self._n_free, self.details
         is_plain = family_of(self.loss).is_quadratic and details.likelihood_constant is not None
@@ -242,7 +248,10 @@ class Fit(Run):
 
     def _criterion(self, cost: float) -> float | None:
         likelihood, count = self.log_likelihood, self._n_free
-        return None if likelihood is None or count is None else cost * count - 2 * likelihood
+        if likelihood is None or count is None:
+            return None
+        is_estimated = isinstance(self.loss, NegativeBinomial) and self.loss.stderr is not None
+        return cost * (count + is_estimated) - 2 * likelihood
 
     @property
     def cov(self) -> "Floats | None":
@@ -368,7 +377,7 @@ class Fit(Run):
         encoding = self.encoding
         is_plain = not (encoding and (encoding.formula or encoding.has_factors))
         if is_plain and not self.details.has_offset and offset is None and unseen == "auto":
-            inverse_link = None if family.is_residual else family.mean_of_one
+            inverse_link = None if family.has_identity_link else family.mean_of_one
             if (mean := predict_one(X, self.coef, self.intercept, inverse_link)) is not None:
                 return mean
         if is_dask(X):

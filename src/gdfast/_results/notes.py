@@ -82,6 +82,8 @@ def _describe_strength(name: str, strengths: "float | Floats") -> str:
 def caveats(model: "Fit") -> list[str]:
     details = model.details
     notes = [] if model.converged else [model.message]
+    if details.remark and details.remark not in "".join(notes):
+        notes.append(details.remark)
     if details.caveat:
         notes.append(details.caveat)
     elif model.converged and np.isin(shown_parameters(model), details.undetermined).any():

@@ -85,7 +85,7 @@ class Path:
         return replace(
             self.template,
             status=status,
-            message=message,
+            message=f"{message} {details.remark}".strip(),
             history=History(np.array([objective]), self.grad_norm[[k]], np.empty(0), None),
             coef=self.coef[k].copy(),
             intercept=self.intercept[k].copy()

@@ -14,6 +14,7 @@ from gdfast._results.estimates import (
     listed_parameters,
     reference_class,
 )
+from gdfast.losses import NegativeBinomial
 
 if TYPE_CHECKING:
     from gdfast._results.model import Fit
@@ -94,7 +95,8 @@ def _facts(model: "Fit") -> list[str]:
         second += "   covariance: " + (f"robust ({kind})" if kind.startswith("HC") else kind)
     figures = {"log likelihood": model.log_likelihood, "AIC": model.aic}
     if details.dispersion is not None and not family.is_residual:
-        figures["dispersion"] = details.dispersion
+        has_own = isinstance(model.loss, NegativeBinomial)
+        figures["Pearson's dispersion" if has_own else "dispersion"] = details.dispersion
     third = "   ".join(f"{name}: {v:.7g}" for name, v in figures.items() if v is not None)
     formula = f"formula: {model.formula}" if model.formula else ""
     return [line for line in (formula, first, second, third) if line]

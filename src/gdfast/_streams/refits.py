@@ -65,10 +65,10 @@ class Refits(SamplingLearner):
                 raise NonFiniteStart
             objective = problem.objective(penalty)
             before = run.value if parameters is None else objective.at(parameters).value
-            is_sorted |= not (before <= (1 + _DRIFT) * run.value and np.ptp(data.y))
+            is_sorted |= not (before - run.value <= _DRIFT * abs(run.value) and np.ptp(data.y))
             parameters, n_iter = run.x, n_iter + run.n_iter
             # Only where rows can separate does a small optimum mean that few rows carry the loss.
-            optimum = run.value if family.can_separate else math.inf
+            optimum = run.value if family.can_separate and run.value >= 0 else math.inf
             return SampleFit(standard_objective(problem, penalty).rows, run.x, optimum, is_sorted)
 
         self.extend_sample(parts, fit)
@@ -76,8 +76,9 @@ class Refits(SamplingLearner):
         self.expansion = None
 
     def _family_for(self, design: Design) -> Family:
-        """A robust loss with no given threshold gets a new one for each fit."""
-        return with_parameter(Problem(design, self.family), self.options.penalty, allows_few=True)
+        """A loss with an open parameter, such as Huber's threshold, gets a new one for each fit."""
+        problem = Problem(design, self.family.adapted(design.data))
+        return with_parameter(problem, self.options.penalty, allows_few=True)
 
     def result(
         self, classes: "Array | None", encoding: Encoding | None, only_predicts: bool
@@ -95,6 +96,7 @@ class Refits(SamplingLearner):
             # An expansion needs a smooth objective with a fixed threshold and a unique optimum,
             # and enough rows that a few more move that optimum only a little.
             is_smooth = options.penalty.is_smooth and not self.family.needs_pilot
+            is_smooth = is_smooth and not family.is_custom  # Its curvature may change at any rate.
             self.expansion = None
             is_unique = not (model.dependent_columns or model.details.undetermined)
             if is_smooth and model.converged and is_unique and start is not None:

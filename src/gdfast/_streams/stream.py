@@ -53,7 +53,7 @@ class Stream:
 
     def add_arrays(self, X: Any, y: Any) -> bool:
         """The fast path for valid float64 arrays. Otherwise, add nothing and return False."""
-        if self.divergence or self.level_weights.tables:
+        if self.divergence or self.level_weights.tables or self.family.is_custom:
             return False
         try:
             if type(y) is not np.ndarray:

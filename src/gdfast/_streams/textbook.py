@@ -78,7 +78,8 @@ class TextbookRule(SamplingLearner):
                 gradient = problem_on(rows.data).objective(penalty).at(x).gradient
                 grad_norm = float(np.linalg.norm(gradient))
                 found = estimate(rows, problem_on, penalty, x)
-            value, inaccuracy = max(found.objective, 0), found.warning()
+            value, inaccuracy = found.objective, found.warning()
+            value = value if self.family.is_custom else max(value, 0)
         n_steps, n_waiting = self.steps.n_steps, self.batches.n_waiting
         waiting = f", and {n_waiting} rows wait for their batch" if n_waiting else ""
         message = self.message(f"{n_steps:,} steps{waiting}")

@@ -1,9 +1,11 @@
 """`GDClassifier`, and the handling of classes that it shares with `GDClassifierCV`."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import log_ndtr
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite
@@ -18,6 +20,7 @@ from gdfast._inputs.containers import is_dask
 from gdfast._inputs.encoding import read_categorical
 from gdfast._inputs.levels import is_missing
 from gdfast._inputs.missing import Dropped, drop_missing, require_some
+from gdfast._losses import family_of, read_loss
 from gdfast._losses.multinomial import MULTINOMIAL
 from gdfast._results.messages import warn_caller
 from gdfast._results.model import Fit
@@ -32,6 +35,7 @@ _CERTAIN = 40.0  # This margin leaves the other class a probability of 4e-18.
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     class_weight: dict[Any, float] | str | None
+    loss = "logistic"  # Estimators that were pickled before this parameter lack it.
 
     def _fit_labels(self, X: Any, y: Any, sample_weight: Any, **rows: Any) -> Self:
         declared = None if type(y) is np.ndarray else labels.declared_labels(y)
@@ -48,6 +52,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             classes, codes = _number_text(y, declared, sample_weight)
         if len(classes) == 1:
             refuse_one_class(classes.tolist()[0])
+        self._loss_for(len(classes))  # Classes with no weight count too.
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
         if weight is not None and weight.any():
             fitted = np.flatnonzero(np.bincount(codes, weight))
@@ -97,13 +102,28 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         assert weight is not None
         settings = {"l2": 1.0, "categorical": self.categorical, "n_threads": self.n_threads}
         result = self._fit_by(fit, X, np.zeros(len(weight)), sample_weight=weight, **settings)
-        result.loss, result.intercept = "logistic", _CERTAIN if only else -_CERTAIN
+        result.loss, result.intercept = self._loss_for(2), _CERTAIN if only else -_CERTAIN
         result.status = Status.separated
         result.message = (
             f"Only the class {classes.tolist()[only]!r} has any weight, so it is always predicted."
         )
         warn_caller(UserWarning(result.message))
         return np.array([0, only or 1])
+
+    def _loss_for(self, n_classes: int) -> str:
+        family = family_of(_checks.choice("loss", self.loss, ("logistic", "probit")))
+        if n_classes > 2 and not family.has_ratios:
+            raise ValueError(
+                f"Only binary classification is supported by loss={self.loss!r}, but y has "
+                f"{n_classes:,} classes. Use loss='logistic'."
+            )
+        return "multinomial" if n_classes > 2 else self.loss
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # Only `fit` may refuse a setting.
+            tags.classifier_tags.multi_class = read_loss(self.loss).has_ratios
+        return tags
 
     def _weights(self, classes: Array, codes: Array, sample_weight: Any) -> "Floats | None":
         weight = None
@@ -153,6 +173,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> Floats:
         z = self.decision_function(X)
+        if not family_of(self.result_.loss).has_ratios:  # They are probits.
+            return np.column_stack([log_ndtr(-z), log_ndtr(z)])
         z = np.column_stack([np.zeros(len(z)), z]) if z.ndim == 1 else z
         return z - np.logaddexp.reduce(z, axis=1, keepdims=True)
 
@@ -164,7 +186,7 @@ class GDClassifier(Classifier, GivenPenalty):
     `covariance` it is no ridge at all. `class_weight` and `warm_start` are as in
     `LogisticRegression`, and the other parameters are those of `fit`. After a fit, `result_` is the
     `gdfast.Fit`. A class with no weight is left out of it, and gets a probability of zero. Unseen
-    levels are treated as by `GDRegressor`.
+    levels are treated as by `GDRegressor`. For two classes, `loss` may also be `"probit"`.
 
     >>> GDClassifier().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"]).predict([[3]])
     array(['yes'], dtype='<U3')
@@ -173,6 +195,7 @@ class GDClassifier(Classifier, GivenPenalty):
     def __init__(
         self,
         *,
+        loss: str = "logistic",
         method: str | Method = "auto",
         l2: "Strengths | None" = None,
         l1: Strengths = 0.0,
@@ -191,7 +214,7 @@ class GDClassifier(Classifier, GivenPenalty):
         bounds: Bounds = None,
         missing: str = "error",
     ) -> None:
-        self.missing = missing
+        self.loss, self.missing = loss, missing
         self.method, self.l2, self.l1, self.class_weight = method, l2, l1, class_weight
         self.fit_intercept, self.covariance, self.warm_start = fit_intercept, covariance, warm_start
         self.tol, self.max_iter, self.min_decrease = tol, max_iter, min_decrease
@@ -208,7 +231,7 @@ class GDClassifier(Classifier, GivenPenalty):
         l2 = self._ridge(len(codes) if weight is None else weight.sum())
         has_start = self.warm_start and hasattr(self, "classes_")
         is_same = has_start and np.array_equal(self.classes_[self._fitted_codes], classes)
-        self._fit(X, codes, is_same, loss=loss_for(classes), l2=l2, sample_weight=weight)
+        self._fit(X, codes, is_same, loss=self._loss_for(len(classes)), l2=l2, sample_weight=weight)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch, through `gdfast.OnlineModel`.
@@ -236,7 +259,8 @@ class GDClassifier(Classifier, GivenPenalty):
         codes = number_known(y, classes, None).astype(np.intp)
         weight, fitted = self._weights(classes, codes, sample_weight), np.arange(len(classes))
         total = self._streamed_weight() + (len(y) if weight is None else weight.sum())
-        self._partial_fit(X, (codes, weight), loss_for(classes), self._ridge(total), fitted)
+        loss = self._loss_for(len(classes))
+        self._partial_fit(X, (codes, weight), loss, self._ridge(total), fitted)
         self._online._n_missing += n_missing  # type: ignore[union-attr]
         # A stream whose steps have diverged does not count the batch.
         self._use_ridge(self._ridge(self._streamed_weight()))
@@ -260,10 +284,6 @@ class GDClassifier(Classifier, GivenPenalty):
         if self._online:  # The stream knows the classes by their numbers.
             result.classes = self.classes_
         return result
-
-
-def loss_for(classes: Array) -> str:
-    return "multinomial" if len(classes) > 2 else "logistic"
 
 
 def _filled(y: Array, weight: "Floats | None", label: Any) -> Array:

@@ -10,7 +10,7 @@ from gdfast._results.path import CrossValidation
 from gdfast._types import Array, Bounds, Floats, Strengths
 from gdfast.losses import LossArgument
 from gdfast.sklearn._base import Estimator, has_strength
-from gdfast.sklearn._classifier import Classifier, loss_for
+from gdfast.sklearn._classifier import Classifier
 from gdfast.sklearn._regressor import Regressor
 
 _PASSED_ON = (
@@ -111,6 +111,7 @@ class GDClassifierCV(Classifier, ChosenPenalty):
     def __init__(
         self,
         *,
+        loss: str = "logistic",
         cv: Any = 10,
         rule: str = "min",
         l1: "Strengths | None" = None,
@@ -128,7 +129,7 @@ class GDClassifierCV(Classifier, ChosenPenalty):
         n_threads: int | None = None,
         missing: str = "error",
     ) -> None:
-        self.missing = missing
+        self.loss, self.missing = loss, missing
         self.class_weight, self.cv, self.rule, self.l1, self.l2 = class_weight, cv, rule, l1, l2
         self.strengths, self.standardize, self.bounds = strengths, standardize, bounds
         self.fit_intercept, self.categorical = fit_intercept, categorical
@@ -142,6 +143,7 @@ class GDClassifierCV(Classifier, ChosenPenalty):
     def _fit_codes(
         self, X: Any, codes: Array, classes: Array, weight: "Floats | None", **rows: Any
     ) -> None:
-        cv = self._cross_validate(X, codes, loss=loss_for(classes), sample_weight=weight, **rows).cv
+        loss = self._loss_for(len(classes))
+        cv = self._cross_validate(X, codes, loss=loss, sample_weight=weight, **rows).cv
         assert cv is not None
         cv.path.template.classes = classes  # The path knew the classes by their numbers.

@@ -1,0 +1,166 @@
+"""Calls of a user's `Loss`, and what they show of it on a few of the rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._data.data import Data
+from gdfast._types import Floats, Indices
+from gdfast.losses import Loss
+
+_SAMPLE_ROWS = 256
+_SIZES = 2.0 ** np.arange(-10, 10)  # These span the usual predictions of a log or a logit link.
+_SHARES = 4.0 ** np.arange(-12, 3)  # These are distances as shares of the targets' spread.
+_STEPS = 1e-2, 1e-4, 1e-6, 1e-8  # A derivative must match the difference over one of these scales.
+_AGREEMENT = 1e-3
+_ROUNDING = 1e-14
+_CONCAVE = 1e-9  # A negative curvature below this share of the largest one is rounding.
+_FADED = 1e-9  # A slope that sinks below this share, and is not yet zero, has an asymptote.
+
+
+class Findings(NamedTuple):
+    """`intercept` is near the best constant, and `curvature` is the mean within a `scale` of it.
+
+    The limits are as in `Family`.
+    """
+
+    intercept: float
+    scale: float
+    curvature: float
+    is_convex: bool
+    lower_limit: float = math.nan
+    upper_limit: float = math.nan
+
+
+def call(loss: Loss, name: str, *arguments: Floats) -> Floats:
+    """One of its methods. Trial steps may overflow, so NumPy does not warn of that."""
+    views = [argument.view() for argument in arguments]
+    for view in views:
+        view.flags.writeable = False
+    with np.errstate(all="ignore"):
+        found = np.asarray(getattr(loss, name)(*views))
+    shape = views[0].shape
+    if found.dtype.kind not in "fiub" or found.shape not in (shape, ()):
+        raise ValueError(
+            f"{type(loss).__name__}.{name} must return a real number for each of the {shape[0]:,} "
+            f"rows that it gets, not {found.dtype} of the shape {found.shape}."
+        )
+    return found.astype(np.float64, copy=False) if found.ndim else np.full(shape, float(found))
+
+
+def terms(loss: Loss, y: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
+    return call(loss, "value", y, z), call(loss, "slope", y, z), call(loss, "curvature", y, z)
+
+
+def outside_domain(loss: Loss, y: Floats) -> Indices:
+    """The rows whose value is finite at none of a few predictions."""
+    rows, own = np.arange(len(y)), y
+    for factor, constant in ((0, 0.5), (1, 0), (0, -1), (2, 1), (0.5, -1)):
+        if len(rows):
+            rows = rows[~np.isfinite(call(loss, "value", own, factor * own + constant))]
+            own = y[rows]
+    return rows
+
+
+@np.errstate(all="ignore")
+def probe(loss: Loss, data: Data) -> Findings:
+    """It raises an error if the derivatives are wrong."""
+    y, offset = data.gather(_sample, _merge_samples)
+
+    def table(name: str, shifts: Floats, around: Floats = offset) -> Floats:
+        z = np.add.outer(shifts, around)
+        return call(loss, name, np.tile(y, len(shifts)), z.ravel()).reshape(z.shape)
+
+    quantiles = np.quantile(y - offset, np.linspace(0, 1, 17))
+    starts = np.r_[quantiles[8], 0, quantiles, np.r_[_SIZES, -_SIZES] - np.median(offset)]
+    intercept = starts[np.nan_to_num(table("value", starts).mean(axis=1), nan=np.inf).argmin()]
+
+    spread = quantiles[12] - quantiles[4] or np.ptp(quantiles) or abs(intercept) or 1
+    distances = np.sort(np.r_[_SIZES, spread * _SHARES])
+    around = intercept + np.r_[0, distances, -distances]
+    slopes, curvatures = table("slope", around), table("curvature", around)
+    # The scale is the least distance over which half of the rows' slopes change by half.
+    changes = np.fmax(*np.split(np.abs(slopes[1:] - slopes[0]), 2))
+    sizes = np.abs(slopes[0])
+    is_enough = np.nan_to_num(changes[:, sizes > 0] / sizes[sizes > 0]) > 0.5
+    reached = np.flatnonzero(is_enough.sum(axis=1) > np.count_nonzero(sizes) / 2)
+    place = reached[0] if len(reached) else np.searchsorted(distances, spread)
+    scale, curvature = distances[place], changes[place].mean() / distances[place]
+
+    _check_derivatives(loss, y, offset + intercept, scale)
+    # A loss of the residual may be concave only at some distance from each target.
+    curvatures = np.r_[curvatures, table("curvature", around - intercept, y)]
+    # A naive formula can round to a small negative number far out, so each row has its own measure.
+    near = np.abs(curvatures[0]) + curvature
+    found = Findings(
+        float(intercept),
+        float(scale),
+        float(curvature) if 0 < curvature < np.inf else 1.0,
+        not (curvatures < -_CONCAVE * near).any(),
+    )
+    if not found.is_convex:
+        return found
+    low, high = (
+        end if _falls_for_ever(loss, end, intercept, side * scale) else math.nan
+        for end, side in ((data.summary().low, -1), (data.summary().high, 1))
+    )
+    return found._replace(lower_limit=low, upper_limit=high)
+
+
+def _sample(data: Data) -> Floats:
+    """The targets and offsets of some rows, in the order of the targets and with both ends."""
+    rows = np.arange(data.n_rows) if data.weight is None else np.flatnonzero(data.weight)
+    y = data.y[rows]
+    if len(rows) > _SAMPLE_ROWS:
+        drawn = np.random.default_rng(0).integers(len(rows), size=_SAMPLE_ROWS)
+        rows = rows[np.r_[drawn, y.argmin(), y.argmax()]]
+    rows = rows[np.argsort(data.y[rows], kind="stable")]
+    return np.array(
+        [data.y[rows], np.zeros(len(rows)) if data.offset is None else data.offset[rows]]
+    )
+
+
+def _merge_samples(first: Floats, second: Floats) -> Floats:
+    both = np.c_[first, second]
+    count = both.shape[1]
+    kept = np.linspace(0, count - 1, min(count, 2 * _SAMPLE_ROWS)).astype(np.intp)
+    return both[:, np.argsort(both[0], kind="stable")[kept]]
+
+
+def _check_derivatives(loss: Loss, y: Floats, start: Floats, scale: float) -> None:
+    """At random points, which no kink is likely to be near."""
+    y, start = (np.resize(values, max(len(y), _SAMPLE_ROWS)) for values in (y, start))
+    z = start + scale * np.random.default_rng(0).normal(0, 2, len(y))
+    for of, name in (("value", "slope"), ("slope", "curvature")):
+        given, level = call(loss, name, y, z), call(loss, of, y, z)
+        is_wrong = np.isfinite(level)
+        typical = np.median(np.abs(given[np.isfinite(given)])) if np.isfinite(given).any() else 0
+        differences = []
+        for step in _STEPS:
+            above, below = z + step * scale, z - step * scale
+            difference = (call(loss, of, y, above) - call(loss, of, y, below)) / (above - below)
+            rounding = _ROUNDING * np.abs(level) / (above - below)
+            allowed = _AGREEMENT * (np.abs(difference) + typical) + rounding
+            # Where rounding hides the difference, this step shows nothing.
+            is_clear = (rounding <= np.abs(given) + typical) | (step == _STEPS[0])
+            is_wrong &= ~(is_clear & (np.abs(difference - given) <= allowed))
+            differences.append(difference)
+        if (is_wrong := is_wrong & np.isfinite(differences[1])).any():
+            i, kind = is_wrong.argmax(), type(loss).__name__
+            raise ValueError(
+                f"{kind}.{name} is not the derivative of {kind}.{of} in z. At y={y[i]:.6g} and "
+                f"z={z[i]:.6g} it gives {given[i]:.6g}, but differences give "
+                f"{differences[1][i]:.6g}."
+            )
+
+
+def _falls_for_ever(loss: Loss, y: float, start: float, step: float) -> bool:
+    """Whether the loss at this target keeps falling, ever more slowly, in the step's direction."""
+    z = start + step * 2.0 ** np.arange(-4, 12, 0.125)
+    falls = -np.sign(step) * call(loss, "slope", np.full(len(z), y), z)
+    falls = falls[np.isfinite(falls)]
+    first = falls.max(initial=0)
+    return bool(
+        (falls >= -_ROUNDING * first).all() and ((falls > 0) & (falls < _FADED * first)).any()
+    )
