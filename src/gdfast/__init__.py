@@ -24,7 +24,7 @@ from gdfast._results.model import Fit, load
 from gdfast._results.path import CrossValidation, Path
 from gdfast._results.runs import ConvergenceWarning, Result, Status
 from gdfast._types import History, State
-from gdfast.losses import Huber, Loss, NegativeBinomial, Tweedie
+from gdfast.losses import Huber, Loss, NegativeBinomial, Quantile, Tweedie
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, Newton
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "Newton",
     "OnlineModel",
     "Path",
+    "Quantile",
     "Result",
     "State",
     "Status",

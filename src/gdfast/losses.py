@@ -29,6 +29,24 @@ class Huber(LossSettings):
 
 
 @dataclass(frozen=True)
+class Quantile(LossSettings):
+    """The pinball loss, for `loss=`: `level * r` for `r > 0`, and `(level - 1) * r` below.
+
+    The fit predicts the quantile of y at this level, which lies strictly between 0 and 1. A level
+    of 0.5 gives the median, by least absolute errors.
+    """
+
+    family: ClassVar[str] = "quantile"
+    level: float
+
+    def __post_init__(self) -> None:
+        level = _checks.real("level", self.level, low=-float("inf"))
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90%, not {level!r}")
+        object.__setattr__(self, "level", level)
+
+
+@dataclass(frozen=True)
 class Tweedie(LossSettings):
     """The Tweedie loss with the log link, for `loss=`: amounts of which many may be zero.
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gdfast._types import Floats, Indices
-from gdfast.losses import Huber, Loss, LossArgument, NegativeBinomial, Tweedie
+from gdfast.losses import Huber, Loss, LossArgument, NegativeBinomial, Quantile, Tweedie
 from gdfast.methods import BFGS, GD, LBFGS, SGD, Adam, FirstOrder, LearningRate
 from gdfast.schedules import ReduceOnPlateau
 
@@ -48,6 +48,9 @@ def loss_terms(loss: LossArgument, y: Floats, z: Floats) -> tuple[Floats, Floats
     if isinstance(loss, Huber):
         slope = np.clip(z - y, -loss.delta, loss.delta)
         return slope * (z - y - slope / 2), slope, np.where(np.abs(z - y) <= loss.delta, 1.0, 0.0)
+    if isinstance(loss, Quantile):  # At the kink, the slope is that of a larger z.
+        slope = np.where(z < y, -loss.level, 1 - loss.level)
+        return slope * (z - y), slope, np.zeros_like(slope)
     if loss == "logistic":
         miss, hit = np.logaddexp(0, z), np.logaddexp(0, -z)  # -log(1 - p) and -log(p)
         value = y * hit + (1 - y) * miss + _x_log_x(y) + _x_log_x(1 - y)

@@ -19,7 +19,8 @@ from gdfast._losses.squared import Squared
 
 SETTINGS = {"huber": gdfast.Huber(50.0), "tweedie": gdfast.Tweedie(1.05)}
 SETTINGS["negative_binomial"] = gdfast.NegativeBinomial(2.0)
-LOSSES = [SETTINGS.get(name, name) for name in LOSS_KINDS if name != "custom"]
+# The pinball loss has no second derivative to check.
+LOSSES = [SETTINGS.get(name, name) for name in LOSS_KINDS if name not in ("custom", "quantile")]
 SINGLE = [loss for loss in LOSSES if not read_loss(loss).has_output_per_class]
 SOURCE = Path(__file__).parents[2] / "src" / "gdfast"
 

@@ -11,7 +11,11 @@ from gdfast._kernels.dispatch import LOSS_KINDS
 from gdfast._losses import read_loss
 from gdfast.sklearn import GDRegressor
 
-SETTINGS = {"tweedie": gdfast.Tweedie(1.5), "custom": PseudoHuber()}
+SETTINGS = {
+    "tweedie": gdfast.Tweedie(1.5),
+    "quantile": gdfast.Quantile(0.7),
+    "custom": PseudoHuber(),
+}
 pytestmark = pytest.mark.parametrize(
     "loss", [SETTINGS.get(name, name) for name in LOSS_KINDS], ids=str
 )

@@ -68,8 +68,8 @@ def fit(
     loss
         `"squared"`, `"logistic"`, `"probit"`, `"multinomial"`, or with the log link `"poisson"`,
         `"gamma"`, `Tweedie(power)` or `NegativeBinomial(dispersion)`, each half the unit deviance;
-        `Huber(delta)`; or a `Loss` of your own. `"huber"` takes `delta` from a pilot fit, and
-        `"negative_binomial"` estimates the dispersion.
+        `Huber(delta)`; `Quantile(level)`; or a `Loss` of your own. `"huber"` takes `delta` from a
+        pilot fit, and `"negative_binomial"` estimates the dispersion.
     method
         `GD`, `SGD`, `Adam`, `Newton`, `BFGS` or `LBFGS`, or its lower-case name. `"auto"` is
         Newton, with conjugate gradients in place of a Hessian that would cost too much.

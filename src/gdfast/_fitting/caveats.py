@@ -26,6 +26,7 @@ FLAT_LEVELS = (
     "none of their rows has a residual within delta, so a range of values fits equally well. Merge "
     "such levels, or raise delta."
 )
+FLAT_QUANTILES = "none of their rows lies near the fit, so a range of values fits equally well."
 
 
 def add_dependence(model: Fit, problem: Problem, solution: Solution) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._fitting.caveats import FLAT_LEVELS, name_parameters
+from gdfast._fitting.caveats import FLAT_LEVELS, FLAT_QUANTILES, name_parameters
 from gdfast._inference.covariance import Errors, Request, standard_errors
 from gdfast._inputs import arrays
 from gdfast._inputs.encoding import Encoding
@@ -47,11 +47,12 @@ def add_errors(
     model.stderr, model.intercept_stderr = values[..., 1:], values[..., 0][()]
     model.contrast_stderr, model._correlation = errors.contrasts, errors.correlation
     dependence = details.caveat if errors.reason or solution.separation else ""
+    flat = FLAT_QUANTILES if family.has_kink else FLAT_LEVELS
     model.details = details._replace(
         covariance=kind,
         degrees_of_freedom=errors.degrees_of_freedom,
         undetermined=undetermined,
-        caveat=f"{dependence} {_describe(errors, separated, model.encoding)}".strip(),
+        caveat=f"{dependence} {_describe(errors, separated, model.encoding, flat)}".strip(),
         dispersion=errors.dispersion,
         n_clusters=errors.n_clusters,
         n_singletons=errors.n_singletons,
@@ -79,7 +80,9 @@ def _complete_statistics(model: Fit, problem: Problem, counts_rows: bool) -> Non
     model.details = details._replace(null_loss=null_loss, likelihood_constant=constant)
 
 
-def _describe(errors: Errors, separated: tuple[int, ...], encoding: Encoding | None) -> str:
+def _describe(
+    errors: Errors, separated: tuple[int, ...], encoding: Encoding | None, flat: str
+) -> str:
     if errors.reason:
         return f"The standard errors are NaN, because {errors.reason}."
     causes = [
@@ -90,7 +93,7 @@ def _describe(errors: Errors, separated: tuple[int, ...], encoding: Encoding | N
             "their coefficients. Drop some of them.",
         ),
         ("standard", separated, "there is no optimum for them to describe."),
-        ("standard", errors.flat, FLAT_LEVELS),
+        ("standard", errors.flat, flat),
         (
             "robust",
             errors.unchecked,

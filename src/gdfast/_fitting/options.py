@@ -90,6 +90,8 @@ class Options:
             name = type(self.method).__name__
             what = "an l1 penalty" if self.penalty.has_lasso else "bounds"
             raise ValueError(f"{name} cannot serve {what}. Use 'auto', 'gd' or 'sgd'.")
+        if self.family.has_kink:
+            _require_no_curvature(self.method)
         self.covariance = None if covariance is None else self._read_covariance(covariance)
         defaults = QUIET if self.is_automatic else _default_control(self.method)
         rules = arguments.read_control(defaults, tol, max_iter, min_decrease, record_path, callback)
@@ -113,6 +115,11 @@ class Options:
             )
         if self.family.has_output_per_class and covariance == "quasi":
             raise ValueError("Each row has one class, so classes have no dispersion. Use 'robust'.")
+        if self.family.has_kink and covariance not in ("robust", "HC0", "HC1"):
+            raise ValueError(
+                f"The pinball loss is no likelihood and its slopes have a known size, so it has no "
+                f"{covariance!r} errors. Use covariance='robust', 'HC0' or clusters."
+            )
         if self.family.is_robust and covariance in ("classical", "quasi"):
             raise ValueError("Huber's loss is no likelihood, so it needs covariance='robust'.")
         if self.family.is_custom and covariance in ("classical", "quasi"):
@@ -169,6 +176,16 @@ class Options:
         """Whether there may be equal optima to choose among. A given rate's result is kept."""
         return (
             not self.penalty.is_smooth and getattr(self.method, "learning_rate", "auto") == "auto"
+        )
+
+
+def _require_no_curvature(method: Method) -> None:
+    """Searched rates and quasi-Newton steps stop at a kink, far from the optimum."""
+    has_rate = not isinstance(getattr(method, "learning_rate", "auto"), str)
+    if not (has_rate or (isinstance(method, Newton) and method.line_search)):
+        raise ValueError(
+            f"{method} needs a smooth loss, and the pinball loss has a kink. Use method='auto', "
+            "which is exact, or give GD, SGD or Adam a learning_rate for steps along subgradients."
         )
 
 

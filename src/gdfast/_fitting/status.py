@@ -56,15 +56,20 @@ def describe_outcome(
             f"Diverged: the objective went from {short(history.loss[0])} to {short(run.value)} in "
             f"{iterations(run.n_iter)}. {_cure_divergence(method, objective)}"
         )
+    elif status is Status.stalled and problem.family.has_kink:
+        message = (
+            f"Stalled after {iterations(run.n_iter)}: rounding keeps the duals from proving that "
+            "the fit is optimal. Drop nearly dependent columns, or strengthen the penalty."
+        )
     elif status is Status.stalled:
         message = (
             f"Stalled after {iterations(run.n_iter)}: rounding leaves no step that lowers the "
-            f"objective, and {_gap(run)}. Raise tol{_faster(method)}."
+            f"objective, and {_gap(run)}. Raise tol{_faster(method, problem)}."
         )
     else:
         message = (
             f"Not converged after {iterations(run.n_iter)}: {_gap(run)}. "
-            f"Raise max_iter{_faster(method)}."
+            f"Raise max_iter{_faster(method, problem)}."
         )
     return status, message, True
 
@@ -83,10 +88,10 @@ def _gap(run: Monitor) -> str:
     return f"the gap to the optimum is {short(measured)}, and tol allows {short(allowed)}"
 
 
-def _faster(method: Method) -> str:
+def _faster(method: Method, problem: Problem) -> str:
     if isinstance(method, Newton):
         return ""
-    if getattr(method, "learning_rate", "auto") == "auto":
+    if getattr(method, "learning_rate", "auto") == "auto" or problem.family.has_kink:
         return ", or use method='auto'"
     return ", or use learning_rate='auto' or method='auto'"
 
@@ -114,6 +119,8 @@ def _is_diverging(history: History, method: Method, objective: RowObjective) -> 
 def _cure_divergence(method: Method, objective: RowObjective) -> str:
     if not isinstance(method, (GD, SGD)):
         return "Use method='auto', whose steps never raise the objective."
+    if objective.rows.family.has_kink:
+        return "Use a lower learning rate, or method='auto'."
     if not objective.rows.family.is_quadratic:
         return "Use a lower learning rate, or learning_rate='auto'."
     rate = short(stable_rate(objective, method))

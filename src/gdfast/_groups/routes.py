@@ -158,7 +158,7 @@ def _solve(
     is_plain = options.is_standardised is None and penalty.bounds is None
     is_plain = is_plain and (penalty.is_zero or not penalty.has_free_columns)
     is_special = family.needs_pilot or (options.covariance and family.outputs > 1)
-    is_special = is_special or family.is_custom or options.covariance == "quasi"
+    is_special = is_special or family.is_custom or family.has_kink or options.covariance == "quasi"
     if options.covariance in POWERS and options.weight_type == "frequency":
         # The compiled errors know the scatter of trials about their proportion only for log odds.
         has_trials = family.has_proportions and data.summary().fractional > 0

@@ -7,6 +7,7 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._factors.layout import choose_factors
 from gdfast._inference.clusters import Clustering
+from gdfast._inference.density import with_density
 from gdfast._inference.eliminated import EliminatedEstimate
 from gdfast._inference.estimate import Estimate, NoErrors
 from gdfast._inference.informative import Informative, informative_rows
@@ -128,11 +129,17 @@ def standard_errors(
     shown = shown_parameters(problem.data)
     is_held = np.r_[False, penalty.is_at_bound(parameters[1 : problem.width])]
     try:
+        factor = 1.0
+        if problem.family.has_kink:
+            problem, penalty, parameters, _, factor = with_density(
+                problem, penalty, parameters, request.counts_rows, request.kind == "clustered"
+            )
         clipped = with_outliers_clipped(problem, parameters)
         rows = informative_rows(clipped, penalty, solution, request.counts_rows)
         penalty = penalty if rows.share == 1 else penalty.times(1 / rows.share)
         estimate, places = _estimate(rows, penalty, parameters, loss, is_held, request, solution)
         matrix, errors = _covariance(estimate, rows, loss / rows.share, request)
+        matrix *= factor
         errors = _spread(problem, estimate, matrix, errors, places, shown)
     except NoErrors as reason:
         return Errors.lacking(problem, str(reason))

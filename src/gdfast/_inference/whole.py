@@ -80,7 +80,9 @@ class WholeEstimate(Estimate):
     def _factor(self, H: Floats, is_separated: bool) -> None:
         basis, factor = self.whitened.basis, Cholesky(len(H))
         self.factor = factor.decompose(np.ascontiguousarray(H), _SINGULAR).matrix
-        if factor.n_skipped or is_separated:
+        # A column that loses all its curvature may also keep little of its own diagonal entry.
+        is_weak = self.rows.family.is_robust and self.factor.max() ** 2 * H.max() * _SINGULAR > 1
+        if factor.n_skipped or is_weak or is_separated:
             if not (self.rows.family.is_robust or is_separated):
                 raise NoErrors("the objective is flat in some direction at the fit")
             # A level with no residual within delta can move freely, but leaves the others alone.

@@ -22,18 +22,19 @@ include "gdfast/_losses/logistic.pxi"
 include "gdfast/_losses/poisson.pxi"
 include "gdfast/_losses/gamma.pxi"
 include "gdfast/_losses/multinomial.pxi"
+include "gdfast/_losses/quantile.pxi"
 include "gdfast/_losses/probit.pxi"
 include "gdfast/_losses/tweedie.pxi"
 include "gdfast/_losses/negative_binomial.pxi"
 
 cdef enum LossKind:  # SQUARED comes first, so that it is the loss of a zeroed struct.
     SQUARED, HUBER, LOGISTIC, POISSON, GAMMA, MULTINOMIAL
-    PROBIT, TWEEDIE, NEGATIVE_BINOMIAL, CUSTOM
+    PROBIT, TWEEDIE, NEGATIVE_BINOMIAL, QUANTILE, CUSTOM
 
 LOSS_KINDS = {
     "squared": SQUARED, "huber": HUBER, "logistic": LOGISTIC, "poisson": POISSON, "gamma": GAMMA,
     "multinomial": MULTINOMIAL, "probit": PROBIT, "tweedie": TWEEDIE,
-    "negative_binomial": NEGATIVE_BINOMIAL, "custom": CUSTOM,
+    "negative_binomial": NEGATIVE_BINOMIAL, "quantile": QUANTILE, "custom": CUSTOM,
 }
 
 
@@ -42,6 +43,8 @@ cdef inline Terms loss_terms(int kind, const Loss* loss, vec y, vec z) noexcept 
         return squared_terms(y, z)
     if kind == LossKind.HUBER:
         return huber_terms(loss, y, z)
+    if kind == LossKind.QUANTILE:
+        return quantile_terms(loss, y, z)
     if kind == LossKind.LOGISTIC:
         return logistic_terms(y, z)
     if kind == LossKind.POISSON:

@@ -1,6 +1,7 @@
 """Linear models by methods that use only gradients: units, steppers, and what `"auto"` chooses."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -43,6 +44,7 @@ def solve(
     method: FirstOrder | QuasiNewton,
     control: Control,
     start: "Floats | None",
+    find_optimum: Callable[..., Solution] = likelihood.solve,
 ) -> Solution:
     """A given rate works in the user's units, and any other method in standardised ones."""
     design, data = problem.design, problem.data
@@ -68,7 +70,7 @@ def solve(
     rows = problem.rows(units)
     objective = _quadratic(rows, penalty, gram) if gram else RowObjective(rows, penalty)
 
-    optimum = _NewtonOptimum(problem, penalty)
+    optimum = _Optimum(partial(find_optimum, problem, penalty))
     comparison = OptimumCriterion(objective, control.tol, optimum, problem.family.is_convex)
     criterion = _gap_criterion(objective, geometry, penalty, control) if geometry else comparison
     monitor, note = Monitor(objective, criterion, control), ""
@@ -91,16 +93,16 @@ def solve(
     return Solution(monitor, method, None, note, found.separation if found else None)
 
 
-class _NewtonOptimum:
-    """Finds the optimum by Newton's method, for `OptimumCriterion`."""
+class _Optimum:
+    """Finds the optimum with an exact solver, for `OptimumCriterion`."""
 
-    def __init__(self, problem: Problem, penalty: Penalty) -> None:
-        self.problem, self.penalty = problem, penalty
+    def __init__(self, solver: Callable[..., Solution]) -> None:
+        self.solver = solver
         self.solution: Solution | None = None
 
     def __call__(self, x: Floats) -> tuple[float, float, bool]:
         for start in (x, None):  # The iterate of a diverging run may be too poor a start.
-            self.solution = likelihood.solve(self.problem, self.penalty, start=start)
+            self.solution = self.solver(start=start)
             run, is_infimum = self.solution.run, self.solution.separation is not None
             if is_infimum or run.outcome == Outcome.CONVERGED:
                 return run.value, self.solution.baseline, is_infimum

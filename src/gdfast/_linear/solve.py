@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gdfast._linear import descent, huber, least_squares, likelihood, separated_levels
+from gdfast._linear import descent, huber, least_squares, likelihood, quantile, separated_levels
 from gdfast._linear.large_factors import FactorHessians, factors_to_eliminate
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
@@ -23,6 +23,11 @@ def solve(
 
     With no method it is Newton's, by conjugate gradients where a Hessian would cost too much.
     """
+    if problem.family.has_kink:
+        exact = partial(quantile.solve, solve)
+        if method is None or isinstance(method, Newton):
+            return exact(problem, penalty, method, control, start)
+        return descent.solve(problem, penalty, method, control, start, exact)
     if problem.family.is_robust:
         solver = partial(_solve, penalty, method, start)
         return huber.solve(problem, penalty, solver, method or Newton(), control, start)

@@ -43,6 +43,7 @@ class Family(ABC):
     is_quadratic = False  # The Hessian is the same everywhere.
     is_residual = False  # It depends on y - z alone, so y may be centred and scaled.
     is_robust = False  # It is linear in residuals beyond `delta`, and is no likelihood.
+    has_kink = False  # It is the pinball loss of the level `parameter`, so it has no curvature.
     is_custom = False  # It is a user's, in NumPy. It is no likelihood, and may be negative.
     is_convex = True
     has_identity_link = False

@@ -71,7 +71,8 @@ def can_share_passes(problem: Problem, penalty: Penalty) -> bool:
     data = problem.data
     is_large = data.is_in_memory and data.n_rows * data.n_cols >= _SHARED_ENTRIES
     family = problem.family
-    is_plain = family.outputs == 1 and not (data.is_sparse or family.is_robust or family.is_custom)
+    is_special = family.is_robust or family.is_custom or family.has_kink
+    is_plain = family.outputs == 1 and not (data.is_sparse or is_special)
     return is_large and is_plain and data.n_rows > data.n_cols and problem.prefers_hessian(penalty)
 
 
@@ -113,8 +114,9 @@ class Follower:
         shared: ScaledRows | None = None,
     ) -> None:
         self.problem, self.penalty, self.settings, self.shared = problem, penalty, settings, shared
-        # Huge outliers, and data that have no optimum, need all the care that `fit` takes.
-        self.is_regular = not (may_be_dominated(problem) or strongest.is_separated) and (
+        # Kinks, huge outliers, and data that have no optimum need all the care that `fit` takes.
+        is_hard = problem.family.has_kink or may_be_dominated(problem) or strongest.is_separated
+        self.is_regular = not is_hard and (
             not penalty.is_smooth or problem.prefers_hessian(with_proximal_steps(penalty, 1))
         )
         self.part, self.part_penalty = problem, penalty

@@ -10,6 +10,7 @@ from gdfast import _checks
 from gdfast._design.moments import Gram, Moments
 from gdfast._inputs import arrays
 from gdfast._linear.problem import Problem
+from gdfast._linear.quantile import slopes_at_zero
 from gdfast._linear.solve import solve
 from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._types import Floats
@@ -24,6 +25,7 @@ _WEAKEST_RIDGE = 1e-3  # This share of a column's curvature shrinks it by as lit
 # The strongest lasso is raised by a share, so that no coefficient leaves zero there by rounding. It
 # is larger where the fit that sets that strength is not known exactly.
 _ROUNDING, _SOLVER_ERROR = 1e-12, 1e-7
+_AT_A_KINK = 1e-4  # There, a whole range of coefficients is optimal at that strength.
 
 
 class Strongest(NamedTuple):
@@ -90,6 +92,8 @@ def chance_strength(problem: Problem, penalty: Penalty, moments: Moments, loss: 
     variance = 2 * loss * problem.null_model.curvature
     if problem.family.is_robust:  # No slope exceeds delta.
         variance = min(2 * loss, problem.family.delta**2)
+    if problem.family.has_kink:
+        variance = problem.family.parameter * (1 - problem.family.parameter)
     least = float((spreads[is_used] / l1[is_used]).min(initial=np.inf))
     return least * math.sqrt(variance / problem.data.n_weighted) if variance > 0 else np.inf
 
@@ -115,6 +119,9 @@ def _lasso_range(
         loss, gradient = slopes @ np.r_[x, -1] / 2, slopes[:-1]
     else:
         loss, gradient = rows.loss_and_gradient(x)
+    if problem.family.has_kink:
+        gradient = slopes_at_zero(solve, problem, penalty) * (1 + _AT_A_KINK)
+        gradient *= np.r_[1, rows.units.scale] * rows.units.y_factor
     table = gradient.reshape(-1, problem.width)
     pull = penalty.pull(rows.units, np.zeros(table.shape), table)
     high = (1 + strongest.error) * float(pull.max(where=np.greater(penalty.l1, 0), initial=0))

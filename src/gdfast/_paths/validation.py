@@ -39,7 +39,9 @@ class Validation:
             problem.design.sum_gram_with(self.grams.measure)
         self.shared = whole.shared_rows()
         # Without shared passes, each fold gets a thread, and so its own passes get no more.
-        self.is_threaded = problem.data.is_in_memory and self.shared is None
+        # The steps of a quantile fit hold the GIL, so its folds would only hinder each other.
+        is_compiled = problem.data.is_in_memory and not problem.family.has_kink
+        self.is_threaded = is_compiled and self.shared is None
         n_threads = 1 if self.is_threaded else problem.data.n_threads
         self.folds = [Fold(whole, folds, k, n_threads) for k in range(folds.count)]
 

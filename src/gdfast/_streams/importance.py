@@ -28,8 +28,9 @@ class Importance:
         self.weight, self.units = data.total_weight, rows.units
         self.mean_target = data.summary().mean
         self.rarities = 1 / data.class_shares(rows.outputs) if rows.outputs > 1 else None
-        # The residual at which the slope stops growing, or 0 if the loss has no residuals.
-        self.residual_limit = (family.delta or np.inf) if family.is_residual else 0.0
+        # The residual at which the slope stops growing, or 0 if the slopes measure the misfit.
+        has_residuals = family.is_residual and not family.has_kink
+        self.residual_limit = (family.delta or np.inf) if has_residuals else 0.0
         self.probes = None
         if uses_leverage:
             self.probes = leverage_probes(Columns(data, self.units), weights_of(data) / self.weight)

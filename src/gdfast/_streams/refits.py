@@ -96,7 +96,8 @@ class Refits(SamplingLearner):
             # An expansion needs a smooth objective with a fixed threshold and a unique optimum,
             # and enough rows that a few more move that optimum only a little.
             is_smooth = options.penalty.is_smooth and not self.family.needs_pilot
-            is_smooth = is_smooth and not family.is_custom  # Its curvature may change at any rate.
+            # A user's curvature may change at any rate, and the pinball loss has none.
+            is_smooth = is_smooth and not (family.is_custom or family.has_kink)
             self.expansion = None
             is_unique = not (model.dependent_columns or model.details.undetermined)
             if is_smooth and model.converged and is_unique and start is not None:

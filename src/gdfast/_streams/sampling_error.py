@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast._data.data import Data
+from gdfast._inference.density import with_density
+from gdfast._inference.estimate import NoErrors
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.hessians import DenseHessians
 from gdfast._linear.objective import RowObjective
@@ -124,8 +126,17 @@ def estimate(
     # parameter. So they may shift the unbiased value by one standard error at most.
     shift = min(max(value_on(rows.data) / value - 1, -error / 2), error / 2)
     value, error = value * (1 + shift), error + abs(shift)
-    objective = standard_objective(problem_on(rows.data), penalty)
+    problem, multiple = problem_on(rows.data), 1.0
+    if problem.family.has_kink:  # Its curvature is the density of y at the fit.
+        try:
+            smoothed = with_density(problem, penalty, parameters, False, True)
+        except NoErrors:  # Most rows are tied at the fit, where they hold it.
+            return Estimate(value, error)
+        problem, penalty, _, multiple, _ = smoothed
+        records = records._replace(past_slope=multiple * records.past_slope)
+    objective = standard_objective(problem, penalty)
     excess, n_free = _expected_excess(objective, parameters, records, indices, groups)
+    excess /= multiple
     # The excess is like a chi-squared variable, whose relative deviation is sqrt(2 / n_free).
     gap = excess / value * (1 + 2 * math.sqrt(2 / max(n_free, 1)))
     # The fit lies as far below the optimum on its own sample as it lies above it on all the rows.
