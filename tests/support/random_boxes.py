@@ -44,9 +44,10 @@ def solve(rng, functions, start, lower, upper, methods=METHODS):
     )
     about = f"{n} variables, units 2^{reach}, floor {floor}, {names}, {method}: {result.message}"
     assert "gradient is wrong" not in result.message, about
-    assert result.fun == scaled["fun"](result.x), about
     x = result.x / units
-    return result, x, 1600 * EPSILON * (abs(floor) + abs(fun(x))) + 1e-13, (method, about)
+    with np.errstate(over="ignore"):  # A run may end far out on an asymptote.
+        assert result.fun == scaled["fun"](result.x), about
+        return result, x, 1600 * EPSILON * (abs(floor) + abs(fun(x))) + 1e-13, (method, about)
 
 
 def peer(fun, grad, start, lower, upper):
