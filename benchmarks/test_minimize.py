@@ -180,5 +180,5 @@ ROOT_FINDERS = {
 
 @pytest.mark.parametrize("name", ROOT_FINDERS)
 def test_root(race, name):
-    root = race("one root, no derivative", name, ROOT_FINDERS[name], {"all": (None, ())})
+    root = race("one root, no derivative", name, ROOT_FINDERS[name], {"all": (1, ())})
     assert abs(kepler(root)) < 1e-10

@@ -405,3 +405,18 @@ def test_large_arguments_may_be_kept_too():
 
     assert_allclose(minimize(fun, np.linspace(0, 3, 2000), grad=True).x, 1)
     assert_array_equal(*zip(*kept, strict=True))
+
+
+@pytest.mark.parametrize("solver", [minimize, gdfast.find_root, gdfast.least_squares])
+def test_numpys_warnings_are_silenced_and_its_errors_are_kept(solver):
+    def fun(x):
+        seen.append(np.geterr())
+        return (x - 1) ** 2 if solver is minimize else x - 1
+
+    for mode, inside in [("warn", "ignore"), ("raise", "raise"), ("warn", "ignore")]:
+        with np.errstate(all="warn", divide=mode):
+            seen, outside = [], np.geterr()
+            for _ in range(2):
+                assert solver(fun, 3.0).converged
+                assert np.geterr() == outside
+        assert all(each == dict.fromkeys(outside, "ignore") | {"divide": inside} for each in seen)

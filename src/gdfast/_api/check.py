@@ -9,6 +9,7 @@ import numpy as np
 from gdfast._api import functions
 from gdfast._inputs import arrays
 from gdfast._nonlinear.function import Function
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._types import Floats
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def check_gradient(
     function = functions.as_function(fun, grad, None, args, shape)
     if not function.has_gradient:
         raise TypeError("grad must be a function, or True if fun returns the gradient too.")
-    with functions.quiet_trials(), functions.trapped(function):
+    with quiet_trials(), functions.trapped(function):
         value, given, _ = function.at(point)
         if not np.isfinite(value):
             raise ValueError(f"The objective is not finite at x: it is {value}.")

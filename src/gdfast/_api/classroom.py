@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gdfast import _checks
 from gdfast._api import functions
 from gdfast._api.tasks import non_finite_start
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._solvers.control import Control
 from gdfast._solvers.descent import StepSize, descend
 from gdfast._solvers.monitor import Monitor, NonFiniteStart
@@ -51,7 +52,7 @@ def gradient_descent(
     limit = _checks.count("max_iterations", max_iterations)
     run = Monitor(function, None, Control(0, limit, threshold, record_path=True))
     stepper = Stepper(UpdateRule(len(start), _checks.real("alpha", alpha)))
-    with functions.quiet_trials(), functions.trapped(function):
+    with quiet_trials(), functions.trapped(function):
         try:
             descend(function, stepper, StepSize(_checks.real("gamma", gamma)), run, start)
         except NonFiniteStart:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdfast import _checks
-from gdfast._api import functions
 from gdfast._api.least_squares import DEFAULTS, read_max_eval, require_room
 from gdfast._curves.blocks import Task, fit_curves, read_jacobian, read_values
 from gdfast._curves.search import Failure
@@ -19,6 +18,7 @@ from gdfast._inputs.curves import Curves, read_curves, whitener_of
 from gdfast._results import endings
 from gdfast._results.curve_fit import CurveFit, Details
 from gdfast._results.runs import ConvergenceWarning, Status
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._solvers.control import Control
 from gdfast._types import Array, Floats, State
 
@@ -93,7 +93,7 @@ def curve_fit(
     if is_many and (control.record_path or callback is not None):
         raise ValueError("record_path and callback follow one curve. Pass one row of y.")
     names, task = _read_task(model, jac, curves, p0, bounds, control, read_max_eval(max_eval))
-    with functions.quiet_trials():
+    with quiet_trials():
         if is_many and _has_own_x(task):
             task = task._replace(curves=(curves := curves._replace(own_x=True)))
         model = task.model

@@ -1,6 +1,7 @@
 """How a run of `minimize` or `maximize` ended: its status, and the message that explains it."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def judge(
     monitor, goal = finished.monitor, _HIGHEST if function.fun.is_negated else _LOWEST
     status = messages.STATUSES[monitor.outcome]
     # At a regular minimum the values have agreed with the gradients, so they are not random.
-    if status is Status.converged and finished.criterion.is_regular:
+    if status is messages.CONVERGED and finished.criterion.is_regular:
         return status, _describe_success(finished, goal), False
     if status is Status.max_iter and _is_blowing_up(history.loss, finished.method):
         status = Status.diverged
@@ -108,8 +109,12 @@ def _describe_success(finished: FinishedRun, goal: _Goal) -> str:
     opening = f"Converged after {iterations(finished.monitor.n_iter)}"
     if size > tol:
         return f"{opening}: rounding hides any further gain, and no point around is {goal.better}."
-    step = f"the last Newton step was {short(size)} of a variable's scale"
-    return f"{opening}: {step}, and tol is {tol:g}."
+    return f"{opening}: the last Newton step was {short(size)} of a variable's scale{_limit(tol)}"
+
+
+@lru_cache  # Formatting a float takes a twentieth of a small solve's time.
+def _limit(tol: float) -> str:
+    return f", and tol is {tol:g}."
 
 
 def _describe_divergence(finished: FinishedRun, history: History, goal: _Goal) -> str:

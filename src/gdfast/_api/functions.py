@@ -1,8 +1,6 @@
 """Users' functions and starting points: check them, and wrap them for the compiled loops."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -16,7 +14,7 @@ from gdfast._nonlinear.function import Function
 from gdfast._results import messages
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
-from gdfast._types import Floats, History, State
+from gdfast._types import Floats, History
 
 SIGNATURE = "double (int, double *, double *, void *)"
 _FLOAT64 = np.dtype(np.float64)
@@ -30,10 +28,12 @@ class WrongCount(ValueError):
 
 def as_point(name: str, value: Any) -> tuple[Floats, tuple[int, ...]]:
     """The flat float64 values, and the shape that the user's functions expect."""
+    if type(value) is float:
+        return np.array((value,)), ()
     array = arrays.as_real(name, value)
     if not array.size:
         raise ValueError(f"{name} is empty. Give at least one variable.")
-    return array.astype(_FLOAT64, order="C").ravel(), array.shape
+    return (array if array.dtype is _FLOAT64 else array.astype(_FLOAT64)).flatten(), array.shape
 
 
 def shaped(x: Floats, shape: tuple[int, ...]) -> Any:
@@ -44,20 +44,6 @@ def as_args(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-def make_control(
-    shape: tuple[int, ...],
-    default_max_iter: int,
-    tol: Any,
-    max_iter: Any,
-    min_decrease: Any,
-    record_path: Any,
-    callback: Callable[[State], object] | None,
-) -> Control:
-    defaults = Control(1e-8, default_max_iter)
-    control = arguments.read_control(defaults, tol, max_iter, min_decrease, record_path, callback)
-    return showing_points(control, shape)
-
-
 def showing_points(control: Control, shape: tuple[int, ...]) -> Control:
     return arguments.showing_iterates(control, math.prod(shape), partial(shaped, shape=shape))
 
@@ -66,12 +52,6 @@ def history_of(run: Monitor, shape: tuple[int, ...]) -> History:
     history = run.history()
     path = history.path
     return history if path is None else history._replace(path=path.reshape(-1, *shape))
-
-
-def quiet_trials() -> AbstractContextManager[Any]:
-    """Silence NumPy's warnings about points that gdfast chose. Its errors, if asked for, stay."""
-    quiet: dict[str, Any] = {kind: "ignore" for kind, mode in np.geterr().items() if mode == "warn"}
-    return np.errstate(**quiet)
 
 
 def trapped(function: Function) -> ErrorTrap:

@@ -19,6 +19,7 @@ from gdfast._inputs.box import labels_of, read_box
 from gdfast._results import endings
 from gdfast._results.messages import STATUSES
 from gdfast._results.runs import ConvergenceWarning, Result, Status
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import Control
 from gdfast._types import Floats, State
@@ -103,7 +104,7 @@ def least_squares(
             raise TypeError(f"{name} must be a function, not {function!r:.60}")
     control = arguments.read_control(DEFAULTS, tol, max_iter, None, record_path, callback)
     control = arguments.showing_iterates(control, n, partial(functions.shaped, shape=shape))
-    with functions.quiet_trials():
+    with quiet_trials():
         first, own_shape = _first_residuals(residuals(start.copy().reshape(shape)[()], *args))
         require_room(m := len(first), n)
         fun = functions.wrap("residuals", residuals, args, shape, False, m)

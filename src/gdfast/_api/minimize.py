@@ -116,7 +116,7 @@ def maximize(fun: Callable[..., Any], x0: "ArrayLike", **options: Any) -> Result
     (0.3, 0.0458)
     """
     for name in options:
-        if name not in Request._fields:
+        if name not in Request.__slots__:
             raise TypeError(f"maximize() got an unexpected keyword argument {name!r}")
     return _optimise(fun, x0, Request(**options), True)
 

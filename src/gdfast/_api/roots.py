@@ -9,14 +9,17 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._api import functions
+from gdfast._fitting import arguments
 from gdfast._inputs import arrays
 from gdfast._nonlinear import roots
 from gdfast._nonlinear.callbacks import Callback, ErrorTrap
 from gdfast._nonlinear.roots import Equations, Failure
 from gdfast._results import messages
-from gdfast._results.messages import iterations, short
+from gdfast._results.messages import CONVERGED, iterations, short
 from gdfast._results.runs import ConvergenceWarning, Result, Status
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._runtime.resources import require_memory
+from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
 from gdfast._types import Floats, State
 from gdfast.methods import Newton
@@ -24,6 +27,7 @@ from gdfast.methods import Newton
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_DEFAULTS = Control(1e-8, 500)
 _METHODS = {True: Newton(), False: Newton(line_search=False)}
 _MATRICES = 12  # the Jacobian, its factors, and those of the damped steps
 _BEYOND_CHANCE = 1e-14  # of the first residual: no random function comes this near to zero
@@ -102,7 +106,7 @@ def find_root(
         raise ValueError("Whole Newton steps cannot keep to a bracket. Leave out one or the other.")
     start, shape = functions.as_point("x0", ends[0] if x0 is None and ends else x0)
     n = len(start)
-    if not math.isfinite(start.sum()):
+    if not math.isfinite(start.sum() if shape else start.item()):
         arrays.require_finite("x0", start)
     if n > 1000:
         require_memory(
@@ -111,25 +115,30 @@ def find_root(
     values = functions.wrap("fun", fun, args, shape, False, n)
     slopes = None if jac is None else functions.wrap("jac", jac, args, shape, False, n * n)
     system = Equations(values, slopes)
-    control = functions.make_control(shape, 500, tol, max_iter, None, record_path, callback)
+    control = arguments.read_control(_DEFAULTS, tol, max_iter, None, record_path, callback)
+    if control is not _DEFAULTS:
+        control = functions.showing_points(control, shape)
     criterion = roots.RootCriterion(control.tol)
     run = Monitor(system, criterion, control)
-    with functions.quiet_trials(), ErrorTrap(values, slopes):
+    with quiet_trials(), ErrorTrap(values, slopes):
         if ends:
             roots.solve_in_bracket(system, criterion, run, *_sign_change(system, ends, start))
-        elif np.isfinite(residuals := _first_residuals(system, start)).all():
-            roots.DampedNewton(system, criterion, run, line_search).run()
         else:
-            raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
+            _start_search(system, start)
+            roots.DampedNewton(system, criterion, run, line_search).run()
         status, history = messages.STATUSES[run.outcome], functions.history_of(run, shape)
-        message = messages.describe_request(status, run, control)
+        message = None if status is CONVERGED else messages.describe_request(status, run, control)
         if message is None:
-            if criterion.failure is Failure.NO_SLOPE and _is_far_out(run.x, start):
-                status = Status.diverged  # The slope has only faded, as that of arctan does.
-            message = _describe(status, run, criterion.failure, n == 1 and not ends, line_search)
             if spread := _randomness(values, system, run, history.loss.item(0)):
                 status, message = Status.stalled, functions.describe_randomness(spread, run.n_iter)
-            if status is not Status.converged:
+            elif status is CONVERGED:
+                message = _describe_root(run)
+            else:
+                failure = criterion.failure
+                if failure is Failure.NO_SLOPE and _is_far_out(run.x, start):
+                    status = Status.diverged  # The slope has only faded, as that of arctan does.
+                message = _describe_failure(status, run, failure, n == 1 and not ends, line_search)
+            if status is not CONVERGED:
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
     residuals = functions.shaped(system.current_residuals(), shape)
     jacobian = functions.shaped(system.current_jacobian(), (n, n) if shape else ())
@@ -138,9 +147,9 @@ def find_root(
     return Result(*head, x, residuals, jacobian, values.n_calls, None, None, None, "root")
 
 
-def _first_residuals(system: Equations, start: Floats) -> Floats:
+def _start_search(system: Equations, start: Floats) -> None:
     try:
-        return system.start_at(start)
+        residuals = system.start_at(start)
     except functions.WrongCount as error:
         if error.count <= len(start):
             raise
@@ -148,6 +157,8 @@ def _first_residuals(system: Equations, start: Floats) -> Floats:
             f"{error} With more equations than unknowns there is rarely a root. "
             "gdfast.least_squares finds the x that comes nearest."
         ) from None
+    if not system.has_finite_residuals():
+        raise ValueError(f"fun is not finite at x0: it is {residuals}. Start where it is.")
 
 
 def _is_far_out(x: Floats, start: Floats) -> bool:
@@ -201,12 +212,17 @@ def _sign_change(system: Equations, ends: list[float], start: Floats) -> list[tu
     return [(start.item(), first), (other, values[other])]
 
 
-def _describe(
+def _describe_root(run: Monitor) -> str:
+    return (
+        f"Converged after {iterations(run.n_iter)}: the residual is {short(run.value)}, which is "
+        "rounding or lies at a sign change."
+    )
+
+
+def _describe_failure(
     status: Status, run: Monitor, failure: Failure, could_bracket: bool, line_search: bool
 ) -> str:
     after, residual = f"after {iterations(run.n_iter)}", f"the residual is {short(run.value)}"
-    if status is Status.converged:
-        return f"Converged {after}: {residual}, which is rounding or lies at a sign change."
     advice = ", or give a bracket" if could_bracket and line_search else ""
     if status is Status.stalled:
         return f"Stalled {after}: {residual}, and {_FAILURES[failure]}{advice}."

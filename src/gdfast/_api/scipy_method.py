@@ -16,6 +16,7 @@ from gdfast._inputs.box import as_pair
 from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import FinishedRun
 from gdfast._results.runs import Result, Status
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._solvers.monitor import NonFiniteStart, OutOfCalls
 from gdfast._types import Array, Floats, State
 
@@ -120,7 +121,7 @@ def _fields_of_run(task: Task, result: Result, finished: FinishedRun) -> dict[st
     if model.is_dense:
         hess_inv, block = np.zeros((len(x), len(x))), np.ix_(is_free, is_free)
         try:
-            with functions.quiet_trials(), functions.trapped(task.function):
+            with quiet_trials(), functions.trapped(task.function):
                 hess_inv[block] = _invert(model.hessian_at(x, result.converged)[block])
         except OutOfCalls:
             hess_inv[block] = np.nan
@@ -144,7 +145,7 @@ def _fields_of_run(task: Task, result: Result, finished: FinishedRun) -> dict[st
 def _fields_of_failed_start(task: Task) -> dict[str, Any]:
     """Global methods such as basin hopping try starts outside the domain, and carry on."""
     task.function.fun.max_calls = 0
-    with functions.quiet_trials():
+    with quiet_trials():
         value = task.function.at(task.start)[0]
     return {
         "x": functions.shaped(task.start, task.shape),

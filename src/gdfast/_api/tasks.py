@@ -1,9 +1,9 @@
 """From the arguments of `minimize` to a checked task, and from its run to a result."""
 
 import math
-from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gdfast._nonlinear.function import Function
 from gdfast._nonlinear.solve import DENSE_UP_TO, FinishedRun, is_stochastic, solve
 from gdfast._results import messages
 from gdfast._results.runs import ConvergenceWarning, Result
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import OutOfCalls
@@ -39,10 +40,11 @@ _COVARIANCE_MATRICES = 12  # the Hessian, its axes and their products, and the r
 _NEWTON_CONTROL = Control(1e-8, 10_000)
 _DESCENT_CONTROL = Control(1e-8, 100_000)
 _EPOCH_CONTROL = Control(1e-4, 1_000)
-_NO_CONTEXT = nullcontext()
 
 
-class Request(NamedTuple):
+# Slots are read faster than the fields of a named tuple, which small solves notice.
+@dataclass(slots=True)
+class Request:
     """The options of `minimize` as they were given."""
 
     grad: Any = None
@@ -62,7 +64,8 @@ class Request(NamedTuple):
     progress: Any = "auto"
 
 
-class Task(NamedTuple):
+@dataclass(slots=True)
+class Task:
     """The same, checked. To maximise, the function `is_negated` for as long as the run lasts."""
 
     function: Function
@@ -90,11 +93,9 @@ def prepare(fun: Any, x0: Any, request: Request, is_negated: bool = False) -> Ta
             f"{type(method).__name__} with a batch_size needs rows of data. Pass n_rows, and let "
             "fun(x, rows) return the mean loss of those rows."
         )
-    box = (
-        read_box(request.bounds, shape, labels_of(x0), expects_pairs=True)
-        if request.bounds is not None
-        else None
-    )
+    box = None
+    if request.bounds is not None:
+        box = read_box(request.bounds, shape, labels_of(x0), expects_pairs=True)
     if box is not None:
         if np.count_nonzero(np.isfinite(start)) < len(start):  # the box would hide an infinity
             arrays.require_finite("x0", start)
@@ -155,11 +156,10 @@ def _showing_own_sign(control: Control) -> Control:
 
 def run(task: Task, wants_hessian: bool) -> tuple[Result, FinishedRun]:
     """Minimise, and warn the user on a failure. It may raise `NonFiniteStart`."""
-    function, start, shape, method, control, box, bar, _, is_negated = task
-    quiet = functions.quiet_trials() if function.holds_gil else _NO_CONTEXT
-    with quiet, functions.trapped(function):
+    function, shape, control, bar = task.function, task.shape, task.control, task.bar
+    with quiet_trials(), functions.trapped(function):
         try:
-            finished = solve(function, method, start, control, wants_hessian)
+            finished = solve(function, task.method, task.start, control, wants_hessian)
             monitor = finished.monitor
             if bar and bar.forced and control.progress:
                 control.progress(monitor.n_iter, monitor.value)
@@ -169,13 +169,14 @@ def run(task: Task, wants_hessian: bool) -> tuple[Result, FinishedRun]:
         history = functions.history_of(monitor, shape)
         status, message, is_unwanted = endings.judge(function, finished, history, shape, control)
         x, gradient = functions.shaped(monitor.x, shape), functions.shaped(monitor.gradient, shape)
-        head = (status, message, monitor.n_iter, finished.method, history)
-        result = Result(*head, x, monitor.value, gradient, 0)
+        result = Result(
+            status, message, monitor.n_iter, finished.method, history, x, monitor.value, gradient, 0
+        )
         caveat = _add_covariance(result, task, finished) if task.wants_covariance else ""
-    result.n_eval, result.bounds, rows = function.fun.n_calls, box, function.fun.rows
+    result.n_eval, result.bounds, rows = function.fun.n_calls, task.box, function.fun.rows
     if rows is not None:
         result.n_rows = len(rows)
-    if is_negated:
+    if task.is_negated:
         result.goal, result.fun, result.grad = "maximum", -result.fun, -result.grad
         result.history = history._replace(loss=-history.loss)
         result.hess = None if result.hess is None else -result.hess
@@ -214,7 +215,7 @@ def non_finite_start(function: Function, start: Floats) -> ValueError:
     arrays.require_finite("x0", start)
     function.fun.max_calls = 0
     function.negate(False)
-    with functions.quiet_trials():
+    with quiet_trials():
         value, gradient, _ = function.at(start)
     if not math.isfinite(value):
         return ValueError(f"The objective is not finite at x0: it is {value}. Start where it is.")

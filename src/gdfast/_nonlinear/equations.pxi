@@ -46,6 +46,9 @@ cdef class Equations(Objective):
         self.move_to(self.trial, self.trial_residuals)
         return self.current_residuals()
 
+    def has_finite_residuals(self):
+        return all_finite(self.residuals, self.size)
+
     def current_residuals(self):
         return to_array(self.residuals, self.size)
 

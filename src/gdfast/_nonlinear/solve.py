@@ -1,6 +1,6 @@
 """Set up and run the minimisation of a user's function."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gdfast._nonlinear import minimum
 from gdfast._nonlinear.batches import Batches
@@ -29,7 +29,8 @@ _SCALE_FROM_START_UP_TO = 20
 _FIRST_ADAM_RATE = 0.01  # for epochs, whose many steps each move a variable by about the rate
 
 
-class FinishedRun(NamedTuple):
+@dataclass(slots=True)
+class FinishedRun:
     monitor: Monitor
     criterion: minimum.MinimumCriterion
     method: Method

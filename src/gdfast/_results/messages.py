@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import lru_cache
 
 from gdfast._results.runs import Status
 from gdfast._solvers.control import Control
@@ -9,6 +10,7 @@ from gdfast._solvers.monitor import Monitor, Outcome
 from gdfast._solvers.monitor import short as short
 
 STATUSES = {outcome.value: Status[outcome.name.lower()] for outcome in Outcome if outcome}
+CONVERGED = Status.converged  # Looking up the member would slow a small solve.
 
 
 def describe_request(status: Status, run: Monitor, control: Control) -> str | None:
@@ -33,5 +35,6 @@ def warn_caller(warning: Warning) -> None:
     warnings.warn(warning, stacklevel=level)
 
 
+@lru_cache(maxsize=256)  # Formatting takes a fiftieth of a small solve's time.
 def iterations(count: int) -> str:
     return "1 iteration" if count == 1 else f"{count:,} iterations"

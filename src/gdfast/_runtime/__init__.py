@@ -1,1 +1,1 @@
-"""What every layer needs from the machine: memory, threads and signals."""
+"""What every layer needs from the machine: memory, threads, signals, and NumPy's warnings."""

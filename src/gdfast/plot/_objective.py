@@ -21,6 +21,7 @@ from gdfast._losses import family_of
 from gdfast._nonlinear.roots import Equations
 from gdfast._results.model import Fit
 from gdfast._results.runs import ConvergenceWarning, Result, Run
+from gdfast._runtime.float_errors import quiet_trials
 from gdfast._types import Floats
 from gdfast.plot._polyline import Box
 from gdfast.plot._runs import PlottedRun
@@ -99,7 +100,7 @@ class PlottedObjective(NamedTuple):
         if self.bounds and not self.bounds.holds(point[None])[0]:
             return np.nan
         try:
-            with functions.quiet_trials():
+            with quiet_trials():
                 return self.value(point)
         except OUTSIDE_DOMAIN:
             return np.nan
@@ -108,7 +109,7 @@ class PlottedObjective(NamedTuple):
         """The values, or NaN, at points in the box whose coordinates are on the last axis."""
         values = np.array([self.value_or_nan(point) for point in points.reshape(-1, self.size)])
         if not np.isfinite(values).any():
-            with functions.quiet_trials():
+            with quiet_trials():
                 self.value(box.low.clip(*self.domain))  # If it raises, its error says more.
             limits = [box.limits(k) for k in range(self.size)]
             raise ValueError(
