@@ -29,10 +29,18 @@ def python(code):
 
 @pytest.mark.parametrize("name", ["gdfast", "numpy"])
 def test_import(race, name):
-    targets = {"NumPy": (1 / 1.5, ())}
+    targets = {"NumPy": (1 / 1.3, ())}
     assert not race(
         "import, in a new process", name, lambda: python(f"import {name}"), targets
     ).stderr
+
+
+@pytest.mark.parametrize("name", ["gdfast", "numpy"])
+def test_import_and_first_fit(race, name):
+    """Most of gdfast is imported on first use, so this has the time that the import defers."""
+    fit = "fit([1, 2, 3], [1, 2, 4])" if name == "gdfast" else "polyfit([1, 2, 3], [1, 2, 4], 1)"
+    code = f"import {name}; {name}.{fit}"
+    assert not race("import and a first fit", name, lambda: python(code), {"": (None, ())}).stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

@@ -22,4 +22,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     """The imported libraries and the tests stay alive, so the garbage collector can skip them."""
+    import gdfast
+
+    for name in gdfast.__all__:  # A test of peak memory would otherwise count these imports.
+        getattr(gdfast, name)
     gc.freeze()

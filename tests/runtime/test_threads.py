@@ -200,11 +200,22 @@ def test_import_is_light_and_changes_nothing():
     code = """
 import os, sys, threading
 before = dict(os.environ)
-import gdfast
+from gdfast import *
 heavy = {"scipy", "sklearn", "pandas", "tqdm", "narwhals", "concurrent.futures"} & set(sys.modules)
 print(heavy or None, before == dict(os.environ), threading.active_count(), 5e-324 * 2)
 """
     assert python("-c", code).stdout.split() == ["None", "True", "1", "1e-323"]
+
+
+def test_each_name_is_imported_on_first_use():
+    code = """
+import sys, gdfast
+print("gdfast._linear" in sys.modules, set(gdfast.__all__) <= set(dir(gdfast)))
+print(gdfast.methods.GD is gdfast.GD, gdfast.losses.Huber is gdfast.Huber, hasattr(gdfast, "fix"))
+print(gdfast.minimize(lambda x: (x - 1) ** 2, 0.0).converged, "gdfast._linear" in sys.modules)
+"""
+    expected = ["False", "True", "True", "True", "False", "True", "False"]
+    assert python("-c", code).stdout.split() == expected
 
 
 def test_the_global_random_state_is_untouched():
