@@ -39,15 +39,21 @@ cdef class GroupDesign(GramRank):
         self.noise, self.predictions = gram.arena.block(self.width), gram.arena.block(most_rows)
         self.undetermined = <char*>gram.arena.block(self.width)
 
-    cdef bint analyse(self) except -1 nogil:
-        """Sum and factor the Gram matrix. False if it cannot settle the rank accurately."""
+    cdef bint analyse(self, bint has_products) except -1 nogil:
+        """Factor the Gram matrix. False if it cannot settle the rank accurately.
+
+        It is summed first, unless it `has_products` from `fit_narrow`.
+        """
         cdef double least = INFINITY, most = 0
         cdef Py_ssize_t j
         if self.rows.fit_intercept:
             kernels.read_row(&self.rows.data.rows.X, 0, self.rows.units.centres + 1)
             self.rows.units.y_centre = self.rows.data.rows.y[0]
         self.rows.read(self.rows.data)
-        self.gram.compute()
+        if has_products:
+            self.gram.read_products()
+        else:
+            self.gram.compute()
         self.nullity = 0
         if not self.find_rank(WORST_CONDITION):
             return False

@@ -5,21 +5,24 @@ then passes it to `fit`.
 """
 
 cimport cython
-from libc.math cimport INFINITY, fabs, pow, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, pow, sqrt
 from libc.stdint cimport int64_t, int8_t
 from libc.string cimport memcpy, memset
 
 from gdfast._data.data cimport Data
+from gdfast._data.rounding cimport HALF
 from gdfast._data.units cimport Units
 from gdfast._design.rows cimport ScaledRows
 from gdfast._kernels.dispatch cimport kernels
-from gdfast._kernels.table cimport PassKind
+from gdfast._kernels.table cimport PassKind, Traits
 from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, dot, norm
 from gdfast._linear.objective cimport RowObjective
 from gdfast._solvers.line_search cimport LineSearch
 from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
 from gdfast._solvers.newton cimport Direction, iterate
 from gdfast._solvers.objective cimport Point, new_point
+
+from numpy import empty, int64
 
 from gdfast._linear import huber
 from gdfast._linear.convergence import NewtonCriterion
@@ -28,51 +31,15 @@ from gdfast._linear.newton_step import FactoredStep
 from gdfast._solvers.monitor import NonFiniteStart
 
 include "rows.pxi"
+include "narrow.pxi"
 include "design.pxi"
 include "errors.pxi"
+include "separation.pxi"
 
 cdef double DOMINANT = huber.DOMINANT, FAR_FOR_NEWTON = huber.FAR_FOR_NEWTON
 cdef double LEAST_SQUARES_ERROR = 1e-11  # Refinement ends once a bound on the error is below this.
 cdef double SMALLEST_SQUARE = 1e-250  # Smaller targets may underflow in their products.
 cdef double HOLDING_RIDGE = 1e30  # It holds the coefficient of a dependent column at zero.
-cdef double NEAR_INFIMUM = 1e-9  # This is ten times closer than a separated fit promises.
-cdef double CERTAIN_LOSS = 0.1  # A row with less loss gives its own class a probability above 0.9.
-
-
-@cython.final
-cdef class CompleteSeparation(Criterion):
-    """It adds to `inner` a test for complete separation that needs no search of the rows.
-
-    The loss of a class is minus its log probability, and no row's loss exceeds the total. So a
-    small enough total shows that the columns put every row on the side of its own class.
-    """
-    cdef Criterion inner
-    cdef ScaledRows rows
-    cdef double* sums
-
-    def __init__(self, Criterion inner not None, ScaledRows rows not None):
-        self.inner, self.rows, self.sums = inner, rows, rows.arena.block(rows.size + 1)
-
-    cdef void restart(self) noexcept nogil:
-        self.inner.restart()
-
-    cdef int check(self, const Point* point, const double* step, Py_ssize_t iteration,
-                   bint last) except -1 nogil:
-        if point.value < NEAR_INFIMUM and self.separates(point):
-            return Outcome.SEPARATED
-        return self.inner.check(point, step, iteration, last)
-
-    cdef bint separates(self, const Point* point) except -1 nogil:
-        cdef const double* weight = self.rows.view.weight
-        cdef double loss = point.value, lightest = 1 if weight == NULL else INFINITY
-        cdef Py_ssize_t i
-        for i in range(0 if weight == NULL else self.rows.data.n_rows):
-            lightest = min(lightest, weight[i])
-        if self.rows.view.offset != NULL:  # The columns must do it without the offset's help.
-            self.rows.view.offset = NULL
-            loss = self.rows.evaluate(PassKind.GRADIENT, False, point.x, self.sums, self.sums + 1)
-            self.rows.view.offset = self.rows.data.rows.offset
-        return loss * self.rows.data.total_weight < CERTAIN_LOSS * lightest
 
 
 @cython.final
@@ -84,6 +51,10 @@ cdef class GroupSolver:
     cdef GroupRows group
     cdef GroupDesign design
     cdef GroupErrors errors
+    cdef RowCheck row_check
+    cdef PartialSeparation separation  # This and `rest` are made when the first group needs them.
+    cdef GroupSolver rest
+    cdef tuple arguments
     cdef RowObjective objective
     cdef ScaledRows rows
     cdef Direction direction
@@ -93,6 +64,7 @@ cdef class GroupSolver:
     cdef Point current, trial
     cdef double* step
     cdef double least_spread
+    cdef bint is_bare_least_squares, may_separate
     cdef Py_ssize_t most_rows
     cdef const int64_t[::1] starts, sizes
     cdef int64_t[::1] ranks
@@ -103,11 +75,13 @@ cdef class GroupSolver:
     def __init__(self, options, data, family, grouping, results, most_rows):
         self.starts, self.sizes, self.most_rows = grouping.starts, grouping.sizes, most_rows
         self.parameters, self.ranks, self.outcomes, self.stderr, self.undetermined = results
+        self.arguments = options, family, grouping, results
         self.group = GroupRows(data, grouping.order, most_rows)
         self.design = GroupDesign(self.group.data, options.fit_intercept, most_rows)
         if family.is_quadratic and not options.penalty.has_lasso:
             self.rows = self.design.rows
             self.objective = RowObjective(self.rows, options.penalty)
+            self.is_bare_least_squares = options.penalty.is_zero and not options.covariance
         else:
             self.prepare_newton(options, self.group.data, family)
         new_point(self.objective.arena, self.rows.size, &self.current)
@@ -122,11 +96,11 @@ cdef class GroupSolver:
         self.objective, self.least_spread = RowObjective(self.rows, penalty), penalty.least_spread
         self.direction = FactoredStep(DenseHessians(self.objective, False), False, 0)
         self.search = LineSearch(self.objective)
-        # Where `fit` would search the rows for separation, this run stops and hands the group over.
-        check_rows = None if family.is_residual else lambda *_: Outcome.STOPPED
+        self.row_check = None if family.is_residual else RowCheck()
+        self.may_separate = family.can_separate and penalty.is_zero
         criterion = self.criterion = NewtonCriterion(
-            self.direction, options.control.tol, -1, None, check_rows, False)
-        if family.has_classes and family.can_separate and penalty.is_zero:
+            self.direction, options.control.tol, -1, None, self.row_check, False)
+        if family.has_classes and self.may_separate:
             criterion = CompleteSeparation(criterion, self.rows)
         self.monitor = Monitor(self.objective, criterion, options.control)
 
@@ -137,17 +111,24 @@ cdef class GroupSolver:
                     while first < stop:
                         if self.outcomes[first] == Outcome.RUNNING and (
                                 self.sizes[first] <= self.most_rows):
-                            self.outcomes[first] = self.fit_group(first)
+                            self.group.select(self.starts[first], self.sizes[first])
+                            self.outcomes[first] = self.fit_selected(first)
                         first += 1
             except NonFiniteStart:  # `fit` finds a better start, or reports the bad value.
                 first += 1
 
-    cdef int fit_group(self, Py_ssize_t g) except -1 nogil:
+    cdef int fit_selected(self, Py_ssize_t g) except -1 nogil:
         cdef double* parameters = &self.parameters[g, 0]
         cdef Py_ssize_t c, width = self.rows.width
+        cdef bint has_products = is_narrow(&self.group.data.rows)
+        cdef double start = parameters[0]
         cdef int outcome
-        self.group.select(self.starts[g], self.sizes[g])
-        if not self.design.analyse():
+        if has_products and fit_narrow(
+                &self.group.data.rows, self.rows.fit_intercept, self.design.gram.square,
+                parameters if self.is_bare_least_squares else NULL):
+            self.ranks[g] = width - 1
+            return Outcome.CONVERGED
+        if not self.design.analyse(has_products):
             return Outcome.RUNNING
         outcome = self.solve_linear(parameters) if self.monitor is None else self.newton(parameters)
         self.ranks[g] = self.design.rank
@@ -157,11 +138,48 @@ cdef class GroupSolver:
                 self.design.project(parameters + c * width)
         if not all_finite(parameters, self.rows.size):
             return Outcome.RUNNING
+        if outcome == Outcome.STOPPED:
+            return self.finish_partly_separated(g, start)
         if outcome == Outcome.SEPARATED:  # Complete separation determines no parameter.
             memset(&self.undetermined[g, 0], True, width)
         elif outcome == Outcome.CONVERGED and self.errors is not None:
             return outcome if self.errors.find(parameters, &self.stderr[g, 0]) else Outcome.RUNNING
         return outcome
+
+    cdef int finish_partly_separated(self, Py_ssize_t g, double start) except -1 nogil:
+        """SEPARATED, or RUNNING if that cannot be shown here for the run that just stopped.
+
+        The rows that are not separated get a fit of their own, which also finds the errors and what
+        is undetermined. Within their null space, the parameters stay where the run left them.
+        """
+        cdef double* parameters = &self.parameters[g, 0]
+        cdef double unit = self.row_check.unit
+        if not (self.may_separate and self.rows.outputs == 1 and self.row_check.is_near):
+            return Outcome.RUNNING
+        if self.separation is None:
+            with gil:
+                self.prepare_separation()
+        if not self.separation.select_rest(self.current.x, self.step, unit):
+            return Outcome.RUNNING
+        self.separation.set_direction(parameters)
+        parameters[0] = start
+        if self.rest.fit_selected(g) != Outcome.CONVERGED or self.ranks[g] == self.design.rank:
+            return Outcome.RUNNING
+        self.ranks[g] = self.design.rank
+        add_scaled(1, self.separation.direction, parameters, self.rows.width)
+        self.objective.from_user(parameters, self.current.x)
+        if self.separation.perfect_loss(self.current.x) <= 2 * NEAR_INFIMUM * unit:
+            return Outcome.SEPARATED
+        return Outcome.RUNNING
+
+    cdef prepare_separation(self):
+        options, family, grouping, results = self.arguments
+        order = empty(self.most_rows, int64)
+        self.rest = GroupSolver(options, self.group.data, family, grouping._replace(order=order),
+                                results, self.most_rows)
+        self.rest.may_separate = False
+        self.separation = PartialSeparation(
+            self.design, self.rows, self.rest.group, self.rest.design, order)
 
     cdef int solve_linear(self, double* parameters) except -1 nogil:
         """Solve the normal equations, and refine as often as their condition calls for.
@@ -203,9 +221,9 @@ cdef class GroupSolver:
         self.monitor.restart()
         iterate(self.objective, self.direction, self.search, self.monitor, &self.current,
                 &self.trial, self.step)
-        if self.monitor.outcome == Outcome.SEPARATED:
+        if self.monitor.outcome in (Outcome.SEPARATED, Outcome.STOPPED):
             self.objective.to_user(self.current.x, NULL, parameters)
-            return Outcome.SEPARATED
+            return self.monitor.outcome
         self.objective.to_user(self.current.x, self.step, parameters)
         if self.monitor.outcome != Outcome.CONVERGED or self.criterion.skips_last_step or (
                 self.objective.loss.traits.is_robust and self.is_dominated()):

@@ -28,9 +28,9 @@ from gdfast._solvers.monitor import Outcome
 from gdfast._types import Array, Floats
 
 _SHORT_MOVE = 0.1  # The quadratic model holds for a step that moves no prediction by more spans.
-_PERFECT = 1e-8  # A separated run has brought its rows' weighted slopes far below this.
+PERFECT = 1e-8  # A separated run has brought its rows' weighted slopes far below this.
 _NULL = 1e-11  # A null direction may have this share of its variance in the held rows.
-_ROUNDING = 1e-7  # A gain below this share of the largest one counts as zero.
+ROUNDING = 1e-7  # A gain below this share of the largest one counts as zero.
 _RESIDUAL_MARGIN = 10  # Correlated columns let a slope of so many residuals hide in the residual.
 _LEAST_VISIBLE = 1e-6  # A slope below this share of a perfect one is lost in the gradient.
 _NAMED = 1e-5  # A column is named if it has at least this share of a direction.
@@ -106,7 +106,7 @@ class SeparationCheck:
         A direction is looked for only once the value `is_near` its infimum, on the scale of `unit`.
         `residual` is the length of that part of the gradient which the step leaves unsolved.
         """
-        rows, at = self.rows, Iterate(x, _PERFECT * unit)
+        rows, at = self.rows, Iterate(x, PERFECT * unit)
         needs_slopes = self.is_possible and (is_near or self.geometry is None)
         report = rows.gather(partial(_report, at if needs_slopes else None, step), _RowReport.merge)
         is_short = report.largest_move <= _SHORT_MOVE * rows.family.curvature_span
@@ -174,7 +174,7 @@ class SeparationCheck:
 
         def as_successes(part: Data) -> Data | None:
             table = _perfect_gains(rows_of(part), at, null)
-            table[np.abs(table) <= _ROUNDING * largest] = 0
+            table[np.abs(table) <= ROUNDING * largest] = 0
             table = table[table.any(axis=1)]
             return Data(table, np.ones(len(table))) if len(table) else None
 
@@ -202,7 +202,7 @@ class SeparationCheck:
             return np.array([values.max(initial=0) for values in sets])
 
         gain, loss, held_change = self.rows.gather(extremes, greatest)
-        return bool(gain > 0 and max(loss, held_change) <= _ROUNDING * gain)
+        return bool(gain > 0 and max(loss, held_change) <= ROUNDING * gain)
 
     def _null_space(self, geometry: Geometry, at: Iterate) -> Floats:
         """The directions, one per row, that change some prediction but none of the held gains."""
