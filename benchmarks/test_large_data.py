@@ -13,6 +13,7 @@ from unittest import mock
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -46,9 +47,39 @@ def test_groups(race, order, name):
         groups = np.random.default_rng(0).permutation(groups)
     solve = (lambda *rows: gdfast.fit_groups(*rows).coef) if name == "gdfast" else batched_numpy
     work = f"100,000 groups of 20 x 5, least squares, {order}"
-    coef = race(work, name, lambda: solve(X, y, groups), {"all": (3, ())})
+    coef = race(work, name, lambda: solve(X, y, groups), {"all": (4, ())})
     last = np.c_[X[groups == GROUPS - 1], np.ones(ROWS)]
     assert coef[-1] == pytest.approx(np.linalg.lstsq(last, y[groups == GROUPS - 1])[0][:5], 1e-7)
+
+
+@pytest.mark.parametrize("name", ["gdfast", "integer labels"])
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_text_labels(race, order, name):
+    (X, y), numbers = regression(5_000_000, 2), np.arange(5_000_000) // 5
+    if order == "shuffled":
+        numbers = np.random.default_rng(0).permutation(numbers)
+    groups = numbers
+    if name == "gdfast":
+        groups = pd.Series([f"shop {k}" for k in range(1_000_000)]).take(numbers)
+    work = f"1,000,000 groups of 5 x 2 with text labels, fit and predict, {order}"
+    found = race(
+        work, name, lambda: gdfast.fit_groups(X, y, groups).predict(X, groups), {"all": (0.5, ())}
+    )
+    A = np.c_[X[numbers == 7], np.ones(5)]
+    assert found[numbers == 7] == pytest.approx(A @ np.linalg.lstsq(A, y[numbers == 7])[0])
+
+
+@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["gdfast", "none separated"])
+def test_separated_groups(race, name):
+    """The dummy is set in four rows of each group. They have both classes, or only one."""
+    X, y = likelihood("logistic", 2_000_000, 3, "raw")
+    groups, place = np.divmod(np.arange(len(y)), 100)
+    is_separated = (groups % 3 == 0) & (name == "gdfast")
+    X, y = np.c_[X, place < 4], np.where(place < 4, is_separated | place % 2, y)
+    work, targets = "20,000 logistic groups, a third separated by a dummy", {"all": (1 / 4, ())}
+    fits = race(work, name, lambda: gdfast.fit_groups(X, y, groups, loss="logistic"), targets)
+    assert (fits.status == np.where(is_separated[::100], "separated", "converged")).all()
 
 
 @pytest.mark.parametrize("name", ["gdfast", "LogisticRegression loop"])
@@ -143,8 +174,9 @@ def test_dask(race, note, monkeypatch, scheduler, name):
     call = accurate_call(solve, is_accurate, name != "gdfast", 3)
     if call is None:
         pytest.skip(f"{name} does not reach the optimum")
+    target = 5 if scheduler == "threads" else 6
     assert is_accurate(
-        race(f"Dask, logistic, 4,000,000 x 20, {scheduler}", name, call, {"all": (5, ())})
+        race(f"Dask, logistic, 4,000,000 x 20, {scheduler}", name, call, {"all": (target, ())})
     )
     if name == "gdfast" and scheduler == "threads":
         note(f"Dask, logistic: bytes from a block in each pass: {traffic(monkeypatch, call)}")

@@ -1,5 +1,6 @@
 """From a label for each row to the rows of each group."""
 
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,5 +96,11 @@ def _search(known: Array, distinct: Array) -> "Array | None":
     are_text = isinstance(known[0], str) and isinstance(distinct[0], str)
     if not (are_text or known.dtype.kind == distinct.dtype.kind != "O"):
         return None
-    places = np.searchsorted(known, distinct).clip(max=len(known) - 1)
+    if known.dtype.kind != distinct.dtype.kind or known.dtype.kind == "T":
+        # NumPy would first convert every known text to the other type, or refuse to.
+        distinct = distinct.astype(object)
+        places = np.array([bisect_left(known, label) for label in distinct])
+    else:
+        places = np.searchsorted(known, distinct)
+    places = places.clip(max=len(known) - 1)
     return places if (known[places] == distinct).all() else None

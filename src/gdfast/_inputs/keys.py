@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._inputs import containers, frames
+from gdfast._inputs import containers, frames, weightless
 from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.grouping import Grouping, find_groups, group_rows, read_labels
 from gdfast._inputs.labels import Labels, check_text, factorise_values, number_labels
+from gdfast._inputs.text_labels import find_text_labels, number_text_labels
 from gdfast._types import Array, Floats
 
 _MOST_NAMES = 5
@@ -58,17 +59,33 @@ def group_by(X: Any, groups: Any, n_rows: int, weight: "Floats | None") -> Group
         )
     keys = split_keys("groups", groups)
     if keys is None:
-        return group_rows(read_labels(groups, n_rows, weight), weight)
-    dropped = None if weight is None or weight.all() else weight == 0
-    numbered = {}
-    for name, (values, declared) in _read_keys(X, keys, n_rows, weight).items():
-        numbered[name] = number_labels("groups", values, dropped)
-        if declared is None:
-            check_text("groups", numbered[name][0], values, dropped)
+        return _group_by_one(groups, n_rows, weight)
+    _require_aligned_keys(X, keys)
+    numbered = {name: _number_key(values, n_rows, weight) for name, values in keys.items()}
     grouping = group_rows(Labels(_combine([codes for _, codes in numbered.values()])), weight)
     rows = grouping.starts if grouping.order is None else grouping.order[grouping.starts]
     fields = {name: distinct[codes[rows]] for name, (distinct, codes) in numbered.items()}
     return grouping._replace(labels=as_records(fields))
+
+
+def _group_by_one(groups: Any, n_rows: int, weight: "Floats | None") -> Grouping:
+    found = number_text_labels("groups", groups, n_rows, weightless.find(weight))
+    if found is None:
+        return group_rows(read_labels(groups, n_rows, weight), weight)
+    distinct, grouping = found[0], group_rows(Labels(found[1]), weight)
+    are_all_used = len(grouping.labels) == len(distinct)
+    return grouping._replace(labels=distinct if are_all_used else distinct[grouping.labels])
+
+
+def _number_key(key: Any, n_rows: int, weight: "Floats | None") -> tuple[Array, Array]:
+    dropped = weightless.find(weight)
+    if found := number_text_labels("groups", key, n_rows, dropped):
+        return found
+    values, declared = read_labels(key, n_rows, weight)
+    distinct, codes = number_labels("groups", values, dropped)
+    if declared is None:
+        check_text("groups", distinct, values, dropped)
+    return distinct, codes
 
 
 def as_records(fields: dict[Any, Array]) -> Array:
@@ -79,19 +96,27 @@ def as_records(fields: dict[Any, Array]) -> Array:
 def places_of(X: Any, known: Array, groups: Any, n_rows: int, dropped: "Array | None") -> Array:
     """Each row's place among the `known` labels of a fit. The `dropped` rows get any place."""
     weight = None if dropped is None else 1.0 * ~dropped
+
+    def find(distinct: Array, key: Any) -> Array:
+        if (places := find_text_labels(distinct, key, n_rows, dropped)) is not None:
+            return places
+        return find_groups(distinct, read_labels(key, n_rows, weight), dropped)
+
     if known.dtype.names is None:
-        return find_groups(known, read_labels(groups, n_rows, weight), dropped)
-    keys = _read_keys(X, match_keys(known.dtype.names, groups), n_rows, weight)
-    codes = []
-    for name, labels in keys.items():
-        distinct, own = number_labels("groups", known[name])
-        codes.append(np.r_[own, find_groups(distinct, labels, dropped)])
+        return find(known, groups)
+    keys, codes = match_keys(known.dtype.names, groups), []
+    _require_aligned_keys(X, keys)
+    for name, key in keys.items():
+        found = number_text_labels(None, known[name], len(known), None)
+        distinct, own = found or number_labels("groups", known[name])
+        codes.append(np.r_[own, find(distinct, key)])
     own, given = np.split(_combine(codes), [len(known)])
     table = np.full(max(own.max(), given.max(initial=0)) + 1, -1)
     table[own] = np.arange(len(known))
     places = table[given] if dropped is None else np.where(dropped, 0, table[given])
     for row in np.flatnonzero(places < 0)[:1]:
-        label = tuple(key.values[row : row + 1].tolist()[0] for key in keys.values())
+        columns = (read_labels(key, n_rows, weight).values for key in keys.values())
+        label = tuple(values[row : row + 1].tolist()[0] for values in columns)
         raise ValueError(
             f"groups has {label!r} at row {row}, which the fit did not see. Leave out its rows, "
             "or refit."
@@ -115,11 +140,8 @@ def match_keys(names: tuple[str, ...], groups: Any) -> dict[Any, Any]:
     return dict(zip(names, by_name.values(), strict=True))
 
 
-def _read_keys(
-    X: Any, keys: dict[Any, Any], n_rows: int, weight: "Floats | None"
-) -> dict[Any, Labels]:
+def _require_aligned_keys(X: Any, keys: dict[Any, Any]) -> None:
     require_aligned(X, **{f"groups[{name!r}]": values for name, values in keys.items()})
-    return {name: read_labels(values, n_rows, weight) for name, values in keys.items()}
 
 
 def _combine(codes: list[Array]) -> Array:

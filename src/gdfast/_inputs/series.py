@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdfast._inputs.codes import number_objects
 from gdfast._inputs.containers import is_a, unwrap
 from gdfast._types import Array, Indices
 
@@ -28,12 +29,59 @@ def to_numpy(column: Any) -> Array:
     """The values, with no copy if possible. A null becomes NaN, NaT, None or pandas' NA."""
     if isinstance(column, np.ndarray):
         return column
+    if (numbers := plain_numbers(column)) is not None:
+        return numbers
     column = _normalise(column)
     if _is_arrow(column) and is_a(column.type, "pyarrow", "DictionaryType"):
         column = column.cast(column.type.value_type)  # Otherwise Arrow gives each null a value.
     elif is_a(column, "polars", "Series") and str(column.dtype) in ("Int128", "UInt128"):
         column = column.cast(float)
     return np.asarray(column.to_numpy())
+
+
+def plain_numbers(column: Any) -> "Array | None":
+    """The values of a pandas column that has a real type of NumPy's, which need no other test."""
+    dtype = column.dtype if is_a(column, "pandas", "Series") else None
+    return column.values if isinstance(dtype, np.dtype) and dtype.kind in "fiub" else None
+
+
+def plain_integers(column: Any) -> "Array | None":
+    """The values of a column that has an integer type and no nulls, if int64 holds them."""
+    dtype = column.type if _is_arrow(column) else column.dtype
+    values = to_numpy(column) if str(dtype).lower().startswith(("int", "uint")) else None
+    return values if values is not None and np.can_cast(values.dtype, np.int64) else None
+
+
+def as_text(column: Any) -> Any:
+    """A column of strings or objects, as Arrow, polars or NumPy has it. None for any other type."""
+    column = _normalise(column)
+    if _is_arrow(column):
+        return column if str(column.type) in ("string", "large_string") else None
+    if is_a(column, "polars", "Series"):
+        return column if is_a(column.dtype, "polars", "String") else None
+    if is_a(column.dtype, "pandas", "StringDtype") and column.dtype.storage != "python":
+        return column.array.__arrow_array__()
+    is_objects = is_a(column.dtype, "pandas", "StringDtype") or column.dtype == object
+    return to_numpy(column) if is_objects else None
+
+
+def declared_codes(column: Any) -> "tuple[Any, Array] | None":
+    """The library's own list of a categorical column's levels, and the rows' places in it.
+
+    It is None for any other column, and where a value is missing.
+    """
+    column = _normalise(column)
+    if _is_arrow(column):
+        is_whole = column.num_chunks == 1 and not column.null_count
+        if is_whole and is_a(column.type, "pyarrow", "DictionaryType"):
+            return column.chunk(0).dictionary, column.chunk(0).indices.to_numpy()
+    elif is_a(column, "polars", "Series"):
+        if is_a(dtype := column.dtype, "polars", "Enum") and not column.null_count():
+            return dtype.categories, column.to_physical().to_numpy()
+    elif is_a(column.dtype, "pandas", "CategoricalDtype"):
+        codes = _values_of(column).codes
+        return (column.dtype.categories, codes) if codes.min(initial=0) >= 0 else None
+    return None
 
 
 def factorise(column: Any, *, text: bool = True, needs_unused: bool = True) -> Coded | None:
@@ -83,6 +131,8 @@ def _values_of(column: Any) -> Any:
 def _normalise(column: Any) -> Any:
     """Arrow data, however it is wrapped, becomes a chunked array that Arrow's functions accept."""
     column = unwrap(column)
+    if is_a(column, "polars", "Series"):
+        return column
     if is_a(getattr(column, "dtype", None), "pandas", "ArrowDtype"):
         column = column.array.__arrow_array__()
     if not (_is_arrow(column) or is_a(column, "pyarrow", "Array")):
@@ -137,19 +187,27 @@ def _arrow_codes(chunk: Any, values: Any) -> Array:
     return np.asarray((codes.fill_null(-1) if codes.null_count else codes).to_numpy())
 
 
+def _holds_only_text(column: Any) -> bool:
+    return len(column) > 0 and not column.null_count() and type(column[0]) is str
+
+
 def _factorise_polars(column: Any, text: bool, most: float) -> Coded | None:
     import polars as pl
 
+    # The type of an Enum takes time in proportion to its levels, so a few rows do without it.
+    if text and most == _FEW_LEVELS and _holds_only_text(column):
+        values, places = number_objects(column.to_list())
+        is_declared = column.to_physical().dtype.is_integer()
+        return Coded(np.fromiter(values, object, len(values)), places, is_declared)
     dtype = column.dtype
-    is_ordered = dtype == pl.Enum
-    is_declared = is_ordered or dtype == pl.Categorical
-    if not (is_declared or (text and dtype == pl.String)):
+    is_ordered = isinstance(dtype, pl.Enum)
+    is_declared = is_ordered or isinstance(dtype, pl.Categorical)
+    if not (is_declared or (text and isinstance(dtype, pl.String))):
         return None
     if not is_ordered or len(dtype.categories) > most:
-        is_ordered = False
-        column = column.cast(pl.String)
-        column = column.cast(pl.Enum(column.unique().drop_nulls()))
+        is_ordered, column = False, column.cast(pl.String)
+        column = column.cast(dtype := pl.Enum(column.unique().drop_nulls()))
     codes = column.to_physical()
     if codes.null_count():
         codes = codes.cast(pl.Int64).fill_null(-1)
-    return Coded(column.dtype.categories.to_numpy(), codes.to_numpy(), is_declared, is_ordered)
+    return Coded(dtype.categories.to_numpy(), codes.to_numpy(), is_declared, is_ordered)

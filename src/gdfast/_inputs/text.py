@@ -30,6 +30,17 @@ def check_spellings(subject: str, levels: list[str], cure: str) -> None:
             )
 
 
+def fold(level: str) -> str:
+    """What the spellings of one level have in common."""
+    return _without_spaces(level).casefold()
+
+
+def stands_alone(character: str) -> bool:
+    """Whether a text of only such characters can be folded one character at a time."""
+    joins = unicodedata.category(character)[0] == "M" or "\u1100" <= character <= "\u11ff"
+    return not joins and character != "\x1b" and unicodedata.is_normalized("NFKC", character)
+
+
 def _without_spaces(level: str) -> str:
     if not (level.isascii() and level.isprintable()):
         level = _INVISIBLE.sub("", unicodedata.normalize("NFKC", level))
