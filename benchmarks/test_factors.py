@@ -106,13 +106,16 @@ def test_errors_of_every_level(race, name):
 
 
 @pytest.mark.parametrize("name", ["gdfast", "fit"])
-def test_chunks_with_many_levels(race, name):
+@pytest.mark.parametrize("kind", ["categorical", "text", "integer"])
+def test_chunks_with_many_levels(race, kind, name):
     X, y = crossed(1_000_000, 10_000)
+    if kind != "categorical":
+        X["f10000"] = X["f10000"].astype(str if kind == "text" else int)
     chunks = [(X[k : k + 10_000], y[k : k + 10_000]) for k in range(0, len(y), 10_000)]
     call = (
-        (lambda: gdfast.fit_chunks(lambda: chunks))
+        (lambda: gdfast.fit_chunks(lambda: chunks, categorical="f10000"))
         if name == "gdfast"
-        else lambda: gdfast.fit(X, y)
+        else lambda: gdfast.fit(X, y, categorical="f10000")
     )
-    model = race("fit_chunks, 100 chunks, 10,000 levels", name, call, {"all": (1 / 5, ())})
+    model = race(f"fit_chunks, 100 chunks, 10,000 {kind} levels", name, call, {"all": (1 / 5, ())})
     np.testing.assert_allclose(model.coef[:5], 1, atol=0.005)

@@ -155,6 +155,71 @@ def test_levels_and_classes_that_come_late(library):
         assert_allclose(chunked.predict(table), whole.predict(table), 1e-6)
 
 
+WORDS = ["é", "東京", "🙂", "a\0b", "long " * 500, *(f"firm {k}" for k in range(25))][::-1]
+NUMBERS = [2**63 - 1, -(2**63), 0, *range(300, 273, -1)]
+LEVELS = {
+    "text": (WORDS, pa.array, None),
+    "named text": (["", "\0", " ", *WORDS[3:]], pa.array, ["firm"]),
+    "integers": (NUMBERS, pa.array, ["firm"]),
+    "short integers": (range(15, -15, -1), lambda v: pa.array(v, pa.int8()), ["firm"]),
+    "declared": (WORDS, lambda v: pa.array(v).dictionary_encode(), None),
+}
+
+
+def as_polars(table):
+    """A dictionary becomes an Enum."""
+    frame, column = pl.from_arrow(table), table["firm"].chunk(0)
+    if isinstance(column, pa.DictionaryArray):
+        return frame.cast({"firm": pl.Enum(column.dictionary.to_pylist())})
+    return frame
+
+
+@pytest.mark.parametrize("library", [pa.Table.to_pandas, as_polars, pa.table])
+@pytest.mark.parametrize("kind", LEVELS)
+def test_every_kind_of_level(kind, library):
+    """New levels come in every chunk. With no other column, each gets the mean of its rows."""
+    (levels, column, categorical), rng = LEVELS[kind], np.random.default_rng(0)
+    codes, y = np.arange(3000) // 100 // rng.integers(1, 3, 3000), rng.standard_normal(3000)
+    table = library(pa.table({"firm": column([levels[k] for k in codes])}))
+    model = gdfast.fit_chunks(
+        Chunks(300, X=table, y=y), categorical=categorical, fit_intercept=False, n_threads=2
+    )
+    order = list(levels) if kind == "declared" else sorted(levels)
+    assert model.feature_names == tuple(f"firm[{level}]" for level in order)
+    assert_allclose(model.coef, [y[codes == levels.index(level)].mean() for level in order])
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [lambda v: pd.Categorical(v, [3, 1, 2]), lambda v: pd.Categorical(v, [2, 3, 1])],
+        [np.int8, np.uint64, np.float32, np.int64],
+        [np.int64, lambda v: v.astype(str)],
+    ],
+)
+def test_chunks_that_hold_their_levels_differently(forms):
+    firm, y = np.arange(120) // 3 % 3 + 1, np.random.default_rng(0).standard_normal(120)
+    chunks = [
+        (pd.DataFrame({"firm": forms[k // 10 % len(forms)](firm[k : k + 10])}), y[k : k + 10])
+        for k in range(0, 120, 10)
+    ]
+    model = gdfast.fit_chunks(lambda: chunks, categorical="firm", fit_intercept=False)
+    assert_allclose(model.coef, [y[firm == level].mean() for level in (1, 2, 3)])
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("levels", [["b", "a"], [7, 5]])
+def test_a_missing_level_in_one_chunk(levels, library):
+    firm, y = levels * 20, np.arange(40.0)
+    firm[25] = None
+    chunks = [(library({"firm": firm[k : k + 10]}), y[k : k + 10]) for k in range(0, 40, 10)]
+    with pytest.raises(ValueError, match="missing value at row 5"):
+        gdfast.fit_chunks(lambda: chunks, categorical="firm")
+    model = gdfast.fit_chunks(lambda: chunks, categorical="firm", missing="drop")
+    assert model.intercept == pytest.approx(np.delete(y[1::2], 12).mean())
+    assert model.intercept + model.coef[0] == pytest.approx(y[::2].mean())
+
+
 def test_frames_in_any_shape():
     table, y = towns()
     table["code"] = [f"c{k}" for k in np.arange(900) % 70]  # a small chunk looks like identifiers

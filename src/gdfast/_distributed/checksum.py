@@ -5,7 +5,7 @@ import numpy as np
 from gdfast._data.tables import Sparse
 from gdfast._distributed.fingerprint import RowHashes, label_numbers, text_hash
 from gdfast._inputs.batch import Batch
-from gdfast._inputs.contents import Categories, Contents
+from gdfast._inputs.contents import Categories, Contents, SharedLevels
 from gdfast._runtime import pool
 from gdfast._types import Array
 
@@ -52,6 +52,8 @@ def _checksum(batch: Batch) -> int:
 
 def _as_floats(values: "Array | Categories") -> Array:
     if isinstance(values, Categories):
+        if isinstance(values.levels, SharedLevels):
+            return values.levels.map(label_numbers, label_numbers).take(values.codes)
         return label_numbers(values.levels)[values.codes]
     if values.dtype.kind not in "fiub":
         return label_numbers(values.tolist())

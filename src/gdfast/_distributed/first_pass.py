@@ -26,7 +26,7 @@ _MANY_LEVELS = 1 << 16  # from here an identifier is refused at once, before it 
 
 
 class LevelCounts(NamedTuple):
-    """One column's rows and weight per level. `order` lists them while the chunks agree on it."""
+    """One column's rows and weight per level. `order` is the one that all the chunks declare."""
 
     levels: list[Any]
     counts: Array
@@ -37,16 +37,21 @@ class LevelCounts(NamedTuple):
 
     @classmethod
     def of(cls, column: Categories, weight: "Floats | None") -> "LevelCounts":
-        levels, counts, weights = column.present, column.counts(weight), column.sizes(weight)
-        return cls(levels, counts, weights, levels, column.is_text, column.is_declared)
+        levels, counts = column.present[:], column.counts(weight)  # Shared levels may yet grow.
+        weights = counts if weight is None else column.sizes(weight)
+        order = levels if column.is_declared else None
+        return cls(levels, counts, weights, order, column.is_text, column.is_declared)
 
     def merge(self, other: "LevelCounts", name: Any) -> "LevelCounts":
-        if self.levels == other.levels:
-            levels, places = self.levels, np.tile(np.arange(len(self.levels)), 2)
+        if self.levels == other.levels[: (n := len(self.levels))]:
+            levels = self.levels + other.levels[n:] if len(other.levels) > n else self.levels
+            counts, weights = other.counts.copy(), other.weights.astype(float)
+            counts[:n] += self.counts
+            weights[:n] += self.weights
         else:
             levels, places = number_objects(self.levels + other.levels)
-        counts = np.bincount(places, np.r_[self.counts, other.counts]).astype(np.intp)
-        weights = np.bincount(places, np.r_[self.weights, other.weights])
+            counts = np.bincount(places, np.r_[self.counts, other.counts]).astype(np.intp)
+            weights = np.bincount(places, np.r_[self.weights, other.weights])
         if (is_text := self.is_text and other.is_text) and len(counts) > _MANY_LEVELS:
             check_identifier(name, int(np.count_nonzero(counts)), int(counts.sum()))
         order = common_order(self.order, other.order)

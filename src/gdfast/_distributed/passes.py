@@ -8,6 +8,7 @@ from gdfast._data.chunked import ChunkedData, MapReduce
 from gdfast._data.data import Data
 from gdfast._data.merging import join, or_either
 from gdfast._distributed.first_pass import FirstPass
+from gdfast._distributed.level_memory import LevelMemory
 from gdfast._distributed.pass_check import PassCheck
 from gdfast._distributed.reader import Reader
 from gdfast._fitting.fit_rows import fit_rows
@@ -38,7 +39,8 @@ def fit_source(options: Options, source: Source) -> tuple[Fit, Warning | None]:
 
 def read_chunks(options: Options, make_chunks: Any, n_threads: Any, samples: bool) -> Source:
     threads = count_threads(arrays.thread_count(n_threads))
-    reader = Reader(make_chunks, options.read_batch, threads, samples)
+    read = partial(options.read_batch, read_column=LevelMemory().read_column)
+    reader = Reader(make_chunks, read, threads, samples)
     return read_by_passes(options, reader, n_threads, reader.sample.batches)
 
 

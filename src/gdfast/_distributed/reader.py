@@ -141,7 +141,7 @@ class Reader:
 def _spot_check(batch: Batch) -> int:
     """A checksum of some rows. A refill that it misses would still fail the checksum of all."""
     n = len(batch.y)
-    if not isinstance(batch.X, np.ndarray):  # After a refill, sparse indices may be out of range.
+    if isinstance(batch.X, Sparse):  # After a refill, sparse indices may be out of range.
         return checksum(batch)
     return checksum(batch.take(np.arange(0, n, n // _THREADED_ROWS)))
 

@@ -12,6 +12,7 @@ from gdfast._inputs.alignment import require_aligned
 from gdfast._inputs.clusters import ClusterLabels, read_clusters
 from gdfast._inputs.contents import Contents
 from gdfast._inputs.encoding import Encoding
+from gdfast._inputs.frames import ReadColumn
 from gdfast._inputs.labels import Labels, read_targets
 from gdfast._inputs.missing import drop_missing
 from gdfast._losses.family import Family
@@ -46,6 +47,7 @@ class Batch(NamedTuple):
         *,
         categorical: tuple[Any, ...],
         drops: bool = False,
+        read_column: ReadColumn | None = None,
     ) -> "Batch | None":
         """A batch from the user's arguments, or None if they have no rows."""
         require_aligned(X, y=y, sample_weight=sample_weight, offset=offset, clusters=clusters)
@@ -54,7 +56,7 @@ class Batch(NamedTuple):
             sample_weight, n_missing = drop_missing(
                 X, categorical, sample_weight, y=y, offset=offset, clusters=clusters
             )
-        X = forms.open_table(X, categorical, sample_weight)
+        X = forms.open_table(X, categorical, sample_weight, read_column)
         n = X.shape[0]
         dropped = weightless.of_rows(weightless.find(sample_weight), n)
         y, declared = read_targets(y, n, dropped)

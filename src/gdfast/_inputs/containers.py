@@ -75,22 +75,19 @@ def index_of(value: Any) -> Any:
     return None if is_unlabelled else getattr(value, "index", None)
 
 
-def open_frame(X: Any) -> Any:
-    """A pandas, polars or PyArrow frame in a narwhals wrapper, which reads them all alike."""
-    import narwhals.stable.v2 as nw
-
-    if is_a(X, "pyarrow", "RecordBatch"):
-        X = sys.modules["pyarrow"].Table.from_batches([X])
-    names = X.column_names if is_a(X, "pyarrow", "Table") else X.columns
+def column_names(X: Any) -> list[Any]:
+    """Those of a pandas, polars or PyArrow frame. In all of them, `X[name]` is then a column."""
+    names = X.column_names if type(X).__module__.startswith("pyarrow.") else X.columns
+    names = names if type(names) is list else names.tolist()
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"X has the column {name!r} more than once. Rename or drop the copy.")
-    return nw.from_native(X, eager_only=True)
+    return names
 
 
 def only_column(value: Any) -> Any:
     """The series in a frame of one column, or None for anything else."""
     if not (is_frame(value) and value.shape[1] == 1):
         return None
-    frame = open_frame(unwrap(value))
-    return frame.get_column(frame.columns[0]).to_native()
+    frame = unwrap(value)
+    return frame[column_names(frame)[0]]

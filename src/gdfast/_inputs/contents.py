@@ -1,6 +1,7 @@
 """A data frame's columns as plain arrays, and the X that an encoding makes of them."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
+from functools import partial
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -12,6 +13,24 @@ from gdfast._inputs.labels import factorise_values
 from gdfast._inputs.levels import as_levels, find_levels
 from gdfast._inputs.one_hot import Entry, assemble
 from gdfast._types import Array, Floats, Indices
+
+
+class SharedLevels(list[Any]):
+    """Levels that many chunks share. The list may grow, but does not change otherwise."""
+
+    def __init__(self, levels: Iterable[Any] = ()) -> None:
+        super().__init__(levels)
+        self._found: dict[int, tuple[Any, Array]] = {}
+
+    def map(self, function: Callable[[list[Any]], Array], key: Any) -> Array:
+        """`function(self)`, which is found once for each level and for this very `key`."""
+        if id(key) not in self._found:
+            self._found[id(key)] = key, function(self[:])
+        _, values = self._found[id(key)]
+        if len(values) < len(self):
+            values = np.concatenate([values, function(self[len(values) :])])
+            self._found[id(key)] = key, values
+        return values
 
 
 class Categories(NamedTuple):
@@ -191,6 +210,8 @@ def match_levels(
     if not isinstance(content, Categories):
         values, codes = factorise_values(content)
         content = Categories(as_levels(values), codes)
+    if isinstance(content.levels, SharedLevels):
+        return content, content.levels.map(partial(find_levels, levels), levels).take(content.codes)
     if tuple(content.levels) == levels:
         return content, content.codes
     return content, find_levels(levels, content.levels)[content.codes]

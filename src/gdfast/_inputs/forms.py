@@ -53,14 +53,19 @@ def _is_one_block(X: Any) -> bool:
     return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
 
-def open_table(X: Any, categorical: tuple[Any, ...], sample_weight: Any) -> "Table | Contents":
+def open_table(
+    X: Any,
+    categorical: tuple[Any, ...],
+    sample_weight: Any,
+    read_column: frames.ReadColumn | None = None,
+) -> "Table | Contents":
     """The numbers of an array or a sparse matrix, or the columns of a frame, not yet encoded."""
     dropped = weightless.find(sample_weight)
     if type(X) is not np.ndarray:
         X = _native(X)
         X = X.to_frame() if form_of(X) == "series" and _is_column(X) else X
         if form_of(X) == "frame":
-            return frames.read_frame(X, categorical, dropped)
+            return frames.read_frame(X, categorical, dropped, read_column)
     if categorical:
         raise TypeError("categorical or absorb names the columns of a data frame, but X is none.")
     X = X if is_sparse(X) else arrays.as_real("X", X, dropped)
@@ -193,7 +198,8 @@ def _matrix_for(X: Any, d: int, is_compressed: bool, drops: bool) -> NewRows:
 
 
 def _frame_for(X: Any, encoding: Encoding | None, drops: bool) -> NewRows:
-    if not (encoding and encoding.formula) and (plain := _read_float_frame(X)):
+    is_numeric = not (encoding and (encoding.formula or encoding.has_factors))
+    if is_numeric and (plain := _read_float_frame(X)):
         values, found = plain
         if encoding in (None, found):
             return (

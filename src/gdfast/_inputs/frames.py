@@ -1,14 +1,14 @@
 """Reading the columns of a pandas, polars or PyArrow frame as numbers or as levels."""
 
 import datetime
-from collections.abc import Container, Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Container, Mapping
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from gdfast._inputs import arrays, series, weightless
 from gdfast._inputs.codes import number_objects
-from gdfast._inputs.containers import is_a, is_series, open_frame
+from gdfast._inputs.containers import column_names, is_a, is_series
 from gdfast._inputs.contents import Categories, Contents
 from gdfast._inputs.encoding import Encoding, Variable, as_key
 from gdfast._inputs.labels import factorise_values
@@ -19,29 +19,33 @@ from gdfast._types import Array, Floats
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
+ReadColumn: TypeAlias = Callable[[Any, Any, bool, "Array | None"], "Array | Categories"]
 
-def read_frame(X: Any, categorical: tuple[Any, ...], dropped: "Array | None" = None) -> Contents:
+
+def read_frame(
+    X: Any,
+    categorical: tuple[Any, ...],
+    dropped: "Array | None" = None,
+    read: ReadColumn | None = None,
+) -> Contents:
     """All the columns, for a fit. Those named in `categorical` are taken as levels.
 
-    The rows that are `dropped` may have missing values.
+    The rows that are `dropped` may have missing values. `read` takes the place of `read_column`.
     """
-    frame = open_frame(X)
-    skipped = _index_columns(frame)
-    names = {as_key(n): n for n in frame.columns if n not in skipped or n in categorical}
+    given, n_rows, read = column_names(X), len(X), read or read_column
+    skipped = _index_columns(X, given)
+    names = {as_key(n): n for n in given if n not in skipped or n in categorical}
     for key in categorical:
         if key not in list(names):
             raise ValueError(
                 f"categorical or absorb names {key!r}, which is no column of X. Its columns are "
                 f"{list(names)!r:.300}."
             )
-    if not len(frame):  # The types of an empty frame may be wrong.
+    if not n_rows:  # The types of an empty frame may be wrong.
         return Contents({key: np.empty(0) for key in names}, (0, len(names)))
-    dropped = weightless.of_rows(dropped, len(frame))
-    columns = {
-        key: read_column(frame.get_column(name).to_native(), key, key in categorical, dropped)
-        for key, name in names.items()
-    }
-    return Contents(columns, (len(frame), len(columns)))
+    dropped = weightless.of_rows(dropped, n_rows)
+    columns = {key: read(X[name], key, key in categorical, dropped) for key, name in names.items()}
+    return Contents(columns, (n_rows, len(columns)))
 
 
 def named_columns(X: Any, wanted: "Container[Any] | None" = None) -> tuple[dict[Any, Any], int]:
@@ -50,11 +54,10 @@ def named_columns(X: Any, wanted: "Container[Any] | None" = None) -> tuple[dict[
     A dict's single values serve for every row, so a dict of those alone is one row.
     """
     if not isinstance(X, Mapping):
-        frame = open_frame(X)
-        names = {as_key(name): name for name in frame.columns}
-        wanted = names.keys() - _index_columns(frame) if wanted is None else wanted
-        found = {k: frame.get_column(name).to_native() for k, name in names.items() if k in wanted}
-        return found, len(frame)
+        given = column_names(X)
+        names = {as_key(name): name for name in given}
+        wanted = names.keys() - _index_columns(X, given) if wanted is None else wanted
+        return {key: X[name] for key, name in names.items() if key in wanted}, len(X)
     found = {
         key: value if is_series(value) else arrays.as_array(f"Column {key!r}", value)
         for name, value in X.items()
@@ -88,18 +91,19 @@ def read_column_as(
     return read_column(column, variable.name, is_factor, dropped, unifies=False)
 
 
-def _index_columns(frame: Any) -> list[Any]:
+def _index_columns(X: Any, names: list[Any]) -> list[Any]:
     """A table made from a pandas frame, or read from its files, may carry the index as columns."""
-    X = frame.to_native()
-    metadata = X.schema.pandas_metadata if is_a(X, "pyarrow", "Table") else None
+    metadata = X.schema.pandas_metadata if type(X).__module__.startswith("pyarrow.") else None
     recorded = (metadata or {}).get("index_columns", [])
-    return [n for n in frame.columns if str(n).startswith("__index_level_") or n in recorded]
+    return [n for n in names if str(n).startswith("__index_level_") or n in recorded]
 
 
 def read_column(
     column: Any, name: Any, is_named: bool, dropped: "Array | None", unifies: bool = True
 ) -> "Array | Categories":
     """Text and categorical types give levels, and so does any column that `is_named` as such."""
+    if not is_named and (numbers := series.plain_numbers(column)) is not None:
+        return weightless.clear_values(numbers, dropped)
     coded = series.factorise(column, needs_unused=unifies)
     if coded is None:
         values = series.to_numpy(column)
