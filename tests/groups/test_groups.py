@@ -1,6 +1,7 @@
 """`fit_groups` is a loop over `fit`, in which no group disturbs another."""
 
 import pickle
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -336,6 +337,17 @@ def test_to_frame(backend):
 def test_bad_input(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gdfast.fit_groups(**{"X": [1, 2, 3, 4], "y": [1, 2, 3, 5], "groups": [0, 0, 1, 1]} | change)
+
+
+def test_a_prediction_does_not_copy_all_the_models():
+    X, y = simulate("squared", 40_000, 3)
+    fits = gdfast.fit_groups(X, y, np.arange(40_000) // 2)
+    assert_allclose(fits.predict(X[:2], 0), y[:2])
+    tracemalloc.start()
+    fits.predict(X[:2], 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < fits.coef.nbytes / 10
 
 
 @pytest.mark.parametrize("label", [2, 0.5, "0"])

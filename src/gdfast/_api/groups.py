@@ -138,7 +138,7 @@ def fit_groups(
     errors = results.errors.reshape(shape) if covariance else None
     fits = GroupFits(
         grouping.labels,
-        coef,
+        np.ascontiguousarray(coef),  # Otherwise `take` would copy it whole for each prediction.
         intercept,
         grouping.sizes,
         results.ranks if options.penalty.is_smooth else None,
