@@ -80,6 +80,11 @@ def test_an_outlier_at_the_quantile_of_y_does_not_loosen_the_tolerance(seed):
     assert is_converged(draw_case(seed), by_fit)
 
 
+@pytest.mark.parametrize("seed", [8507, 9072, 20000])
+def test_the_proof_holds_for_the_smallest_coefficients_of_dependent_sparse_columns(seed):
+    assert is_converged(draw_case(seed), by_sparse_rows)
+
+
 def test_the_oracle_sees_a_fit_that_is_slightly_off():
     seen = []
     for seed in range(40):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdfast._data.units import exact_units
 from gdfast._design.geometry import Geometry
 from gdfast._linear.large_factors import factors_to_eliminate
 from gdfast._linear.problem import Problem
@@ -20,12 +21,12 @@ from gdfast._linear.solution import NEWTON, Solution
 from gdfast._losses.huber import FAMILY as HUBER
 from gdfast._losses.penalty import Penalty
 from gdfast._quantiles.band import Band, Kept, Survey
-from gdfast._quantiles.exact import Optimum, Task, find_optimum
+from gdfast._quantiles.exact import Independent, Optimum, Task, find_optimum
 from gdfast._quantiles.outline import Outline, typical_residual
 from gdfast._runtime.resources import require_memory
 from gdfast._solvers.control import QUIET, Control
 from gdfast._solvers.monitor import Monitor
-from gdfast._types import Array, Floats
+from gdfast._types import Floats
 from gdfast.methods import Method
 
 # The zone of the smoothed loss is meant to hold sqrt(rows * parameters) rows, and at least so many
@@ -128,7 +129,7 @@ class Search:
                 count *= _WIDENING
         self._require_memory(n)
         x, _, gap, allowed = self._solve(Kept.whole(self.data), self.null, start)
-        yield _Round(self._smallest(x), gap, allowed, True)
+        yield _Round(x, gap, allowed, True)
 
     def _smooth(self, zone: int, start: "Floats | None") -> tuple[Band, Survey]:
         """The optimum of a loss whose zone holds about so many rows, unless most are tied."""
@@ -164,7 +165,7 @@ class Search:
             x, _, gap, allowed = self._solve(kept, band.x, band.x)
             n_strays, excess = band.strays(self.data, x)
             if gap + excess <= allowed:
-                yield _Round(self._smallest(x), gap + excess, allowed, True)
+                yield _Round(x, gap + excess, allowed, True)
             if not 0 < n_strays <= count:
                 return
             band = band._replace(tried=(*band.tried, x))
@@ -189,23 +190,22 @@ class Search:
             kept.other_loss,
             self._basis(),
             bool(self.geometry and self.geometry.dependent_columns),
-            self._basic_parameters(),
+            self._independent(),
         )
         self.optimum = find_optimum(self.task, start, start if likely is None else likely)
         return self.optimum
 
-    def _basic_parameters(self) -> "Array | None":
+    def _independent(self) -> Independent | None:
         geometry = self.geometry
-        if self.data.is_sparse and geometry and geometry.dependent_columns and geometry.basic:
-            return np.any(geometry.basic().matrix, axis=0)
-        return None
-
-    def _smallest(self, x: Floats) -> Floats:
-        """The parameters of smallest norm with the same predictions."""
-        geometry = self.geometry
-        if self.task.is_basic is None or not (geometry and geometry.project):
-            return x
-        return geometry.units.user_of(geometry.project(geometry.units.coordinates_of(x)))
+        if not (self.data.is_sparse and geometry and geometry.project and geometry.basic):
+            return None
+        # These units leave out the mean of y, which an outlier could make large enough to round x.
+        units = exact_units(geometry.units.centre, geometry.units.scale, 0, 1)
+        project = geometry.project
+        return Independent(
+            np.any(geometry.basic().matrix, axis=0),
+            lambda x: units.user_of(project(units.coordinates_of(x))),
+        )
 
     def _means(self) -> Floats:
         moments = self.problem.design.with_intercept().moments()

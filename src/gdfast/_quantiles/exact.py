@@ -34,6 +34,13 @@ _FEW_COLUMNS = 100  # Under l1, so many columns may join the working set at once
 _LARGEST_RIDGE = 1e150  # It holds a coefficient at zero, and its products do not overflow.
 
 
+class Independent(NamedTuple):
+    """A mask of independent parameters, and the map to equivalent ones of smallest norm."""
+
+    is_basic: Array
+    project: Callable[[Floats], Floats]
+
+
 class Task(NamedTuple):
     """Rows whose weights are their shares of a whole fit, and what the other rows add to it.
 
@@ -41,7 +48,7 @@ class Task(NamedTuple):
     less their `centre`, and they have the `other_loss`. Only the full columns of sparse rows have a
     centre. `spread` is a typical residual of the null model. With no penalty there may be a
     `basis`, whose rows are such centred parameters, and whose predictions are orthonormal. Sparse
-    rows would fill up in it, so for those `is_basic` may mark independent parameters instead.
+    rows would fill up in it, so those may move just their `independent` parameters instead.
     """
 
     data: Data
@@ -56,7 +63,7 @@ class Task(NamedTuple):
     other_loss: float = 0.0
     basis: "Floats | None" = None
     is_dependent: bool = False
-    is_basic: "Array | None" = None
+    independent: Independent | None = None
 
     @property
     def units(self) -> Units:
@@ -174,7 +181,7 @@ class _Scaled:
         n, d = task.data.n_rows, task.data.n_cols
         is_whole = is_careful and d * (n + d) <= _CAREFUL_ENTRIES
         # A basis gives dependent columns the coefficients of smallest norm, as any other loss does.
-        needs_basis = task.is_dependent and task.is_basic is None
+        needs_basis = task.is_dependent and not task.independent
         is_whitened = task.basis is not None and (is_whole or needs_basis)
         A, self.sizes = _matrix(task, is_whole or is_whitened)
         self.basis, self.is_moved = None, np.ones(A.shape[1], bool)
@@ -184,8 +191,8 @@ class _Scaled:
             self.coarseness = np.ones(len(task.basis))
             self.basis = task.basis[:, first:] * self.sizes[first:]
             A, self.linear = A @ self.basis.T, self.basis @ self.linear
-        elif task.is_basic is not None:  # Columns of zeros keep the others' coefficients still.
-            self.is_moved = task.is_basic[first:]
+        elif task.independent:  # Columns of zeros keep the others' coefficients still.
+            self.is_moved = task.independent.is_basic[first:]
             A, self.linear = _scale_columns(A, self.is_moved), self.linear * self.is_moved
         self.terms = Terms(A, np.empty(0, np.intp), np.full(len(weights), task.level), weights)
         self.is_outweighed = np.zeros(d, bool)
@@ -290,6 +297,8 @@ class _Scaled:
         moves = np.zeros(len(x))
         moves[self.first :] = change / self.sizes[self.first :]
         moves[0] -= moves[1:] @ self.task.centre
+        if self.basis is None and self.task.independent:
+            moves = self.task.independent.project(moves)
         return x + moves
 
 
