@@ -70,7 +70,7 @@ def assert_same_progress(X, y, answer, method, n_iter):
 @pytest.mark.parametrize("columns", ["raw", "standardised"])
 @pytest.mark.parametrize(
     ("n", "d", "target", "numba_target"),
-    [(1_000_000, 20, 8, 2), (200_000, 100, 6, 2), (50_000, 500, 4, None)],
+    [(1_000_000, 20, 10, 2), (200_000, 100, 6, 2), (50_000, 500, 4, None)],
 )
 def test_epochs(race, n, d, target, numba_target, columns, name):
     X, y = regression(n, d, columns == "standardised")

@@ -86,6 +86,11 @@ FITS = {
     "sgd": ("", "fit(X, y, loss='logistic', method='sgd', **forever)", DESCENT),
     "sparse sgd": (SPARSE, "fit(scattered(9000), y, method=SGD(1e-3), **forever)", DESCENT),
     "adam": ("", "fit(X, y, method='adam', **forever)", DESCENT),
+    "an epoch on two threads": (
+        WINDOWS,
+        "fit(windows(10**6, 500), np.ones(10**6), method=SGD(1e-4), n_threads=2, **forever)",
+        "Relay.run",
+    ),
     "one long epoch": (
         SPARSE,
         "fit(scattered(10**6), y, method=Adam(batch_size=1), **forever)",

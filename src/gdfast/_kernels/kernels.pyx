@@ -27,6 +27,8 @@ include "gram.pxi"
 include "cholesky.pxi"
 include "rules.pxi"
 include "sweep.pxi"
+include "four_rows.pxi"
+include "visits.pxi"
 include "sparse_sweep.pxi"
 
 
@@ -57,6 +59,7 @@ cdef Kernels kernels = Kernels(
     sweep_slice=sweep_slice,
     sweep=sweep,
     finish_batch=finish_batch,
+    evaluate_visits=evaluate_visits,
     shuffle=shuffle_part,
     dot=dot,
     add_scaled=add_scaled,

@@ -28,6 +28,8 @@
     #define vec_sqrt _mm256_sqrt_pd
     #define vec_min _mm256_min_pd
     #define vec_max _mm256_max_pd
+    #define add_neighbours(a, b) (shuffle(a, b, 0, 4, 2, 6) + shuffle(a, b, 1, 5, 3, 7))
+    #define add_halves(a, b) (shuffle(a, b, 0, 1, 4, 5) + shuffle(a, b, 2, 3, 6, 7))
   #else
     #define LANES 2
     #define EVENS 0, 2
@@ -87,5 +89,9 @@
 #ifndef vec_min  /* Like the instructions, these give b if either is NaN. */
   #define vec_min(a, b) where_less(a, b, a, b)
   #define vec_max(a, b) where_less(b, a, a, b)
+#endif
+#ifndef add_halves  /* The two rounds of a sum over four lanes. AVX2 has quicker shuffles for them. */
+  #define add_neighbours(a, b) (evens(a, b) + odds(a, b))
+  #define add_halves add_neighbours
 #endif
 #define ROUNDS ((LANES > 1) + (LANES > 2) + (LANES > 4)) /* log2(LANES) */

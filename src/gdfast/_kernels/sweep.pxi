@@ -246,7 +246,10 @@ cdef inline void sweep_as(const real* kind, Sweep* s, Rule* rule, bint staged, d
     # A summed gradient of one row differs from the mean only through the weights.
     if s.batch_size > 1 or s.rows.loss.outputs > 1 or (s.summed and s.mean_weight != 1):
         step_on_batches(kind, s, rule, staged, x, start, stop)
-    elif rule.kind == RuleKind.DESCENT and s.penalty == rule.l1 == rule.average == NULL:
+        return
+    if not staged and suits_four_rows(s, rule):
+        start = step_on_four_rows(kind, s, rule, x, start, stop)
+    if rule.kind == RuleKind.DESCENT and s.penalty == rule.l1 == rule.average == NULL:
         step_on_rows(kind, s, rule, RuleKind.DESCENT, staged, True, x, start, stop)
     elif rule.kind == RuleKind.DESCENT:
         step_on_rows(kind, s, rule, RuleKind.DESCENT, staged, False, x, start, stop)
@@ -277,14 +280,13 @@ cdef inline double uniform(uint64_t* state) noexcept nogil:
 cdef void shuffle_part(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,
                        uint64_t* state) noexcept nogil:
     """Draw the entries `start` to `stop` of a Fisher-Yates shuffle of n entries."""
-    cdef int64_t[64] partners
+    cdef int64_t[256] partners
     cdef uint64_t local = state[0]
     cdef Py_ssize_t i, m
     while start < stop:
-        m = min(64, stop - start)
+        m = min(256, stop - start)
         for i in range(m):
             partners[i] = start + i + <int64_t>(uniform(&local) * (n - start - i))
-        for i in range(m):
             prefetch(order + partners[i])
         for i in range(m):
             order[start + i], order[partners[i]] = order[partners[i]], order[start + i]

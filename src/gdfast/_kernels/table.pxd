@@ -153,6 +153,8 @@ cdef struct Kernels:
     Py_ssize_t (*sweep_slice)(const Sweep*, const Rule*) noexcept nogil
     void (*sweep)(Sweep*, Rule*, double* x, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     void (*finish_batch)(Sweep*, Rule*, double* x) noexcept nogil
+    double (*evaluate_visits)(const Sweep*, const double* x, double* gradient, Py_ssize_t start,
+                              Py_ssize_t stop) noexcept nogil
     void (*shuffle)(int64_t* order, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,
                     uint64_t* state) noexcept nogil
 

@@ -13,6 +13,8 @@ cdef extern from "simd.h" nogil:
     void store_floats(float*, vec)
     vec evens(vec, vec)
     vec odds(vec, vec)
+    vec add_neighbours(vec, vec)
+    vec add_halves(vec, vec)
     vec where_less(vec a, vec b, vec yes, vec no)
     vec vec_fma(vec, vec, vec)
     vec vec_sqrt(vec)
@@ -81,6 +83,9 @@ cdef inline void store_up_to(double* p, vec v, Py_ssize_t n) noexcept nogil:
 cdef inline vec sum_to_all(vec v) noexcept nogil:
     """The sum of the lanes, in every lane."""
     cdef int _
+    if LANES == 4:
+        v = add_neighbours(v, v)
+        return add_halves(v, v)
     for _ in range(ROUNDS):
         v = add_pairs(v, v)
     return v
@@ -102,7 +107,7 @@ cdef inline vec sum_each(const vec* v) noexcept nogil:
         return add_pairs(add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3])),
                          add_pairs(add_pairs(v[4], v[5]), add_pairs(v[6], v[7])))
     if LANES == 4:
-        return add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]))
+        return add_halves(add_neighbours(v[0], v[1]), add_neighbours(v[2], v[3]))
     return add_pairs(v[0], v[1]) if LANES == 2 else v[0]
 
 

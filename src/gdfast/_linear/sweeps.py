@@ -11,6 +11,10 @@ from gdfast._types import Floats
 from gdfast.methods import SGD, Adam, FirstOrder
 
 _HEAVY_ROW = 2  # A row with more than this times the mean curvature is split into lighter visits.
+_RELAY_BYTES = 1 << 23  # Smaller data stay in the shared cache, and so leave little to gain.
+_BLOCK_BYTES = 1 << 17  # A relay's block must fit in one core's own cache.
+_MOST_BLOCK_ROWS = 512  # Its turn must be short, even if each step is slow.
+_FEWEST_BLOCK_ROWS = 16  # With fewer, handing over the coefficients costs more than the steps.
 
 
 def is_summed(method: FirstOrder) -> bool:
@@ -34,7 +38,7 @@ def make_epochs(
     elif weight is not None and data.n_weighted < data.n_rows:
         order = np.flatnonzero(weight).astype(np.int64, copy=False)
     batch_size = int(min(method.batch_size or data.n_rows, 2 * data.n_rows))
-    return Epochs(
+    epochs = Epochs(
         objective,
         Data(X, data.y, weight, offset=data.offset),
         order,
@@ -43,6 +47,11 @@ def make_epochs(
         is_summed(method),
         seed,
     )
+    if method.shuffle and order is None and isinstance(X, np.ndarray) and X.nbytes >= _RELAY_BYTES:
+        block_rows = min(_BLOCK_BYTES // X[0].nbytes, _MOST_BLOCK_ROWS)
+        if block_rows >= _FEWEST_BLOCK_ROWS:
+            epochs.use_relay(block_rows - block_rows % 8)
+    return epochs
 
 
 def row_curvatures(rows: ScaledRows) -> Floats:

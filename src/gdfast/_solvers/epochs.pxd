@@ -18,5 +18,6 @@ cdef class Passes:
 
     cdef int reorder(self) except -1 nogil
     cdef int run(self, Rule* rule, double* x, const Point* anchor) except -1 nogil
+    cdef bint run_and_evaluate(self, Rule* rule, double* x, const double* point) except -1 nogil
     cdef void run_beside_evaluation(self, SerialTask task) noexcept nogil
     cdef void keep_step(self, const Rule* rule, const double* x, Py_ssize_t visit) noexcept nogil

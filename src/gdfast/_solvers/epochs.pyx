@@ -58,6 +58,10 @@ cdef class Passes:
         with gil:
             raise NotImplementedError
 
+    cdef bint run_and_evaluate(self, Rule* rule, double* x, const double* point) except -1 nogil:
+        """One epoch from x that also prepares the evaluation of `point`, or False and nothing."""
+        return False
+
     cdef void run_beside_evaluation(self, SerialTask task) noexcept nogil:
         """Run the task during the next evaluation, if other threads can do that meanwhile."""
         pass
@@ -74,7 +78,8 @@ cdef class Passes:
 cdef class EpochStepper(Stepper):
     """An epoch of the rule. With averaging, the iterate is the mean and the steps go on unseen.
 
-    An epoch is serial, so it may run early, while other threads evaluate the point it starts from.
+    An epoch may run early: along with the evaluation of the point that it starts from, or while
+    other threads evaluate that point.
     """
     cdef Passes epochs
     cdef double* live
@@ -85,10 +90,14 @@ cdef class EpochStepper(Stepper):
         self.rule, self.epochs, self.live = rule, epochs, rule.arena.vector(rule.size)
         self.steps = epochs.steps
 
-    cdef void start_early(self, const double* x, double rate) noexcept nogil:
+    cdef int start_early(self, const double* x, double rate) except -1 nogil:
         self.start, self.rule.rule.rate = x, rate
-        if self.steps == NULL:  # An early epoch would overwrite steps that are not recorded yet.
+        if self.steps != NULL:  # An early epoch would overwrite steps that are not recorded yet.
+            return 0
+        self.is_ahead = self.epochs.run_and_evaluate(&self.rule.rule, self.live_start(), x)
+        if not self.is_ahead:
             self.epochs.run_beside_evaluation(SerialTask(run_epoch, <void*>self))
+        return 0
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         if not self.is_ahead:
@@ -98,11 +107,14 @@ cdef class EpochStepper(Stepper):
         copy_vector(result_of(&self.rule.rule, self.live), x, self.rule.size)
         return 0
 
-    cdef int run(self) except -1 nogil:
+    cdef double* live_start(self) noexcept nogil:
         if not self.rule.uses_history():
             copy_vector(self.start, self.live, self.rule.size)
+        return self.live
+
+    cdef int run(self) except -1 nogil:
         self.is_ahead = True
-        return self.epochs.run(&self.rule.rule, self.live, NULL)
+        return self.epochs.run(&self.rule.rule, self.live_start(), NULL)
 
 
 cdef int run_epoch(void* stepper) except -1 nogil:

@@ -29,5 +29,5 @@ cdef class Stepper:
     cdef const double* steps  # NULL, or the points within the last iteration, in the user's units
 
     cdef void set_constraints(self, Objective objective) except *
-    cdef void start_early(self, const double* x, double rate) noexcept nogil
+    cdef int start_early(self, const double* x, double rate) except -1 nogil
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil

@@ -73,9 +73,9 @@ cdef class Stepper:
         """Take proximal steps for the objective's l1 penalty and bounds, if it has any."""
         self.rule.constrain(objective.l1, objective)
 
-    cdef void start_early(self, const double* x, double rate) noexcept nogil:
+    cdef int start_early(self, const double* x, double rate) except -1 nogil:
         """A stepper may compute its step from x, at this rate, while x is being evaluated."""
-        pass
+        return 0
 
     cdef int advance(self, const Point* start, double* x, double rate) except -1 nogil:
         """Write the iterate after `start` to x."""
