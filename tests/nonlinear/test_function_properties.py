@@ -62,6 +62,10 @@ def test_a_tiny_variable_on_its_way_to_a_bound_gets_its_own_scale():
     assert check_hard_box(630).converged
 
 
+def test_a_bowl_does_not_hide_the_slope_of_a_plateau_in_two_variables():
+    assert not check_hard_box(378).converged
+
+
 def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
 

@@ -13,7 +13,7 @@ METHODS = [*["auto"] * 4, "newton", "bfgs", "lbfgs", "gd", gdfast.Newton(False)]
 
 def inside(function, lower, upper):
     def checked(x, *args):
-        assert np.all((lower <= x) & (x <= upper)), f"called outside the box, at {x}"
+        assert np.count_nonzero((lower <= x) & (x <= upper)) == x.size, f"called outside, at {x}"
         return function(x, *args)
 
     return checked
@@ -140,8 +140,8 @@ def check_hard_box(seed):
         lower, upper = np.r_[np.full(n, -np.inf), 0], np.full(n + 1, np.inf)
     slope, extra = pick(rng, [0, 1]), len(lower) - n
     functions = (
-        lambda x: case.fun(x[:n]) + np.sum(slope * x[n:] + x[n:] ** 2),
-        lambda x: np.r_[case.gradient(x[:n]), slope + 2 * x[n:]],
+        lambda x: case.fun(x[:n]) + sum(slope * v + v * v for v in x[n:].tolist()),
+        lambda x: np.concatenate([case.gradient(x[:n]), slope + 2 * x[n:]]),
     )
     start, methods = np.r_[case.start, np.ones(extra)], ["auto", "auto", "bfgs", "newton"]
     result, x, noise, (_, about) = solve(rng, functions, start, lower, upper, methods)

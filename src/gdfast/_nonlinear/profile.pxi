@@ -52,6 +52,13 @@ cdef class Profile:
             self.n_held = self.model.face.count_held()
             copy_vector(self.model.face.is_held, self.is_held, self.function.size)
 
+    cdef void release(self, const double* is_chosen) noexcept nogil:
+        """Let these held variables be minimised again."""
+        cdef Py_ssize_t j
+        for j in range(self.function.size):
+            if is_chosen[j]:
+                self.is_held[j], self.n_held = 0, self.n_held - 1
+
     cdef double room(self, double side) noexcept nogil:
         """The distance along the tangent, or against it, at which a held variable meets a bound."""
         cdef Py_ssize_t j

@@ -46,25 +46,28 @@ cdef class ProfileTest:
     cdef Function function
     cdef Profile profile
     cdef const double* start  # of the run
+    cdef double* is_determined  # for each variable, whether its profile rose on both sides
     cdef double gained, margin
     cdef bint knows_noise
     cdef bint leads_to_minimum  # the last fall has an end: it meets a bound or turns up again
 
     def __init__(self, QuadraticModel model not None):
         self.model, self.function, self.profile = model, model.function, Profile(model)
+        self.is_determined = self.function.arena.vector(self.function.size)
 
     cdef int run(self, const double* start, double gained) except -1 nogil:
         """The worst `Shape` at the model's point, whose value is `gained` below that at `start`.
 
         A tested variable stays fixed, or the next profile would follow the same flat direction.
         """
-        cdef Py_ssize_t k, j, first_held = 0
+        cdef Py_ssize_t k, j, first_held = 0, n_level = 0
         cdef int shape, worst = Shape.NARROW
         cdef bint is_curved = False
         cdef Sample first
         self.start, self.gained, self.knows_noise = start, fabs(gained), False
         self.set_margin()
         self.profile.free_all()
+        clear_vector(self.is_determined, self.function.size)
         for k in range(min(self.function.size - self.profile.n_held,
                            MAX_PROFILES if self.model.is_dense else 1)):
             if k:
@@ -72,7 +75,8 @@ cdef class ProfileTest:
             j = self.profile.least_determined(-1)
             first_held = first_held if k else j
             shape = self.test_variable(j)
-            worst = max(worst, shape)
+            worst, self.is_determined[j] = max(worst, shape), shape < Shape.LEVEL
+            n_level += shape == Shape.LEVEL
             is_curved |= self.profile.is_curved and shape != Shape.NARROW
             # A variable that a bound hems in says little of how well the others are determined.
             if shape > Shape.LEVEL or shape == Shape.NARROW and not (
@@ -81,6 +85,8 @@ cdef class ProfileTest:
         # Far out on a plateau, several variables may have to move together to reach the slope.
         if (worst == Shape.LEVEL or worst == Shape.POWER and not self.model.is_dense) and (
                 self.profile.aim_at(start)):
+            if n_level > 1:  # The others would rise as a power, and so hide that slope.
+                self.profile.release(self.is_determined)
             self.profile.factor_free(FAR_DAMPING)
             self.first_sample(1, min(NARROW_WITHIN, self.profile.room(1)), &first)
             # The run's start is at distance 1. If every variable's own profile was level, even a
