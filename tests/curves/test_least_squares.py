@@ -203,7 +203,8 @@ def test_each_row_is_solved_to_its_own_rounding():
         (lambda x: 1 - np.tanh(x), 0, "x runs away"),
         (lambda x: [exp(x[0]), x[1] - 1, x[1] + 1], [0, 3], r"x\[0\] runs away"),
         (lambda x: [exp(x[0]) + 1, x[1] - 1], [0, 3], r"x\[0\] runs away"),
-        (lambda p: p[0] * (1 - exp(-abs(p[1]) * T)) - T - T * T, [1, 1], "runs away|valley"),
+        # This valley leads to the kink at p[1] = 0, and rounding decides how near a run comes.
+        (lambda p: p[0] * (1 - exp(-abs(p[1]) * T)) - T - T * T, [1, 1], "runs away|valley|kink"),
         (lambda p: 1 / (1 + exp(-p[0] - p[1] * T)) - (T > 0.5), [0, 1], "Stalled"),
         (lambda x: 1 / x, 1, "runs away|valley"),
         (lambda x: [x[0] * x[1] - 1, x[1]], [1, 1], "Raise max_iter|valley"),
@@ -307,6 +308,12 @@ def test_max_eval_is_never_passed(residuals, start):
         assert_array_equal(result.fun, residuals(result.x))
         assert result.history.loss[-1] == pytest.approx(np.linalg.norm(result.fun))
         assert np.isnan(result.stderr).all()
+
+
+@pytest.mark.parametrize("slope", [1.01, 1.05, 1.09])
+def test_residuals_that_fade_until_they_underflow_are_no_minimum(slope):
+    with pytest.warns(ConvergenceWarning, match="Stalled"):
+        least_squares(lambda p: 1 / (1 + exp(-p[0] - p[1] * T)) - (T > 0.5), [0, slope])
 
 
 def test_an_unknown_that_grows_until_the_iterations_run_out_is_named():

@@ -12,6 +12,7 @@ EPSILON = float(np.finfo(float).eps)
 # How `math` and checks of arguments say that a point is outside the domain.
 REFUSALS = (ArithmeticError, ValueError)
 _LARGEST = 1e300  # of the terms, which must stay finite
+_UNDERFLOW = 1e-280  # below this, differences of residuals and their rounding lose their digits
 _GOLDEN = 0.6180339887498949  # its multiples spread most evenly
 _NOISE_MARGIN = 4  # standard deviations
 _SHORT_TABLE = 9  # values, which give three sixth differences
@@ -48,7 +49,9 @@ class Site:
         self.data_terms = np.abs(self.r) + np.abs(search.data)
         self.noise = self.measured_noise = np.zeros(len(self.r))
         self.shared_noise = 0.0  # that of `r @ residuals / unit`, where the rows err together
-        self.is_erratic = False
+        self.is_erratic, self.underflow = False, 0.0
+        if 0 < self.norm < _UNDERFLOW:  # That counts as noise, unless they were always so small.
+            self.underflow = min(_UNDERFLOW, EPSILON * search.monitor.history().loss.item(0))
         self.use_columns(search.columns)
 
     def use_columns(self, columns: Floats) -> None:
@@ -60,7 +63,8 @@ class Site:
         self.lengths = np.minimum(self.search.lengths, self.scales)  # over which residuals bend
         # Three differences are a poor estimate for one row, so all share the mean excess too.
         excess = length(self.measured_noise) / (length(self.terms) or math.inf)
-        self.noise = np.maximum(self.measured_noise, max(EPSILON, excess) * self.terms)
+        rounding = max(EPSILON, excess) * self.terms + self.underflow
+        self.noise = np.maximum(self.measured_noise, rounding)
 
     def values_at(self, point: Floats) -> Floats:
         return self.search.values_at(point[None])[0]
