@@ -94,8 +94,14 @@ def row_sizes(Data data not None, const double[:, ::1] terms, importance):
     per_rarity, per_misfit, per_leverage = importance.inverse_means
     sizes = empty(data.n_rows)
     cdef double[::1] out = sizes
+    cdef const double* first_probe = NULL
+    if probes is not None:
+        first_probe = &probes[0, 0]
     with nogil:
+        if rows.X.n_rows:
+            find_leverages(&rows.X, &row, first_probe, &out[0])
         for i in range(rows.X.n_rows):
+            leverage = out[i]
             share = unit if rows.weight == NULL else unit * rows.weight[i]
             rarity = fabs(rows.y[i] - mean) if rarities is None else rarities[<int>rows.y[i]]
             if limit:  # The slope times the residual is about the loss.
@@ -105,8 +111,6 @@ def row_sizes(Data data not None, const double[:, ::1] terms, importance):
                 misfit = fabs(terms[0, i])
                 for k in range(1, terms.shape[0]):
                     misfit += fabs(terms[k, i])
-            move_to(&rows.X, i, &row)
-            leverage = squared_length(&row) if probes is None else probe(&row, &probes[0, 0])
             size = share + share * rarity * per_rarity + misfit * per_misfit
             size *= 1 + leverage * per_leverage
             out[i] = size if size < LARGEST_SIZE else LARGEST_SIZE
@@ -114,6 +118,21 @@ def row_sizes(Data data not None, const double[:, ::1] terms, importance):
             misfits += misfit
             leverages += share * leverage
     return sizes, (rarities_sum, misfits, leverages)
+
+
+cdef void find_leverages(const Matrix* X, Row* row, const double* probes,
+                         double* out) noexcept nogil:
+    """Without `probes`, the rows' squared lengths."""
+    cdef Row dense = Row(NULL, NULL, X.n_cols, NULL, NULL)
+    cdef Py_ssize_t i
+    if is_in_place(X):  # With no call and no branch on the layout, this loop stays in registers.
+        for i in range(X.n_rows):
+            dense.values = <const double*>(X.data + i * X.row_stride)
+            out[i] = squared_length(&dense) if probes == NULL else probe(&dense, probes)
+        return
+    for i in range(X.n_rows):
+        move_to(X, i, row)
+        out[i] = squared_length(row) if probes == NULL else probe(row, probes)
 
 
 cdef inline bint is_in_place(const Matrix* X) noexcept nogil:
