@@ -20,13 +20,21 @@ class RowSpace:
     """The span of the rows, when they are independent and fewer than the columns.
 
     The coefficients of smallest norm lie in it, as do those under a ridge. The centred rows A, in
-    the units of that norm, are factored as A = T Q, where Q has orthonormal rows.
+    the units of that norm, are factored as A = T Q, where Q has orthonormal rows. Q is
+    `mixture @ A`, and is never formed, since that would cost twice as much as the factorisation.
     """
 
     def __init__(
-        self, moments: Moments, norm_scale: Floats, Q: Floats, T: Floats, condition: float
+        self,
+        moments: Moments,
+        norm_scale: Floats,
+        A: Floats,
+        mixture: Floats,
+        T: Floats,
+        condition: float,
     ) -> None:
-        self.moments, self.norm_scale, self.Q, self.condition = moments, norm_scale, Q, condition
+        self.moments, self.norm_scale, self.condition = moments, norm_scale, condition
+        self.A, self.mixture = A, mixture
         self.hessian, self.spread = T.T @ T, norm_scale.min() / norm_scale
 
     @classmethod
@@ -47,24 +55,37 @@ class RowSpace:
         ratios = np.linalg.norm(mixture) * moments.uncentred_norm * spread
         if _may_be_rounding(moments.rows.data, ratios):
             return None
-        return cls(moments, norm_scale, mixture @ A, K @ mixture.T, factor.condition)
+        return cls(moments, norm_scale, A, mixture, K @ mixture.T, factor.condition)
 
     def geometry(self, ridge: Penalty) -> Geometry | None:
-        Q, strength = self.Q, ridge.largest_l2 * self.norm_scale.min() ** 2
-        factor = _factor(self.hessian + strength * np.eye(len(Q)))
+        rank, strength = len(self.mixture), ridge.largest_l2 * self.norm_scale.min() ** 2
+        factor = _factor(self.hessian + strength * np.eye(rank))
         if factor is None:
             return None
         condition = max(self.condition, factor.condition)
-        W = factor.matrix @ Q
+        W = factor.matrix @ self.mixture @ self.A
         W *= self.spread
         whitener = Whitener(_with_intercept(self.moments, W), condition, 16 * EPSILON * condition)
-        # A column whose axis lies within the span of the rows has a unique coefficient.
-        shared = np.flatnonzero(1 - np.einsum("ij,ij->j", Q, Q) > 64 * EPSILON * condition)
-        return Geometry(self.moments, whitener, len(Q), tuple(shared.tolist()), self.project)
+        shared = self._columns_outside(64 * EPSILON * condition)
+        return Geometry(self.moments, whitener, rank, tuple(shared.tolist()), self.project)
 
     def project(self, x: Floats) -> Floats:
-        coef = (self.Q @ (x[1:] / self.spread)) @ self.Q * self.spread
+        coef = self._within(x[1:] / self.spread) * self.spread
         return np.r_[x[0] + self.moments.mean @ (x[1:] - coef), coef]
+
+    def _within(self, vector: Floats) -> Floats:
+        return self.mixture @ (self.A @ vector) @ self.mixture @ self.A
+
+    def _columns_outside(self, tolerance: float) -> Indices:
+        """Those whose axes are further than this, squared, from the span. No others are dependent.
+
+        The part of any vector that lies outside the span shows a lower bound on each distance.
+        """
+        probe = np.cos(np.arange(self.A.shape[1]))
+        is_outside = (probe - self._within(probe)) ** 2 > tolerance * (probe @ probe)
+        doubtful = self.mixture @ self.A[:, ~is_outside]
+        is_outside[~is_outside] = 1 - np.einsum("ij,ij->j", doubtful, doubtful) > tolerance
+        return np.flatnonzero(is_outside)
 
 
 class ColumnBasis:
