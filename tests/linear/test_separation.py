@@ -315,3 +315,43 @@ def test_raw_powers_of_a_year_hide_nothing_without_a_hessian(loss, monkeypatch):
     if loss != "squared":
         y[X[:, [7]].toarray().ravel() > 0] = 0
         assert "column 7 can" in separated(raw, y, loss).message
+
+
+@pytest.mark.parametrize("method", ["auto", "newton"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_column_of_very_uneven_sizes_separates_further_rows(form, method):
+    X, y = np.zeros((30, 2)), np.r_[0, 0, 0, np.arange(27) % 3]
+    X[0, 0], X[1, 0], X[2, 1] = 1e6, 1, 1
+    with pytest.warns(gdfast.ConvergenceWarning):
+        model = gdfast.fit(form(X), y, loss="poisson", method=method, covariance="classical")
+    # The other 27 counts have a mean of 1. Each 0 loses 1, and each 2 loses 2 log 2 - 1.
+    infimum = 9 * 2 * np.log(2) / 30
+    assert model.objective == pytest.approx(infimum, abs=1e-8)
+    assert gdfast.loss_and_gradient(X, y, model.coef, model.intercept, loss="poisson")[
+        0
+    ] == pytest.approx(infimum, abs=1e-8)
+    assert (model.details.undetermined, model.details.n_separated) == ((1, 2), 3)
+    assert model.intercept_stderr == pytest.approx(27**-0.5)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+@pytest.mark.parametrize("method", ["auto", "lbfgs"])
+def test_a_column_that_only_separated_rows_have_is_undetermined(loss, method):
+    """By symmetry the second coefficient stays at zero, although any value fits as well."""
+    X, y = np.zeros((32, 2)), np.r_[1, 1, np.arange(30) % (2 if loss == "logistic" else 3)]
+    X[:2] = [[1, 1], [1, -1]]
+    with pytest.warns(gdfast.ConvergenceWarning):
+        model = gdfast.fit(X, y, loss=loss, method=method)
+    assert model.details.undetermined == (1, 2)
+
+
+def test_a_robust_error_that_rounding_hides_is_not_zero():
+    """The dummy's two rows lie seven standard deviations out, on opposite sides."""
+    rng = np.random.default_rng(0)
+    X, offset = np.c_[rng.normal(size=200), np.arange(200) < 2], np.r_[7.0, -7, np.zeros(198)]
+    y = X[:, 0] + offset + rng.normal(size=200) > 0
+    with pytest.warns(UserWarning, match="all but perfectly"):
+        model = gdfast.fit(X + [0, 3], y, loss="probit", offset=offset, covariance="robust")
+    assert model.converged
+    assert np.isnan(model.stderr[1])
+    assert 0.05 < model.stderr[0] < 0.3

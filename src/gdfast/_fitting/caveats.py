@@ -16,6 +16,7 @@ from gdfast._inputs import arrays
 from gdfast._inputs.encoding import Encoding, label_columns
 from gdfast._linear.large_factors import FactorHessians
 from gdfast._linear.problem import Problem
+from gdfast._linear.separated_rows import other_rows
 from gdfast._linear.separation import Separation
 from gdfast._linear.solution import Solution
 from gdfast._losses.penalty import Penalty
@@ -110,6 +111,26 @@ def add_separation(model: Fit, separation: Separation, n_rows: int = 0) -> None:
     model.details = model.details._replace(
         undetermined=tuple(sorted(undetermined)), n_separated=n_rows
     )
+
+
+def add_open_parameters(model: Fit, problem: Problem, penalty: Penalty, solution: Solution) -> None:
+    """Mark those that only separated rows bear on, since one direction need not move them all."""
+    assert solution.separation
+    rest = solution.rest.data if solution.rest else other_rows(problem, solution.separation)
+    is_held = np.atleast_2d(penalty.is_at_bound(model.coef)).any(axis=0)
+    columns = np.flatnonzero(penalty.is_unpenalised & ~is_held)
+    if rest is None:
+        found = tuple(np.r_[0, 1 + columns][int(not problem.fit_intercept) :].tolist())
+    elif solution.rest and solution.factors:
+        found = solution.factors.rank[1]
+    else:
+        others = solution.rest or problem.with_data(rest)
+        is_all = len(columns) == rest.n_cols
+        found = (
+            find_rank(others.design).undetermined if is_all else undetermined_among(others, columns)
+        )
+    undetermined = tuple(sorted({*model.details.undetermined, *found}))
+    model.details = model.details._replace(undetermined=undetermined)
 
 
 def name_parameters(positions: tuple[int, ...], encoding: Encoding | None) -> str:

@@ -98,7 +98,8 @@ def _describe(
             "robust",
             errors.unchecked,
             "they rest on a row of leverage one, such as the only row of "
-            "a level, whose residual is zero whatever its noise. Merge or drop such levels.",
+            "a level, or on rows that are predicted all but perfectly. Such residuals are zero "
+            "whatever the noise. Merge or drop such levels.",
         ),
         (
             "two-way",

@@ -162,5 +162,6 @@ def _complete(
     if solution.separation and model.status is Status.separated:
         count = count_separated(problem, solution)
         caveats.add_separation(model, solution.separation, count)
+        caveats.add_open_parameters(model, problem, penalty, solution)
     if options.covariance:
         add_errors(model, problem, penalty, options.covariance, solution)

@@ -4,24 +4,19 @@ Separated rows have no curvature left at the infimum. The only row of an absorbe
 exactly. Neither counts towards the corrections for small samples, as in fixest.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._design.rows import ScaledRows
-from gdfast._factors.counting import LOW, OTHER, remove_levels, without_rows
+from gdfast._factors.counting import LOW, OTHER, remove_levels
 from gdfast._inference.estimate import NoErrors
-from gdfast._linear.gains import gains, largest_gain
 from gdfast._linear.problem import Problem
-from gdfast._linear.separation import Separation
+from gdfast._linear.separated_rows import in_gains, other_rows
 from gdfast._linear.solution import Solution
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Array, Floats
-
-_ROUNDING = 1e-6  # A row with a smaller share of the largest gain is not separated.
 
 
 class Informative(NamedTuple):
@@ -43,23 +38,11 @@ class Informative(NamedTuple):
         return self.problem.data.n_weighted - self.counted.n_weighted
 
 
-def _in_gains(problem: Problem, separation: Separation) -> Floats:
-    """The direction, at a length where every separated row gains over 1."""
-    return separation.change / (_ROUNDING * largest_gain(problem.rows(), separation.change))
-
-
 def _without_separated(problem: Problem, solution: Solution) -> Problem | None:
     if solution.rest or not solution.separation or problem.family.outputs > 1:
         return solution.rest or problem
-    direction, rows_of = _in_gains(problem, solution.separation), problem.rows().blueprint()
-    rest = problem.data.derive(partial(_without_gains, rows_of, direction))
+    rest = other_rows(problem, solution.separation)
     return None if rest is None else problem.with_data(rest)
-
-
-def _without_gains(
-    rows_of: Callable[[Data], ScaledRows], direction: Floats, data: Data
-) -> Data | None:
-    return without_rows(data, gains(rows_of(data), direction)[0] > 1)
 
 
 def count_separated(problem: Problem, solution: Solution) -> int:
@@ -73,7 +56,7 @@ def informative_rows(
 ) -> Informative:
     whole, has_classes, beyond = problem.data, problem.family.outputs > 1, None
     if solution.separation and has_classes:
-        beyond = _in_gains(problem, solution.separation)
+        beyond = in_gains(problem, solution.separation)
     if (rest := _without_separated(problem, solution)) is None:
         raise NoErrors("there is no optimum for them to describe")
     factors, data = whole.structure.factors if whole.structure else (), rest.data

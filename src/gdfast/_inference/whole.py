@@ -5,7 +5,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from gdfast._data.merging import add_each
-from gdfast._design.geometry import Geometry
+from gdfast._design.geometry import EPSILON, Geometry
 from gdfast._design.moments import Gram
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
@@ -154,7 +154,12 @@ class WholeEstimate(Estimate):
     def _complete(self, scatter: Floats, unchecked: Floats) -> tuple[Floats, Array]:
         bread = self.factor.T @ self.effects
         is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(self.effects**2, axis=0)
-        return bread.T @ scatter @ bread, is_unchecked
+        covariance = bread.T @ scatter @ bread
+        if self.rows.family.can_separate:
+            # Rows at extreme margins add so little to the scatter that its rounding can hide them.
+            rounding = EPSILON * np.trace(scatter) * np.sum(bread**2, axis=0)
+            is_unchecked |= np.abs(covariance.diagonal()) < rounding
+        return covariance, is_unchecked
 
     def rank_of_hidden(self) -> int:
         hidden = self.problem.of_columns(np.flatnonzero(~self.shown[1:]))

@@ -11,11 +11,10 @@ from functools import partial
 import numpy as np
 
 from gdfast._data.data import Data
-from gdfast._design.design import Design
 from gdfast._design.rows import ScaledRows
 from gdfast._factors.counting import HIGH, LOW, OTHER, Removed, remove_levels
-from gdfast._linear.gains import gains, largest_gain
 from gdfast._linear.problem import Problem
+from gdfast._linear.separated_rows import combine, far_enough, problem_of
 from gdfast._linear.separation import Separation
 from gdfast._linear.solution import Solution
 from gdfast._losses.family import Family
@@ -44,19 +43,13 @@ def solve(
     removed = remove_levels(data, factors, partial(_kinds, family), np.inf, _MOST_ROUNDS)
     if not removed.rounds.any() or (rest := removed.remaining(data)) is None:
         return solver(problem, penalty)
-    share = rest.total_weight * rest.weight_unit / (data.total_weight * data.weight_unit)
-    family = family.replace(constant=family.constant / share)
-    others = Problem(Design(rest, problem.fit_intercept), family)
+    others, share = problem_of(problem, rest)
     solution = solver(others, penalty.times(1 / share))
-    run, rows, direction = solution.run, problem.rows(), _direction(problem, removed, factors)
-    floor = min(family.link(rest.summary().mean), 0) if family.has_counts else 0
-    length = rows.gather(partial(_length_needed, removed, run.x, direction, floor), max)
-    run.x = run.x + length * direction
+    run, direction = solution.run, _direction(problem, removed, factors)
+    run.x = far_enough(problem, rest, run.x, direction, partial(_is_removed, removed))
     run.scale_values(share)
     if solution.separation:
-        other = solution.separation.change
-        other = other / largest_gain(others.rows(), other)
-        direction = other + (1 + largest_gain(rows, other)) * direction
+        direction = combine(problem, others, direction, solution.separation)
     if run.outcome == Outcome.CONVERGED:
         run.outcome = Outcome.SEPARATED
     moved = np.flatnonzero(np.abs(direction[1:]) > 1e-7).tolist()
@@ -112,14 +105,5 @@ def _direction(problem: Problem, removed: Removed, factors: list[int]) -> Floats
     return direction
 
 
-def _length_needed(
-    removed: Removed, x: Floats, direction: Floats, floor: float, rows: ScaledRows
-) -> float:
-    data = rows.data
-    chosen = removed.is_row_removed(data) & (data.weight is None or data.weight > 0)
-    if not chosen.any():
-        return 0.0
-    few = rows.blueprint()(data.take(np.flatnonzero(chosen)))
-    z = few.margins(x)[0] + (0 if few.data.offset is None else few.data.offset)
-    margins = np.where(few.data.y == rows.family.upper_limit, z, floor - z)
-    return float(((rows.family.perfect_margin - margins) / gains(few, direction)[0]).max(initial=0))
+def _is_removed(removed: Removed, rows: ScaledRows) -> Array:
+    return removed.is_row_removed(rows.data) & (rows.data.weight is None or rows.data.weight > 0)

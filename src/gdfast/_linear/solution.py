@@ -19,8 +19,8 @@ class Solution(NamedTuple):
     It `is_undecided` if the run could not tell whether the data are separated. `doubt` is the
     message of a run that stalled because a user's loss may have no minimum there.
 
-    If levels were separated and nothing else, `rest` has the other rows. Any `factors` are of the
-    rows that were fitted. Those may show that the whole design `is_full_rank`.
+    If the rows that are not separated were fitted alone, `rest` has them. Any `factors` are of the
+    rows that were fitted last. Those may show that the whole design `is_full_rank`.
     """
 
     run: Monitor

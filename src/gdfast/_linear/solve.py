@@ -2,12 +2,21 @@
 
 from functools import partial
 
-from gdfast._linear import descent, huber, least_squares, likelihood, quantile, separated_levels
+from gdfast._linear import (
+    descent,
+    huber,
+    least_squares,
+    likelihood,
+    quantile,
+    separated_levels,
+    separated_rows,
+)
 from gdfast._linear.large_factors import FactorHessians, factors_to_eliminate
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
+from gdfast._solvers.monitor import Outcome
 from gdfast._types import Floats
 from gdfast.methods import Method, Newton
 
@@ -43,13 +52,30 @@ def _solve(
 ) -> Solution:
     if not (method is None or isinstance(method, Newton)):
         return descent.solve(problem, penalty, method, control, start)
-    if problem.data.is_sparse and problem.data.structure:
-        solver = partial(_solve_by_newton, method=method, control=control, start=start)
-        family = problem.family  # For a user's loss, no margin is known to be as good as infinite.
-        is_known = family.can_separate and family.outputs == 1 and not family.is_custom
-        if is_known and control.start_is_a_hint:
-            return separated_levels.solve(problem, penalty, solver)
-    return _solve_by_newton(problem, penalty, method, control, start)
+    family = problem.family  # For a user's loss, no margin is known to be as good as infinite.
+    if not family.can_separate or family.outputs > 1 or family.is_custom:
+        return _solve_by_newton(problem, penalty, method, control, start)
+    if problem.data.is_sparse and problem.data.structure and control.start_is_a_hint:
+        solver = partial(_solve_and_refit, method=method, control=control, start=start)
+        return separated_levels.solve(problem, penalty, solver)
+    return _solve_and_refit(problem, penalty, method, control, start)
+
+
+def _solve_and_refit(
+    problem: Problem,
+    penalty: Penalty,
+    method: Newton | None,
+    control: Control,
+    start: "Floats | None",
+) -> Solution:
+    """A textbook run keeps its own iterates, and so does one whose iterates the user sees."""
+    solution = _solve_by_newton(problem, penalty, method, control, start)
+    if solution.run.outcome != Outcome.SEPARATED or (method and not method.line_search):
+        return solution
+    if control.record_path or control.callback:
+        return solution
+    solver = partial(_solve_and_refit, method=method, control=QUIET._replace(tol=control.tol))
+    return separated_rows.refit(problem, penalty, solution, solver)
 
 
 def _solve_by_newton(
