@@ -348,10 +348,10 @@ def test_a_column_that_only_separated_rows_have_is_undetermined(loss, method):
 def test_a_robust_error_that_rounding_hides_is_not_zero():
     """The dummy's two rows lie seven standard deviations out, on opposite sides."""
     rng = np.random.default_rng(0)
-    X, offset = np.c_[rng.normal(size=200), np.arange(200) < 2], np.r_[7.0, -7, np.zeros(198)]
+    X, offset = np.c_[rng.normal(size=200), 3 + (np.arange(200) < 2)], np.r_[7.0, -7, np.zeros(198)]
     y = X[:, 0] + offset + rng.normal(size=200) > 0
     with pytest.warns(UserWarning, match="all but perfectly"):
-        model = gdfast.fit(X + [0, 3], y, loss="probit", offset=offset, covariance="robust")
+        model = gdfast.fit(X, y, loss="probit", offset=offset, covariance="robust")
     assert model.converged
     assert np.isnan(model.stderr[1])
     assert 0.05 < model.stderr[0] < 0.3
