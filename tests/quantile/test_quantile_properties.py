@@ -66,13 +66,23 @@ def test_rows_that_stay_sparse(monkeypatch):
     survey(by_sparse_rows, COUNT // 4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("solve", [by_fit, by_sparse_rows, by_chunks])
-def test_a_band_gives_the_optimum_of_all_the_rows(solve, monkeypatch):
+@pytest.fixture
+def _with_bands(monkeypatch):
     """Bands are forced on few rows, which the oracle can judge, and where rows often stray."""
     monkeypatch.setattr("gdfast._linear.quantile._FEW_ENTRIES", 0)
     monkeypatch.setattr("gdfast._linear.quantile._ZONE_PER_PARAMETER", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_with_bands")
+@pytest.mark.parametrize("solve", [by_fit, by_sparse_rows, by_chunks])
+def test_a_band_gives_the_optimum_of_all_the_rows(solve):
     survey(solve, COUNT // 3, rows=600)
+
+
+@pytest.mark.usefixtures("_with_bands")
+def test_a_tiny_coefficient_that_moves_only_a_far_row_outside_the_band_is_kept():
+    assert is_converged(draw_case(10201, rows=600), by_fit)
 
 
 @pytest.mark.parametrize("seed", [24969, 25283])

@@ -303,22 +303,25 @@ class _Scaled:
 
 
 def _matrix(task: Task, is_dense: bool) -> tuple[Any, Floats]:
-    """Also each parameter's size, which is a power of two, so that dividing rounds nothing."""
+    """Also each parameter's size, which is a power of two, so that dividing rounds nothing.
+
+    A column may be far larger in the rows outside a band, which its `linear` term then shows.
+    """
     X, first = task.data.X, int(not task.fit_intercept)
-    n, d = X.shape
+    (n, d), least = X.shape, np.r_[1, np.abs(task.linear[1:])]
     is_sparse = isinstance(X, Sparse) and not is_dense
     if not (is_sparse and n * d > max(_FEW_ENTRIES, task.data.entries_per_row * n / _DENSE_SHARE)):
         A = np.ones((n, 1 + d), order="F")
         np.subtract(X[:], task.centre, out=A[:, 1:])
-        sizes = _power_of_two(np.maximum(A.max(axis=0), -A.min(axis=0)))
+        sizes = _power_of_two(np.max([A.max(axis=0), -A.min(axis=0), least], axis=0))
         A /= sizes
         return A[:, first:], sizes
     from scipy.sparse import csr_array, hstack
 
     assert isinstance(X, Sparse)
-    values, largest = X.values - task.centre[X.columns], np.zeros(d)
-    np.maximum.at(largest, X.columns, np.abs(values))
-    sizes = _power_of_two(np.r_[1, largest])
+    values = X.values - task.centre[X.columns]
+    np.maximum.at(least[1:], X.columns, np.abs(values))
+    sizes = _power_of_two(least)
     matrix = csr_array((values / sizes[1:][X.columns], X.columns, X.starts), X.shape)
     return hstack([csr_array(np.ones((n, 1 - first))), matrix], "csr"), sizes
 
