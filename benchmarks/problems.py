@@ -32,7 +32,7 @@ def squared_optimum(X, y):
     return squared_objective(A, y, linalg.lstsq(A, y - y.mean(), cond=1e-11)[0], y.mean())
 
 
-def likelihood(loss, n, d, kind):
+def likelihood(loss, n, d, kind, classes=10):
     """`kind` is "raw", "standardised", or one of the ways in which data misleads a sample."""
     rng = np.random.default_rng([n, d])
     Z, X = columns(n, d, kind == "standardised", rng)
@@ -45,9 +45,9 @@ def likelihood(loss, n, d, kind):
         X[:, 0], X[:, 3] = X[:, 1] + X[:, 2], 2 * X[:, 4]
     elif kind == "integers":
         X = np.round(5 * Z + 20)
-    effects = rng.standard_normal((d, 10)) / np.sqrt(d)
+    effects = rng.standard_normal((d, classes)) / np.sqrt(d)
     if loss == "multinomial":
-        return X, (Z @ effects + rng.gumbel(size=(n, 10))).argmax(axis=1)
+        return X, (Z @ effects + rng.gumbel(size=(n, classes))).argmax(axis=1)
     z = Z @ effects[:, 0]
     if loss == "squared":
         y = z + 1 + 0.5 * rng.standard_normal(n)

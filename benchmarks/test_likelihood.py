@@ -39,6 +39,14 @@ def test_fit(compete, key, columns, name):
     compete(work, name, *problem(*key, columns), WORK[key][0])
 
 
+@pytest.mark.parametrize("name", ["gdfast", "lbfgs"])
+@pytest.mark.parametrize(("n", "classes"), [(100_000, 100), (20_000, 1_000)])
+def test_many_classes(compete, n, classes, name):
+    """The columns are standardised, which suits `lbfgs` best and makes no difference to gdfast."""
+    work = f"multinomial, {n:,} x 20, {classes:,} classes"
+    compete(work, name, *problem("multinomial", n, 20, 0, "standardised", classes), 3, patience=60)
+
+
 @pytest.mark.parametrize("name", ["gdfast", "newton-cholesky", "glum"])
 @pytest.mark.parametrize("kind", ["sorted rows", "0.1% positives", "heavy tails", "a rare dummy"])
 def test_awkward(compete, kind, name):

@@ -140,6 +140,7 @@ def test_with_and_without_a_hessian(monkeypatch, loss, shape):
     X, options = (X + 2) * np.logspace(-1, 2, shape[1]), options_for(loss, shape[0])
     direct = gdfast.fit(X, y, loss=loss, **options)
     monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+    monkeypatch.setattr("gdfast._linear.likelihood.may_use_blocks", lambda *_: False)
     model = gdfast.fit(X, y, loss=loss, **options)
     assert "conjugate gradients" in model.message
     assert (model.rank, direct.rank is None) == (None, False)

@@ -125,6 +125,8 @@ cdef class ScaledRows:
         task.kind, task.single, task.rows, task.scaling = kind, single, self.view, self.scaling
         task.coef, task.direction, task.per_row = self.coef, self.direction, per_row
         kernels.configure(&task)
+        if task.table_size:
+            self.supply_tables(&task)
         return self.data.reducer.run(&task, result)
 
     cdef int supply_terms(self, PassKind kind) except -1:
@@ -149,12 +151,24 @@ cdef class ScaledRows:
         self.given_at = place
         return 0
 
+    cdef int supply_tables(self, Pass* task) except -1 nogil:
+        if self.tables == NULL:
+            with gil:  # `intercept_loss` reads no sparse rows, so the size is always the same.
+                self.tables = self.arena.block(2 * task.table_size)
+        kernels.interleave(task, self.coef, self.tables)
+        if task.kind == PassKind.HESSIAN_TIMES:
+            kernels.interleave(task, self.direction, self.tables + task.table_size)
+        task.coef, task.direction = self.tables, self.tables + task.table_size
+        return 0
+
     cdef Py_ssize_t result_size(self, PassKind kind) noexcept nogil:
         cdef Py_ssize_t square = (self.width + 1) * (self.width + 1)
         if kind == PassKind.MOMENTS:
             return 3 * self.width + 1
         if kind == PassKind.HESSIAN:
             return 1 + self.size + max(self.outputs * (self.outputs - 1) // 2, 1) * square
+        if kind == PassKind.CLASS_BLOCKS or kind == PassKind.POOLED_BLOCKS:
+            return 1 + self.size + (self.outputs if kind == PassKind.CLASS_BLOCKS else 1) * square
         return square if kind == PassKind.GRAM else 1 + self.size
 
     cdef int run_on_parts(self, PassKind kind, bint single, double* result) except -1:
@@ -228,6 +242,23 @@ cdef class ScaledRows:
         with nogil:
             value = self.evaluate(PassKind.GRADIENT, False, &out[0], self.sums, &out[0])
         return value, gradient
+
+    def class_blocks(self, x, bint pooled, bint single):
+        """The first row of each class's diagonal block of the Hessian, and the blocks or their sum.
+
+        Without `fit_intercept`, they still have the intercept's row and column.
+        """
+        cdef PassKind kind = PassKind.POOLED_BLOCKS if pooled else PassKind.CLASS_BLOCKS
+        cdef double[::1] out
+        out = sums = empty(self.result_size(kind))
+        from_array(x, self.coef, self.size)
+        self.unscale(self.coef, self.coef)
+        with nogil:
+            self.run(kind, single, &out[0], NULL)
+            self.unscale(&out[1], &out[1])
+        sums *= self.per_weight
+        squares = sums[1 + self.size:].reshape(-1, self.width + 1, self.width + 1)
+        return sums[1:1 + self.size].reshape(self.outputs, -1), squares[:, :self.width, :self.width]
 
     def gram_times(self, v):
         """v'Gv / 2 and Gv for the Gram matrix G. They come from the rows, so no digits cancel."""

@@ -74,13 +74,18 @@ class Whitened:
 
         Every matrix whose rows and columns sum to zero over the classes has this form.
         """
-        total = np.zeros((len(self.basis), len(self.basis)))
-        for a, b in combinations(range(len(self.contrasts)), 2):
-            weight, difference = weight_of(a, b), self.contrasts[a] - self.contrasts[b]
+        classes, size = len(self.contrasts), len(self.basis)
+        blocks = np.zeros((classes, classes, len(self.W), len(self.W)))
+        for a, b in combinations(range(classes), 2):
+            weight = weight_of(a, b)
             block = self.products(data, np.maximum(weight, 0))
             block -= self.products(data, np.maximum(-weight, 0))
-            total += np.kron(np.outer(difference, difference), block)
-        return total
+            blocks[a, b] = blocks[b, a] = -block
+            blocks[a, a] += block
+            blocks[b, b] += block
+        for _ in range(2):
+            blocks = np.tensordot(blocks, self.contrasts, (0, 0))
+        return blocks.transpose(2, 0, 3, 1).reshape(size, size)
 
     def hessian(self, data: Data, curvatures: Floats) -> Floats:
         """The Hessian of the loss, from the curvatures of `ScaledRows.row_terms`."""

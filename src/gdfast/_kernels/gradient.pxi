@@ -21,6 +21,10 @@ cdef inline bint is_per_row(const Pass* task) noexcept nogil:
     return task.kind in (PassKind.PREDICTIONS, PassKind.ROW_TERMS, PassKind.INFORMATION)
 
 
+cdef inline bint has_blocks(const Pass* task) noexcept nogil:
+    return task.kind in (PassKind.CLASS_BLOCKS, PassKind.POOLED_BLOCKS)
+
+
 cdef inline Py_ssize_t gradient_sums(const Pass* task) noexcept nogil:
     return LINE + task.rows.loss.outputs * output_stride(task.rows.X.n_cols)
 
@@ -116,6 +120,19 @@ cdef inline void apply_curvature(const Pass* task, Py_ssize_t start, Py_ssize_t 
                 vec_sqrt(weight) * load(moves + c * stride + i) - mean))
 
 
+cdef inline void find_own_curvatures(const Pass* task, Py_ssize_t start, Py_ssize_t m,
+                                     const double* curvatures, double* own) noexcept nogil:
+    """The weighted second derivative of each row's loss in each class's own prediction."""
+    cdef Py_ssize_t c, i, k, stride = task.block_rows
+    cdef vec root, share
+    for k in range(count_of(m, LANES)):
+        i = k * LANES
+        root = vec_sqrt(weights_at(&task.rows, start + i, m - i))
+        for c in range(task.rows.loss.outputs):
+            share = load(curvatures + c * stride + i)
+            store(own + c * stride + i, share * vec_max(splat(0), root - share))
+
+
 cdef inline void write_planes(const Pass* task, Py_ssize_t start, Py_ssize_t m, Py_ssize_t count,
                               const double* planes, double* sums) noexcept nogil:
     cdef Py_ssize_t c, k
@@ -163,6 +180,8 @@ cdef inline void gradient_of_block(const Pass* task, Block* block, Py_ssize_t st
     if task.kind == PassKind.HESSIAN_TIMES:
         margins_of(task, block, start, m, task.direction, intercepts_in(task, z) + outputs, moves)
         apply_curvature(task, start, m, curvatures, moves, z)
+    elif has_blocks(task):
+        find_own_curvatures(task, start, m, curvatures, z)
     add_gradients(task, block, start, m, z, sums)
 
 
@@ -222,6 +241,8 @@ cdef void configure_gradient(Pass* task) noexcept nogil:
         sizeof(double) if X.layout == Layout.CONVERTED else X.item_size)
     if X.layout == Layout.SPARSE:
         task.block_rows = SPARSE_BLOCK_ROWS
+    elif has_packed_outputs(task):
+        task.block_rows = packed_block_rows(task)
     elif by_columns(X):
         task.block_rows = min(max(COLUMN_BLOCK_BYTES // row_bytes, 64), 1024)
     elif has_many_outputs(task):  # The block is read several times, at worst from the L2 cache.

@@ -229,24 +229,34 @@ cdef void add_products(const Pass* shared, const Block* block, Py_ssize_t start,
         add_panel(panel, &task, block, m, roots, targets, sums, &upcoming)
 
 
+cdef inline vec square_weights(const Pass* task, const double* planes, Py_ssize_t a,
+                               Py_ssize_t b) noexcept nogil:
+    """A register of rows' weights in the Gram matrix of output a, or of the classes a and b."""
+    cdef Py_ssize_t c, outputs = task.rows.loss.outputs, stride = task.block_rows
+    cdef const double* curvatures = planes + outputs * stride
+    cdef vec weight = load((planes if has_blocks(task) else curvatures) + a * stride)
+    if task.kind == PassKind.HESSIAN and outputs > 1:
+        weight *= load(curvatures + b * stride)
+    for c in range(1, outputs if task.kind == PassKind.POOLED_BLOCKS else 0):
+        weight += load(planes + c * stride)
+    return weight
+
+
 cdef inline void add_hessians(const Pass* task, Block* block, Py_ssize_t start, Py_ssize_t m,
                               double* sums, double* planes, double* panel) noexcept nogil:
-    """Add the gradient, then the Gram matrix weighted by curvature, or one per pair of classes."""
-    cdef Py_ssize_t a, b, i, k, outputs = task.rows.loss.outputs, stride = task.block_rows
-    cdef const double* curvatures = planes + outputs * stride
-    cdef double* roots = planes + 2 * outputs * stride
+    """Add the gradient, then the Gram matrices weighted by curvature that `PassKind` lists."""
+    cdef Py_ssize_t a, b, i, k, outputs = task.rows.loss.outputs
+    cdef double* roots = planes + 2 * outputs * task.block_rows
     cdef bint is_sparse = task.rows.X.layout == Layout.SPARSE
     cdef vec weight, total
     gradient_of_block(task, block, start, m, sums, planes)
     sums += gradient_sums(task)
-    for a in range(outputs):
-        for b in range(a if outputs > 1 else 1):
+    for a in range(1 if task.kind == PassKind.POOLED_BLOCKS else outputs):
+        for b in range(a if outputs > 1 and not has_blocks(task) else 1):
             total = splat(0)
             for k in range(count_of(m, LANES)):
                 i = k * LANES
-                weight = load(curvatures + a * stride + i)
-                if outputs > 1:
-                    weight *= load(curvatures + b * stride + i)
+                weight = square_weights(task, planes + i, a, b)
                 store(roots + i, weight if is_sparse else vec_sqrt(weight))
                 total += weight
             sums[2] += sum_lanes(total)
@@ -273,6 +283,8 @@ cdef inline Py_ssize_t square_sums(const Pass* task) noexcept nogil:
 
 
 cdef inline Py_ssize_t count_squares(const Pass* task) noexcept nogil:
+    if has_blocks(task):
+        return task.rows.loss.outputs if task.kind == PassKind.CLASS_BLOCKS else 1
     return max(task.rows.loss.outputs * (task.rows.loss.outputs - 1) // 2, 1)
 
 
@@ -287,12 +299,12 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
     # Columns past the last are multiplied too, and left-over bits could be slow subnormals.
     if X.layout != Layout.SPARSE and not is_narrow(task):
         memset(panel + (count_strips(task) - 1) * capacity * LANES, 0, capacity * sizeof(vec))
-    if task.kind == PassKind.HESSIAN:
+    if task.kind != PassKind.GRAM:
         prepare_planes(task, scratch)
     while start < stop:
         m = min(capacity, stop - start)
         block = view_block(X, start, m, converted)
-        if task.kind == PassKind.HESSIAN:
+        if task.kind != PassKind.GRAM:
             add_hessians(task, &block, start, m, sums, scratch, panel)
         else:
             memset(moments, 0, sizeof(moments))
@@ -317,7 +329,7 @@ cdef inline void unpack(const double* sums, Py_ssize_t d, size_t width,
 
 cdef void finish_gram(const Pass* task, const double* sums, double* result) noexcept nogil:
     cdef Py_ssize_t _, d = task.rows.X.n_cols, side = d + 2
-    if task.kind == PassKind.HESSIAN:
+    if task.kind != PassKind.GRAM:
         finish_gradient(task, sums, result)
         sums += gradient_sums(task)
         result += 1 + task.rows.loss.outputs * (d + 1)
@@ -339,6 +351,8 @@ cdef void configure_gram(Pass* task) noexcept nogil:
     cdef Py_ssize_t rows = NARROW_PANEL_BYTES // (count_strips(task) * <Py_ssize_t>sizeof(vec))
     rows = min(rows, 128) if rows >= 48 else DEEP_PANEL_ROWS
     rows = 4 * rows if is_narrow(task) else rows
+    if task.kind == PassKind.POOLED_BLOCKS and task.rows.loss.outputs > 4 * X.n_cols:
+        rows = packed_block_rows(task)  # The Gram matrix is then the smaller part of the work.
     # An odd number of lines keeps the strips in different cache sets.
     task.block_rows = (min(rows, X.n_rows) // LINE | 1) * LINE
     task.sums_size = count_squares(task) * square_sums(task)
@@ -355,7 +369,7 @@ cdef void configure_gram(Pass* task) noexcept nogil:
         task.row_cost = count_squares(task) * (3 + entries_per_row(X)) * entries_per_row(X) / 2 + 5
         if task.kind == PassKind.GRAM:
             task.run = run_sparse_moments
-    if task.kind == PassKind.HESSIAN:
+    if task.kind != PassKind.GRAM:
         task.sums_size += gradient_sums(task)
         task.row_cost += loss_cost(task)
     task.merge = add_into

@@ -17,9 +17,11 @@ include "elementary.pxi"
 include "losses.pxi"
 include "products.pxi"
 include "many_outputs.pxi"
+include "packed_outputs.pxi"
 include "sparse.pxi"
 include "gradient.pxi"
 include "sparse_outputs.pxi"
+include "sparse_classes.pxi"
 include "exact.pxi"
 include "moments.pxi"
 include "narrow.pxi"
@@ -33,15 +35,18 @@ include "sparse_sweep.pxi"
 
 
 cdef void configure(Pass* task) noexcept nogil:
+    task.table_size = 0
     if task.kind == PassKind.EXACT_GRADIENT:
         configure_exact_gradient(task)
     elif task.kind == PassKind.COLUMN_PRODUCTS and task.rows.X.layout == Layout.SPARSE:
         configure_sparse_outputs(task)
+    elif has_sparse_classes(task):
+        configure_sparse_classes(task)
     elif task.kind == PassKind.MOMENTS and task.rows.X.layout == Layout.SPARSE:
         configure_sparse_moments(task)
     elif task.kind == PassKind.MOMENTS:
         configure_moments(task)
-    elif task.kind == PassKind.GRAM or task.kind == PassKind.HESSIAN:
+    elif task.kind == PassKind.GRAM or task.kind == PassKind.HESSIAN or has_blocks(task):
         configure_gram(task)
     else:
         configure_gradient(task)
@@ -50,6 +55,7 @@ cdef void configure(Pass* task) noexcept nogil:
 cdef Kernels kernels = Kernels(
     lanes=LANES,
     configure=configure,
+    interleave=interleave,
     entries_per_row=entries_per_row,
     summarise=summarise,
     read_row=read_row,

@@ -129,11 +129,7 @@ cdef inline void weigh_loss(int kind, const Pass* task, Py_ssize_t start, Py_ssi
         y = load_up_to(rows.y + start + i, m - i)
         weight = weights_at(rows, start + i, m - i)
         if kind == LossKind.MULTINOMIAL:
-            value += weigh(weight, softmax_terms(classes, y, z + i, curvatures + i, stride))
-            for c in range(classes):
-                store(z + c * stride + i, weigh(weight, load(z + c * stride + i)))
-                store(curvatures + c * stride + i,
-                      weigh(vec_sqrt(weight), load(curvatures + c * stride + i)))
+            value += weighted_softmax(classes, y, weight, z + i, curvatures + i, stride)
             continue
         if rows.offset != NULL:
             shift = load_up_to(rows.offset + start + i, m - i)

@@ -105,6 +105,9 @@ cdef void margins_of_outputs(const real* kind, const Pass* task, Block* block, P
     cdef const double* centre = task.scaling.centre + 1
     cdef const real* lines[LANES]
     cdef Cursor cursor = block.cursor
+    if has_packed_outputs(task):
+        packed_margins(kind, task, block, m, coef, z)
+        return
     for c in range(outputs):
         for k in range(count_of(m, LANES)):
             store(z + c * stride + k * LANES, splat(coef[c * (d + 1)]))
@@ -131,6 +134,9 @@ cdef void gradients_of_outputs(const real* kind, const Pass* task, const Block* 
     cdef Py_ssize_t j = 0, k, d = task.rows.X.n_cols, outputs = task.rows.loss.outputs
     cdef const double* centre = task.scaling.centre + 1
     cdef const real* lines[LANES]
+    if has_packed_outputs(task):
+        packed_gradients(kind, task, block, m, slopes, gradients, stride)
+        return
     while j < d and block.by_columns:
         point_at_columns(lines, block, j, d)
         dot_lines(lines, m, centre + j, True, slopes, task.block_rows, outputs, gradients + j,

@@ -57,6 +57,7 @@
   #define first_lane(v) ((v)[0])
   #define store_floats(p, v) (*(narrow_vec *)(p) = __builtin_convertvector(v, narrow_vec))
   #define where_less(a, b, yes, no) ((vec)(((mask)((a) < (b)) & (mask)(yes)) | (~(mask)((a) < (b)) & (mask)(no))))
+  #define where_equal(a, b, yes, no) ((vec)(((mask)((a) == (b)) & (mask)(yes)) | (~(mask)((a) == (b)) & (mask)(no))))
   typedef uint64_t bits VECTOR(8 * LANES);
   #define shift_to_exponent(v) ((vec)((bits)(v) << 52))
   #define exponent_of(v) ((vec)((bits)(v) >> 52 | 0x4330000000000000) - (0x1p52 + 1023))
@@ -81,6 +82,7 @@
   #define first_lane(v) (v)
   #define store_floats(p, v) (*(p) = (float)(v))
   #define where_less(a, b, yes, no) ((a) < (b) ? (yes) : (no))
+  #define where_equal(a, b, yes, no) ((a) == (b) ? (yes) : (no))
   #define shift_to_exponent(v) ((v) == (v) ? ldexp(1, (int)((v) - (0x1.8p52 + 1023))) : (v))
   #define exponent_of logb
   #define prefetch(p) ((void)0)

@@ -81,6 +81,9 @@ cdef enum PassKind:
     MOMENTS  # result: the weighted sums of the columns [1, X], their squares, products with y, y^2
     GRAM  # result: the square of weighted products of the columns [1, X, y]
     HESSIAN  # result: the GRADIENT, then a GRAM weighted by curvature, or one per pair of classes
+    # These give the Hessian's diagonal blocks. Class k weights a row by p_k * (1 - p_k).
+    CLASS_BLOCKS  # result: a GRADIENT with those weights for slopes, then a GRAM for each class
+    POOLED_BLOCKS  # likewise, with only the sum of those GRAMs
 
 # A sum over rows. `run` adds some rows to `sums`, which starts at zero, `merge` adds two such sums,
 # and `finish` turns the total into the result that `PassKind` describes.
@@ -95,6 +98,7 @@ cdef struct Pass:
     const Pass* models  # for MODELS: the targets, weights and loss of each output
     # Set by `configure`:
     Py_ssize_t sums_size, scratch_size, block_rows
+    Py_ssize_t table_size  # unless 0, `coef` and `direction` must be tables from `interleave`
     double row_cost  # rough nanoseconds per row; a formula, so that the chunks are repeatable
     void (*run)(const Pass*, Py_ssize_t start, Py_ssize_t stop, double* sums,
                 double* scratch) noexcept nogil
@@ -142,6 +146,7 @@ cdef struct Sweep:
 cdef struct Kernels:
     int lanes
     void (*configure)(Pass*) noexcept nogil
+    void (*interleave)(const Pass*, const double* coef, double* table) noexcept nogil
     double (*entries_per_row)(const Matrix*) noexcept nogil
     void (*summarise)(const Rows*, TargetSums*) noexcept nogil
     void (*read_row)(const Matrix*, Py_ssize_t row, double* out) noexcept nogil

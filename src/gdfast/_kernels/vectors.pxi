@@ -16,6 +16,7 @@ cdef extern from "simd.h" nogil:
     vec add_neighbours(vec, vec)
     vec add_halves(vec, vec)
     vec where_less(vec a, vec b, vec yes, vec no)
+    vec where_equal(vec a, vec b, vec yes, vec no)
     vec vec_fma(vec, vec, vec)
     vec vec_sqrt(vec)
     vec vec_min(vec, vec)

@@ -188,11 +188,14 @@ cdef class NewtonCriterion(Criterion):
 
     cdef double largest_move(self, const double* step) noexcept nogil:
         """No prediction moves by more than this."""
-        cdef double total = 0
-        cdef Py_ssize_t j
-        for j in range(self.rows.size):
-            total += fabs(step[j]) * self.largest_entries[j % self.rows.width]
-        return total
+        cdef double total, largest = 0
+        cdef Py_ssize_t c, j, width = self.rows.width
+        for c in range(self.rows.outputs):
+            total = 0
+            for j in range(width):
+                total += fabs(step[c * width + j]) * self.largest_entries[j]
+            largest = total if total > largest or isnan(total) else largest
+        return largest
 
 
 @cython.final

@@ -14,6 +14,7 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._design.rows import ScaledRows
+from gdfast._design.shared_passes import column_products
 from gdfast._types import Array, Floats
 
 
@@ -33,17 +34,18 @@ def gains(rows: ScaledRows, direction: Floats) -> Floats:
     """How much the direction favours each row's own outcome, over each other one."""
     z, y = rows.margins(direction), rows.data.y
     if rows.outputs > 1:
-        return z[y.astype(np.intp), np.arange(len(y))] - z
+        return np.subtract(z[y.astype(np.intp), np.arange(len(y))], z, out=z)
     return np.where(y == rows.family.upper_limit, z, -z)
 
 
 def gains_gradient(rows: ScaledRows, factors: Floats) -> Floats:
     """The gradient of `(factors * gains(rows, direction)).sum()` by the direction."""
     y = rows.data.y
-    by_prediction = np.where(y == rows.family.upper_limit, factors, -factors)
     if rows.outputs > 1:
+        by_prediction = np.negative(factors, order="C")
         by_prediction[y.astype(np.intp), np.arange(len(y))] += factors.sum(axis=0)
-    return np.concatenate([column_sums(rows, values) for values in by_prediction])
+        return column_products(rows, by_prediction).ravel()
+    return column_sums(rows, np.where(y == rows.family.upper_limit, factors[0], -factors[0]))
 
 
 def column_sums(rows: ScaledRows, values: Floats) -> Floats:

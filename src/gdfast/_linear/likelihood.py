@@ -13,12 +13,20 @@ from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
+from gdfast._linear.class_blocks import ClassBlocks, may_use_blocks, suits_blocks
+from gdfast._linear.class_separation import ClassSeparationCheck
 from gdfast._linear.convergence import NewtonCriterion
 from gdfast._linear.eliminated_step import EliminatedStep
 from gdfast._linear.factor_separation import FactorSeparationCheck
 from gdfast._linear.hessians import DenseHessians, Hessians
 from gdfast._linear.large_factors import FactorHessians
-from gdfast._linear.newton_step import FactoredStep, NewtonStep, TruncatedStep, WorkingSetStep
+from gdfast._linear.newton_step import (
+    ClassStep,
+    FactoredStep,
+    NewtonStep,
+    TruncatedStep,
+    WorkingSetStep,
+)
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block, curvature_scaling, dense_block
 from gdfast._linear.problem import MOST_PARAMETERS, Problem
@@ -61,7 +69,10 @@ def solve(
     start: "Floats | None" = None,
 ) -> Solution:
     """With no method given, it does without a Hessian where that is faster."""
-    is_direct, method = bool(method) or problem.prefers_hessian(penalty), method or NEWTON
+    is_direct = bool(method) or problem.prefers_hessian(penalty)
+    if method is None and (found := _solve_classes(problem, penalty, is_direct, control, start)):
+        return found
+    method = method or NEWTON
     is_textbook = not method.line_search
     sample = problem.sample() if is_direct and not is_textbook else None
     units, geometry = _choose_units(problem, penalty, sample, is_direct)
@@ -91,6 +102,34 @@ def solve(
     return _run(problem, objective, step, first, method, control, geometry, block)
 
 
+def _solve_classes(
+    problem: Problem, penalty: Penalty, could_factor: bool, control: Control, start: "Floats | None"
+) -> Solution | None:
+    """By conjugate gradients with a block for each class. None if that does not suit it."""
+    if not may_use_blocks(problem, penalty, could_factor):
+        return None
+    units, geometry = _choose_units(problem, penalty, None, True)
+    if not (geometry and suits_blocks(geometry)):
+        return None
+    objective, curvature = problem.objective(penalty, units), problem.null_model.curvature
+    if start is not None:
+        start = _smallest_equivalent(objective, geometry, start)
+    fit_free = partial(fit_free_columns, problem, penalty)
+    check = ClassSeparationCheck(objective.rows, penalty, None, None, _separating_vector, fit_free)
+    check.columns, check.may_factor = geometry, could_factor
+
+    def factored() -> FactoredStep:
+        check.geometry = geometry  # Its tests may now rely on exact steps.
+        return FactoredStep(_hessians(problem, objective, geometry, False, False), False, 0.0)
+
+    single = float32_pays(problem) and geometry.suits_float32
+    blocks = ClassBlocks(problem, objective, geometry, single, factored if could_factor else None)
+    first = _start_from_null(problem, objective, False, control, start)
+    step = ClassStep(objective, curvature, blocks)
+    solution = _run(problem, objective, step, first, NEWTON, control, geometry, None, check)
+    return solution._replace(note=first.note) if check.geometry else solution
+
+
 def solve_eliminated(
     hessians: FactorHessians, method: Newton | None, control: Control, start: "Floats | None"
 ) -> Solution:
@@ -115,9 +154,10 @@ def _run(
     control: Control,
     geometry: Geometry | None,
     block: Block | None,
+    check: SeparationCheck | None = None,
 ) -> Solution:
-    penalty, check = objective.penalty, None
-    if not problem.family.is_residual:
+    penalty = objective.penalty
+    if not (check or problem.family.is_residual):
         fit_free = partial(fit_free_columns, problem, penalty)
         kind = FactorSeparationCheck if isinstance(step, EliminatedStep) else SeparationCheck
         check = kind(objective.rows, penalty, geometry, block, _separating_vector, fit_free)
@@ -175,7 +215,7 @@ def _hessians(
             objective, Whitened(geometry, outputs).basis, x, value
         )
     if is_at_null and geometry and isinstance(geometry.moments, Gram):
-        hessians.seed(geometry.moments, problem.null_model.pair_curvatures)
+        hessians.seed(geometry.moments, list(problem.null_model.pair_curvatures))
     return hessians
 
 

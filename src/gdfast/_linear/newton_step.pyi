@@ -1,5 +1,8 @@
 from collections.abc import Callable
+from typing import final
 
+from gdfast._linalg.whitener import Whitener
+from gdfast._linear.class_blocks import ClassBlocks
 from gdfast._linear.hessians import Hessians
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.preconditioners import Block
@@ -23,3 +26,11 @@ class TruncatedStep(NewtonStep):
         scaling: Callable[[Floats], tuple[Floats, Floats]] | None,
         block: Block | None,
     ) -> None: ...
+
+@final
+class BlockInverse(Whitener):
+    def __init__(self, means: Floats, whiteners: list[Whitener], gains: Floats) -> None: ...
+
+@final
+class ClassStep(TruncatedStep):
+    def __init__(self, objective: RowObjective, curvature: float, blocks: ClassBlocks) -> None: ...

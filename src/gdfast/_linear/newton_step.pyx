@@ -9,10 +9,10 @@ cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from gdfast._linalg.vectors cimport add_scaled, clear_vector, copy_vector, dot, norm
-from gdfast._linalg.whitener cimport Cholesky
+from gdfast._linalg.whitener cimport Cholesky, Whitener
 from gdfast._linear.hessians cimport Hessians
 from gdfast._linear.objective cimport RowObjective
 from gdfast._losses.penalty cimport Penalty
@@ -371,7 +371,6 @@ cdef class WorkingSetStep(FactoredStep):
         return 0
 
 
-@cython.final
 cdef class TruncatedStep(NewtonStep):
     """Steps by conjugate gradients, solved only as finely as is useful. It forms no Hessian.
 
@@ -383,26 +382,29 @@ cdef class TruncatedStep(NewtonStep):
     cdef object scaling
     cdef double* means
     cdef double* diagonal
+    cdef double damping_share
+    cdef Py_ssize_t most_steps
 
     def __init__(self, RowObjective objective not None, double curvature, scaling, block):
         NewtonStep.__init__(self, objective)
         self.conjugate, self.curvature, self.move = ConjugateGradients(objective), curvature, 1
         self.contraction, self.scaling = 1, scaling
+        self.damping_share, self.most_steps = DIAGONAL_DAMPING, MAX_CG_STEPS
         self.conjugate.width = self.rows.width
         if block is not None:
             self.conjugate.use_block(block.places, block.whitener())
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
         cdef double tolerance = self.choose_tolerance(30)
-        self.conjugate.damping = DIAGONAL_DAMPING * self.curvature
+        self.conjugate.damping = self.damping_share * self.curvature
         if self.objective.penalty.has_ridge:
             self.conjugate.damping = min(
-                self.conjugate.damping, DIAGONAL_DAMPING * fabs(point.value))
+                self.conjugate.damping, self.damping_share * fabs(point.value))
         if self.scaling is not None and (
                 self.diagonal != NULL or self.conjugate.n_steps > LONG_SOLVE):
             with gil:
                 self.precondition(point)
-        self.conjugate.solve(point, self.diagonal, tolerance, MAX_CG_STEPS, step)
+        self.conjugate.solve(point, self.diagonal, tolerance, self.most_steps, step)
         self.measure(point, step)
         self.residual, self.is_reliable = self.conjugate.residual_norm, self.conjugate.finished
         if self.objective.penalty.has_ridge:
@@ -441,3 +443,6 @@ cdef class TruncatedStep(NewtonStep):
     cdef bint recover(self, const Point* point) except -1 nogil:
         self.is_stuck = True
         return False
+
+
+include "class_step.pxi"

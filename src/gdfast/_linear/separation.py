@@ -159,7 +159,10 @@ class SeparationCheck:
         self.n_searched = report.n_perfect
         if self.geometry is None:
             return self._search(at, step)
-        null = self._null_space(self.geometry, at)
+        return self._within_null_space(self.geometry, at, step)
+
+    def _within_null_space(self, geometry: Geometry, at: Iterate, step: Floats) -> "Floats | None":
+        null = self._null_space(geometry, at)
         if not len(null):
             return None
         # The iterate and the step have mostly followed any such direction, so they are tried first.

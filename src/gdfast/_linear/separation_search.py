@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._design.rows import ScaledRows
-from gdfast._linear.gains import Iterate, gains, gains_gradient, split_gains
+from gdfast._linear.gains import Iterate, Split, gains, gains_gradient, split_gains
 from gdfast._linear.preconditioners import Block
 from gdfast._types import Floats
 
@@ -66,10 +66,11 @@ def search_direction(
         return None
     c /= np.linalg.norm(c)
     n, found, is_over = rows.data.n_weighted, None, False
+    split = split_gains(rows, at) if rows.data.is_in_memory else None
 
     def value_and_gradient(v: Floats) -> tuple[float, Floats]:
         nonlocal found, is_over
-        violations = rows.gather(partial(_violations, at, stretch(1, v)), _Violations.merge)
+        violations = rows.gather(partial(_violations, at, split, stretch(1, v)), _Violations.merge)
         shortfall = 1 - float(c @ v)
         gradient = stretch(1, violations.gradient) / n - shortfall * c
         is_open = np.where(gradient > 0, v > lower, v < upper)
@@ -115,12 +116,15 @@ def _perfect_sum_gradient(at: Iterate, rows: ScaledRows) -> Floats:
     return gains_gradient(rows, split_gains(rows, at).perfect.astype(np.float64))
 
 
-def _violations(at: Iterate, direction: Floats, rows: ScaledRows) -> _Violations:
-    values, (perfect, held) = gains(rows, direction), split_gains(rows, at)
-    violations = np.where(held | (perfect & (values < 0)), values, 0)
+def _violations(
+    at: Iterate, split: Split | None, direction: Floats, rows: ScaledRows
+) -> _Violations:
+    values, (perfect, held) = gains(rows, direction), split or split_gains(rows, at)
+    largest_gain = float(values.max(initial=0, where=perfect))
+    violations = np.multiply(values, held | (perfect & (values < 0)), out=values)
     return _Violations(
-        float(np.square(violations).sum()),
+        float(np.einsum("ki,ki->", violations, violations)),
         gains_gradient(rows, violations),
-        float(np.abs(violations).max()),
-        float(values.max(initial=0, where=perfect)),
+        float(max(violations.max(), -violations.min())),
+        largest_gain,
     )

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ class NullModel(NamedTuple):
 
     intercepts: "float | Floats"
     curvature: float
-    pair_curvatures: list[float]
+    pair_curvatures: Iterable[float]
 
 
 class RowTerms(NamedTuple):

@@ -1,7 +1,7 @@
 """The multinomial loss, with a prediction per class: log(sum(exp(z))) - z[y]."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,6 +11,16 @@ from gdfast._losses.family import Family, NullModel
 from gdfast._types import Floats
 
 _LEAST_SHARE = 1e-300  # It gives a class with no rows a finite intercept.
+
+
+class _Pairs:
+    """The product of each two shares. They are not stored, as many classes have too many pairs."""
+
+    def __init__(self, shares: list[float]) -> None:
+        self.shares = shares
+
+    def __iter__(self) -> Iterator[float]:
+        return (share * other for k, share in enumerate(self.shares) for other in self.shares[:k])
 
 
 class Multinomial(Family):
@@ -44,8 +54,8 @@ class Multinomial(Family):
         if fit_intercept:
             shares = np.maximum(data.class_shares(self.outputs), _LEAST_SHARE)
         intercepts = np.log(shares) - np.log(shares).mean()
-        pairs = np.outer(shares, shares)[np.tri(self.outputs, k=-1, dtype=bool)].tolist()
-        return NullModel(intercepts * fit_intercept, sum(pairs), pairs)
+        curvature = float(shares[1:] @ np.cumsum(shares[:-1]))
+        return NullModel(intercepts * fit_intercept, curvature, _Pairs(shares.tolist()))
 
 
 FAMILY = MULTINOMIAL = Multinomial()

@@ -21,7 +21,7 @@ cdef class ConjugateGradients:
     cdef double* direction
     cdef double* image
     cdef const double* means
-    cdef Whitener block
+    cdef Whitener block, inverse
     cdef Py_ssize_t* places
     cdef double* block_residual
     cdef double* block_step

@@ -1,7 +1,7 @@
 """Linear systems that a Cholesky factor cannot serve: unsymmetric ones, and those too large."""
 cimport cython
 from libc.math cimport fabs, isfinite
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gdfast._linalg.vectors cimport add_scaled, all_finite, clear_vector, copy_vector, dot, norm
 from gdfast._linalg.whitener cimport Whitener
@@ -13,6 +13,7 @@ from numpy.linalg import LinAlgError, inv
 
 cdef enum:
     LARGE = 400  # From this size, LAPACK's inverse is quicker than plain elimination.
+    CENTRED_AT_ONCE = 512  # So many columns of all the classes stay in the cache.
 
 
 @cython.final
@@ -85,14 +86,16 @@ cdef class LU:
 
 cdef void centre_classes(double* vector, Py_ssize_t outputs, Py_ssize_t width) noexcept nogil:
     """Take out what all classes share. It has next to no curvature, which would slow the solve."""
-    cdef Py_ssize_t c, j
-    cdef double mean
-    for j in range(width if outputs > 1 else 0):
-        mean = 0
+    cdef double[CENTRED_AT_ONCE] means
+    cdef Py_ssize_t c, count, first = 0
+    while first < width and outputs > 1:
+        count = min(width - first, CENTRED_AT_ONCE)
+        memset(means, 0, count * sizeof(double))
         for c in range(outputs):
-            mean += vector[c * width + j] / outputs
+            add_scaled(1.0 / outputs, vector + c * width + first, means, count)
         for c in range(outputs):
-            vector[c * width + j] -= mean
+            add_scaled(-1, means, vector + c * width + first, count)
+        first += count
 
 
 @cython.final
@@ -104,6 +107,7 @@ cdef class ConjugateGradients:
     For a linear model, the `means` of each output's `width`
     columns may be given. The diagonal preconditioner is then that of the centred columns. A
     few nearly dependent columns may also have a whitener of their own, as a `block`.
+    Instead of all these, there may be an approximate `inverse` of the whole Hessian.
     """
 
     def __init__(self, Objective objective not None):
@@ -145,7 +149,7 @@ cdef class ConjugateGradients:
             add_scaled(-square / self.curvature, self.image, self.residual, size)
             previous, square = square, self.precondition(diagonal)
             share, self.residual_norm = square / previous, length * norm(self.residual, size)
-            if self.means == NULL and self.block is None:
+            if self.means == NULL and self.block is None and self.inverse is None:
                 self.finished = self.residual_norm <= tolerance * length
             else:  # The preconditioned norm does not overlook the columns with little curvature.
                 self.finished = square <= tolerance * tolerance * first
@@ -166,6 +170,13 @@ cdef class ConjugateGradients:
         cdef Py_ssize_t c, j, first, width = self.width, size = self.objective.size
         cdef Py_ssize_t outputs = 0 if self.means == NULL and self.block is None else size // width
         cdef double* image = self.image
+        if self.inverse is not None:
+            centre_classes(self.residual, size // width, width)
+            self.inverse.newton_step(self.residual, image)
+            for j in range(size):
+                image[j] = -image[j]
+            centre_classes(image, size // width, width)
+            return dot(self.residual, image, size)
         copy_vector(self.residual, image, size)
         centre_classes(image, outputs, width)
         for c in range(outputs):
