@@ -214,6 +214,27 @@ def test_house_prices_example(example):
 
 
 @pytest.mark.slow
+def test_spending_example(example):
+    import pandas as pd
+
+    variables, table, output = example("spending.py", files=0)
+    mean, high, y = variables["mean"], variables["high"], variables["y"].to_numpy()
+    numbers = variables["X"].select_dtypes("number")
+    X = pd.get_dummies(variables["X"], prefix_sep="[", dtype=float)
+    X = X.rename(columns=lambda name: name + "]" * ("[" in name))[list(mean.feature_names)]
+    fitted = np.exp(X.to_numpy() @ mean.coef + mean.intercept)
+    l1 = mean.cv.best * np.where(X.columns.isin(numbers), X.std(ddof=0), 1)
+    slopes = X.to_numpy().T @ ((y - fitted) * fitted**-0.7) / len(y) / l1
+    is_active = mean.coef != 0  # These are the lasso's conditions of optimality.
+    assert slopes[is_active] == pytest.approx(np.sign(mean.coef[is_active]), rel=1e-4)
+    assert np.abs(slopes).max() < 1 + 1e-4
+    residuals = y - high.predict(variables["X"])
+    assert np.mean(residuals < -1e-6) <= 0.9 <= np.mean(residuals <= 1e-6)
+    assert float(re.search(r"90% quantile: (\S+)%", output)[1]) == pytest.approx(90, abs=2)
+    assert (np.array(table["0%"], float) > np.array(table["95%"], float)).all()
+
+
+@pytest.mark.slow
 def test_wage_panel_example(example):
     variables, _, _ = example("wage_panel.py", files=1)
     panel, names = variables["panel"], ["union", "married", "expersq", "poorhlth"]
