@@ -16,13 +16,14 @@ from gdfast._linear.solve import solve
 from gdfast._losses import negative_binomial
 from gdfast._losses.family import Family
 from gdfast._losses.penalty import Penalty
+from gdfast._runtime.pool import each
 from gdfast._solvers.control import QUIET
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats
 from gdfast.losses import NegativeBinomial
 
 _CONTROL = QUIET._replace(start_is_a_hint=True)
-_BLOCK_ROWS = 1 << 16  # The vectors of a block stay in the cache.
+_BLOCK_ROWS = 1 << 14  # The vectors of a block stay in the cache.
 _SETTLED = 3e-7  # After a step of this share of the dispersion or its error, far less is left.
 _LONGEST_STEP = 2.0  # in the logarithm of the dispersion
 _MOST_STEPS = 500  # They cross the range of float64, and then halve a bracket down to rounding.
@@ -58,7 +59,7 @@ def _estimate(problem: Problem, penalty: Penalty) -> tuple[float, float]:
         start, _ = _estimate(Problem(sample, problem.family), penalty)
     if not start:
         profile.fit(0.0)
-        excess, squares = profile.means(_excess_variance)
+        excess, squares = profile.gather(partial(_weighted_means, _excess_variance))
         start = excess / squares if excess > 0 else 0.0
     found, information = profile.climb(start)
     if information * problem.data.n_weighted >= _SHARP:
@@ -84,10 +85,10 @@ class _Profile:
         self.x = run.x
         return run.value
 
-    def means(self, terms: Terms) -> list[float]:
-        """Of two functions of each row's count and its fitted mean."""
+    def gather(self, work: Callable[[Floats, Data], Floats]) -> list[float]:
+        """The totals of `work(x, rows)`."""
         assert self.x is not None
-        return self.data.gather(partial(_weighted_means, terms, self.x)).tolist()
+        return self.data.gather(partial(work, self.x)).tolist()
 
     def climb(self, start: float) -> tuple[float, float]:
         """The nearest peak, and the information of an average row on its logarithm.
@@ -103,7 +104,7 @@ class _Profile:
             if math.exp(at) * self.largest_count < _NEGLIGIBLE:
                 return 0.0, 0.0
             self.fit(math.exp(at))
-            first, second = self.means(partial(negative_binomial.dispersion_terms, math.exp(at)))
+            first, second = self.gather(partial(_derivatives, math.exp(at)))
             score, bend, share = -first, -first - second, 1.0
             if last and bend > 0 and last[2] > 0:
                 secant = (last[1] - score) / (at - last[0])
@@ -153,15 +154,24 @@ def _excess_variance(y: Floats, mean: Floats) -> tuple[Floats, Floats]:
     return (y - mean) ** 2 - y, mean * mean
 
 
-@np.errstate(all="ignore")  # A row of zero weight may overflow.
+def _derivatives(dispersion: float, x: Floats, data: Data) -> Floats:
+    of_means = _weighted_means(partial(negative_binomial.mean_derivatives, dispersion), x, data)
+    of_counts = negative_binomial.count_derivatives(dispersion, data)
+    return of_means + of_counts * (data.share / data.total_weight)
+
+
 def _weighted_means(terms: Terms, x: Floats, data: Data) -> Floats:
+    """Of two functions of each row's count and its fitted mean."""
     (z,), _ = data.predict(x, 1)
-    sums = np.zeros(2)
-    for start in range(0, data.n_rows, _BLOCK_ROWS):
+
+    @np.errstate(all="ignore")
+    def sums(start: int) -> list[float]:
         rows: slice | Array = slice(start, start + _BLOCK_ROWS)
         if data.weight is not None:
             rows = start + np.flatnonzero(data.weight[rows])
         means = np.exp(z[rows] if data.offset is None else z[rows] + data.offset[rows])
         found = terms(data.y[rows], means)
-        sums += [(t if data.weight is None else t * data.weight[rows]).sum() for t in found]
-    return sums * (data.share / data.total_weight)
+        return [(t if data.weight is None else t * data.weight[rows]).sum() for t in found]
+
+    blocks = each(sums, range(0, data.n_rows, _BLOCK_ROWS), data.n_threads)
+    return np.sum(blocks, axis=0) * (data.share / data.total_weight)

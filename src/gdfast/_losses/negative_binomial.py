@@ -1,6 +1,7 @@
 """The negative binomial loss with the log link, for a variance of mean + dispersion * mean^2."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -10,7 +11,7 @@ from gdfast import losses
 from gdfast._data.data import Data
 from gdfast._losses import poisson
 from gdfast._losses.links import LogLinkWithZeros
-from gdfast._losses.stirling import by_table, remainder
+from gdfast._losses.stirling import as_places, remainder
 from gdfast._types import Floats
 
 _LEAST_DISPERSION = 1e-100  # With less, the kernel's products could underflow.
@@ -57,31 +58,44 @@ def _saturated(dispersion: float, data: Data) -> float:
         spread = np.log(2 * math.pi * y) + np.log1p(dispersion * y)
         return (remainder(y + k) - remainder(k) - remainder(y) - spread / 2) * (counts > 0)
 
-    if data.weight is None:
-        return float(by_table(log_probability, data.y).sum())
-    terms = by_table(log_probability, np.where(data.weight > 0, data.y, 0))
-    return float(np.einsum("i,i", terms, data.weight)) * data.weight_unit
+    return float(_sum_over_counts(log_probability, data)) * data.weight_unit
 
 
-def dispersion_terms(dispersion: float, y: Floats, mean: Floats) -> tuple[Floats, Floats]:
-    """Two derivatives of each row's log likelihood in k = 1 / dispersion, times k and k^2.
+def _sum_over_counts(function: Callable[[Floats], Floats], data: Data) -> Floats:
+    """Its weighted sum over the rows. Small whole counts are tallied first."""
+    y, weight = data.y, data.weight
+    if weight is not None:
+        y = np.where(weight > 0, y, 0)
+    if (places := as_places(y)) is not None:
+        weight = np.bincount(places, weight).astype(np.float64)
+        y = np.arange(len(weight), dtype=np.float64)
+    return (function(y) if weight is None else function(y) * weight).sum(axis=-1)
 
-    The log gamma functions enter by Stirling's remainder, so nothing cancels as k or y grows.
-    """
+
+# The next two add up to two derivatives of the log likelihood in k = 1 / dispersion, times k and
+# k^2. The log gamma functions enter by Stirling's remainder, so nothing cancels as k or y grows.
+
+
+def count_derivatives(dispersion: float, data: Data) -> Floats:
+    """The part that does not depend on the means, as a weighted sum over the rows."""
     k = 1 / dispersion
 
-    def of_counts(y: Floats) -> Floats:
+    def terms(y: Floats) -> Floats:
         first, second = (
             k**order * (remainder(y + k, order) - remainder(k, order)) for order in (1, 2)
         )
         share = y / (y + k)
         return np.array([first + share / 2, second - share * (2 - share) / 2])
 
-    first, second = by_table(of_counts, y)
-    residual = y - mean
+    return _sum_over_counts(terms, data)
+
+
+def mean_derivatives(dispersion: float, y: Floats, mean: Floats) -> tuple[Floats, Floats]:
+    """The rest, for each row."""
+    k, residual = 1 / dispersion, y - mean
     log_ratio = np.copysign(np.log1p(np.abs(residual) / (np.minimum(y, mean) + k)), residual)
     excess = residual / (mean + k)
-    return first + k * (log_ratio - excess), second + (k * excess) ** 2 / (y + k)
+    return k * (log_ratio - excess), (k * excess) ** 2 / (y + k)
 
 
 FAMILY = NegativeBinomial()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdfast._types import Floats
+from gdfast._types import Floats, Indices
 
 _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)  # of 1 / x, 1 / x^3, ...
 _LARGE = 15.0  # From here on, that series is exact to rounding.
@@ -30,10 +30,16 @@ def remainder(x: "Floats | float", order: int = 0) -> Floats:
     return found
 
 
+def as_places(values: Floats) -> "Indices | None":
+    """Values from 0 up as integers, if they are whole and small enough for a table to save work."""
+    if not values.max(initial=0) < len(values) / 2:
+        return None
+    places = values.astype(np.intp)
+    return places if (places == values).all() else None
+
+
 def by_table(function: Callable[[Floats], Floats], values: Floats) -> Floats:
     """The function of values from 0 up. For small whole ones, it is computed once for each."""
-    if (largest := values.max(initial=0)) < len(values) / 2:
-        places = values.astype(np.intp)
-        if (places == values).all():
-            return function(np.arange(largest + 1)).take(places, axis=-1)
-    return function(values)
+    if (places := as_places(values)) is None:
+        return function(values)
+    return function(np.arange(places.max() + 1.0))[places]
