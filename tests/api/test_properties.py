@@ -38,6 +38,20 @@ def test_more_losses(check, share):
     survey(f"{check.__name__}, more losses", lambda seed: check(draw_more(seed)), COUNT // share)
 
 
+@pytest.mark.parametrize("seed", [787, 955, 1027])
+def test_a_loss_of_ones_own_whose_null_model_is_rough_or_exact(seed):
+    assert check_fit(draw_more(seed)).converged
+
+
+@pytest.mark.parametrize("seed", [8262, 8529, 8935])
+def test_a_lasso_on_tiny_targets(seed):
+    assert check_fit(draw_more(seed)).converged
+
+
+def test_whole_newton_steps_that_overshoot_a_separation():
+    assert not check_fit(draw_more(8750)).converged
+
+
 def test_online_least_squares():
     survey("OnlineModel", lambda seed: check_stream(draw(seed, "squared")), COUNT // 4)
 

@@ -114,6 +114,13 @@ def test_separation_is_diagnosed(own, name):
     assert gdfast.fit(X, y, loss=own, l2=1e-6).converged
 
 
+@pytest.mark.parametrize(("own", "y"), [(Poisson(), 0), (Logistic(), 0), (Logistic(), 1)])
+@pytest.mark.parametrize("l2", [0, 1])
+def test_targets_that_are_all_at_a_limit_are_separated(own, y, l2):
+    with pytest.warns(ConvergenceWarning):
+        assert gdfast.fit(np.arange(9), np.full(9, y), loss=own, l2=l2).status == "separated"
+
+
 def test_a_fall_that_never_ends_is_no_minimum():
     class Censored(gdfast.Loss):
         """Exponential waiting times. A negative y is one that had not ended by -y."""
@@ -128,8 +135,9 @@ def test_a_fall_that_never_ends_is_no_minimum():
             return np.abs(y) * np.exp(z)
 
     y = np.random.default_rng(0).exponential(size=50) * np.where(np.arange(50) < 20, -1, 1)
-    with pytest.warns(ConvergenceWarning):
-        assert not gdfast.fit(np.arange(50) < 5, y, loss=Censored()).converged
+    for targets, l2 in ((y, 0), (-np.abs(y), 0), (-np.abs(y), 1)):
+        with pytest.warns(ConvergenceWarning, match="may have no minimum"):
+            assert not gdfast.fit(np.arange(50) < 5, targets, loss=Censored(), l2=l2).converged
 
     class Middle(Logistic):
         def value(self, y, z):
@@ -205,6 +213,24 @@ def test_a_kink_in_the_slope_is_no_mistake():
     model = gdfast.fit(X, y, loss=Expectile())
     weight = Expectile().curvature(y, model.predict(X))
     assert_allclose(flat(model), flat(gdfast.fit(X, y, sample_weight=weight)), 1e-9)
+
+
+def test_a_curvature_that_is_mostly_zero_is_no_mistake():
+    class Huber(gdfast.Loss):
+        def value(self, y, z):
+            return self.slope(y, z) * (z - y - self.slope(y, z) / 2)
+
+        def slope(self, y, z):
+            return np.clip(z - y, -1e-3, 1e-3)
+
+        def curvature(self, y, z):
+            return np.abs(z - y) < 1e-3
+
+    for seed in range(5):
+        X, y = simulate("squared", seed=seed)
+        model, expected = (gdfast.fit(X, y, loss=loss) for loss in (Huber(), gdfast.Huber(1e-3)))
+        assert model.converged
+        assert model.objective == pytest.approx(expected.objective, rel=1e-11)
 
 
 @pytest.mark.parametrize("method", ["auto", gdfast.SGD(0.001)])

@@ -35,6 +35,9 @@ def share_among_duplicates(
         return intercept
     columns, groups = found
     units, l1 = moments.rows.units, np.broadcast_to(penalty.l1, coef.shape[-1])[columns]
+    # Only the ratios within a group matter, and a tiny strength would make the keys overflow.
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    l1 = l1 / l1[first][group]
     sizes = np.sqrt(moments.mean_square[columns]) / units.scale[columns]
     keys = _random_covariances(moments)[columns] / units.scale[columns] / l1
     order = np.lexsort((np.abs(keys), groups))

@@ -7,7 +7,7 @@ from gdfast._design.moments cimport Moments
 from gdfast._design.rows cimport ScaledRows
 from gdfast._linalg.vectors cimport all_finite
 from gdfast._linear.gap cimport allowed_gap
-from gdfast._linear.newton_step cimport NewtonStep
+from gdfast._linear.newton_step cimport NewtonStep, typical_prediction
 from gdfast._linear.objective cimport RowObjective
 from gdfast._runtime.memory cimport to_array
 from gdfast._solvers.monitor cimport Criterion, Monitor, Outcome
@@ -74,7 +74,8 @@ cdef class NewtonCriterion(Criterion):
         self.restart()
         for j in range(0 if moments is None else self.rows.width):
             self.largest_entries[j] = sqrt(self.rows.data.n_rows * max(moments.squares[j], 1))
-        is_bound = step.loss.traits.is_robust or self.rows.view.offset != NULL
+        is_bound = (step.loss.traits.is_robust or step.loss.traits.is_custom
+                    or self.rows.view.offset != NULL)
         self.baseline, self.baseline_share = baseline, BOUND_SHARE if is_bound else 1
 
     cdef void restart(self) noexcept nogil:
@@ -101,8 +102,8 @@ cdef class NewtonCriterion(Criterion):
         # A huge parameter may touch only rows that have no curvature left, so its rounding is no
         # reason to stop while the steps still shrink.
         if not (is_stagnant or self.step.is_stuck):
-            noise = min(noise, 2 * DBL_EPSILON * USUAL_TERMS * sqrt(self.step.curvature) * (
-                self.step.loss.parameter if self.step.loss.traits.is_custom else 1))
+            noise = min(noise, 2 * DBL_EPSILON * USUAL_TERMS * sqrt(self.step.curvature)
+                        * typical_prediction(self.step.loss))
         allowed = max(
             allowed_gap(self.tol, fabs(point.value) - gap, self.baseline_share * self.baseline),
             DBL_EPSILON * (fabs(point.value) + fabs(self.objective.constant)), noise * noise)

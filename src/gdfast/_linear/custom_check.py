@@ -21,7 +21,7 @@ _FLAT = 1e-12  # A direction with this share of the largest curvature has none.
 _LEVEL = 1e-6  # The concave rows must leave this share of the curvature in every direction.
 _ENDLESS = (
     "Stalled: the objective has levelled off, but some predictions keep moving, so the loss may "
-    "have no minimum on these rows. Add a penalty such as l2=1e-4."
+    "have no minimum on these rows. A penalty such as l2=1e-4 holds all but the intercept."
 )
 _SADDLE = (
     "Stalled: the gradient is zero, but the objective does not curve upwards in every direction, "
@@ -41,7 +41,8 @@ class CustomCheck:
 
     def __call__(self, outcome: Outcome, x: Floats, step: Floats, is_near: bool) -> Outcome:
         family = self.rows.family
-        is_long = is_near and outcome != Outcome.CONVERGED and self.penalty.has_free_columns
+        may_fall = self.penalty.has_free_columns or not family.has_best_constant
+        is_long = is_near and outcome != Outcome.CONVERGED and may_fall
         is_long = is_long and self.rows.gather(partial(_largest_move, step), max) > _LONG_MOVE
         self.n_long, self.doubt = self.n_long + 1 if is_long else 0, ""
         if self.n_long > _PATIENCE:

@@ -13,6 +13,7 @@ from gdfast._runtime.memory cimport Arena, from_array, to_array
 from gdfast._solvers.objective cimport Point, new_point
 
 cdef double FLOAT32_CONDITION = 1e4  # A worse condition leaves float32 products too few digits.
+cdef double FLOAT32_CURVATURE = 1e-15  # With a smaller mean, float32 products could underflow.
 cdef double READING = 10  # A pass from disk or over a cluster costs about so many in memory.
 cdef double CUSTOM_PASS = 3  # A pass of a user's loss reads X twice, and runs NumPy in between.
 cdef double SINGULAR = 1e-14  # A pivot this small beside its diagonal entry is rounding.
@@ -220,7 +221,8 @@ cdef class DenseHessians(Hessians):
         """Whether the factor can be trusted. If not, a damped one is left."""
         cdef Py_ssize_t j, unused = 0 if self.rows.fit_intercept else self.rows.outputs
         if self.factor is None:
-            return all_finite(self.H, self.size * self.size)
+            return all_finite(self.H, self.size * self.size) and not (
+                self.objective.single and self.curvature < FLOAT32_CURVATURE)
         self.factor.factor(self.H, self.size, NULL, SINGULAR)
         self.least_pivot = INFINITY
         for j in range(self.size):

@@ -32,3 +32,8 @@ cdef class NewtonStep(Direction):
     cdef void measure(self, const Point* point, const double* step) noexcept nogil
     cdef double choose_tolerance(self, double safety) noexcept nogil
     cdef int resume(self, Penalty penalty, Point* last, Point* guess, double* x) except -1
+
+
+cdef inline double typical_prediction(const Loss* loss) noexcept nogil:
+    """The size of z in a solver's units. Only a user's loss keeps those of its targets."""
+    return loss.parameter if loss.traits.is_custom else 1

@@ -73,7 +73,7 @@ cdef class NewtonStep(Direction):
     cdef void measure(self, const Point* point, const double* step) noexcept nogil:
         cdef double before = self.decrement
         cdef double unit = self.loss.delta or self.loss.traits.curvature_span
-        cdef double one = self.loss.parameter if self.loss.traits.is_custom else 1  # a typical z
+        cdef double one = typical_prediction(self.loss)
         cdef double terms = one + fabs(self.rows.units.y_centre * self.rows.units.y_factor)
         cdef Py_ssize_t j
         self.decrement = sqrt(fabs(

@@ -86,7 +86,7 @@ cdef class ProximalStep:
     cdef double* image
     cdef double* shift
     cdef Py_ssize_t size, outputs, count, capacity, version
-    cdef double least_pivot, last_pivot, value, deadline
+    cdef double least_pivot, last_pivot, value, typical_z, deadline
     cdef double limit  # Where the coefficient that `find_blocker` found has to stop.
     cdef bint is_damped  # Dependent members are factored too, which only the damping allows.
     cdef bint finished
@@ -137,6 +137,7 @@ cdef class ProximalStep:
         self.is_damped |= not hessians.objective.penalty.has_lasso
         self.H, self.size, self.least_pivot, self.finished = hessians.H, size, 1, False
         self.outputs, self.value = hessians.rows.outputs, fabs(point.value)
+        self.typical_z = typical_prediction(hessians.objective.loss)
         for k in range(size):
             j = place(hessians, k)
             self.x[k], self.slope[k] = point.x[j], point.gradient[j]
@@ -203,7 +204,7 @@ cdef class ProximalStep:
 
     cdef inline double slack(self, Py_ssize_t j) noexcept nogil:
         """A total slope of this size is rounding."""
-        return self.l1[j] * SLACK + 1e-15 * min(self.H[j * (self.size + 1)], 1)
+        return self.l1[j] * SLACK + 1e-15 * self.typical_z * min(self.H[j * (self.size + 1)], 1)
 
     cdef inline bint is_in_support(self, Py_ssize_t j) noexcept nogil:
         return not self.is_held(j) and self.H[j * (self.size + 1)] > 0 and not (

@@ -103,12 +103,12 @@ class SeparationCheck:
     ) -> Outcome:
         """SEPARATED, CONVERGED if the step from x shows an optimum, STALLED or RUNNING.
 
-        A direction is looked for only once the value `is_near` its infimum, on the scale of `unit`.
+        A direction is reported only once the value `is_near` its infimum, on the scale of `unit`.
         `residual` is the length of that part of the gradient which the step leaves unsolved.
         """
         rows, at = self.rows, Iterate(x, PERFECT * unit)
-        needs_slopes = self.is_possible and (is_near or self.geometry is None)
-        report = rows.gather(partial(_report, at if needs_slopes else None, step), _RowReport.merge)
+        look = partial(_report, at if self.is_possible else None, step)
+        report = rows.gather(look, _RowReport.merge)
         is_short = report.largest_move <= _SHORT_MOVE * rows.family.curvature_span
         # A short step rules out separation only for rows that are too steep for it to have missed.
         sees_every_row = report.least_slope > max(
@@ -121,9 +121,14 @@ class SeparationCheck:
             elif is_near and not (self.geometry is None and is_short and sees_every_row):
                 direction = self._find_direction(at, step, report)
                 sees_every_row = sees_every_row or residual <= at.perfect
+            elif self.geometry and is_short and not sees_every_row:
+                # Separated rows that have overshot no longer move, while the others still do.
+                direction, self.n_searched = self._find_direction(at, step, report), -1
         except Undecided:
             self.is_undecided = True
             return Outcome.STALLED
+        if direction is not None and not is_near:
+            return Outcome.RUNNING
         if direction is not None:
             change = rows.units.user_of(direction)
             self.separation = Separation(direction, change, self._name_columns(direction))
@@ -136,10 +141,12 @@ class SeparationCheck:
 
     @cached_property
     def _free_direction(self) -> "Floats | None":
-        """With only the intercept free, it takes counts that are all zero to leave no optimum."""
-        rows = self.rows
-        if rows.fit_intercept and rows.family.has_counts and not rows.data.summary().high:
-            return -np.eye(1, rows.size)[0]
+        """With only the intercept free, it takes targets all at one limit to leave no optimum."""
+        rows, family = self.rows, self.rows.family
+        if rows.fit_intercept and family.can_separate:
+            targets = rows.data.summary()
+            if side := (targets.low == family.upper_limit) - (targets.high == family.lower_limit):
+                return side * np.eye(1, rows.size)[0]
         found = self.fit_free() if rows.family.can_separate else None
         if found and found.is_undecided:
             raise Undecided

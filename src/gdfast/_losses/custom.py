@@ -55,6 +55,7 @@ class Custom(Family):
             curvature_span=_TRUSTED * found.scale,
             null=NullModel(found.intercept, found.curvature, [found.curvature]),
             is_convex=found.is_convex,
+            has_best_constant=found.has_best_constant,
             remark="" if found.is_convex else _NOT_CONVEX,
             lower_limit=found.lower_limit,
             upper_limit=found.upper_limit,

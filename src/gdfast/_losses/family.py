@@ -46,6 +46,7 @@ class Family(ABC):
     has_kink = False  # It is the pinball loss of the level `parameter`, so it has no curvature.
     is_custom = False  # It is a user's, in NumPy. It is no likelihood, and may be negative.
     is_convex = True
+    has_best_constant = True  # If not, a user's loss may fall for ever along the intercept.
     has_identity_link = False
     has_dispersion = False  # The variance of y must be estimated, as the mean does not fix it.
     has_classes = False  # The targets may be labels.

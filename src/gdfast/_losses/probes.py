@@ -29,6 +29,7 @@ class Findings(NamedTuple):
     scale: float
     curvature: float
     is_convex: bool
+    has_best_constant: bool
     lower_limit: float = math.nan
     upper_limit: float = math.nan
 
@@ -73,10 +74,18 @@ def probe(loss: Loss, data: Data) -> Findings:
         return call(loss, name, np.tile(y, len(shifts)), z.ravel()).reshape(z.shape)
 
     quantiles = np.quantile(y - offset, np.linspace(0, 1, 17))
-    starts = np.r_[quantiles[8], 0, quantiles, np.r_[_SIZES, -_SIZES] - np.median(offset)]
-    intercept = starts[np.nan_to_num(table("value", starts).mean(axis=1), nan=np.inf).argmin()]
+    usual = np.r_[0, _SIZES, -_SIZES] - np.median(offset)
+    starts = np.r_[quantiles[8], 0, quantiles, 2 * quantiles[[0, -1]], usual]
+    values = np.nan_to_num(table("value", starts).mean(axis=1), nan=np.inf, posinf=np.inf)
+    pulls = table("slope", starts).mean(axis=1)
+    # If the loss only falls to one side, it would have underflowed at the lowest of these starts.
+    has_best_constant = bool((pulls < 0).any() and (pulls > 0).any())
+    is_usual = not has_best_constant and values[-len(usual)] < np.inf
+    intercept = usual[0] if is_usual else starts[values.argmin()]
 
-    spread = quantiles[12] - quantiles[4] or np.ptp(quantiles) or abs(intercept) or 1
+    size = np.median(np.abs(y) + np.abs(offset))
+    spreads = quantiles[12] - quantiles[4], np.ptp(quantiles), abs(intercept), size
+    spread = next((spread for spread in spreads if spread > _ROUNDING * size), 1.0)
     distances = np.sort(np.r_[_SIZES, spread * _SHARES])
     around = intercept + np.r_[0, distances, -distances]
     slopes, curvatures = table("slope", around), table("curvature", around)
@@ -85,7 +94,8 @@ def probe(loss: Loss, data: Data) -> Findings:
     sizes = np.abs(slopes[0])
     is_enough = np.nan_to_num(changes[:, sizes > 0] / sizes[sizes > 0]) > 0.5
     reached = np.flatnonzero(is_enough.sum(axis=1) > np.count_nonzero(sizes) / 2)
-    place = reached[0] if len(reached) else np.searchsorted(distances, spread)
+    # If even the least distance is enough, the slopes are only the rounding of an exact fit.
+    place = reached[0] if len(reached) and reached[0] else np.searchsorted(distances, spread)
     scale, curvature = distances[place], changes[place].mean() / distances[place]
 
     _check_derivatives(loss, y, offset + intercept, scale)
@@ -98,6 +108,7 @@ def probe(loss: Loss, data: Data) -> Findings:
         float(scale),
         float(curvature) if 0 < curvature < np.inf else 1.0,
         not (curvatures < -_CONCAVE * near).any(),
+        has_best_constant,
     )
     if not found.is_convex:
         return found
@@ -136,6 +147,8 @@ def _check_derivatives(loss: Loss, y: Floats, start: Floats, scale: float) -> No
         given, level = call(loss, name, y, z), call(loss, of, y, z)
         is_wrong = np.isfinite(level)
         typical = np.median(np.abs(given[np.isfinite(given)])) if np.isfinite(given).any() else 0
+        # Between kinks a derivative can be zero, so the range of the function gives it a size too.
+        overall = np.ptp(np.quantile(level[is_wrong], [0.1, 0.9])) / scale if is_wrong.any() else 0
         differences = []
         for step in _STEPS:
             above, below = z + step * scale, z - step * scale
@@ -143,7 +156,7 @@ def _check_derivatives(loss: Loss, y: Floats, start: Floats, scale: float) -> No
             rounding = _ROUNDING * np.abs(level) / (above - below)
             allowed = _AGREEMENT * (np.abs(difference) + typical) + rounding
             # Where rounding hides the difference, this step shows nothing.
-            is_clear = (rounding <= np.abs(given) + typical) | (step == _STEPS[0])
+            is_clear = (rounding <= np.abs(given) + typical + overall) | (step == _STEPS[0])
             is_wrong &= ~(is_clear & (np.abs(difference - given) <= allowed))
             differences.append(difference)
         if (is_wrong := is_wrong & np.isfinite(differences[1])).any():
