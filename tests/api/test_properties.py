@@ -38,7 +38,7 @@ def test_more_losses(check, share):
     survey(f"{check.__name__}, more losses", lambda seed: check(draw_more(seed)), COUNT // share)
 
 
-@pytest.mark.parametrize("seed", [787, 955, 1027])
+@pytest.mark.parametrize("seed", [787, 955, 1027, 2123])
 def test_a_loss_of_ones_own_whose_null_model_is_rough_or_exact(seed):
     assert check_fit(draw_more(seed)).converged
 

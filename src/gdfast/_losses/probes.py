@@ -74,8 +74,9 @@ def probe(loss: Loss, data: Data) -> Findings:
         return call(loss, name, np.tile(y, len(shifts)), z.ravel()).reshape(z.shape)
 
     quantiles = np.quantile(y - offset, np.linspace(0, 1, 17))
+    size = np.median(np.abs(y) + np.abs(offset))
     usual = np.r_[0, _SIZES, -_SIZES] - np.median(offset)
-    starts = np.r_[quantiles[8], 0, quantiles, 2 * quantiles[[0, -1]], usual]
+    starts = np.r_[quantiles[8], 0, quantiles, 2 * quantiles[[0, -1]], size, -size, usual]
     values = np.nan_to_num(table("value", starts).mean(axis=1), nan=np.inf, posinf=np.inf)
     pulls = table("slope", starts).mean(axis=1)
     # If the loss only falls to one side, it would have underflowed at the lowest of these starts.
@@ -83,7 +84,6 @@ def probe(loss: Loss, data: Data) -> Findings:
     is_usual = not has_best_constant and values[-len(usual)] < np.inf
     intercept = usual[0] if is_usual else starts[values.argmin()]
 
-    size = np.median(np.abs(y) + np.abs(offset))
     spreads = quantiles[12] - quantiles[4], np.ptp(quantiles), abs(intercept), size
     spread = next((spread for spread in spreads if spread > _ROUNDING * size), 1.0)
     distances = np.sort(np.r_[_SIZES, spread * _SHARES])
