@@ -66,6 +66,10 @@ def test_a_bowl_does_not_hide_the_slope_of_a_plateau_in_two_variables():
     assert not check_hard_box(378).converged
 
 
+def test_variables_at_zero_in_huge_units_do_not_hide_a_saddle_at_a_corner():
+    assert check_nonconvex_box(975).n_iter > 0
+
+
 def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
 

@@ -199,12 +199,14 @@ cdef class Rescaling:
 cdef bint raises_scales(QuadraticModel model) except -1 nogil:
     """Raise the scale of each variable that never left zero because its differences were too short.
 
-    Such a variable is moved ever further until the value changes. True if that was ever a fall.
+    Such a variable is moved ever further until the value changes. A fall raises its scale. So does
+    a late rise in a finite box, since the Hessian is then noise and could hide a saddle. True if
+    any scale was raised.
     """
     cdef const Point* point = model.point
     cdef Py_ssize_t j, n = model.function.size
     cdef double up, down, move, width = INFINITY, visible = VISIBLE * model.noise()
-    cdef bint has_raised = False
+    cdef bint is_late, has_raised = False
     if model.function.has_gradient:
         return False
     copy_vector(point.x, model.work, n)
@@ -218,7 +220,9 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
                 fabs(up) <= visible and fabs(down) <= visible):
             model.function.fun.values_beside(model.work, j, move, &up, &down)
             up, down = up - point.value, down - point.value
-            if (up < -visible or down < -visible) and width > model.function.scales.of[j]:
+            is_late = model.function.scales.of[j] < move and width < INFINITY
+            if width > model.function.scales.of[j] and (up < -visible or down < -visible or (
+                    is_late and (up > visible or down > visible))):
                 model.function.scales.set_rule(
                     j, ScaleRule.MEASURED, min(SCALE_PER_MOVE * move, width))
                 model.function.steps[j], has_raised = move, True
