@@ -70,6 +70,14 @@ def test_variables_at_zero_in_huge_units_do_not_hide_a_saddle_at_a_corner():
     assert check_nonconvex_box(975).n_iter > 0
 
 
+def test_a_variable_that_rounding_left_beside_zero_hides_no_slope():
+    assert check_nonconvex_box(1391, may_stall=True).n_iter > 0  # The check seeks a lower point.
+
+
+def test_a_tiny_variable_gets_its_scale_when_half_of_it_lies_across_the_minimum():
+    assert check_shrinking_minimize(1399).converged
+
+
 def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
 

@@ -175,13 +175,13 @@ cdef class Rescaling:
         cdef double for_value = sqrt(fabs(self.model.point.value) / change)
         cdef double for_others = min(sqrt(self.others_curvature / change), 1 / TINY)
         cdef double scale = fabs(self.move_of(j)) * max(1, for_value, for_others)
-        if scale < TINY * self.function.scales.of[j] and self.is_smooth(j, is_downhill):
+        if scale < TINY * self.function.scales.of[j] and self.is_smooth(j, change, is_downhill):
             self.function.scales.set_rule(j, ScaleRule.MEASURED, scale)
             return True
         return False
 
-    cdef bint is_smooth(self, Py_ssize_t j, bint is_downhill) except -1 nogil:
-        """Whether a short move, halfway along the whole one, changes the value in proportion.
+    cdef bint is_smooth(self, Py_ssize_t j, double whole, bint is_downhill) except -1 nogil:
+        """Whether a short move, halfway along the `whole` change, changes the value in proportion.
 
         Downhill, the variable may end far smaller still. If the function adds it to a term of its
         old scale, it would be lost in rounding there, so the move is short enough to reveal that.
@@ -193,36 +193,38 @@ cdef class Rescaling:
                         VISIBLE * self.function.relative_noise * fabs(middle) / half)
             share = min(max(share, SHORTEST_MOVE), SHORT_MOVE)
         change = fabs(self.value_after(j, j + 1, 0.5 + share) - middle)
-        return 0 < change < STEEPEST * share * half
+        # The first half changes little if it straddles the minimum.
+        return 0 < change < STEEPEST * share * max(half, whole / 2 if whole < INFINITY else 0)
 
 
 cdef bint raises_scales(QuadraticModel model) except -1 nogil:
-    """Raise the scale of each variable that never left zero because its differences were too short.
+    """Raise the scale of each variable at or near zero whose differences were too short.
 
     Such a variable is moved ever further until the value changes. A fall raises its scale. So does
-    a late rise in a finite box, since the Hessian is then noise and could hide a saddle. True if
-    any scale was raised.
+    a late rise in a finite box, since the Hessian is then noise and could hide a saddle. One that
+    is not exactly zero keeps a scale over which it has any effect. True if any scale was raised.
     """
     cdef const Point* point = model.point
     cdef Py_ssize_t j, n = model.function.size
     cdef double up, down, move, width = INFINITY, visible = VISIBLE * model.noise()
-    cdef bint is_late, has_raised = False
+    cdef bint is_late, falls, rises, has_raised = False
     if model.function.has_gradient:
         return False
     copy_vector(point.x, model.work, n)
     for j in range(n):
-        if point.x[j] or point.gradient[j] or model.function.scales.floor[j]:
+        if point.gradient[j] or model.function.scales.floor[j]:
             continue
-        move, up, down = model.function.scales.of[j], 0, 0
+        move, up, down = model.function.scales.of[j] * (SHORT_MOVE if point.x[j] else 1), 0, 0
         if model.face is not None:
             width = model.function.upper[j] - model.function.lower[j]
         while move < min(LONGEST_MOVE, MOVE_GROWTH * width) and (
                 fabs(up) <= visible and fabs(down) <= visible):
             model.function.fun.values_beside(model.work, j, move, &up, &down)
             up, down = up - point.value, down - point.value
-            is_late = model.function.scales.of[j] < move and width < INFINITY
-            if width > model.function.scales.of[j] and (up < -visible or down < -visible or (
-                    is_late and (up > visible or down > visible))):
+            is_late = model.function.scales.of[j] < move
+            falls = (up < -visible or down < -visible) and (is_late or not point.x[j])
+            rises = (up > visible or down > visible) and is_late and width < INFINITY
+            if (falls or rises) and width > model.function.scales.of[j]:
                 model.function.scales.set_rule(
                     j, ScaleRule.MEASURED, min(SCALE_PER_MOVE * move, width))
                 model.function.steps[j], has_raised = move, True
