@@ -11,10 +11,12 @@ from scipy import sparse
 
 import gdfast
 from gdfast import reference
-from gdfast._linear import class_blocks
+from gdfast._linear import class_blocks, likelihood
 from gdfast._linear.class_blocks import ClassBlocks, Costs
+from gdfast._linear.class_separation import ClassSeparationCheck
 from gdfast._linear.newton_step import FactoredStep
 from gdfast._linear.problem import Problem
+from gdfast._solvers.monitor import Outcome
 
 
 def simulate(n=900, d=7, classes=45, strength=1.0):
@@ -113,6 +115,24 @@ def test_a_level_that_lacks_a_class_is_separated(monkeypatch, advice, layout, ma
     assert model.status == "separated"
     assert np.ptp(model.coef, axis=0).argmax() == 3
     assert "pooled" in advice
+
+
+def test_a_bound_on_the_curvature_spares_the_search_for_separation(monkeypatch):
+    """Many rows are all but certain not to be in some class, although an optimum exists."""
+    monkeypatch.setattr(ClassSeparationCheck, "_search", lambda *_: pytest.fail("it searched"))
+    run, outcomes = likelihood._run, []
+
+    def check_the_rows_too(*arguments):
+        solution, check = run(*arguments), arguments[-1]
+        x = check.rows.units.coordinates_of(solution.run.x.reshape(45, -1)).ravel()
+        outcomes.append(check(x, np.zeros_like(x), True, 1.0, 1e-8))
+        return solution
+
+    monkeypatch.setattr(likelihood, "_run", check_the_rows_too)
+    X, y = simulate(strength=3)
+    X[-1] *= 10
+    assert_optimal(X, y, fit(X, y), "multinomial")
+    assert outcomes == [Outcome.CONVERGED]
 
 
 def test_a_class_without_weight(advice):

@@ -4,6 +4,7 @@ import numpy as np
 
 from gdfast._design.geometry import Geometry
 from gdfast._linear.gains import Iterate
+from gdfast._linear.newton_step import ClassStep
 from gdfast._linear.preconditioners import Block
 from gdfast._linear.separation import SeparationCheck
 from gdfast._linear.separation_search import search_direction
@@ -18,6 +19,10 @@ class ClassSeparationCheck(SeparationCheck):
 
     columns: Geometry
     may_factor: bool
+    step: ClassStep
+
+    def _sees_every_direction(self) -> bool:
+        return self.step.sees_every_direction()
 
     def _search(self, at: Iterate, step: Floats) -> "Floats | None":
         if self.may_factor:

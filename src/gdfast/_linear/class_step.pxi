@@ -54,11 +54,11 @@ cdef class ClassStep(TruncatedStep):
     """
     cdef object blocks
     cdef FactoredStep factored
-    cdef double least_curvature  # A lower bound for all directions, or -1 until it is sought.
+    cdef double least_curvature  # The last lower bound that was found for all directions.
 
     def __init__(self, RowObjective objective not None, double curvature, blocks):
         TruncatedStep.__init__(self, objective, curvature, None, None)
-        self.blocks, self.least_curvature = blocks, -1
+        self.blocks, self.least_curvature = blocks, INFINITY
         self.damping_share *= blocks.flattest
 
     cdef int propose(self, const Point* point, double* step) except -1 nogil:
@@ -68,15 +68,20 @@ cdef class ClassStep(TruncatedStep):
         if self.factored is not None:
             return self.propose_factored(point, step)
         TruncatedStep.propose(self, point, step)
-        if self.objective.penalty.has_free_columns:
-            if self.least_curvature < 0 and self.contraction * self.decrement <= self.target:
-                with gil:
-                    self.bound_curvature(point)
+        self.may_be_flat = self.objective.penalty.has_free_columns
+        if self.may_be_flat and self.least_curvature > RESOLVED_CURVATURE and (
+                self.contraction * self.decrement <= self.target):
+            with gil:
+                self.bound_curvature(point)
             # A separated direction has a slope as large as its curvature. If that is well above
             # the residual, the step has not missed it.
             self.may_be_flat = not self.least_curvature > max(
                 10 * self.residual, RESOLVED_CURVATURE)
         return 0
+
+    def sees_every_direction(self):
+        """Whether the last solve was too fine to have missed a direction of separation."""
+        return self.factored is None and self.is_reliable and not self.may_be_flat
 
     cdef int take_advice(self, const Point* point) except -1:
         found = self.blocks.advise(

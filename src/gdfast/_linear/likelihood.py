@@ -125,8 +125,11 @@ def _solve_classes(
     single = float32_pays(problem) and geometry.suits_float32
     blocks = ClassBlocks(problem, objective, geometry, single, factored if could_factor else None)
     first = _start_from_null(problem, objective, False, control, start)
-    step = ClassStep(objective, curvature, blocks)
-    solution = _run(problem, objective, step, first, NEWTON, control, geometry, None, check)
+    step = check.step = ClassStep(objective, curvature, blocks)
+    try:
+        solution = _run(problem, objective, step, first, NEWTON, control, geometry, None, check)
+    finally:
+        del check.step  # The step refers to the check, and that cycle would keep X alive.
     return solution._replace(note=first.note) if check.geometry else solution
 
 

@@ -111,7 +111,7 @@ class SeparationCheck:
         report = rows.gather(look, _RowReport.merge)
         is_short = report.largest_move <= _SHORT_MOVE * rows.family.curvature_span
         # A short step rules out separation only for rows that are too steep for it to have missed.
-        sees_every_row = report.least_slope > max(
+        sees_every_row = self._sees_every_direction() or report.least_slope > max(
             _RESIDUAL_MARGIN * residual, _LEAST_VISIBLE * at.perfect
         )
         direction = None
@@ -138,6 +138,10 @@ class SeparationCheck:
             is_certain = is_near
         outcome = Outcome.CONVERGED if is_short and is_certain else Outcome.RUNNING
         return self.custom(outcome, x, step, is_near) if self.custom else outcome
+
+    def _sees_every_direction(self) -> bool:
+        """Whether an inexact step is known to have missed no direction, however flat its rows."""
+        return False
 
     @cached_property
     def _free_direction(self) -> "Floats | None":
