@@ -78,6 +78,10 @@ def test_a_tiny_variable_gets_its_scale_when_half_of_it_lies_across_the_minimum(
     assert check_shrinking_minimize(1399).converged
 
 
+def test_a_variable_beside_zero_keeps_its_scale_where_the_function_only_rises():
+    assert check_nonconvex_box(927).converged
+
+
 def test_a_root_is_accurate_when_its_units_lie_far_apart():
     assert check_find_root(2768).converged
 

@@ -201,8 +201,8 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
     """Raise the scale of each variable at or near zero whose differences were too short.
 
     Such a variable is moved ever further until the value changes. A fall raises its scale. So does
-    a late rise in a finite box, since the Hessian is then noise and could hide a saddle. One that
-    is not exactly zero keeps a scale over which it has any effect. True if any scale was raised.
+    a late rise in a finite box, since the Hessian is then noise and could hide a saddle. For one
+    that is not exactly zero, only a late fall counts. True if any scale was raised.
     """
     cdef const Point* point = model.point
     cdef Py_ssize_t j, n = model.function.size
@@ -223,7 +223,7 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
             up, down = up - point.value, down - point.value
             is_late = model.function.scales.of[j] < move
             falls = (up < -visible or down < -visible) and (is_late or not point.x[j])
-            rises = (up > visible or down > visible) and is_late and width < INFINITY
+            rises = max(up, down) > visible and is_late and width < INFINITY and not point.x[j]
             if (falls or rises) and width > model.function.scales.of[j]:
                 model.function.scales.set_rule(
                     j, ScaleRule.MEASURED, min(SCALE_PER_MOVE * move, width))
