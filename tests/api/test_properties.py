@@ -4,6 +4,8 @@ GDFAST_TEST_PROBLEMS sets how many go to `fit`. A quarter as many go to each oth
 With `-s`, each test prints its counts by outcome.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
@@ -46,6 +48,12 @@ def test_a_loss_of_ones_own_whose_null_model_is_rough_or_exact(seed):
 @pytest.mark.parametrize("seed", [8262, 8529, 8935])
 def test_a_lasso_on_tiny_targets(seed):
     assert check_fit(draw_more(seed)).converged
+
+
+def test_a_lasso_that_is_lost_in_rounding_claims_no_optimum():
+    """Its optimum is fifty times lower, along directions with 1e-16 of the others' curvature."""
+    problem = draw_more(982)
+    assert check_fit(replace(problem, solver={"method": "newton"})).objective < 1e-23
 
 
 def test_whole_newton_steps_that_overshoot_a_separation():

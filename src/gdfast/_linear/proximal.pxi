@@ -206,6 +206,19 @@ cdef class ProximalStep:
         """A total slope of this size is rounding."""
         return self.l1[j] * SLACK + 1e-15 * self.typical_z * min(self.H[j * (self.size + 1)], 1)
 
+    cdef double unseen_penalty(self, Hessians hessians) noexcept nogil:
+        """The part of the lasso's value whose slopes are lost in rounding.
+
+        Where some direction has no curvature to speak of, a better point may do without it.
+        """
+        cdef Py_ssize_t k
+        cdef double l1, total = 0
+        for k in range(self.size if self.least_pivot < LOST_PIVOT else 0):
+            l1 = hessians.objective.l1[place(hessians, k)]
+            if l1 <= self.slack(k):
+                total += l1 * fabs(self.x[k])
+        return total
+
     cdef inline bint is_in_support(self, Py_ssize_t j) noexcept nogil:
         return not self.is_held(j) and self.H[j * (self.size + 1)] > 0 and not (
             self.outputs > 1 and self.is_redundant(j))
