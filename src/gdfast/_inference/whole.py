@@ -155,7 +155,7 @@ class WholeEstimate(Estimate):
         bread = self.factor.T @ self.effects
         is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(self.effects**2, axis=0)
         covariance = bread.T @ scatter @ bread
-        if self.rows.family.can_separate:
+        if self.rows.family.can_separate and not self.penalty.has_ridge:
             # Rows at extreme margins add so little to the scatter that its rounding can hide them.
             rounding = EPSILON * np.trace(scatter) * np.sum(bread**2, axis=0)
             is_unchecked |= np.abs(covariance.diagonal()) < rounding
