@@ -20,6 +20,7 @@ cdef double NOISE = 1e-17  # Rounding in the slopes may predict a gain of this s
 # negative, so refining could not have gained many times as much.
 cdef double LARGE_GAIN = 0.1
 cdef double LEAST_CLASS_CURVATURE = 1e-4  # With less, products with a Hessian of classes cancel.
+cdef double EXACT_FIT = 1e-12  # of the mean curvature; the residuals are then below 1e-6
 cdef double LONGEST = 1e10  # Along a step of so many damped ones, the curvature is only rounding.
 cdef double LEAST_L1 = 1e-18  # A strength of this share of a slope's terms is lost in its rounding.
 
@@ -209,15 +210,20 @@ cdef class ProximalStep:
     cdef double unseen_penalty(self, Hessians hessians) noexcept nogil:
         """The part of the lasso's value whose slopes are lost in rounding.
 
-        Where some direction has no curvature to speak of, a better point may do without it.
+        An exchange with a dependent member then passes for a tie, though it may save that part.
+        Unless the fit is all but exact, the rows' curvature keeps such an exchange short.
         """
         cdef Py_ssize_t k
         cdef double l1, total = 0
-        for k in range(self.size if self.least_pivot < LOST_PIVOT else 0):
+        cdef bint has_dependent = False
+        if self.value > EXACT_FIT * hessians.curvature:
+            return 0
+        for k in range(self.size):
+            has_dependent |= self.roles[k] == DEPENDENT
             l1 = hessians.objective.l1[place(hessians, k)]
             if l1 <= self.slack(k):
                 total += l1 * fabs(self.x[k])
-        return total
+        return total if has_dependent else 0
 
     cdef inline bint is_in_support(self, Py_ssize_t j) noexcept nogil:
         return not self.is_held(j) and self.H[j * (self.size + 1)] > 0 and not (
