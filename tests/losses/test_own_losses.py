@@ -40,7 +40,7 @@ def test_it_gives_the_built_in_fit(own, name, options):
     model, expected = (gdfast.fit(X, y, loss=loss, **options) for loss in (own, name))
     assert model.converged
     assert "local" not in model.message
-    assert model.loss is own
+    assert model.loss == own
     assert_allclose(flat(model), flat(expected), 1e-5 if "tol" in options else 1e-7)
     shift = {"offset": options.get("offset")}
     assert_allclose(model.predict(X, **shift), expected.predict(X, **shift), 1e-5)

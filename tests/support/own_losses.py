@@ -67,3 +67,22 @@ class Cauchy(gdfast.Loss):
 
     def curvature(self, y, z):
         return (1 - (z - y) ** 2) / (1 + (z - y) ** 2) ** 2
+
+
+@dataclass
+class Tukey(gdfast.Loss):
+    """It is flat beyond a residual of `cutoff`."""
+
+    cutoff: float = 4.685
+
+    def share(self, y, z):
+        return np.minimum(((z - y) / self.cutoff) ** 2, 1)
+
+    def value(self, y, z):
+        return self.cutoff**2 / 6 * (1 - (1 - self.share(y, z)) ** 3)
+
+    def slope(self, y, z):
+        return (z - y) * (1 - self.share(y, z)) ** 2
+
+    def curvature(self, y, z):
+        return (1 - self.share(y, z)) * (1 - 5 * self.share(y, z))

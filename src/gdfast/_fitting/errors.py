@@ -11,6 +11,7 @@ from gdfast._inputs import arrays
 from gdfast._inputs.encoding import Encoding
 from gdfast._inputs.forms import Unencoded
 from gdfast._inputs.targets import Prepared
+from gdfast._linear.custom_check import few_curved_rows
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._linear.solve import solve
@@ -18,6 +19,16 @@ from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._results.estimates import shown_parameters
 from gdfast._results.model import Fit, FittedRows
 from gdfast._results.runs import Status
+
+_LEVERAGE_ONE = (
+    "they rest on a row of leverage one, such as the only row of a level, or on rows that are "
+    "predicted all but perfectly. Such residuals are zero whatever the noise. Merge or drop such "
+    "levels."
+)
+_NARROW_LOSS = (
+    " A loss whose scale is far below the residuals also leaves all the curvature to a few rows. "
+    "If so, give it a larger scale."
+)
 
 
 def add_errors(
@@ -28,10 +39,14 @@ def add_errors(
     request = Request(kind, details.weight_type == "frequency")
     if model.status is not Status.separated:
         solution = solution._replace(separation=None, rest=None)
+    x = arrays.by_output(model.intercept, model.coef).ravel()
     if model.status is Status.diverged:
         errors = Errors.lacking(problem, "there is no optimum for them to describe")
+    elif solution.doubt and model.status is Status.stalled:
+        errors = Errors.lacking(problem, "the fit is not known to be a minimum")
+    elif family.is_custom and not penalty.has_ridge and (few := few_curved_rows(problem.rows(), x)):
+        errors = Errors.lacking(problem, few)
     else:
-        x = arrays.by_output(model.intercept, model.coef).ravel()
         mean_loss = model.deviance / 2 / details.total_weight
         with np.errstate(all="ignore"):
             errors = standard_errors(problem, penalty, x, mean_loss, request, solution)
@@ -48,11 +63,13 @@ def add_errors(
     model.contrast_stderr, model._correlation = errors.contrasts, errors.correlation
     dependence = details.caveat if errors.reason or solution.separation else ""
     flat = FLAT_QUANTILES if family.has_kink else FLAT_LEVELS
+    lone = _LEVERAGE_ONE + _NARROW_LOSS * family.is_custom
+    causes = _describe(errors, separated, model.encoding, flat, lone)
     model.details = details._replace(
         covariance=kind,
         degrees_of_freedom=errors.degrees_of_freedom,
         undetermined=undetermined,
-        caveat=f"{dependence} {_describe(errors, separated, model.encoding, flat)}".strip(),
+        caveat=f"{dependence} {causes}".strip(),
         dispersion=errors.dispersion,
         n_clusters=errors.n_clusters,
         n_singletons=errors.n_singletons,
@@ -81,7 +98,7 @@ def _complete_statistics(model: Fit, problem: Problem, counts_rows: bool) -> Non
 
 
 def _describe(
-    errors: Errors, separated: tuple[int, ...], encoding: Encoding | None, flat: str
+    errors: Errors, separated: tuple[int, ...], encoding: Encoding | None, flat: str, lone: str
 ) -> str:
     if errors.reason:
         return f"The standard errors are NaN, because {errors.reason}."
@@ -94,13 +111,7 @@ def _describe(
         ),
         ("standard", separated, "there is no optimum for them to describe."),
         ("standard", errors.flat, flat),
-        (
-            "robust",
-            errors.unchecked,
-            "they rest on a row of leverage one, such as the only row of "
-            "a level, or on rows that are predicted all but perfectly. Such residuals are zero "
-            "whatever the noise. Merge or drop such levels.",
-        ),
+        ("robust", errors.unchecked, lone),
         (
             "two-way",
             errors.negative,

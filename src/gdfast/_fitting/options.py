@@ -69,7 +69,7 @@ class Options:
         callback: Callable[[State], object] | None = None,
         progress: bool | str = False,
     ) -> None:
-        self.family, self.init = read_loss(loss), init
+        self.family, self.init = read_loss(loss).detached(), init
         if type(l1) is type(l2) is float and bounds is None and standardize is False:
             self.penalty = Penalty(_checks.real("l1", l1), _checks.real("l2", l2))
         else:

@@ -41,8 +41,8 @@ def describe_outcome(
         return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
     if solution.separation and status is Status.separated:
         return status, describe_separation(solution.separation, problem.rows(), encoding), True
-    if solution.doubt and status is Status.stalled:
-        return status, solution.doubt, True
+    if solution.doubt and status in (Status.stalled, Status.max_iter):
+        return Status.stalled, solution.doubt, True
     if solution.is_undecided:
         return status, _UNDECIDED, True
     objective = problem.objective(penalty)
@@ -56,6 +56,9 @@ def describe_outcome(
             f"Diverged: the objective went from {short(history.loss[0])} to {short(run.value)} in "
             f"{iterations(run.n_iter)}. {_cure_divergence(method, objective)}"
         )
+    elif jump := problem.family.find_jump(problem.data):
+        ending = "Stalled" if status is Status.stalled else "Not converged"
+        message = f"{ending} after {iterations(run.n_iter)}: {jump}"
     elif status is Status.stalled and problem.family.has_kink:
         message = (
             f"Stalled after {iterations(run.n_iter)}: rounding keeps the duals from proving that "

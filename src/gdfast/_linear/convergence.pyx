@@ -115,6 +115,8 @@ cdef class NewtonCriterion(Criterion):
             return Outcome.CONVERGED if gap <= allowed else Outcome.RUNNING
         if self.step.textbook and not last and self.overflows(point, step):
             return Outcome.DIVERGED
+        if self.step.loss.traits.is_custom and self.falls_without_end(point, step, iteration):
+            return Outcome.STALLED
         if not self.step.loss.traits.has_dispersion:
             variance = min(variance, 1)
         variance *= self.step.loss.traits.variance_share
@@ -158,6 +160,15 @@ cdef class NewtonCriterion(Criterion):
                 to_array(point.x, self.rows.size), to_array(step, self.rows.size),
                 2 * gap <= (100 if last else 1) * near, unit, self.step.residual)
             return Outcome.RUNNING if outcome == Outcome.CONVERGED and not is_settled else outcome
+
+    cdef bint falls_without_end(self, const Point* point, const double* step,
+                                Py_ssize_t iteration) except -1 nogil:
+        """The test takes a few passes, so it waits for a long run, and then for twice as long."""
+        if not (self.step.is_stuck or iteration >= FIRST_CHECK and not iteration & (iteration - 1)):
+            return False
+        with gil:
+            return self.check_rows is not None and self.check_rows.custom.falls_without_end(
+                to_array(point.x, self.rows.size), to_array(step, self.rows.size))
 
     cdef double most_to_gain(self, const Point* point) noexcept nogil:
         """No objective is negative, unless its loss is a user's."""
@@ -204,8 +215,9 @@ cdef class OptimumCriterion(Criterion):
     """For other methods: the objective is within `tol` of an optimum that Newton's method confirms.
 
     `confirm(x)` is called once, from an iterate in the user's units. It returns the optimum (NaN
-    if it failed), the baseline, and whether that is only an infimum. Such a run is separated
-    however it ends. It `is_short` while it is further from the infimum than is promised.
+    if it failed, and minus infinity if the objective falls without end), the baseline, and whether
+    that is only an infimum. Such a run is separated however it ends. It `is_short` while it is
+    further from the infimum than is promised.
 
     Unless the objective `is_convex`, the run may be heading for another minimum than that one. So
     `confirm` is then called again after twice the iterations, and before the run ends.
@@ -238,6 +250,8 @@ cdef class OptimumCriterion(Criterion):
                 self.optimum, self.baseline, self.is_infimum = self.confirm(
                     to_array(self.user_x, self.objective.size))
             self.has_asked, self.asked_at = True, iteration
+        if self.optimum == -INFINITY:
+            return Outcome.STALLED
         self.measured = max(value - self.optimum, 0) if not isnan(self.optimum) else NAN
         self.allowed = max(allowed_gap(self.tol, fabs(self.optimum), self.baseline)
                            - 64 * DBL_EPSILON * fabs(value),  # Both values are rounded.

@@ -11,6 +11,7 @@ from gdfast._design.moments import Gram, Moments
 from gdfast._design.rows import ScaledRows
 from gdfast._linear import likelihood
 from gdfast._linear.convergence import OptimumCriterion
+from gdfast._linear.custom_check import UNBOUNDED
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.problem import Problem
 from gdfast._linear.quadratic import Quadratic
@@ -70,7 +71,7 @@ def solve(
     rows = problem.rows(units)
     objective = _quadratic(rows, penalty, gram) if gram else RowObjective(rows, penalty)
 
-    optimum = _Optimum(partial(find_optimum, problem, penalty))
+    optimum = _Optimum(partial(find_optimum, problem, penalty), problem.family.is_convex)
     comparison = OptimumCriterion(objective, control.tol, optimum, problem.family.is_convex)
     criterion = _gap_criterion(objective, geometry, penalty, control) if geometry else comparison
     monitor, note = Monitor(objective, criterion, control), ""
@@ -90,22 +91,32 @@ def solve(
         else:
             gap, _ = monitor.measures
             note += f" The run ended {gap:.1e} above the infimum."
-    return Solution(monitor, method, None, note, found.separation if found else None)
+    solution = Solution(monitor, method, None, note, found.separation if found else None)
+    # Newton's doubt is of the point where it ended, which this run need not have reached.
+    if found and found.doubt and monitor.outcome in (Outcome.STALLED, Outcome.MAX_ITER):
+        is_there = monitor.value - found.run.value <= control.tol * abs(found.run.value)
+        if is_there or found.doubt == UNBOUNDED:
+            return solution._replace(doubt=found.doubt)
+    return solution
 
 
 class _Optimum:
     """Finds the optimum with an exact solver, for `OptimumCriterion`."""
 
-    def __init__(self, solver: Callable[..., Solution]) -> None:
-        self.solver = solver
+    def __init__(self, solver: Callable[..., Solution], is_convex: bool) -> None:
+        self.solver, self.is_convex = solver, is_convex
         self.solution: Solution | None = None
 
     def __call__(self, x: Floats) -> tuple[float, float, bool]:
-        for start in (x, None):  # The iterate of a diverging run may be too poor a start.
+        # The iterate of a diverging run may be too poor a start. But unless the loss is convex, a
+        # minimum that is found from elsewhere says nothing of this run.
+        for start in (x, None) if self.is_convex else (x,):
             self.solution = self.solver(start=start)
             run, is_infimum = self.solution.run, self.solution.separation is not None
             if is_infimum or run.outcome == Outcome.CONVERGED:
                 return run.value, self.solution.baseline, is_infimum
+            if self.solution.doubt == UNBOUNDED:
+                return -np.inf, 0.0, False
         return np.nan, 0.0, False
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from gdfast._linear.clipping import (
     target_range,
     weighted_rows,
 )
-from gdfast._linear.problem import Problem
+from gdfast._linear.problem import Problem, with_offset_in_targets
 from gdfast._linear.solve import solve
 from gdfast._losses.family import Family
+from gdfast._losses.huber import FAMILY as HUBER
 from gdfast._losses.penalty import Penalty
 from gdfast._losses.squared import SQUARED
 from gdfast._solvers.control import QUIET
@@ -62,6 +64,18 @@ def with_parameter(problem: Problem, penalty: Penalty, allows_few: bool = False)
 
         return with_dispersion(problem, penalty)
     return problem.family.replace(delta=_find_threshold(problem, penalty, allows_few))
+
+
+def robust_parameters(problem: Problem, penalty: Penalty) -> Floats:
+    """Those of a rough Huber fit of y less any offset, whatever the problem's own loss."""
+    pilot = Problem(problem.design, HUBER)
+    if problem.data.has_offset:
+        pilot = pilot.with_data(cast("Data", problem.data.derive(with_offset_in_targets)))
+    try:
+        delta = _find_threshold(pilot, penalty, True)
+    except CollapsedScale as collapse:
+        delta = collapse.delta
+    return _fit(pilot, penalty, delta, None).x
 
 
 def _find_threshold(problem: Problem, penalty: Penalty, allows_few: bool) -> float:

@@ -41,7 +41,7 @@ class Problem:
         """With a copy of these columns. The predictions of the `fixed` parameters are an offset."""
         data = with_columns(self.data, columns, fixed)
         if fixed is not None and self.family.is_residual:
-            data = cast("Data", data.derive(_with_offset_in_targets))
+            data = cast("Data", data.derive(with_offset_in_targets))
         return self.with_data(data)
 
     def rows(self, units: Units | None = None) -> ScaledRows:
@@ -93,7 +93,7 @@ class Problem:
         return with_factorisation <= MOST_PARAMETERS and (is_smooth or p <= n)
 
 
-def _with_offset_in_targets(data: Data) -> Data:
+def with_offset_in_targets(data: Data) -> Data:
     assert data.offset is not None
     moved = Data(data.X, data.y - data.offset, data.weight, data.n_threads)
     moved.weight_unit = data.weight_unit

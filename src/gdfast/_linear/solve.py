@@ -16,7 +16,7 @@ from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._losses.penalty import Penalty
 from gdfast._solvers.control import QUIET, Control
-from gdfast._solvers.monitor import Outcome
+from gdfast._solvers.monitor import NonFiniteStart, Outcome
 from gdfast._types import Floats
 from gdfast.methods import Method, Newton
 
@@ -40,7 +40,31 @@ def solve(
     if problem.family.is_robust:
         solver = partial(_solve, penalty, method, start)
         return huber.solve(problem, penalty, solver, method or Newton(), control, start)
-    return _solve(penalty, method, start, problem, control)
+    if not problem.family.is_custom:
+        return _solve(penalty, method, start, problem, control)
+    is_textbook = isinstance(method, Newton) and not method.line_search
+    has_rate = getattr(method, "learning_rate", "auto") != "auto"
+    if start is None and not (problem.family.is_convex or is_textbook or has_rate):
+        start = _robust_start(problem, penalty)
+    try:
+        return _solve(penalty, method, start, problem, control)
+    except NonFiniteStart:
+        problem.family.explain_overflow(problem.data, problem.null_parameters()[0])
+        raise
+
+
+def _robust_start(problem: Problem, penalty: Penalty) -> "Floats | None":
+    """A Huber fit of y, if a loss that is not convex is lower there than at the best constant.
+
+    From a constant, the rows that the columns would explain look like outliers to such a loss.
+    """
+    from gdfast._linear.pilot import robust_parameters  # That module calls `solve`.
+
+    if not problem.family.has_identity_link:
+        return None
+    start, objective = robust_parameters(problem, penalty), problem.objective(penalty)
+    is_better = objective.start_value(start) <= objective.null_value(problem.null_parameters())
+    return start if is_better else None
 
 
 def _solve(

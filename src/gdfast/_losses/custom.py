@@ -1,6 +1,8 @@
 """A user's `Loss`. NumPy computes its terms between two passes, and the kernels then read them."""
 
-from typing import Self
+import copy
+from collections.abc import Iterator
+from typing import Self, cast
 
 import numpy as np
 
@@ -15,7 +17,6 @@ _BLOCK_ROWS = 1 << 13  # NumPy's temporary vectors then stay in the cache.
 # scale are taken to leave it as it was.
 _TRUSTED = 1e-4
 _LEAST_DAMPING = 1e-14
-_STEP = 1e-5  # A difference of the mean over this share of z leaves an error of about its square.
 _NOT_CONVEX = "The loss is not convex, so a minimum may be only a local one."
 
 
@@ -30,6 +31,12 @@ class Custom(Family):
 
     def with_settings(self, loss: Loss) -> Self:
         return self.replace(loss=loss, has_identity_link=not UnsavedLoss.of(loss).has_mean)
+
+    def detached(self) -> Self:
+        try:
+            return self.replace(loss=copy.deepcopy(self.loss))
+        except (TypeError, RuntimeError, copy.Error):  # It holds a lock, a module or the like.
+            return self.replace(loss=copy.copy(self.loss))
 
     @property
     def argument(self) -> Loss:
@@ -75,8 +82,19 @@ class Custom(Family):
         raise NotImplementedError("only the null models of other losses need a link")
 
     def mean_and_jacobian(self, z: Floats) -> tuple[Floats, Floats]:
-        step = _STEP * (np.abs(z).mean() or 1)
+        step = self.mean_step(z)
         return self.mean(z), ((self.mean(z + step) - self.mean(z - step)) / (2 * step))[None]
+
+    def mean_step(self, z: Floats) -> float:
+        return probes.straight_step(self.loss, z.ravel())
+
+    def explain_overflow(self, data: Data, intercept: float) -> None:
+        probes.require_finite(self.loss, data, intercept)
+
+    def find_jump(self, data: Data) -> str:
+        return probes.find_jump(
+            self.loss, data, cast("float", self.null.intercepts), self.parameter
+        )
 
     def fill_terms(self, data: Data, z: Floats, damping: float | None, terms: Floats) -> None:
         """A row of `terms` each for the values, slopes and curvatures at z, which lacks the offset.
@@ -86,19 +104,29 @@ class Custom(Family):
         """
         if data.n_weighted < data.n_rows:
             terms[:] = 0
-        for start in range(0, data.n_rows, _BLOCK_ROWS):
-            rows = _with_weight(data, start)
-            y, at = data.y[rows], z[rows] if data.offset is None else z[rows] + data.offset[rows]
-            if not len(y):
-                continue
+        for rows, y, at in _blocks(data, z):
             value, slope, curvature = probes.terms(self.loss, y, at)
             if damping is not None:
                 least = np.abs(slope) * (max(damping, _LEAST_DAMPING) / self.parameter)
                 curvature = np.maximum(curvature, least, out=least)
             terms[0, rows], terms[1, rows], terms[2, rows] = value, slope, curvature
 
+    def is_on_plateau(self, data: Data, z: Floats) -> Array:
+        """For each row, at z without the offset."""
+        found = np.zeros(data.n_rows, bool)
+        for rows, y, at in _blocks(data, z):
+            found[rows] = probes.is_on_plateau(self.loss, y, at)
+        return found
+
     def slopes(self, y: Floats, z: Floats) -> Floats:
         return np.ascontiguousarray(probes.call(self.loss, "slope", y, z))
+
+
+def _blocks(data: Data, z: Floats) -> Iterator[tuple["slice | Array", Floats, Floats]]:
+    """Rows with weight, their targets, and their z with the offset added."""
+    for start in range(0, data.n_rows, _BLOCK_ROWS):
+        if len(y := data.y[rows := _with_weight(data, start)]):
+            yield rows, y, z[rows] if data.offset is None else z[rows] + data.offset[rows]
 
 
 def _with_weight(data: Data, start: int) -> "slice | Array":

@@ -83,6 +83,10 @@ class Family(ABC):
         """The family with the parameters of a user's `loss`. It is the inverse of `argument`."""
         return self
 
+    def detached(self) -> Self:
+        """The family with its own copy of any object that the caller could change later."""
+        return self
+
     def with_classes(self, count: int) -> Self:
         """The family for targets that are the numbers of so many classes."""
         return type(self)(count if self.has_output_per_class else 1)
@@ -108,6 +112,14 @@ class Family(ABC):
     def require_parameter(self) -> None:
         if self.needs_pilot:
             raise ValueError(f"There is no pilot fit here to choose {self.missing_parameter}.")
+
+    def explain_overflow(self, data: Data, intercept: float) -> None:
+        """Raise an error if it is the loss's own fault that it is not finite at this constant."""
+        return
+
+    def find_jump(self, data: Data) -> str:
+        """A sentence on where the value or the slope is not continuous, if one is found."""
+        return ""
 
     @property
     def can_separate(self) -> bool:
@@ -136,6 +148,10 @@ class Family(ABC):
     def mean_and_jacobian(self, z: Floats) -> tuple[Floats, Floats]:
         """For a row of predictions per output: the means, and their derivatives by each output."""
         return self.mean(z), np.ones((1, *z.shape))
+
+    def mean_step(self, z: Floats) -> float:
+        """A change of these predictions over which the slope of the mean changes by about 1e-4."""
+        return 1e-4
 
     def quick_statistics(
         self, data: Data, null_model: Callable[[], NullModel]

@@ -170,13 +170,17 @@ class _Rows:
         self, rows: NewRows, shift: "Floats | float" = 0.0, factors: "Floats | float" = 1.0
     ) -> _Mean:
         """`shift` is added to each output's linear predictions. `factors` multiply the means."""
-        data = Data(rows.table)
-        z = data.predict(self.x.ravel(), len(self.x))[0] + np.reshape(shift, (-1, 1))
-        z = np.where(self.shares > 0, z + (0 if rows.offset is None else rows.offset), 0)
+        z = self._predictions(rows) + np.reshape(shift, (-1, 1))
         means, jacobian = self.family.mean_and_jacobian(z)
-        plain, shares = ScaledRows(data, True), self.shares * factors
+        plain, shares = ScaledRows(Data(rows.table), True), self.shares * factors
         sums = [[column_sums(plain, shares * own) for own in line] for line in jacobian]
         return _Mean(means @ shares, np.array(sums))
+
+    def _predictions(self, rows: NewRows) -> Floats:
+        """Rows with no share take those of another, since a mean need not be finite at zero."""
+        z = Data(rows.table).predict(self.x.ravel(), len(self.x))[0].reshape(len(self.x), -1)
+        z = z + (0 if rows.offset is None else rows.offset)
+        return np.where(self.shares > 0, z, z[:, [self.shares.argmax()]])
 
     def _with(self, name: Any, values: Any) -> NewRows:
         offset = None if name in self.offset_inputs else self.rows.offset
@@ -242,7 +246,8 @@ class _Rows:
         """A change of the column shifts the predictions, so the rows need no new encoding."""
         span = self.model.encoding and self.model.encoding.columns_of(name)
         place = 1 + (span.start if span else name)
-        step = 10 * _STEP / (np.abs(self.x[:, place]).max() or 1)
+        step = self.family.mean_step(self._predictions(self.rows))
+        step /= np.abs(self.x[:, place]).max() or 1
 
         def at(sign: int) -> _Mean:
             mean = self._mean(self.rows, sign * step * self.x[:, place], sign)

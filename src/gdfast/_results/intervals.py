@@ -38,8 +38,17 @@ def predict_interval(model: "Fit", X: Any, is_new: bool, level: float, offset: A
     if is_new:
         variances += np.nan if model.dispersion is None else model.dispersion
     half = critical_value(level, degrees_of(model)) * np.sqrt(variances)
-    ends = family.mean(np.stack([z - half, z + half], axis=-1))
-    return np.sort(ends) if family.is_custom else ends  # A user's mean may fall as z rises.
+    if family.is_custom and not family.has_identity_link:
+        return _ends_if_monotone(family.mean(z[:, None] + half[:, None] * np.linspace(-1, 1, 9)))
+    return family.mean(np.stack([z - half, z + half], axis=-1))
+
+
+def _ends_if_monotone(means: Floats) -> Floats:
+    """A user's mean may fall as z rises. Across a pole or a turn, its ends bound nothing."""
+    before, after = means[:, :-1], means[:, 1:]
+    is_monotone = (before <= after).all(axis=1) | (before >= after).all(axis=1)
+    is_monotone |= np.isclose(before, after, 1e-12, 0).all(axis=1)
+    return np.where(np.expand_dims(is_monotone, 1), np.sort(means[:, [0, -1]]), np.nan)
 
 
 def _variances(rows: NewRows, factors: Floats, covariance: Covariance) -> Floats:

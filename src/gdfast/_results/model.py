@@ -107,7 +107,7 @@ class Fit(Run):
     objective : float
         The weighted mean loss plus the penalties.
     deviance : float
-        Twice the weighted sum of the loss.
+        Twice the weighted sum of the loss. With a `Loss` of your own it may be negative.
     rank : int or None
         The rank of the columns, beside the intercept. It is known where a Hessian was factored and
         there is no l1 penalty, and for nearly all frames without a penalty.

@@ -95,7 +95,8 @@ def caveats(model: "Fit") -> list[str]:
                 "Dependent columns were not looked for. The estimates of any would be arbitrary."
             )
         if not details.penalty.has_lasso:
-            notes.append("For standard errors, fit with covariance='classical' or 'robust'.")
+            kinds = "'robust'" if family_of(model.loss).is_custom else "'classical' or 'robust'"
+            notes.append(f"For standard errors, fit with covariance={kinds}.")
     elif (
         errors := by_output(model.intercept_stderr, model.stderr)[:, shown_parameters(model)]
     ).size and not errors.any():

@@ -87,7 +87,9 @@ def _facts(model: "Fit") -> list[str]:
         first += f"   rank: {model.rank} of {model.coef.shape[-1]}"
     elif details.penalty.is_zero:
         first += "   rank: not computed"
-    second = f"deviance: {model.deviance:.8g}   objective: {model.objective:.8g}"
+    second = f"objective: {model.objective:.8g}"
+    if not family.is_custom:  # A user's loss need not be zero for a perfect fit.
+        second = f"deviance: {model.deviance:.8g}   {second}"
     if (kind := details.covariance) == "clustered":
         counts = " and ".join(f"{count:,}" for count in details.n_clusters)
         second += "   covariance: clustered" + f" ({counts} clusters)" * bool(counts)
