@@ -98,6 +98,15 @@ def test_correct_losses_reach_the_optimum(package, name, x, y):
         assert_allclose(loss.slope(y, model.predict(x)) @ A / len(y), 0, atol=1e-6)
 
 
+def test_steps_do_not_keep_crossing_a_narrow_bottom():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        x, y = rng.normal(size=10), 1e6 * np.exp(2 * rng.normal(size=10))
+        model, expected = (gdfast.fit(x, y, loss=loss) for loss in (huber(), gdfast.Huber(1)))
+        assert model.converged
+        assert model.objective == pytest.approx(expected.objective, rel=1e-10)
+
+
 @pytest.mark.parametrize("gap", [10, 100, 500, 1000, 3000, 1e4])
 def test_a_slope_that_is_mostly_zero_is_no_mistake(gap):
     assert gdfast.fit([1, 2], [1, gap], loss=Tukey()).coef == pytest.approx(gap - 1)

@@ -17,6 +17,7 @@ _BLOCK_ROWS = 1 << 13  # NumPy's temporary vectors then stay in the cache.
 # scale are taken to leave it as it was.
 _TRUSTED = 1e-4
 _LEAST_DAMPING = 1e-14
+_NEAREST = 1e-14  # A residual below this share of the scale is rounding.
 _NOT_CONVEX = "The loss is not convex, so a minimum may be only a local one."
 
 
@@ -26,6 +27,7 @@ class Custom(Family):
     name = "custom"
     is_custom = has_dispersion = True
     parameter, curvature_span = 1.0, _TRUSTED
+    is_least_at_target = False  # Its bottom is at z = y, and is curved there, with no kink.
     loss: Loss
     null = NullModel(0.0, 1.0, [1.0])
 
@@ -63,6 +65,7 @@ class Custom(Family):
             null=NullModel(found.intercept, found.curvature, [found.curvature]),
             is_convex=found.is_convex,
             has_best_constant=found.has_best_constant,
+            is_least_at_target=found.is_least_at_target,
             remark="" if found.is_convex else _NOT_CONVEX,
             lower_limit=found.lower_limit,
             upper_limit=found.upper_limit,
@@ -100,14 +103,18 @@ class Custom(Family):
         """A row of `terms` each for the values, slopes and curvatures at z, which lacks the offset.
 
         Steps need positive curvatures. So with a `damping`, each is at least that share of the
-        slope over the scale, as in the method of Levenberg and Marquardt.
+        slope over the scale, as in the method of Levenberg and Marquardt. If a row is nearer than
+        that to the bottom of its loss, that distance counts, or the steps would keep crossing it.
         """
         if data.n_weighted < data.n_rows:
             terms[:] = 0
         for rows, y, at in _blocks(data, z):
             value, slope, curvature = probes.terms(self.loss, y, at)
             if damping is not None:
-                least = np.abs(slope) * (max(damping, _LEAST_DAMPING) / self.parameter)
+                reach: float | Floats = self.parameter
+                if self.is_least_at_target:
+                    reach = np.clip(np.abs(at - y), _NEAREST * reach, reach)
+                least = np.abs(slope) * (max(damping, _LEAST_DAMPING) / reach)
                 curvature = np.maximum(curvature, least, out=least)
             terms[0, rows], terms[1, rows], terms[2, rows] = value, slope, curvature
 

@@ -36,6 +36,7 @@ class Findings(NamedTuple):
     curvature: float
     is_convex: bool
     has_best_constant: bool
+    is_least_at_target: bool
     lower_limit: float = math.nan
     upper_limit: float = math.nan
 
@@ -189,12 +190,14 @@ def probe(loss: Loss, data: Data) -> Findings:
     near = np.abs(curvatures[0]) + curvature
     # Those distances miss a narrow concave part, but not the plateau beyond it.
     has_plateau = any(is_on_plateau(loss, y, y + side * distances[-1]).any() for side in (-1, 1))
+    _, slope, bottom = terms(loss, y, y)
     found = Findings(
         float(intercept),
         float(scale),
         float(curvature) if 0 < curvature < np.inf else 1.0,
         not (has_plateau or (curvatures < -_CONCAVE * near).any()),
         has_best_constant,
+        bool(((slope == 0) & (bottom > 0) & (bottom < np.inf)).all()),
     )
     if not found.is_convex:
         return found
