@@ -211,12 +211,14 @@ cdef class ProximalStep:
         """The part of the lasso's value whose slopes are lost in rounding.
 
         An exchange with a dependent member then passes for a tie, though it may save that part.
-        Unless the fit is all but exact, the rows' curvature keeps such an exchange short.
+        The rows' curvature keeps such an exchange short, except in an exact fit of counts, whose
+        zeros have next to none.
         """
         cdef Py_ssize_t k
         cdef double l1, total = 0
         cdef bint has_dependent = False
-        if self.value > EXACT_FIT * hessians.curvature:
+        if not (hessians.objective.loss.traits.has_counts
+                and self.value <= EXACT_FIT * hessians.curvature):
             return 0
         for k in range(self.size):
             has_dependent |= self.roles[k] == DEPENDENT
