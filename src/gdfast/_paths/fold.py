@@ -110,6 +110,17 @@ class Fold:
         data = self.whole.problem.data
         return held_out_losses(data, self.folds, self.number, problem.family, table, self._numbers)
 
+    def parameters_at(self, strength: float) -> Floats:
+        """Those that predict the test rows, for a loss with no classes."""
+        assert self.model
+        points, moments = (
+            self.model.solve(np.array([strength])),
+            self.model.problem.design.moments(),
+        )
+        parameters = self._for_predictions(points, self.model.penalty, moments)[0]
+        self.release()
+        return parameters
+
     def _encoding(self, moments: Moments) -> Encoding | None:
         """With the levels' shares of the training rows, which are their dummies' mean squares."""
         encoding = self.whole.settings.encoding

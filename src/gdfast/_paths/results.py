@@ -9,13 +9,13 @@ from gdfast._fitting import caveats
 from gdfast._fitting.options import Options
 from gdfast._fitting.parameters import centre_classes
 from gdfast._fitting.source import Source
-from gdfast._linear.pilot import with_parameter
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import NEWTON
-from gdfast._losses.penalty import NO_PENALTY, Penalty
+from gdfast._losses.penalty import Penalty
 from gdfast._paths.folds import read_folds
 from gdfast._paths.follower import Settings
 from gdfast._paths.model import PathModel
+from gdfast._paths.pilot import shared_family
 from gdfast._paths.points import Points, Tally
 from gdfast._paths.strengths import choose_strengths
 from gdfast._paths.validation import Validation
@@ -26,7 +26,6 @@ from gdfast._runtime.resources import require_memory
 from gdfast._types import Floats, History
 
 _PATH_COPIES = 4  # They are the path of all the rows, its result, and those of two folds.
-_LEAST_SPARE_ROWS = 30  # So many rows beyond one for each parameter show the size of the errors.
 _MOST_NAMED = 5  # A warning gives more strengths than this by their range.
 
 
@@ -67,12 +66,7 @@ def _whole_model(options: Options, source: Source, strengths: "int | Floats") ->
     what = f"A path of {count:,} strengths and {problem.size:,} parameters"
     require_memory(_PATH_COPIES * float(count) * problem.size, what, "Use fewer strengths.")
     if family.needs_pilot:
-        # Scores are comparable only under one threshold or dispersion. Few rows would leave no
-        # residuals to take it from, so their pilot has only the intercept.
-        rank = 1 + problem.design.greatest_rank
-        is_tall = data.n_weighted > rank + min(rank, _LEAST_SPARE_ROWS)
-        pilot = problem if is_tall else problem.of_columns(np.empty(0, np.intp))
-        problem = Problem(problem.design, with_parameter(pilot, NO_PENALTY))
+        problem = Problem(problem.design, shared_family(problem, options, source.encoding))
     control = options.control._replace(progress=None)
     return PathModel(problem, options, Settings(control, source.encoding, Tally(options.bar)))
 
