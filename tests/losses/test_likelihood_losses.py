@@ -130,7 +130,11 @@ def test_classical_errors_and_likelihoods(loss, weight_type):
         [model.deviance, model.null_deviance], [expected.deviance, expected.null_deviance], 1e-7
     )
     if weight_type is None:
-        assert_allclose([model.log_likelihood, model.aic], [expected.llf, expected.aic], 1e-9)
+        best = expected.llf
+        if isinstance(loss, Tweedie):
+            best = best_tweedie_likelihood(y, expected.mu, loss.power, expected.scale)
+        aic = expected.aic - 2 * (best - expected.llf)
+        assert_allclose([model.log_likelihood, model.aic], [best, aic], 1e-9)
         interval = expected.get_prediction(np.c_[np.ones(3), X[:3]], offset=offset[:3]).conf_int()
         assert_allclose(model.predict_interval(X[:3], offset=offset[:3]), interval, 1e-7)
 
@@ -205,19 +209,57 @@ def test_probit_in_the_classifiers():
         model.fit(X, np.arange(len(y)) % 3)
 
 
-@pytest.mark.parametrize("power", [1.02, 1.5, 1.98])
+def best_tweedie_likelihood(y, mean, power, guess, precision=1.0):
+    """By SciPy's Poisson and gamma densities, over dispersions within a factor of 20 of a guess."""
+
+    def cost(t):
+        dispersion, claim = guess * np.exp(t) / precision, (2 - power) / (power - 1)
+        rate = mean ** (2 - power) / (2 - power) / dispersion + 0 * y
+        scale = (dispersion * (power - 1) * mean ** (power - 1) + 0 * y)[y > 0]
+        centre = (y ** (2 - power) / (2 - power) / dispersion)[y > 0]
+        j = np.arange(max(int(centre.min() - 12 * centre.min() ** 0.5), 1), 1.5 * centre.max() + 60)
+        j = j[j < centre.max() + 12 * centre.max() ** 0.5 + 60, None]
+        parts = stats.poisson.logpmf(j, rate[y > 0])
+        parts += stats.gamma.logpdf(y[y > 0], j * claim, scale=scale)
+        return rate[y == 0].sum() - np.logaddexp.reduce(parts).sum()
+
+    return -optimize.minimize_scalar(cost, bounds=(-3, 3), options={"xatol": 1e-7}).fun
+
+
+@pytest.mark.parametrize("power", [1.1, 1.5, 1.98])
 @pytest.mark.parametrize("shape", [0.3, 5, 3000])
 def test_the_tweedie_likelihood_sums_its_poisson_and_gamma_parts(power, shape):
     y = np.random.default_rng(0).gamma(shape, 3 / shape, 12) * (np.arange(12) > (shape < 1))
     y = y if shape < 1 else y[1:]
     model = gdfast.fit(np.empty((len(y), 0)), y, loss=Tweedie(power), covariance="classical")
-    mean = y.mean()
-    rate = mean ** (2 - power) / (2 - power) / model.dispersion
-    j = np.arange(max(int(rate - 40 * rate**0.5), 1), rate + 40 * rate**0.5 + 200)[:, None]
-    claim, scale = (2 - power) / (power - 1), model.dispersion * (power - 1) * mean ** (power - 1)
-    parts = stats.poisson.logpmf(j, rate) + stats.gamma.logpdf(y[y > 0], j * claim, scale=scale)
-    expected = np.logaddexp.reduce(parts).sum() - rate * (y == 0).sum()
+    expected = best_tweedie_likelihood(y, y.mean(), power, model.deviance / len(y))
     assert model.log_likelihood == pytest.approx(expected, rel=1e-8)
+
+
+def test_the_tweedie_likelihood_takes_weights_and_chunks():
+    X, y = simulate(Tweedie(1.5), 900)
+    weight, options = 1.0 + np.arange(900) % 3, {"loss": Tweedie(1.6), "covariance": "robust"}
+    model = gdfast.fit(X, y, sample_weight=weight, weight_type="precision", **options)
+    expected = best_tweedie_likelihood(y, model.predict(X), 1.6, model.dispersion, weight)
+    assert model.log_likelihood == pytest.approx(expected, rel=1e-9)
+    tallied = gdfast.fit(X, y, sample_weight=weight, weight_type="frequency", **options)
+    parts = np.split(np.arange(900).repeat(weight.astype(int)), [20, 1000])
+    chunks = gdfast.fit_chunks(lambda: [(X[rows], y[rows]) for rows in parts], **options)
+    assert tallied.log_likelihood == pytest.approx(chunks.log_likelihood, rel=1e-9)
+
+
+def test_criteria_rank_models_and_powers_of_skewed_spending():
+    table = real_data("sampleSelection", "RandHIE")[:3000]
+
+    def fit(right, power=1.7):
+        loss = Tweedie(power)
+        return gdfast.fit_formula(f"meddol ~ {right}", table, loss=loss, covariance="classical")
+
+    null, age, both = map(fit, ("1", "xage", "xage + female"))
+    assert null.aic > age.aic > both.aic
+    expected = best_tweedie_likelihood(table["meddol"].to_numpy(), both.predict(table), 1.7, 10)
+    assert both.log_likelihood == pytest.approx(expected, rel=1e-10)
+    assert both.log_likelihood > max(fit("xage + female", p).log_likelihood for p in (1.5, 1.9))
 
 
 def log_likelihood(X, y, dispersion, weight=1.0, **options):
@@ -298,6 +340,60 @@ def test_every_way_of_fitting_estimates_the_dispersion():
     assert again.loss.stderr is None
 
 
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+@pytest.mark.parametrize(
+    ("n", "d", "dispersion"), [(100, 60, 1), (150, 300, 1), (300, 100, 0.2), (300, 60, 1e-9)]
+)
+def test_a_path_finds_the_dispersion_beside_many_columns(n, d, dispersion, penalty):
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(n, d))
+    mean = np.exp(1 + 0.7 * X[:, 0])
+    y = rng.poisson(mean * rng.gamma(1 / dispersion, dispersion, n))
+    options = {"loss": NegativeBinomial(), "strengths": 5, penalty: 1}
+    found = gdfast.fit_cv(X, y, cv=3, **options).loss
+    assert gdfast.fit_path(X, y, **options)[0].loss == found
+    # A ridge can miss the one true effect, whose variance then counts as noise.
+    missed = (1 + dispersion) * np.expm1(0.7**2) * min(d / n, 1) if penalty == "l2" else 0.05
+    assert 0.6 * dispersion - 1e-9 <= found.dispersion <= 1.4 * dispersion + missed
+
+
+def test_the_class_of_a_loss_gets_a_hint():
+    with pytest.raises(ValueError, match=r"Call it.*NegativeBinomial\("):
+        gdfast.fit([1, 2, 3], [1, 0, 2], loss=NegativeBinomial)
+
+
+def test_a_search_can_set_the_power():
+    from sklearn.model_selection import GridSearchCV
+
+    from gdfast.sklearn import GDRegressor
+
+    X, y = simulate(Tweedie(1.5))
+    by_name, by_loss = (
+        GridSearchCV(GDRegressor(loss=Tweedie(1.5)), grid, cv=2).fit(X, y)
+        for grid in ({"loss__power": [1.2, 1.8]}, {"loss": [Tweedie(1.2), Tweedie(1.8)]})
+    )
+    assert_allclose(*(search.cv_results_["mean_test_score"] for search in (by_name, by_loss)))
+    assert by_name.best_estimator_.loss == by_loss.best_params_["loss"]
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", *FAMILIES], ids=str)
+def test_a_separated_level_leaves_the_effects_of_other_columns(loss):
+    X, y = simulate(loss, 600, 2)
+    level = np.array(list("abc"))[np.arange(600) % 3]
+    table = pd.DataFrame({"y": y * (level != "c"), "x": X[:, 0], "g": level})
+    table["up"] = np.where(X[:, 1] > np.median(X[:, 1]), "yes", "no")
+    options = {"loss": loss, "covariance": "HC0"}
+    with pytest.warns(gdfast.ConvergenceWarning):
+        model = gdfast.fit_formula("y ~ x + up + g", table, **options)
+    rest = gdfast.fit_formula("y ~ x + up + g", table[level != "c"], **options)
+    for name in ("x", "up"):
+        found, expected = model.effects(name), rest.effects(name)
+        assert_allclose(found.estimate, expected.estimate * 2 / 3, 1e-4)
+        assert_allclose(found.stderr, expected.stderr * 2 / 3, 1e-4)
+    with pytest.warns(UserWarning, match=r"effects of g\[c\] are NaN"):
+        assert np.isnan(model.effects("g").estimate).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("loss", [*FAMILIES, NegativeBinomial()], ids=str)
 def test_files_and_pickles_keep_the_loss(loss, tmp_path):
     X, y = simulate(loss)
@@ -337,7 +433,7 @@ def test_medical_spending():
     model = gdfast.fit(X, table["meddol"], loss=Tweedie(1.7), covariance="classical")
     expected = by_statsmodels(X, table["meddol"].to_numpy(), sm.families.Tweedie(var_power=1.7))
     assert_allclose([flat(model), errors(model)], [expected.params, expected.bse], 1e-7)
-    assert_allclose([model.dispersion, model.log_likelihood], [expected.scale, expected.llf], 1e-7)
+    assert model.dispersion == pytest.approx(expected.scale, rel=1e-7)
 
 
 def test_absence_from_school():

@@ -180,7 +180,7 @@ def _warn(fits: GroupFits) -> None:
         cause = (
             "have standard errors of NaN, from dependent columns, a row of leverage one or a lack "
             "of spare rows"
-        )
+        ) + " beyond the quantile" * family.has_kink
         parts += _describe(fits, is_lacking, cause)
     if parts:
         message = f"Of {len(fits):,} groups, {'; '.join(parts)}. See status and rank for each."

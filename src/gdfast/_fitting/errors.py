@@ -92,8 +92,9 @@ def _complete_statistics(model: Fit, problem: Problem, counts_rows: bool) -> Non
     if null_loss is None:
         null_loss = solve(problem.of_columns(np.empty(0, np.intp)), NO_PENALTY).run.value
     if constant is None:
+        deviance = model.deviance if details.dispersion else 0.0  # Else it is only rounding.
         with np.errstate(all="ignore"):
-            constant = problem.family.likelihood_constant(data, counts_rows, details.dispersion)
+            constant = problem.family.likelihood_constant(data, counts_rows, deviance)
     model.details = details._replace(null_loss=null_loss, likelihood_constant=constant)
 
 
@@ -111,6 +112,13 @@ def _describe(
         ),
         ("standard", separated, "there is no optimum for them to describe."),
         ("standard", errors.flat, flat),
+        (
+            "standard",
+            errors.unsupported,
+            "of the rows that bear on them, too few lie beyond the quantile for each one that the "
+            "fit passes through. That happens far in a tail, with small groups, and where many "
+            "targets are tied at the quantile. Take a level nearer to 0.5, or merge small groups.",
+        ),
         ("robust", errors.unchecked, lone),
         (
             "two-way",

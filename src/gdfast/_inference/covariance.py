@@ -7,7 +7,7 @@ import numpy as np
 from gdfast._data.data import Data
 from gdfast._factors.layout import choose_factors
 from gdfast._inference.clusters import Clustering
-from gdfast._inference.density import with_density
+from gdfast._inference.density import marking_rows_on_fit, with_density
 from gdfast._inference.eliminated import EliminatedEstimate
 from gdfast._inference.estimate import Estimate, NoErrors
 from gdfast._inference.informative import Informative, informative_rows
@@ -17,7 +17,7 @@ from gdfast._linear.huber import with_outliers_clipped
 from gdfast._linear.large_factors import LEAST_PARAMETERS, FactorHessians
 from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
-from gdfast._losses.penalty import Penalty
+from gdfast._losses.penalty import NO_PENALTY, Penalty
 from gdfast._runtime.resources import require_memory
 from gdfast._types import Array, Floats
 
@@ -25,6 +25,9 @@ MODEL_BASED = ("classical", "quasi")
 _MOST_SHOWN = 12_000  # The covariance of more levels would take gigabytes and minutes.
 _COPIES = 6  # of the largest matrix, while the covariance is found
 _LEAST_LEVELS = 32  # Eliminating fewer saves nothing.
+# A quantile's error needs so many rows beyond the fit for each row on it: at the median, and at 0.1
+# or 0.9. In simulations of small groups, intervals with fewer missed far too often.
+_AT_MEDIAN, _IN_TAIL = 1.7, 3.0
 
 
 class Request(NamedTuple):
@@ -43,8 +46,9 @@ class Errors(NamedTuple):
     `correlation` covers the parameters that are not absorbed, for each output in turn. For classes,
     `contrasts[k, l]` has the errors of class k minus class l. `undetermined` parameters belong to
     dependent columns, `unchecked` ones depend on a row of leverage one, `flat` ones can move
-    without changing the loss, and `negative` ones have such a variance. In these four, the
-    intercept is number 0. If there are no errors at all, `reason` says why.
+    without changing the loss, `negative` ones have such a variance, and `unsupported` ones have
+    too few rows beyond their quantile. In these five, the intercept is number 0. If there are no
+    errors at all, `reason` says why.
     """
 
     values: Floats
@@ -58,6 +62,7 @@ class Errors(NamedTuple):
     unchecked: tuple[int, ...] = ()
     flat: tuple[int, ...] = ()
     negative: tuple[int, ...] = ()
+    unsupported: tuple[int, ...] = ()
     reason: str = ""
 
     @classmethod
@@ -129,22 +134,45 @@ def standard_errors(
     shown = shown_parameters(problem.data)
     is_held = np.r_[False, penalty.is_at_bound(parameters[1 : problem.width])]
     try:
-        factor = 1.0
+        unsupported: tuple[int, ...] = ()
         if problem.family.has_kink:
-            problem, penalty, parameters, _, factor = with_density(
+            smoothed = with_density(
                 problem, penalty, parameters, request.counts_rows, request.kind == "clustered"
             )
+            unsupported = _unsupported(problem, parameters, is_held, request.counts_rows, solution)
+            problem, penalty, parameters, _ = smoothed
         clipped = with_outliers_clipped(problem, parameters)
         rows = informative_rows(clipped, penalty, solution, request.counts_rows)
         penalty = penalty if rows.share == 1 else penalty.times(1 / rows.share)
         estimate, places = _estimate(rows, penalty, parameters, loss, is_held, request, solution)
         matrix, errors = _covariance(estimate, rows, loss / rows.share, request)
-        matrix *= factor
+        errors = errors._replace(unsupported=unsupported)
         errors = _spread(problem, estimate, matrix, errors, places, shown)
     except NoErrors as reason:
         return Errors.lacking(problem, str(reason))
     errors.values[:, is_held] = np.nan
     return errors
+
+
+def _unsupported(
+    problem: Problem, parameters: Floats, is_held: Array, counts_rows: bool, solution: Solution
+) -> tuple[int, ...]:
+    """The parameters of a quantile for which too few rows lie beyond the fit, for each row on it.
+
+    A row bears on a parameter by its share in that parameter's variance under least squares. So for
+    a level of m rows, the one on the fit has 1 / m, and those beyond it have the tail's share.
+    """
+    data, level = problem.data, problem.family.parameter
+    rows = Informative(marking_rows_on_fit(problem, parameters), 1, data, {}, None)
+    zeros, loss = np.zeros(len(parameters)), rows.problem.data.summary().mean / 2
+    estimate, places = _estimate(
+        rows, NO_PENALTY, zeros, loss, is_held, Request("HC0", counts_rows), solution
+    )
+    n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted
+    on_fit = estimate.robust(0, counts_rows)[0].diagonal() / estimate.rows.units.y_factor**2
+    beyond = min(level, 1 - level) * estimate.inverse().diagonal() / n
+    needed = np.interp(abs(level - 0.5), (0, 0.4), (_AT_MEDIAN, _IN_TAIL))
+    return tuple(places[estimate.shown][beyond < needed * on_fit].tolist())
 
 
 def _estimate(
@@ -256,7 +284,8 @@ def _spread(
         for found in (estimate.undetermined, estimate.flat, errors.unchecked)
     )
     negative = {*own[(variances < 0).any(axis=0)].tolist()} if len(errors.n_clusters) > 1 else set()
-    lacking = sorted(undetermined | flat | unchecked | negative)
+    unsupported = {*errors.unsupported} - undetermined - flat
+    lacking = sorted(undetermined | flat | unchecked | negative | unsupported)
 
     def in_user_units(variances: Floats) -> Floats:
         values = np.full((*variances.shape[:-1], problem.width), np.nan)
@@ -281,6 +310,7 @@ def _spread(
         correlation=matrix,
         undetermined=tuple(sorted(undetermined)),
         flat=tuple(sorted(flat)),
-        unchecked=tuple(sorted(unchecked - undetermined - flat)),
-        negative=tuple(sorted(negative - undetermined - flat - unchecked)),
+        unchecked=tuple(sorted(unchecked - undetermined - flat - unsupported)),
+        negative=tuple(sorted(negative - undetermined - flat - unchecked - unsupported)),
+        unsupported=tuple(sorted(unsupported)),
     )

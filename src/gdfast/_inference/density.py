@@ -2,6 +2,11 @@
 
 That is Powell's kernel estimate, with the normal kernel and the bandwidth of Hall and Sheather, as
 in `summary.rq(se = "ker")` of R's quantreg.
+
+In a tail, the density rises steeply towards the bulk of the rows, and those that the fit passes
+through are a large part of the rows near it. Both would make the errors far too small. So outside
+the levels 0.1 to 0.9, `quantile_terms` counts each row beyond the fit twice, each on it half, and
+no others. That errs towards large errors.
 """
 
 import math
@@ -12,38 +17,33 @@ import numpy as np
 
 from gdfast._data.data import Data
 from gdfast._data.medians import median, row_shares
+from gdfast._design.design import Design
 from gdfast._inference.estimate import NoErrors
 from gdfast._linear.problem import Problem
 from gdfast._losses.penalty import Penalty
+from gdfast._losses.squared import SQUARED
 from gdfast._quantiles.exact import residuals_at, rounding_at
 from gdfast._quantiles.outline import Outline
 from gdfast._types import Floats
 
 _NORMAL_RANGE = 1.34  # The quartiles of a normal variable are so many deviations apart.
-_TIED = 100  # Quartiles that are only so many roundings apart are equal.
+_TIED = 100  # Residuals that are only so many roundings apart are equal.
 _BELOW = 1e-10  # A residual within this share of the bandwidth counts as below the fit.
 
 
 class Smoothed(NamedTuple):
-    """A problem whose rows have that curvature. Its objective is `bandwidth` times the fit's.
-
-    Its sandwich at the `parameters` must still be multiplied by the `factor`.
-    """
+    """A problem whose rows have that curvature. Its objective is `bandwidth` times the fit's."""
 
     problem: Problem
     penalty: Penalty
     parameters: Floats
     bandwidth: float
-    factor: float
 
 
 def with_density(
-    problem: Problem, penalty: Penalty, x: Floats, counts_rows: bool, keeps_slopes: bool
+    problem: Problem, penalty: Penalty, x: Floats, counts_rows: bool, needs_sides: bool
 ) -> Smoothed:
-    """Unless it `keeps_slopes`, each row's squared slope is its expectation, level * (1 - level).
-
-    The slopes at a level of 1/2 all have one size, so those serve for that.
-    """
+    """If it `needs_sides`, the rows that the fit passes through get the slope of those below it."""
     data, level = problem.data, problem.family.parameter
     n = data.total_weight * data.weight_unit if counts_rows else data.n_weighted
     if n <= 1:
@@ -55,14 +55,26 @@ def with_density(
         raise NoErrors("half of the residuals or more are equal, so y has no density to estimate")
     deviation = math.sqrt(max(square - mean * mean, 0) * n / (n - 1))
     bandwidth = _normal_bandwidth(level, n) * min((high - low) / _NORMAL_RANGE, deviation)
-    family = problem.family.replace(
-        delta=bandwidth, parameter=level if keeps_slopes else 0.5, is_robust=True
-    )
+    family = problem.family.replace(delta=bandwidth, is_robust=True)
     raised = x.copy()  # Rounding must not choose the side of the rows that the fit passes through.
-    raised[0] += keeps_slopes * max(_BELOW * bandwidth, 4 * rounding)
-    factor = 1 if keeps_slopes else 4 * level * (1 - level)
+    raised[0] += needs_sides * max(_BELOW * bandwidth, 4 * rounding)
     smooth = Problem(problem.design, family)
-    return Smoothed(smooth, penalty.times(bandwidth), raised, bandwidth, factor)
+    return Smoothed(smooth, penalty.times(bandwidth), raised, bandwidth)
+
+
+def marking_rows_on_fit(problem: Problem, x: Floats) -> Problem:
+    """Least squares of a target that is 1 where the fit x passes through a row, and else 0."""
+    spread = Outline.of(problem.data, problem.family.parameter, problem.fit_intercept).spread
+    marked = problem.data.derive(partial(_mark, x, spread))
+    assert marked is not None
+    return Problem(Design(marked, problem.fit_intercept), SQUARED)
+
+
+def _mark(x: Floats, spread: float, data: Data) -> Data:
+    is_on_fit = np.abs(residuals_at(x, data)) <= _TIED * rounding_at(x, spread, data.X, data.y)
+    marked = Data(data.X, is_on_fit.astype(float), data.weight, data.n_threads)
+    marked.weight_unit = data.weight_unit
+    return marked
 
 
 def _normal_bandwidth(level: float, n: float) -> float:

@@ -31,6 +31,9 @@ def squared_slopes(
     data, squares, copies = rows.data, slopes**2, np.broadcast_to(1.0, len(slopes))
     if counts_rows and data.weight is not None:
         copies = np.where(data.weight > 0, data.weight * data.weight_unit, 1)
+    if rows.family.has_kink:  # Each has the expectation level * (1 - level), whatever its side.
+        odds = rows.family.parameter / (1 - rows.family.parameter)
+        squares *= np.where(slopes < 0, 1 / odds, odds)
     if counts_rows and rows.family.has_proportions:
         # The trials behind a proportion are zeros and ones, which scatter about it.
         difference = shares = row_shares(data)  # between the slopes of a zero and of a one

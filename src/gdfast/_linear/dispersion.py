@@ -123,7 +123,7 @@ class _Profile:
     def cost(self, dispersion: float) -> float:
         """Minus the log likelihood plus the penalty, for weights with a mean of 1."""
         data = self.data
-        constant = self.family(dispersion).likelihood_constant(data, True, None) or 0.0
+        constant = self.family(dispersion).likelihood_constant(data, True, 0.0) or 0.0
         mean = self.fit(dispersion) - constant / (data.total_weight * data.weight_unit)
         return mean * data.n_weighted
 

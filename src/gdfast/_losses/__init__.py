@@ -16,6 +16,9 @@ def read_loss(loss: Any) -> Family:
     """The family for a user's `loss` argument, or an error that lists the choices."""
     if isinstance(loss, str) and loss in NAMES:
         return _built_in(loss)
+    if isinstance(loss, type) and issubclass(loss, LossSettings | Loss):
+        name = loss.__name__
+        raise ValueError(f"loss is the class {name}. Call it to make a loss, as in {name}(...).")
     if not isinstance(loss, LossSettings | Loss):
         kinds = (f"gdfast.{kind.__name__}(...)" for kind in LossSettings.__subclasses__())
         raise ValueError(

@@ -162,13 +162,14 @@ class Family(ABC):
         """
         return None, None
 
-    def likelihood_constant(
-        self, data: Data, counts_rows: bool, dispersion: float | None
-    ) -> float | None:
-        """The part of the log likelihood that `log_likelihood` adds to. None if there is none."""
+    def likelihood_constant(self, data: Data, counts_rows: bool, deviance: float) -> float | None:
+        """The part of the log likelihood that `log_likelihood` adds to. None if there is none.
+
+        It is all of it where the dispersion that maximises it must be searched for.
+        """
         return None
 
-    def log_likelihood(self, deviance: float, n: float, dispersion: float | None) -> float:
+    def log_likelihood(self, deviance: float, n: float) -> float:
         """Of n observations, less the constant."""
         return -deviance / 2
 

@@ -55,7 +55,7 @@ class Logistic(Family):
         loss = max(self.constant - p * math.log(p) - (1 - p) * math.log1p(-p), 0)
         return None if data.has_offset else loss, None if summary.fractional else 0.0
 
-    def likelihood_constant(self, data: Data, counts_rows: bool, dispersion: float | None) -> float:
+    def likelihood_constant(self, data: Data, counts_rows: bool, deviance: float) -> float:
         """A proportion's weight is its number of trials."""
         return data.gather(_log_binomials) + self.constant * data.total_weight * data.weight_unit
 

@@ -45,7 +45,7 @@ class NegativeBinomial(LogLinkWithZeros):
     def curvature(self, mean: float) -> float:
         return poisson.FAMILY.curvature(mean) / (1 + self.parameter * mean)
 
-    def likelihood_constant(self, data: Data, counts_rows: bool, dispersion: float | None) -> float:
+    def likelihood_constant(self, data: Data, counts_rows: bool, deviance: float) -> float:
         return data.gather(partial(_saturated, self.parameter))
 
 

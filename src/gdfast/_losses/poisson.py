@@ -25,7 +25,7 @@ class Poisson(LogLinkWithZeros):
         loss = max(entropy - data.summary().mean * float(null_model().intercepts), 0)
         return loss, None if math.isnan(density) else density * data.total_weight * data.weight_unit
 
-    def likelihood_constant(self, data: Data, counts_rows: bool, dispersion: float | None) -> float:
+    def likelihood_constant(self, data: Data, counts_rows: bool, deviance: float) -> float:
         density = data.gather(lambda part: count_means(part, True)[1])
         return density * data.total_weight * data.weight_unit
 

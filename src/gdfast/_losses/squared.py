@@ -23,10 +23,10 @@ class Squared(IdentityLink):
         variance, is_plain = spread_and_plainness(data)
         return variance / 2, 0.0 if is_plain else None
 
-    def likelihood_constant(self, data: Data, counts_rows: bool, dispersion: float | None) -> float:
+    def likelihood_constant(self, data: Data, counts_rows: bool, deviance: float) -> float:
         return 0.0 if counts_rows else data.gather(_log_weights) / 2
 
-    def log_likelihood(self, deviance: float, n: float, dispersion: float | None) -> float:
+    def log_likelihood(self, deviance: float, n: float) -> float:
         """At the variance that maximises it."""
         return -n / 2 * (math.log(2 * math.pi * deviance / n) + 1) if deviance else math.inf
 

@@ -9,11 +9,11 @@ import numpy as np
 from gdfast import losses
 from gdfast._data.data import Data
 from gdfast._losses import gamma
+from gdfast._losses.amounts import greatest_likelihood
 from gdfast._losses.links import LEAST_MEAN, LogLinkWithZeros
 from gdfast._losses.stirling import by_table, remainder
 from gdfast._types import Floats
 
-_BLOCK_ROWS = 1 << 14
 _NEGLIGIBLE = math.log(1e-13)  # Terms of the density below this share of its sum are left out.
 _STRIDES = 1.5  # With so many terms in a standard deviation, a bell's sum is exact to 1e-19.
 
@@ -43,41 +43,24 @@ class Tweedie(LogLinkWithZeros):
     def curvature(self, mean: float) -> float:
         return math.pow(mean if mean > 0 else LEAST_MEAN, 2 - self.parameter)
 
-    def likelihood_constant(
-        self, data: Data, counts_rows: bool, dispersion: float | None
-    ) -> float | None:
+    def likelihood_constant(self, data: Data, counts_rows: bool, deviance: float) -> float | None:
         """At a power of 1 only multiples of the dispersion have a probability, so there is none."""
-        if self.parameter == 2:
-            return gamma.FAMILY.likelihood_constant(data, counts_rows, dispersion)
-        if self.parameter == 1 or not dispersion:
+        if (power := self.parameter) == 2:
+            return gamma.FAMILY.likelihood_constant(data, counts_rows, deviance)
+        if power == 1:
             return None
-        return data.gather(partial(_saturated, self.parameter, counts_rows, dispersion))
+        return greatest_likelihood(data, counts_rows, deviance, power, partial(_log_density, power))
 
-    def log_likelihood(self, deviance: float, n: float, dispersion: float | None) -> float:
-        return gamma.FAMILY.log_likelihood(deviance, n, dispersion)
-
-
-def _saturated(power: float, counts_rows: bool, dispersion: float, data: Data) -> float:
-    """The log likelihood where each mean is its target. A zero then has a probability of 1."""
-    weight = np.ones(data.n_rows) if data.weight is None else data.weight * data.weight_unit
-    used, total = np.flatnonzero((weight > 0) & (data.y > 0)), 0.0
-    for start in range(0, len(used), _BLOCK_ROWS):
-        rows = used[start : start + _BLOCK_ROWS]
-        y, (copies, precision) = (
-            data.y[rows],
-            (weight[rows], 1) if counts_rows else (1, weight[rows]),
-        )
-        rate = y ** (2 - power) / (2 - power) * precision / dispersion
-        total += float(np.sum(copies * (_log_density(power, rate) - np.log(y))))
-    return total
+    def log_likelihood(self, deviance: float, n: float) -> float:
+        return 0.0
 
 
-def _log_density(power: float, rate: Floats) -> Floats:
-    """That of log(y), where y is the sum of j gamma claims for a Poisson count j with this rate.
+def _log_density(power: float, size: Floats) -> Floats:
+    """That of log(y), where y is the sum of j gamma claims for a Poisson count j.
 
-    The terms of the sum over j form a bell around the rate (Dunn and Smyth, 2005).
+    The terms of the sum over j form a bell around that count's rate (Dunn and Smyth, 2005).
     """
-    shape = (2 - power) / (power - 1)
+    shape, rate = (2 - power) / (power - 1), size / (2 - power)
 
     def log_factor(j: Floats) -> Floats:
         j = np.maximum(j, 1)

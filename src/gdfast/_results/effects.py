@@ -17,6 +17,8 @@ from gdfast._losses import family_of
 from gdfast._results.covariance import Covariance
 from gdfast._results.estimates import Estimates, degrees_of
 from gdfast._results.intervals import require_nothing_absorbed
+from gdfast._results.messages import warn_caller
+from gdfast._results.runs import Status
 from gdfast._types import Floats
 
 if TYPE_CHECKING:
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 
 _STEP = 1e-5  # Differences over this share of a column's spread leave errors of about its square.
 _SAME_LOSS = 1e-7
+# A separated row's mean moves by less than this share of an average row's. The fit stopped short of
+# the limit, so the share can grow when another column is changed.
+_AT_LIMIT, _STILL_AT_LIMIT = 1e-6, 1e-3
 
 
 class _Mean(NamedTuple):
@@ -53,6 +58,14 @@ def marginal_effects(
     if encoding and np.delete(gradient, np.r_[0, covariance.places], axis=2).any():
         require_nothing_absorbed(model, f"The effect of {name!r}")
     is_open = gradient[:, :, list(model.details.undetermined)].any(axis=(1, 2))
+    if is_open.any() and model.status is Status.separated:
+        names = ", ".join(labels[k] for k in np.flatnonzero(is_open))
+        warn_caller(
+            UserWarning(
+                f"The effects of {names} are NaN: they rest on coefficients that separation leaves "
+                "without an optimum. Add l2, or drop the separated rows."
+            )
+        )
     weights = gradient[:, :, covariance.places].reshape(len(gradient), -1)
     values = np.where(is_open, np.nan, np.concatenate([mean.value for _, mean in found]))
     errors = np.sqrt(covariance.variances(weights))
@@ -151,6 +164,12 @@ class _Rows:
             model.predict_linear(X, offset=rows.offset, unseen="error")
         if fitted:
             self._require_unchanged(fitted)
+        # Separated rows are at the limit of their mean, so no parameter moves them.
+        self.limits: Floats | float = 0.0
+        if model.status is Status.separated:
+            sizes = np.abs(self.family.mean_and_jacobian(self._predictions(rows))[1])
+            usual = (sizes @ self.shares)[..., None]
+            self.limits = np.where(sizes < _AT_LIMIT * usual, _STILL_AT_LIMIT * usual, 0)
 
     def _require_unchanged(self, fitted: "FittedRows") -> None:
         data, table, model = fitted.data, self.rows.table, self.model
@@ -172,6 +191,7 @@ class _Rows:
         """`shift` is added to each output's linear predictions. `factors` multiply the means."""
         z = self._predictions(rows) + np.reshape(shift, (-1, 1))
         means, jacobian = self.family.mean_and_jacobian(z)
+        jacobian = np.where(np.abs(jacobian) < self.limits, 0, jacobian)
         plain, shares = ScaledRows(Data(rows.table), True), self.shares * factors
         sums = [[column_sums(plain, shares * own) for own in line] for line in jacobian]
         return _Mean(means @ shares, np.array(sums))

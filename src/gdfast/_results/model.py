@@ -202,11 +202,14 @@ class Fit(Run):
 
     @property
     def log_likelihood(self) -> float | None:
-        """With its constants, if the loss is a likelihood. It may be None without `covariance`."""
+        """With its constants, if the loss is a likelihood. It may be None without `covariance`.
+
+        It is maximised over any dispersion, so it does not use Pearson's estimate.
+        """
         constant, family = self.details.likelihood_constant, family_of(self.loss)
         if constant is None or self.details.covariance == "quasi":
             return None
-        return constant + family.log_likelihood(self.deviance, self._n_observed, self.dispersion)
+        return constant + family.log_likelihood(self.deviance, self._n_observed)
 
     @property
     def aic(self) -> float | None:

@@ -112,7 +112,7 @@ def _overdispersion(model: "Fit") -> list[str]:
     if not details.dispersion or details.dispersion < max(_OVERDISPERSED, 1 + _CLEARLY * noise):
         return []
     return [
-        f"Warning: the dispersion is {details.dispersion:.3g}, where classical errors take it to "
-        f"be 1. They are too small, by a factor of about {math.sqrt(details.dispersion):.2g}. Fit "
-        "with covariance='quasi' or 'robust'."
+        f"Warning: Pearson's dispersion is {details.dispersion:.3g}, where classical errors take "
+        f"it to be 1. They are too small, by a factor of about {math.sqrt(details.dispersion):.2g}."
+        " Fit with covariance='quasi' or 'robust'."
     ]

@@ -132,7 +132,7 @@ def estimate(
             smoothed = with_density(problem, penalty, parameters, False, True)
         except NoErrors:  # Most rows are tied at the fit, where they hold it.
             return Estimate(value, error)
-        problem, penalty, _, multiple, _ = smoothed
+        problem, penalty, _, multiple = smoothed
         records = records._replace(past_slope=multiple * records.past_slope)
     objective = standard_objective(problem, penalty)
     excess, n_free = _expected_excess(objective, parameters, records, indices, groups)

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import is_dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -29,6 +30,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing == "drop"
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. A name such as `loss__power` gives a changed copy of the loss."""
+        changes: dict[str, dict[str, Any]] = {}
+        for key in list(params):
+            name, _, field = key.partition("__")
+            if field and is_dataclass(params.get(name, getattr(self, name, None))):
+                changes.setdefault(name, {})[field] = params.pop(key)
+        for name, fields in changes.items():
+            params[name] = replace(params.get(name, getattr(self, name)), **fields)
+        super().set_params(**params)
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._result is not None
