@@ -91,6 +91,10 @@ def test_a_peak_that_misses_the_points_is_no_minimum():
     check_random_problems([13965, 14278, 17193], share_converged=0)
 
 
+def test_the_error_of_differences_hides_no_gain_in_an_ill_conditioned_fit():
+    check_random_problems([1439])
+
+
 def test_a_bound_just_beside_zero_hides_no_slope():
     result = least_squares(lambda x: [x - 1, x - 3], -1, bounds=(-1e-20, None))
     assert result.x == pytest.approx(2)

@@ -70,8 +70,22 @@ def test_variables_at_zero_in_huge_units_do_not_hide_a_saddle_at_a_corner():
     assert check_nonconvex_box(975).n_iter > 0
 
 
-def test_a_variable_that_rounding_left_beside_zero_hides_no_slope():
-    assert check_nonconvex_box(1391, may_stall=True).n_iter > 0  # The check seeks a lower point.
+@pytest.mark.parametrize("seed", [1141, 1391])
+def test_a_variable_that_rounding_left_beside_zero_hides_no_slope(seed):
+    assert check_nonconvex_box(seed).converged
+
+
+def test_a_tiny_factor_does_not_stop_at_its_bound_of_zero():
+    assert check_hard_box(1827).n_iter > 0  # The check itself judges the gap.
+
+
+@pytest.mark.parametrize(("check", "seed"), [(check_hard_box, 610), (check_nonconvex_box, 1528)])
+def test_the_truncation_error_of_differences_is_not_blamed_on_the_gradient(check, seed):
+    assert "gradient is wrong" not in check(seed).message
+
+
+def test_a_variable_with_no_slope_or_curvature_does_not_block_the_way_from_a_saddle():
+    assert check_nonconvex_box(706).converged
 
 
 def test_a_tiny_variable_gets_its_scale_when_half_of_it_lies_across_the_minimum():

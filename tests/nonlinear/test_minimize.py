@@ -194,6 +194,7 @@ def test_textbook_newton_says_where_it_is(has_hessian, start, end, kind):
     )
     assert result.status == "stalled"
     assert kind in result.message
+    assert "method='auto'" in result.message
     assert_allclose(result.x, end, atol=1e-7)
 
 
@@ -201,6 +202,11 @@ def test_textbook_newton_on_a_singular_hessian():
     method = Newton(line_search=False)
     result = warned(lambda x: x, 1.0, grad=lambda x: 1, hess=lambda x: 0, method=method)
     assert "singular" in result.message
+
+
+def test_a_run_that_cannot_leave_a_saddle_is_not_told_to_use_its_own_method():
+    result = warned(lambda x: x @ x, [0, 0], grad=lambda x: 2 * x, hess=lambda x: np.diag([2, -2]))
+    assert result.message.endswith("near a saddle point. Start elsewhere.")
 
 
 @pytest.mark.parametrize("method", [GD(0.1), GD(0.1, 0.5), "gd"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hard_functions import tiny_factor
 from helpers import any_outcome
 from numpy.testing import assert_allclose
 from scipy.special import expit, ndtr
@@ -186,3 +187,14 @@ def test_a_variable_that_starts_at_zero_may_have_huge_units(unit, method):
 
     result = minimize(bowl, [0, 1e-5], method=method)
     assert_allclose(result.x, [3 * unit, 2e-5], 1e-3)
+
+
+@pytest.mark.parametrize("bounds", [None, ([0, -22], [100, 100])])
+@pytest.mark.parametrize("factor", [0, 1e-60])
+@pytest.mark.parametrize("seed", [4, 33, 62, 438])
+def test_a_factor_at_zero_is_no_minimum_when_differences_step_over_its_dip(seed, factor, bounds):
+    case = tiny_factor(np.random.default_rng(seed))
+    with any_outcome():
+        start = [factor, case.start[1]]
+        result = minimize(lambda p: case.fun(p) + 1, start, bounds=bounds, max_iter=30)
+    assert not result.converged or case.fun(result.x) - case.least < 1e-9

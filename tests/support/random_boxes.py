@@ -94,7 +94,7 @@ def check_convex_box(seed):
     return result
 
 
-def check_nonconvex_box(seed, may_stall=False):
+def check_nonconvex_box(seed):
     """An indefinite polynomial, often from a corner with no slope. No point nearby may be lower."""
     rng = np.random.default_rng(seed)
     n = pick(rng, [1, 2, 2, 3, 4, 6, 9])
@@ -119,7 +119,7 @@ def check_nonconvex_box(seed, may_stall=False):
 
     start = pick(rng, [corner, rng.uniform(lower, upper)])
     result, x, noise, (method, about) = solve(rng, (fun, grad, hess), start, lower, upper)
-    assert result.converged or may_stall or method != "auto", f"gave up on {about}"
+    assert result.converged or method != "auto", f"gave up on {about}"
     around = np.maximum(lower, x - 1e-3), np.minimum(upper, x + 1e-3)
     for _ in range(3 * result.converged):
         fall = fun(x) - peer(fun, grad, rng.uniform(*around), *around).fun

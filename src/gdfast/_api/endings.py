@@ -178,7 +178,9 @@ def _describe_cause(status: Status, finished: FinishedRun, goal: _Goal) -> str:
         )
     if reason == Reason.NEGATIVE_CURVATURE:
         where = f"a {goal.worst}" if finished.criterion.model.is_maximum() else "a saddle point"
-        return f" near {where}. Start elsewhere, or use method='auto' to leave it."
+        can_leave = not (finished.has_fixed_steps or isinstance(method, (GD, SGD, Adam)))
+        cure = "" if can_leave else ", or use method='auto' to leave it"
+        return f" near {where}. Start elsewhere{cure}."
     if status is Status.max_iter:
         cure = ", or use method='auto'" if isinstance(method, (GD, SGD, Adam)) else ""
         if is_stochastic(method) and finished.has_fixed_steps:

@@ -354,7 +354,7 @@ cdef class Search(SearchState):
         self.length = max(PROBE_LENGTH * self.point.value, rounding / PROBE_LENGTH)
         for j in range(n):
             self.target[j], self.model.u[j] = self.length * irregular(j), 0
-        self.model.solve_free(self.target)
+        self.model.solve_with_growth(self.target)
         for j in range(n):
             if self.model.side[j] and self.low[j] < self.high[j]:
                 self.model.u[j] = -self.model.side[j] * self.length * (

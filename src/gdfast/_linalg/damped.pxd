@@ -33,6 +33,7 @@ cdef class DampedLeastSquares:
     cdef void scale_unit(self, Py_ssize_t j, double factor) noexcept nogil
     cdef void factor_free(self, double damping) noexcept nogil
     cdef void solve_free(self, const double* z) noexcept nogil
+    cdef void solve_with_growth(self, const double* z) noexcept nogil
     cdef bint change_sides(self, const double* z, bint only_first) noexcept nogil
     cdef void multiply(self) noexcept nogil
     cdef void substitute_back(self, double* v) noexcept nogil

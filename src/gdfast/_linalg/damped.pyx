@@ -5,7 +5,7 @@ z = Q'r. Both factorisations are modified Gram-Schmidt, which is backward stable
 if the right side is treated as one more column (Bjorck, 1967).
 """
 cimport cython
-from libc.math cimport fabs, sqrt
+from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from gdfast._linalg.vectors cimport add_scaled, dot, norm
@@ -206,6 +206,21 @@ cdef class DampedLeastSquares:
         self.substitute_back(self.work)
         for k in range(self.n_free):
             self.u[self.free[k]] = -self.work[k]
+
+    cdef void solve_with_growth(self, const double* z) noexcept nogil:
+        """Find free entries of u whose image has entries of the sizes in z, and that are long.
+
+        Each sign is chosen so that nothing cancels, as in LINPACK's estimate of a condition number.
+        So u cannot miss the direction that the columns determine least.
+        """
+        cdef Py_ssize_t k, n = self.n
+        cdef double* v = self.work
+        memset(v, 0, n * sizeof(double))
+        for k in range(self.n_free - 1, -1, -1):
+            v[k] += copysign(z[k], v[k] or z[k])
+            v[k] = v[k] / self.T[k * n + k] if self.T[k * n + k] else 0
+            add_scaled(-v[k], self.T + k * n, v, k)
+            self.u[self.free[k]] = -v[k]
 
     cdef bint change_sides(self, const double* z, bint only_first) noexcept nogil:
         """Hold the unknowns that passed a limit, and free those that pull away from theirs."""

@@ -185,13 +185,15 @@ cdef double gradients_beside(Function f, const Point* point, Py_ssize_t j,
     cdef double side = side_of(f, j, point.x[j], h)
     cdef double* near = f.ahead if side >= 0 else f.behind
     cdef double* other = f.behind if side >= 0 else f.ahead
+    cdef double error = 0 if f.has_gradient else NOISE_MARGIN * f.noise(point.value) / f.steps[j]
     cdef Py_ssize_t k
     f.shifted[j] = point.x[j] + (side or 1) * h
     f.gradient_at(f.shifted, near)
     f.shifted[j] = point.x[j] + (2 * side or -1) * h
     f.gradient_at(f.shifted, other)
     f.shifted[j] = point.x[j]
-    f.levels_off = side != 0 and 2 * fabs(other[j] - near[j]) < fabs(near[j] - point.gradient[j])
+    f.levels_off = side != 0 and (
+        2 * fabs(other[j] - near[j]) + error < fabs(near[j] - point.gradient[j]))
     for k in range(f.size if side else 0):
         other[k] += 3 * (point.gradient[k] - near[k])
     for k in range(f.size if f.is_skipped != NULL else 0):

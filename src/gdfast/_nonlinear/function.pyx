@@ -216,7 +216,7 @@ cdef class Function(Objective):
     def differences(self, x, list components):
         """Some derivatives by differences, even if a gradient was given, and their errors."""
         cdef double* at = self.shifted
-        cdef double value, wide, noise
+        cdef double value, h, near, wide, noise
         cdef Py_ssize_t j, k
         from_array(x, at, self.size)
         self.scales.update(at)
@@ -226,8 +226,11 @@ cdef class Function(Objective):
         memcpy(self.inner, at, self.size * sizeof(double))
         for k, j in enumerate(components):
             self.behind[k] = partial_derivative(self, value, j)
-            wide = secant(self, value, j, min(4 * self.steps[j], longest_step(self, j, at[j])))
-            self.ahead[k] = fabs(wide - self.behind[k]) + NOISE_MARGIN * noise / self.steps[j]
+            # The derivative's own step may be near either of these, so both are needed.
+            h = min(self.steps[j], longest_step(self, j, at[j]) / 4)
+            near, wide = secant(self, value, j, h), secant(self, value, j, 4 * h)
+            self.ahead[k] = (max(fabs(wide - self.behind[k]), fabs(near - self.behind[k]))
+                             + NOISE_MARGIN * noise / h)
             check_signals(&self.deadline)
         return to_array(self.behind, len(components)), to_array(self.ahead, len(components))
 

@@ -223,7 +223,7 @@ cdef class QuadraticModel:
         """
         cdef Py_ssize_t j, k, n = self.function.size
         cdef const double* scale = self.function.scales.of
-        cdef double entry
+        cdef double entry, largest = 0
         for j in range(n):
             self.metric[j] = fabs(self.H[j * n + j])
             for k in range(n):
@@ -231,9 +231,14 @@ cdef class QuadraticModel:
                 if entry:
                     self.metric[j] = max(self.metric[j], entry * min(
                         entry / fabs(self.H[k * n + k]), scale[k] / scale[j]))
+            if self.face is None or not self.face.is_held[j]:
+                largest = max(largest, scale[j] * self.metric[j] * scale[j])
+        for j in range(n):
             if self.metric[j] == 0:  # a damping of the Hessian's error gives a step of one scale
-                self.metric[j] = (
-                    fabs(self.free_gradient()[j]) / scale[j] / self.function.hessian_error or 1)
+                entry = fabs(self.free_gradient()[j]) / self.function.hessian_error
+                # With no slope either, the variable must not dominate the flattest direction.
+                entry = (entry or largest / scale[j]) / scale[j]
+                self.metric[j] = entry if 0 < entry < INFINITY else 1
 
     cdef void find_flattest(self) noexcept nogil:
         """Inverse iteration with the damped factor. The result has unit length in the metric."""

@@ -42,36 +42,44 @@ cdef class Rescaling:
             self.probes_left = 2 * n if self.model.is_dense else MATRIX_FREE_PROBES
             if self.search(0, n):
                 return True
-        return self.model.face is not None and not self.function.has_gradient and (
-            self.finds_dip_beside_bound())
+        return not self.function.has_gradient and self.finds_dip()
 
-    cdef bint finds_dip_beside_bound(self) except -1 nogil:
-        """Differences from a bound near zero can step over a minimum that has a tiny size.
+    cdef bint finds_dip(self) except -1 nogil:
+        """Differences from zero, or from very near it, can step over a minimum with a tiny size."""
+        cdef Py_ssize_t j, n = self.function.size
+        self.probes_left = 8 * n + MATRIX_FREE_PROBES
+        copy_vector(self.model.point.x, self.model.work, n)
+        for j in range(n):
+            if self.is_tiny(j) and (self.finds_dip_towards(j, 1) or self.finds_dip_towards(j, -1)):
+                return True
+        return False
 
-        So such a variable moves ever less far inward, until the rise is in proportion or unseen.
+    cdef bint finds_dip_towards(self, Py_ssize_t j, double side) except -1 nogil:
+        """Move variable j ever less far to this side, until the rise is in proportion or unseen.
+
+        A fall within the variable's own size is left to `search`, as zero may be the minimum.
         """
         cdef const Point* point = self.model.point
-        cdef Py_ssize_t j, n = self.function.size, probes_left = 4 * n + MATRIX_FREE_PROBES
-        cdef double move, rise, before
+        cdef double move = NEIGHBOUR * self.function.scales.of[j], rise = NAN, before
+        cdef double shortest = max(BESIDE_ZERO, 2 * SHORT_MOVE * fabs(point.x[j]))
         cdef double visible = (self.function.relative_noise * fabs(point.value)
                                + NEGLIGIBLE * self.others_curvature)
-        copy_vector(point.x, self.model.work, n)
-        for j in range(n):
-            if not (self.model.face.is_held[j] and self.is_tiny(j)):
-                continue
-            move, rise = self.model.face.step_inward(j, NEIGHBOUR * self.function.scales.of[j]), NAN
-            while probes_left and fabs(move) > BESIDE_ZERO:
-                self.model.work[j], probes_left = point.x[j] + move, probes_left - 1
-                before, rise = rise, self.function.value_at(self.model.work) - point.value
-                # Noise would not fall in proportion to the move.
-                if before < -visible and SHORT_MOVE / 2 < rise / before < 100 * SHORT_MOVE:
-                    self.function.scales.set_rule(j, ScaleRule.MEASURED, fabs(move) / SHORT_MOVE)
-                    self.function.steps[j] = 0
-                    return True
-                if not fabs(rise) > visible or 0.5 < rise / (SHORT_MOVE * before) < 2:
-                    break
-                move *= SHORT_MOVE
+        if self.model.face is not None:
+            move = min(move, room_for(self.function, j, point.x[j], side) / 2)
+        if self.model.face is None or not self.model.face.is_held[j]:
+            visible += GAIN_MARGIN * self.model.decrease  # The model explains a fall of this size.
+        while self.probes_left and move > shortest:
+            self.model.work[j], self.probes_left = point.x[j] + side * move, self.probes_left - 1
+            before, rise = rise, self.function.value_at(self.model.work) - point.value
             self.model.work[j] = point.x[j]
+            # Noise would not fall in proportion to the move.
+            if before < -visible and SHORT_MOVE / 2 < rise / before < 100 * SHORT_MOVE:
+                self.function.scales.set_rule(j, ScaleRule.MEASURED, move / SHORT_MOVE)
+                self.function.steps[j] = 0
+                return True
+            if not fabs(rise) > visible or 0.5 < rise / (SHORT_MOVE * before) < 2:
+                break
+            move *= SHORT_MOVE
         return False
 
     cdef double curvature_of_others(self) except? -1 nogil:
@@ -202,19 +210,20 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
 
     Such a variable is moved ever further until the value changes. A fall raises its scale. So does
     a late rise in a finite box, since the Hessian is then noise and could hide a saddle. For one
-    that is not exactly zero, only a late fall counts. True if any scale was raised.
+    that has a tiny size, only a late fall counts. True if any scale was raised.
     """
     cdef const Point* point = model.point
     cdef Py_ssize_t j, n = model.function.size
     cdef double up, down, move, width = INFINITY, visible = VISIBLE * model.noise()
-    cdef bint is_late, falls, rises, has_raised = False
+    cdef bint has_size, is_late, falls, rises, has_raised = False
     if model.function.has_gradient:
         return False
     copy_vector(point.x, model.work, n)
     for j in range(n):
-        if point.gradient[j] or model.function.scales.floor[j]:
+        if point.gradient[j] or model.function.scales.floor[j] > TINY:
             continue
-        move, up, down = model.function.scales.of[j] * (SHORT_MOVE if point.x[j] else 1), 0, 0
+        has_size = point.x[j] != 0 or model.function.scales.floor[j] != 0
+        move, up, down = model.function.scales.of[j] * (SHORT_MOVE if has_size else 1), 0, 0
         if model.face is not None:
             width = model.function.upper[j] - model.function.lower[j]
         while move < min(LONGEST_MOVE, MOVE_GROWTH * width) and (
@@ -222,8 +231,8 @@ cdef bint raises_scales(QuadraticModel model) except -1 nogil:
             model.function.fun.values_beside(model.work, j, move, &up, &down)
             up, down = up - point.value, down - point.value
             is_late = model.function.scales.of[j] < move
-            falls = (up < -visible or down < -visible) and (is_late or not point.x[j])
-            rises = max(up, down) > visible and is_late and width < INFINITY and not point.x[j]
+            falls = (up < -visible or down < -visible) and (is_late or not has_size)
+            rises = max(up, down) > visible and is_late and width < INFINITY and not has_size
             if (falls or rises) and width > model.function.scales.of[j]:
                 model.function.scales.set_rule(
                     j, ScaleRule.MEASURED, min(SCALE_PER_MOVE * move, width))
