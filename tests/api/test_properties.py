@@ -50,10 +50,11 @@ def test_a_lasso_on_tiny_targets(seed):
     assert check_fit(draw_more(seed)).converged
 
 
-def test_a_lasso_that_is_lost_in_rounding_claims_no_optimum():
-    """Its optimum is fifty times lower, along directions with 1e-16 of the others' curvature."""
-    problem = draw_more(982)
-    assert check_fit(replace(problem, solver={"method": "newton"})).objective < 1e-23
+def test_a_faint_lasso_on_counts_that_it_fits_exactly():
+    """The zeros end with 1e-16 of the other rows' curvature."""
+    assert check_fit(draw_any(11725)).converged
+    newton = replace(draw_more(982), solver={"method": "newton"})
+    assert check_fit(newton).objective < 1e-25
 
 
 def test_whole_newton_steps_that_overshoot_a_separation():

@@ -24,7 +24,7 @@ cdef class NewtonStep(Direction):
     cdef double rounding  # The decrement that rounding the predictions would cause.
     cdef double resolution  # The shortest error that could double a coefficient, or 0 if unknown.
     cdef double residual  # The part of the gradient that an inexact solve left over.
-    cdef double hidden_gain  # What a faint penalty may still gain, unseen by the step.
+    cdef double hidden_gain  # What a ridge may still gain from that part.
     cdef bint is_reliable  # The decrement is accurate enough to show convergence.
     cdef bint is_stuck  # The line search failed, and a new Hessian would not help.
     cdef bint may_be_flat  # Some direction is so flat that separation along it may not show.

@@ -177,7 +177,6 @@ cdef class FactoredStep(NewtonStep):
                 self.is_due = True
                 return self.propose(point, step)
             self.is_reliable &= self.proximal.finished
-            self.hidden_gain = self.proximal.unseen_penalty(self.hessians)
             error = FLOAT32_ERROR / self.proximal.least_pivot if self.objective.single else 0
         self.curvature = self.hessians.curvature
         self.may_be_flat = (

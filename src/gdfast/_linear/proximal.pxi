@@ -88,6 +88,8 @@ cdef class ProximalStep:
     cdef double* shift
     cdef Py_ssize_t size, outputs, count, capacity, version
     cdef double least_pivot, last_pivot, value, typical_z, deadline
+    cdef double largest_move  # It is that of one parameter, squared and in the Hessian's norm.
+    cdef bint fits_counts_exactly
     cdef double limit  # Where the coefficient that `find_blocker` found has to stop.
     cdef bint is_damped  # Dependent members are factored too, which only the damping allows.
     cdef bint finished
@@ -138,7 +140,9 @@ cdef class ProximalStep:
         self.is_damped |= not hessians.objective.penalty.has_lasso
         self.H, self.size, self.least_pivot, self.finished = hessians.H, size, 1, False
         self.outputs, self.value = hessians.rows.outputs, fabs(point.value)
-        self.typical_z = typical_prediction(hessians.objective.loss)
+        self.typical_z, self.largest_move = typical_prediction(hessians.objective.loss), 0
+        self.fits_counts_exactly = hessians.objective.loss.traits.has_counts and (
+            self.value <= EXACT_FIT * hessians.curvature)
         for k in range(size):
             j = place(hessians, k)
             self.x[k], self.slope[k] = point.x[j], point.gradient[j]
@@ -183,6 +187,8 @@ cdef class ProximalStep:
         target = min(max(target, self.lower[j]), self.upper[j])
         if target != self.x[j]:
             add_scaled(target - self.x[j], self.H + j * self.size, self.slope, self.size)
+            self.largest_move = max(
+                self.largest_move, (target - self.x[j]) ** 2 * self.H[j * (self.size + 1)])
             self.x[j] = target
 
     cdef double sweep(self) noexcept nogil:
@@ -204,28 +210,16 @@ cdef class ProximalStep:
         return self.slope[j] + copysign(self.l1[j], self.x[j])
 
     cdef inline double slack(self, Py_ssize_t j) noexcept nogil:
-        """A total slope of this size is rounding."""
-        return self.l1[j] * SLACK + 1e-15 * self.typical_z * min(self.H[j * (self.size + 1)], 1)
+        """A total slope of this size is rounding.
 
-    cdef double unseen_penalty(self, Hessians hessians) noexcept nogil:
-        """The part of the lasso's value whose slopes are lost in rounding.
-
-        An exchange with a dependent member then passes for a tie, though it may save that part.
-        The rows' curvature keeps such an exchange short, except in an exact fit of counts, whose
-        zeros have next to none.
+        That of the predictions cancels once the support is solved for. So in an exact fit of
+        counts, whose zeros have slopes far below it, only the residuals and the moves count.
         """
-        cdef Py_ssize_t k
-        cdef double l1, total = 0
-        cdef bint has_dependent = False
-        if not (hessians.objective.loss.traits.has_counts
-                and self.value <= EXACT_FIT * hessians.curvature):
-            return 0
-        for k in range(self.size):
-            has_dependent |= self.roles[k] == DEPENDENT
-            l1 = hessians.objective.l1[place(hessians, k)]
-            if l1 <= self.slack(k):
-                total += l1 * fabs(self.x[k])
-        return total if has_dependent else 0
+        cdef double diagonal = self.H[j * (self.size + 1)]
+        cdef double terms = self.typical_z * min(diagonal, 1)
+        if self.fits_counts_exactly:
+            terms = min(terms, sqrt(diagonal) * sqrt(self.value + self.largest_move))
+        return self.l1[j] * SLACK + 1e-15 * terms
 
     cdef inline bint is_in_support(self, Py_ssize_t j) noexcept nogil:
         return not self.is_held(j) and self.H[j * (self.size + 1)] > 0 and not (
