@@ -14,7 +14,7 @@ cdef double NEEDLESS = 0.1  # of tol: at a regular minimum, so short a last step
 
 cdef enum:
     IDLE_STEPS = 3  # after this many in a row, the model is built
-    LEVEL_STEPS = 10  # after this many in a row, whatever gain the model predicts is noise
+    LEVEL_STEPS = 100  # after this many in a row, whatever gain the model predicts is noise
     MAX_FALLS = 30  # so many falling profiles are followed
 
 
@@ -137,22 +137,22 @@ cdef class SafeguardedNewton(Direction):
         return True
 
     cdef int propose_newton(self, const Point* point, double* step) except -1 nogil:
-        cdef bint is_stuck = False, is_shrinking = True
+        cdef bint is_stuck = False
         if self.n_idle >= IDLE_STEPS and self.stage == NEWTON:
             self.function.measure_noise(point)
         self.model.build(point, NULL if self.quasi is None else self.quasi.diagonal, step)
         self.model_age = 0
         if self.n_idle:  # Newton steps that gain nothing visible must at least get shorter
-            is_shrinking = not self.model.step_size > NOT_SHRINKING * self.idle_size
-            is_stuck = (not is_shrinking and self.model.decrease <= self.model.noise()
+            is_stuck = (self.model.step_size > NOT_SHRINKING * self.idle_size
+                        and self.model.decrease <= self.model.noise()
                         and not self.model.is_indefinite)
             self.idle_size = self.model.step_size
         if is_stuck or self.stage == NEWTON_RETRY:  # the last chance to leave a saddle
             is_stuck &= not self.model.finds_negative_curvature()
-        if self.n_level >= LEVEL_STEPS and not is_shrinking:
-            is_stuck = True
-            self.distrust_negative_curvature()
         self.test_model(is_stuck)
+        if self.n_level >= LEVEL_STEPS and self.criterion.outcome == Outcome.RUNNING:
+            self.criterion.outcome, self.criterion.reason = Outcome.STALLED, Reason.NONE
+            return 0
         if self.criterion.reason == Reason.NONE and self.model.step_size <= self.criterion.allowed:
             self.function.measure_noise(point)  # the gains of steps this short may be noise
         self.ask_for_last_step()
@@ -166,15 +166,11 @@ cdef class SafeguardedNewton(Direction):
             self.quasi.adopt(self.model.factor)
         return 0
 
-    cdef void distrust_negative_curvature(self) noexcept nogil:
-        """No value was lower, so any that differences have shown was an error."""
-        self.model.is_indefinite &= self.function.hess is not None
-
     cdef bint test_model(self, bint is_stuck) except -1 nogil:
         """Run the criterion's tests. If they rebuild the model, forget past failures and say so."""
         if not self.criterion.test_model(is_stuck):
             return False
-        self.stage, self.n_idle, self.n_level, self.idle_size = NEWTON, 0, 0, INFINITY
+        self.stage, self.n_idle, self.idle_size = NEWTON, 0, INFINITY
         return True
 
     cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
@@ -213,7 +209,8 @@ cdef class SafeguardedNewton(Direction):
             self.function.is_fourth_order = True
             return True
         self.stage = EXHAUSTED
-        self.distrust_negative_curvature()
+        if self.function.hess is None:  # no value was lower, so any negative curvature was an error
+            self.model.is_indefinite = False
         self.criterion.reason = Reason.NONE
         return self.test_model(True) or self.follows_fall(point)
 
