@@ -6,7 +6,9 @@ Each survey draws a quarter of GDFAST_TEST_PROBLEMS. With `-s`, it prints its co
 import os
 from collections import Counter
 
+import numpy as np
 import pytest
+from hard_functions import tiny_factor
 from random_boxes import check_convex_box, check_hard_box, check_nonconvex_box
 from random_functions import (
     check_find_root,
@@ -15,6 +17,8 @@ from random_functions import (
     check_minimize,
     check_shrinking_minimize,
 )
+
+import gdfast
 
 COUNT = int(os.environ.get("GDFAST_TEST_PROBLEMS", "200")) // 4
 
@@ -123,3 +127,23 @@ def test_differences_follow_a_variable_that_leaps_towards_the_edge_of_its_domain
 @pytest.mark.parametrize("seed", [360, 438, 2514])
 def test_a_large_saddle_is_left_whichever_variable_bends_and_whatever_is_added(seed):
     assert check_hard_minimize(seed).converged
+
+
+def test_steps_that_leave_the_value_as_it_is_show_neither_a_minimum_nor_a_saddle():
+    assert not check_hard_box(1907).converged
+    assert check_convex_box(2094).converged
+
+
+@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [48, 438])
+def test_a_plateau_in_a_corner_is_no_minimum(seed):
+    """The factor lies just beside its bound, and only a move of both variables shows a fall."""
+    rng = np.random.default_rng(seed)
+    case = tiny_factor(rng)
+    factor, units = rng.choice([0, 0, 1e-60]), 2.0 ** rng.integers(-12, 12, 2)
+    result = gdfast.minimize(
+        lambda x: case.fun(x / units) + 1,
+        [factor, case.start[1]] * units,
+        bounds=([0, -30] * units, [100, 100] * units),
+    )
+    assert not result.converged or result.fun == pytest.approx(case.least + 1)

@@ -147,13 +147,15 @@ cdef class Profile:
         return has_move and self.n_held > n_at_bounds + 1
 
     cdef void aim_inward(self) noexcept nogil:
-        """Make a distance of 1 take each held, weak variable inward by about its scale."""
+        """Make a distance of 1 take each weak variable inward by about its scale, and hold it."""
         cdef Py_ssize_t j
         self.function.scales.perturb(NULL, 1, self.tangent)
         for j in range(self.function.size):
             self.tangent[j] = self.model.face.step_inward(j, fabs(self.tangent[j]))
-            if not (self.is_held[j] and self.model.face.is_weak(j)):
+            if not self.model.face.is_weak(j):
                 self.tangent[j] = 0
+            elif not self.is_held[j]:
+                self.is_held[j], self.n_held = True, self.n_held + 1
 
     cdef bint is_along_axis(self) noexcept nogil:
         cdef Py_ssize_t j, count = 0

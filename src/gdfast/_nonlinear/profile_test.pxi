@@ -105,12 +105,15 @@ cdef class ProfileTest:
         return worst
 
     cdef int test_weak_variables(self) except -1 nogil:
-        """The worst `Shape` when those that the model holds move inward: in turn, then together."""
+        """The worst `Shape` when those at a bound move inward: in turn, then together."""
         cdef Py_ssize_t j, n_tested = 0, n_level = 0
         cdef int shape = Shape.NARROW
         cdef Sample first
         for j in range(self.function.size):
-            if not (self.model.face.is_held[j] and self.model.face.is_weak(j)):
+            if not self.model.face.is_weak(j):
+                continue
+            if not self.model.face.is_held[j]:  # It lies just beside its bound, and was tested.
+                n_level += not self.is_determined[j]
                 continue
             shape = Shape.LEVEL
             if self.model.is_dense and n_tested < MAX_PROFILES:
@@ -120,10 +123,10 @@ cdef class ProfileTest:
             n_level += shape != Shape.NARROW
         if n_level > self.model.is_dense:
             self.profile.free_all()
-            self.profile.factor_free(FAR_DAMPING)
             self.profile.aim_inward()
+            self.profile.factor_free(FAR_DAMPING)
             self.first_sample(1, NARROW_WITHIN, &first)
-            shape, self.leads_to_minimum = self.follow_side(1, first, 1, 1), True
+            shape, self.leads_to_minimum = self.follow_side(1, first, FAR, FAR), True
         return shape if shape == Shape.FALLS else Shape.NARROW
 
     cdef int test_weak(self, Py_ssize_t j) except -1 nogil:
