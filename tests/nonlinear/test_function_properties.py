@@ -132,6 +132,7 @@ def test_a_large_saddle_is_left_whichever_variable_bends_and_whatever_is_added(s
 def test_steps_that_leave_the_value_as_it_is_show_neither_a_minimum_nor_a_saddle():
     assert not check_hard_box(1907).converged
     assert check_convex_box(2094).converged
+    assert check_convex_box(1972).converged
 
 
 @pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")

@@ -34,7 +34,7 @@ cdef class SafeguardedNewton(Direction):
     cdef QuasiNewton quasi
     cdef Stage stage
     cdef Py_ssize_t n_idle  # steps in a row whose gain may have been rounding
-    cdef Py_ssize_t n_level  # steps in a row that did not lower the value at all
+    cdef Py_ssize_t n_level  # Newton steps since the value last fell
     cdef double idle_size  # the size of the last Newton step among them
     cdef Py_ssize_t model_age, max_model_age  # in steps
     cdef double trigger  # a quasi-Newton step this short calls for the model
@@ -175,7 +175,7 @@ cdef class SafeguardedNewton(Direction):
 
     cdef int learn(self, const Point* before, const Point* after) except -1 nogil:
         self.model_age += 1
-        self.n_level = 0 if after.value < before.value else self.n_level + 1
+        self.n_level = 0 if after.value < before.value else self.n_level + (self.stage >= NEWTON)
         if before.value - after.value <= max(self.function.noise(after.value),
                                              IDLE_GAIN * fabs(after.value)):
             self.n_idle += 1
