@@ -37,8 +37,8 @@ def make_case(loss, n, d, kind="raw"):
     """The problem in float64, and as the contestants get it."""
     X, y = likelihood("squared" if loss == "lasso" else loss, n, d, kind.replace("CSR", "dummies"))
     X = X.astype(np.float32).astype(float) if kind == "float32" else X
-    case = LinearModel(X, y, loss.replace("lasso", "squared"), l1=0.01 * (loss == "lasso"))
-    case.l2 = 1 / n if n < d or case.loss != "squared" else 0.0
+    l1, loss = 0.01 * (loss == "lasso"), loss.replace("lasso", "squared")
+    case = LinearModel(X, y, loss, l2=1 / n if n < d or loss != "squared" else 0.0, l1=l1)
     rng = np.random.default_rng(0)
     if kind == "weights":
         case = replace(case, sample_weight=rng.uniform(0.1, 3, n))
