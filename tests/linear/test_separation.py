@@ -345,10 +345,12 @@ def test_a_column_that_only_separated_rows_have_is_undetermined(loss, method):
     assert model.details.undetermined == (1, 2)
 
 
-def test_a_robust_error_that_rounding_hides_is_not_zero():
+@pytest.mark.parametrize("seed", range(20))
+def test_a_robust_error_that_rounding_hides_is_not_shown(seed):
     """The dummy's two rows lie seven standard deviations out, on opposite sides."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X, offset = np.c_[rng.normal(size=200), 3 + (np.arange(200) < 2)], np.r_[7.0, -7, np.zeros(198)]
+    X[:2, 0] = 0
     y = X[:, 0] + offset + rng.normal(size=200) > 0
     with pytest.warns(UserWarning, match="all but perfectly"):
         model = gdfast.fit(X, y, loss="probit", offset=offset, covariance="robust")

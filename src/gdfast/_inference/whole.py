@@ -22,6 +22,7 @@ from gdfast._types import Array, Floats
 _SINGULAR = 1e-13  # With whitened columns, a pivot below this share of its diagonal entry is zero.
 _ALONE = 8  # The row and the rest of its cluster each add one bound, and there may be two ways.
 _FLAT = 1e-10  # A smaller share of a curvature, or of a variance, is rounding.
+_ABOVE_ROUNDING = 1e4  # A variance so many times its own rounding has about three sound digits.
 
 
 class WholeEstimate(Estimate):
@@ -158,7 +159,7 @@ class WholeEstimate(Estimate):
         if self.rows.family.can_separate and not self.penalty.has_ridge:
             # Rows at extreme margins add so little to the scatter that its rounding can hide them.
             rounding = EPSILON * np.trace(scatter) * np.sum(bread**2, axis=0)
-            is_unchecked |= np.abs(covariance.diagonal()) < rounding
+            is_unchecked |= np.abs(covariance.diagonal()) < _ABOVE_ROUNDING * rounding
         return covariance, is_unchecked
 
     def rank_of_hidden(self) -> int:
