@@ -8,6 +8,7 @@ import numpy as np
 from gdfast._fitting.errors import keep_rows
 from gdfast._fitting.fit_rows import fit_rows
 from gdfast._fitting.options import Options
+from gdfast._fitting.small import fit_small
 from gdfast._inputs import arrays, forms, targets
 from gdfast._inputs.clusters import read_clusters
 from gdfast._inputs.containers import is_dask
@@ -20,6 +21,8 @@ from gdfast.methods import Method
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_SQUARED, _AUTO, _ERROR = "squared", "auto", "error"
 
 
 def fit(
@@ -146,6 +149,23 @@ def fit(
     >>> model.predict([10])
     array([21.])
     """
+    # Arguments that are equal to their defaults, but not identical, merely miss this shortcut.
+    if (
+        loss is _SQUARED
+        and method is progress is _AUTO
+        and missing is _ERROR
+        and bounds is sample_weight is offset is covariance is clusters is weight_type is None
+        and absorb is categorical is init is tol is max_iter is min_decrease is None
+        and standardize is record_path is False
+        and fit_intercept is True
+        and type(l1) is type(l2) is float
+        and type(seed) is int
+        and l1 == seed == 0
+        and callback is None
+        and n_threads is None
+        and (small := fit_small(X, y, l2))
+    ):
+        return small
     options = Options(
         loss=loss,
         l2=l2,

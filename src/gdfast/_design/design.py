@@ -21,7 +21,7 @@ from gdfast._runtime.resources import require_memory
 from gdfast._solvers.monitor import NonFiniteStart
 from gdfast._types import Array, Floats
 
-_FLOAT32_COLUMNS = 40  # With fewer, reading X costs more than multiplying it.
+FLOAT32_COLUMNS = 40  # With fewer, reading X costs more than multiplying it.
 _FLOAT32_ROWS = 16  # With fewer for each column, the matrix is seldom well enough conditioned.
 _MEMORY_CHECK_FROM = 1 << 24  # With fewer entries, the check costs more than it could save.
 _WORKING_COPIES = 6  # of the Hessian, or of the rows when those are fewer
@@ -167,7 +167,7 @@ class Design:
             return is_constant
         return spread <= self._once("rounding", self.data.rounding) * norms
 
-    def float32_pays(self, least_columns: int = _FLOAT32_COLUMNS) -> bool:
+    def float32_pays(self, least_columns: int = FLOAT32_COLUMNS) -> bool:
         data, d = self.data, self.data.n_cols
         return d >= least_columns and data.n_weighted >= _FLOAT32_ROWS * d and not data.is_sparse
 

@@ -13,6 +13,7 @@ class Moments:
     mean: Floats
     mean_square: Floats
     uncentred_norm: Floats
+    user_baseline: float
     variance: Floats
     y_mean: float
     def __init__(self, rows: ScaledRows) -> None: ...

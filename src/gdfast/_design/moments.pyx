@@ -98,6 +98,10 @@ cdef class Moments:
         return self.mean_square - self.mean ** 2
 
     @property
+    def user_baseline(self):
+        return self.baseline / self.rows.units.y_factor / self.rows.units.y_factor
+
+    @property
     def y_mean(self):
         return self.y_products[0]
 

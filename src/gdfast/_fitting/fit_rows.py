@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from gdfast._design.design import Design
+from gdfast._design.geometry import Geometry
 from gdfast._design.matches import matching_columns
 from gdfast._fitting import caveats
 from gdfast._fitting.arguments import showing_iterates
@@ -80,7 +81,7 @@ def fit_rows(
     )
     coef, intercept = split_parameters(run.x, shape, penalty)
     weight = data.total_weight * data.weight_unit
-    null_loss, constant = family.quick_statistics(data, lambda: problem.null_model)
+    null_loss, constant = _quick_statistics(problem, geometry)
     model = Fit(
         status,
         message + solution.note,
@@ -117,6 +118,17 @@ def fit_rows(
     if is_unwanted:
         return model, ConvergenceWarning(f"{message} {caveat}".strip())
     return model, UserWarning(caveat) if caveat else None
+
+
+def _quick_statistics(
+    problem: Problem, geometry: Geometry | None
+) -> tuple[float | None, float | None]:
+    """Those of the family. Least squares has them in its moments, which spares a look at y."""
+    data, family = problem.data, problem.family
+    is_plain = family.is_quadratic and data.is_in_memory and data.weight is None
+    if is_plain and geometry and geometry.moments.rows.data is data:
+        return geometry.moments.user_baseline, 0.0
+    return family.quick_statistics(data, lambda: problem.null_model)
 
 
 def _share_among_duplicates(model: Fit, problem: Problem, penalty: Penalty) -> None:

@@ -11,7 +11,7 @@ from gdfast._linear.problem import Problem
 from gdfast._linear.solution import Solution
 from gdfast._linear.stability import stable_rate
 from gdfast._losses.penalty import Penalty
-from gdfast._results.messages import STATUSES, describe_request, iterations, short
+from gdfast._results.messages import CONVERGED, STATUSES, describe_request, iterations, short
 from gdfast._results.runs import Status
 from gdfast._solvers.control import Control
 from gdfast._solvers.monitor import Monitor
@@ -37,8 +37,8 @@ def describe_outcome(
 ) -> tuple[Status, str, bool]:
     """The status, the message, and whether to warn."""
     run, status = solution.run, STATUSES[solution.run.outcome]
-    if status is Status.converged:
-        return status, f"Converged after {iterations(run.n_iter)}: {_gap(run)}.", False
+    if status is CONVERGED:
+        return status, describe_convergence(run), False
     if solution.separation and status is Status.separated:
         return status, describe_separation(solution.separation, problem.rows(), encoding), True
     if solution.doubt and status in (Status.stalled, Status.max_iter):
@@ -77,6 +77,10 @@ def describe_outcome(
     return status, message, True
 
 
+def describe_convergence(run: Monitor) -> str:
+    return f"Converged after {iterations(run.n_iter)}: {_gap(run)}."
+
+
 def name_columns(columns: tuple[int, ...], encoding: Encoding | None) -> str:
     return list_columns(label_columns(columns, encoding))
 
@@ -85,7 +89,7 @@ def _gap(run: Monitor) -> str:
     measured, allowed = run.measures
     if measured != measured:
         return "Newton's method could not confirm an optimum to compare with"
-    if measured <= allowed and STATUSES[run.outcome] is not Status.converged:
+    if measured <= allowed and STATUSES[run.outcome] is not CONVERGED:
         gap = short(measured)
         return f"the gap to the optimum seems to be {gap}, but the steps do not confirm it"
     return f"the gap to the optimum is {short(measured)}, and tol allows {short(allowed)}"

@@ -19,6 +19,13 @@ _FEW_ROWS = 5000  # Copying so few rows is faster than reading a frame column by
 _FLOAT64 = np.dtype(np.float64)
 
 
+def read_plain(X: Any) -> "tuple[Array, Encoding | None] | None":
+    """The values of a float64 matrix or frame, if that takes next to no time."""
+    if type(X) is np.ndarray:
+        return (X, None) if X.ndim == 2 and X.dtype is _FLOAT64 else None
+    return _read_float_frame(X)
+
+
 def _read_float_frame(X: Any) -> "tuple[Array, Encoding] | None":
     """A shortcut for a pandas or polars frame of float64 that is small, or needs no copy.
 

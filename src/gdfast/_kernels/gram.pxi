@@ -91,29 +91,29 @@ cdef struct Upcoming:
     Py_ssize_t size
 
 
-cdef inline Py_ssize_t count_tiles(Py_ssize_t columns, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t tiles = 0, end = count_of(columns, width)
+cdef inline Py_ssize_t count_tiles(Py_ssize_t d, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t tiles = 0, end = count_of(d + 2, width)
     while end > 0:
-        tiles += count_of(min(columns, end * width), LANES)
+        tiles += count_of(min(d, end * width), LANES)
         end -= TILE_STRIPS
-    return tiles
+    return max(tiles, 1)
 
 
 cdef inline void multiply_panel(const entry* panel, Py_ssize_t capacity, Py_ssize_t m,
-                                Py_ssize_t columns, double* sums,
+                                Py_ssize_t d, double* sums,
                                 const Upcoming* upcoming) noexcept nogil:
+    """The triangle's rows for the d columns of X. Those for y and 1 are in the first cache line."""
     cdef Py_ssize_t width = strip_width(panel)
-    cdef Py_ssize_t i, k, s, first, end = count_of(columns, width)
+    cdef Py_ssize_t i, k, s, first, end = count_of(d + 2, width)
     cdef double* out[TILE_STRIPS]
     cdef Operands operands
     operands.depth = m
     operands.step = width * sizeof(entry)
     operands.strip_step = capacity * operands.step
-    operands.upcoming_step = min(count_of(upcoming.size, count_tiles(columns, width) * m),
-                                 CACHE_LINE)
+    operands.upcoming_step = min(count_of(upcoming.size, count_tiles(d, width) * m), CACHE_LINE)
     operands.upcoming = upcoming.data
     while end > 0:
-        for k in range(count_of(min(columns, end * width), LANES)):
+        for k in range(count_of(min(d, end * width), LANES)):
             i = k * LANES
             first = max(end - TILE_STRIPS, i // width)
             for s in range(first, end):
@@ -210,7 +210,7 @@ cdef inline void add_panel(entry* panel, const Pass* task, const Block* block, P
     for i in range(m):
         target_column[i * strip_width(panel)] = <entry>targets[i]
         ones_column[i * strip_width(panel)] = <entry>roots[i]
-    multiply_panel(panel, capacity, m, d + 2, sums, upcoming)
+    multiply_panel(panel, capacity, m, d, sums, upcoming)
 
 
 cdef void add_products(const Pass* shared, const Block* block, Py_ssize_t start, Py_ssize_t m,

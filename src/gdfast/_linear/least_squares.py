@@ -3,6 +3,7 @@
 import numpy as np
 
 from gdfast._design.geometry import Geometry
+from gdfast._design.moments import Moments
 from gdfast._kernels.dispatch import lanes
 from gdfast._linalg.whitener import Whitener
 from gdfast._linear.objective import RowObjective
@@ -16,7 +17,7 @@ from gdfast._solvers.newton import newton
 from gdfast._types import Floats
 from gdfast.methods import Newton
 
-_LARGE_ROWS = 10_000  # With fewer, a second pass takes about as long as the rest of the call.
+LARGE_ROWS = 10_000  # With fewer, a second pass takes about as long as the rest of the call.
 # A float32 Gram matrix needs two more passes. It saves that only on so many registers of columns.
 _FLOAT64_STRIPS = 24
 _CANCELLATION = 100  # Terms this much larger than the target may have cost the fit some accuracy.
@@ -35,7 +36,7 @@ def solve(
     start: "Floats | None",
 ) -> Solution:
     data, method = problem.data, method or NEWTON
-    is_large = data.n_weighted >= _LARGE_ROWS and data.is_in_memory and not data.is_sparse
+    is_large = data.n_weighted >= LARGE_ROWS and data.is_in_memory and not data.is_sparse
     allow_float32 = not is_large or data.n_cols > _FLOAT64_STRIPS * lanes
     geometry = problem.design.geometry(penalty, allow_float32)
     objective, shift = RowObjective(geometry.moments.rows, penalty), None
@@ -46,9 +47,11 @@ def solve(
         x = geometry.units.coordinates_of(start)
         shift = geometry.project(x) - x
     may_use_gram = is_large and start is None and geometry.has_plain_gram
-    run = _refine(objective, geometry, geometry.whitener, control, start, shift, may_use_gram)
+    run = refine(
+        objective, geometry.moments, geometry.whitener, control, start, shift, may_use_gram
+    )
     if geometry.basic and _is_in_doubt(geometry, run):
-        basic = _refine(objective, geometry, geometry.basic(), control, None, None)
+        basic = refine(objective, geometry.moments, geometry.basic(), control)
         if basic.outcome == Outcome.CONVERGED and (
             run.outcome != Outcome.CONVERGED or run.value > basic.value * (1 + _SAME_OBJECTIVE)
         ):
@@ -56,16 +59,16 @@ def solve(
     return Solution(run, method, geometry)
 
 
-def _refine(
+def refine(
     objective: RowObjective,
-    geometry: Geometry,
+    moments: Moments,
     whitener: Whitener,
     control: Control,
-    start: "Floats | None",
-    shift: "Floats | None",
+    start: "Floats | None" = None,
+    shift: "Floats | None" = None,
     may_use_gram: bool = False,
 ) -> Monitor:
-    step = RefinementStep(objective, geometry.moments, whitener, shift, may_use_gram)
+    step = RefinementStep(objective, moments, whitener, shift, may_use_gram)
     monitor = Monitor(objective, RefinementCriterion(step, control.tol), control)
     newton(objective, step, None, monitor, start, polish=True)
     return monitor
