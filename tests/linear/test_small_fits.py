@@ -51,6 +51,7 @@ def test_ordinary_tables_give_the_same_bits(form, l2):
         X, y = table(seed)
         assert fit_small(FORMS[form](X), y, l2) is not None
         assert_same_as_the_general_route(FORMS[form](X), y, l2)
+    assert_same_as_the_general_route(*table(0, 30_000, 1), l2)
 
 
 @pytest.mark.parametrize("l2", [0.0, 0.3, 1e300, -1.0, np.nan])

@@ -27,16 +27,17 @@ from gdfast._results.model import Details, Fit
 from gdfast._solvers.control import QUIET
 
 _FLOAT64 = np.dtype(np.float64)
+_MOST_ROWS = 500_000  # Beyond this, the general route's own work is too little to notice.
 
 
 def fit_small(X: Any, y: Any, l2: float) -> Fit | None:
     if not (type(y) is np.ndarray and y.dtype is _FLOAT64 and y.strides == (8,)):
         return None
-    if not (len(y) < LARGE_ROWS and 0 <= l2 < math.inf and (plain := read_plain(X))):
+    if not (0 <= l2 < math.inf and (plain := read_plain(X))):
         return None
     X, encoding = plain
     n, d = X.shape
-    if not (n == len(y) and 0 < d < FLOAT32_COLUMNS and d < n and y.flags.aligned):
+    if not (n == len(y) and 0 < d < FLOAT32_COLUMNS and d < n < _MOST_ROWS and y.flags.aligned):
         return None
     data = Data(X, y)
     rows = ScaledRows(data, True, guess_units(data, True, 0.0))
@@ -52,7 +53,7 @@ def fit_small(X: Any, y: Any, l2: float) -> Fit | None:
         return None
     objective = RowObjective(rows, penalty)
     objective.start_at_zero(gram)
-    run = refine(objective, gram, factor, QUIET)
+    run = refine(objective, gram, factor, QUIET, may_use_gram=n >= LARGE_ROWS)
     if not (STATUSES[run.outcome] is CONVERGED and run.is_representable()):
         return None
     x, null_loss = run.x, gram.user_baseline

@@ -220,9 +220,9 @@ cdef void add_products(const Pass* shared, const Block* block, Py_ssize_t start,
     cdef const Matrix* X = &task.rows.X
     cdef Upcoming upcoming = Upcoming(X.data + (start + m) * X.row_stride, m * X.row_stride)
     if is_narrow(&task) and block.single:
-        add_narrow(<float*>NULL, &task, block, m, roots, targets, sums)
+        add_narrow(<float*>NULL, &task, block, m, roots, targets, False, sums)
     elif is_narrow(&task):
-        add_narrow(<double*>NULL, &task, block, m, roots, targets, sums)
+        add_narrow(<double*>NULL, &task, block, m, roots, targets, False, sums)
     elif task.single:
         add_panel(<float*>panel, &task, block, m, roots, targets, sums, &upcoming)
     else:
@@ -306,6 +306,8 @@ cdef void run_gram(const Pass* task, Py_ssize_t start, Py_ssize_t stop, double* 
         block = view_block(X, start, m, converted)
         if task.kind != PassKind.GRAM:
             add_hessians(task, &block, start, m, sums, scratch, panel)
+        elif is_narrow(task) and task.rows.weight == NULL and m % LANES == 0 and not block.single:
+            add_plain_narrow(task, &block, start, m, sums)
         else:
             memset(moments, 0, sizeof(moments))
             weigh_targets(task, start, m, scratch, scratch + capacity, moments)
