@@ -47,12 +47,9 @@ def _extent(data: Data) -> Extent:
     return Extent(data.share, first + shift / data.share, reach)
 
 
-def centred_blocks(rows: ScaledRows, means: Floats) -> Iterator[Floats]:
-    """The columns in the rows' units, exactly centred, times the roots of the weights."""
-    centre, scale = rows.units.centre, rows.units.scale
+def centred_blocks(rows: ScaledRows, means: Floats, factors: "Floats | None") -> Iterator[Floats]:
+    """The columns in the rows' units, exactly centred, times `factors` and the weights' roots."""
+    factors = np.ones(len(means)) if factors is None else factors
     for X, _, weight in weighted_blocks(rows.data, 4 * len(means)):
-        X -= centre
-        X *= scale
-        X -= means
-        X *= np.sqrt(weight)[:, None]
+        rows.centre_in_place(X, means, factors, np.sqrt(weight))
         yield X

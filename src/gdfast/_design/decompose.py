@@ -1,6 +1,6 @@
-"""The `Geometry` of wide or ill-conditioned data, for which a Gram matrix is not good enough."""
+"""The `Geometry` of ill-conditioned data, for which a Gram matrix is not good enough."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -9,83 +9,9 @@ from gdfast._design.blocks import centred_blocks
 from gdfast._design.dependence import Dependence
 from gdfast._design.geometry import EPSILON, Geometry
 from gdfast._design.moments import Moments
-from gdfast._linalg.whitener import Cholesky, Whitener
+from gdfast._linalg.whitener import Whitener
 from gdfast._losses.penalty import Penalty
 from gdfast._types import Floats, Indices
-
-_WIDE_CONDITION = 1e8  # The Gram matrix of the rows may cost half of the digits, but no more.
-
-
-class RowSpace:
-    """The span of the rows, when they are independent and fewer than the columns.
-
-    The coefficients of smallest norm lie in it, as do those under a ridge. The centred rows A, in
-    the units of that norm, are factored as A = T Q, where Q has orthonormal rows. Q is
-    `mixture @ A`, and is never formed, since that would cost twice as much as the factorisation.
-    """
-
-    def __init__(
-        self,
-        moments: Moments,
-        norm_scale: Floats,
-        A: Floats,
-        mixture: Floats,
-        T: Floats,
-        condition: float,
-    ) -> None:
-        self.moments, self.norm_scale, self.condition = moments, norm_scale, condition
-        self.A, self.mixture = A, mixture
-        self.hessian, self.spread = T.T @ T, norm_scale.min() / norm_scale
-
-    @classmethod
-    def of(cls, moments: Moments, norm_scale: Floats) -> "RowSpace | None":
-        """None if the rows are dependent, or nearly so."""
-        spread = norm_scale.min() / norm_scale  # The common factor keeps A finite.
-        A = _triangle(moments)
-        A *= spread
-        K = A @ A.T
-        keep = np.arange(len(A))
-        if moments.rows.fit_intercept:  # Centred rows sum to zero, so one is redundant.
-            keep = np.delete(keep, K.diagonal().argmax())
-        factor = _factor(K[np.ix_(keep, keep)]) if len(keep) else None
-        if factor is None:
-            return None
-        mixture = np.zeros((len(keep), len(A)))
-        mixture[:, keep] = factor.matrix
-        ratios = np.linalg.norm(mixture) * moments.uncentred_norm * spread
-        if _may_be_rounding(moments.rows.data, ratios):
-            return None
-        return cls(moments, norm_scale, A, mixture, K @ mixture.T, factor.condition)
-
-    def geometry(self, ridge: Penalty) -> Geometry | None:
-        rank, strength = len(self.mixture), ridge.largest_l2 * self.norm_scale.min() ** 2
-        factor = _factor(self.hessian + strength * np.eye(rank))
-        if factor is None:
-            return None
-        condition = max(self.condition, factor.condition)
-        W = factor.matrix @ self.mixture @ self.A
-        W *= self.spread
-        whitener = Whitener(_with_intercept(self.moments, W), condition, 16 * EPSILON * condition)
-        shared = self._columns_outside(64 * EPSILON * condition)
-        return Geometry(self.moments, whitener, rank, tuple(shared.tolist()), self.project)
-
-    def project(self, x: Floats) -> Floats:
-        coef = self._within(x[1:] / self.spread) * self.spread
-        return np.r_[x[0] + self.moments.mean @ (x[1:] - coef), coef]
-
-    def _within(self, vector: Floats) -> Floats:
-        return self.mixture @ (self.A @ vector) @ self.mixture @ self.A
-
-    def _columns_outside(self, tolerance: float) -> Indices:
-        """Those whose axes are further than this, squared, from the span. No others are dependent.
-
-        The part of any vector that lies outside the span shows a lower bound on each distance.
-        """
-        probe = np.cos(np.arange(self.A.shape[1]))
-        is_outside = (probe - self._within(probe)) ** 2 > tolerance * (probe @ probe)
-        doubtful = self.mixture @ self.A[:, ~is_outside]
-        is_outside[~is_outside] = 1 - np.einsum("ij,ij->j", doubtful, doubtful) > tolerance
-        return np.flatnonzero(is_outside)
 
 
 class ColumnBasis:
@@ -93,7 +19,7 @@ class ColumnBasis:
 
     def __init__(self, moments: Moments) -> None:
         rows, norms = moments.rows, moments.uncentred_norm
-        self.moments, self.R = moments, _triangle(moments)
+        self.moments, self.R = moments, triangle_of(moments)
         V = _significant_directions(rows.data, self.R / np.where(norms > 0, norms, 1))
         self.rank = min(len(V), rows.data.n_weighted - rows.fit_intercept)
         is_full = self.rank == len(norms)
@@ -124,7 +50,7 @@ class ColumnBasis:
         """A row of parameters for the intercept, and then one for each of these columns."""
         axes = np.zeros((len(basis), self.R.shape[1]))
         axes[np.arange(len(basis)), basis] = 1
-        return _with_intercept(self.moments, axes)
+        return with_intercept(self.moments, axes)
 
     def _whiten(self, directions: Floats, triangle: Floats, ridge: Penalty) -> Whitener:
         """The whitener in the span of `directions`. `triangle` is the R of their predictions."""
@@ -159,33 +85,22 @@ def stack_triangles(upper: Floats, lower: Floats) -> Floats:
     return _r_factor(R) if len(R) > R.shape[1] else R
 
 
-def _triangle(moments: Moments) -> Floats:
+def triangle_of(moments: Moments, factors: "Floats | None" = None) -> Floats:
     """An R with R'R = A'A for the centred, weighted rows A. It is A itself if they are few."""
     means = moments.mean
     empty = np.empty((0, len(means)))
+    blocks = partial(centred_blocks, means=means, factors=factors)
     return moments.rows.gather(
-        lambda part: reduce(stack_triangles, centred_blocks(part, means), empty), stack_triangles
+        lambda part: reduce(stack_triangles, blocks(part), empty), stack_triangles
     )
 
 
-def _with_intercept(moments: Moments, W: Floats) -> Floats:
+def with_intercept(moments: Moments, W: Floats) -> Floats:
     """Turn rows of coefficients for centred columns into parameters, after an intercept's row."""
     result = np.zeros((len(W) + 1, W.shape[1] + 1))
     result[0, 0] = moments.rows.fit_intercept
     result[1:, 0], result[1:, 1:] = -(W @ moments.mean), W
     return result
-
-
-def _factor(H: Floats) -> Cholesky | None:
-    factor = Cholesky(len(H)).decompose(np.ascontiguousarray(H))
-    return factor if not factor.n_skipped and factor.find_condition() < _WIDE_CONDITION else None
-
-
-def _may_be_rounding(data: Data, ratios: Floats) -> bool:
-    """Whether rounding could explain a singular value. `ratios` are the column norms over it."""
-    return bool(
-        ratios.max() * data.coarsest_rounding() >= 1 and (ratios * data.rounding()).max() >= 1
-    )
 
 
 def _significant_directions(data: Data, R: Floats) -> Floats:

@@ -11,9 +11,10 @@ from gdfast._data.rounding import EXACT_LEVEL, SINGLE_LEVEL
 from gdfast._data.tables import whole_factors
 from gdfast._data.units import Units, guess_units, units_for
 from gdfast._design.blocks import exact_extent
-from gdfast._design.decompose import ColumnBasis, RowSpace
+from gdfast._design.decompose import ColumnBasis
 from gdfast._design.geometry import FactoredGram, Geometry, ridge_geometry
 from gdfast._design.moments import Gram, Moments
+from gdfast._design.row_space import RowSpace
 from gdfast._design.rows import ScaledRows
 from gdfast._design.sampling import LEAST_SAMPLED_ROWS, sample_rows
 from gdfast._losses.penalty import NO_PENALTY, Penalty
@@ -201,13 +202,14 @@ class Design:
         return self._factored[single].geometry(ridge, self.greatest_rank, self.factors)
 
     def _decompose(self, ridge: Penalty, is_wide: bool) -> Geometry:
-        moments = self._once("exact", lambda: Moments(self.rows(self._exact_units())))
         with np.errstate(all="ignore"):
             if is_wide:
+                moments = self.moments()
                 scale = ridge.norm_scale(moments.rows.units)
-                space = self._once(("rows", scale.tobytes()), RowSpace.of, moments, scale)
-                if geometry := space and space.geometry(ridge):
+                space = self._once(("rows", scale.tobytes()), RowSpace, moments, scale)
+                if geometry := space.geometry(ridge):
                     return geometry
+            moments = self._once("exact", lambda: Moments(self.rows(self._exact_units())))
             geometry = self._once("basis", ColumnBasis, moments).geometry(ridge)
         is_restricted = geometry.project is not None and not is_wide
         if ridge.has_ridge and is_restricted and self.data.coarsest_rounding() > SINGLE_LEVEL:

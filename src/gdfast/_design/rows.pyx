@@ -270,6 +270,20 @@ cdef class ScaledRows:
         rows.scaling.y_centre = rows.scaling.y_factor = 0
         return rows.loss_and_gradient(v)
 
+    def centre_in_place(self, double[:, ::1] X not None, const double[::1] means not None,
+                        const double[::1] factors not None, const double[::1] roots not None):
+        """Put a copy of some rows in these units, less `means`, and scale its columns and rows."""
+        cdef const double* centres = self.units.centres + 1
+        cdef const double* scales = self.units.scales + 1
+        cdef double* row
+        cdef double root
+        cdef Py_ssize_t i, j, d = X.shape[1]
+        with nogil:
+            for i in range(X.shape[0]):
+                row, root = &X[i, 0], roots[i]
+                for j in range(d):
+                    row[j] = ((row[j] - centres[j]) * scales[j] - means[j]) * root * factors[j]
+
     def margins(self, x):
         """A row of predictions per output, without the offset."""
         return self.per_row(x, PassKind.PREDICTIONS, self.outputs)

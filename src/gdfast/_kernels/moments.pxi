@@ -5,15 +5,19 @@ cdef void run_moments(const Pass* task, Py_ssize_t start, Py_ssize_t stop, doubl
                       double* scratch) noexcept nogil:
     cdef const Matrix* X = &task.rows.X
     cdef Py_ssize_t i, j, k, stride = output_stride(X.n_cols)
+    cdef bint is_in_place = X.layout == Layout.ROW_MAJOR and X.element == Element.FLOAT64
+    cdef const double* row
     cdef double weight, y
     cdef vec x, weighted
     for i in range(start, stop):
         weight = task.rows.weight_scale * (1 if task.rows.weight == NULL else task.rows.weight[i])
         y = (task.rows.y[i] - task.scaling.y_centre) * task.scaling.y_factor
-        read_row(X, i, scratch)
+        row = <const double*>(X.data + i * X.row_stride) if is_in_place else scratch
+        if not is_in_place:
+            read_row(X, i, scratch)
         for k in range(count_of(X.n_cols, LANES)):
             j = 1 + k * LANES
-            x = load_up_to(scratch + j - 1, X.n_cols - j + 1) - load(task.scaling.centre + j)
+            x = load_up_to(row + j - 1, X.n_cols - j + 1) - load(task.scaling.centre + j)
             weighted = x * (load(task.scaling.scale + j) * weight)
             store(sums + j, load(sums + j) + weighted)
             store(sums + stride + j,

@@ -274,6 +274,14 @@ cdef class Cholesky(Whitener):
             self.estimate_condition(0)
         return self.condition
 
+    def trace(self):
+        """That of inverse(H), once the condition has been found."""
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            total += self.variances[j]
+        return total
+
 
 @cython.final
 @cython.no_gc
