@@ -3,25 +3,30 @@
 # Both halves are `half` = stride // 2 (rounded down to whole cache lines) wide, and zero-padded.
 # The inverse of H is W'W, so a solve is two products, and its diagonal is a sum of squares.
 
-cdef inline void subtract_earlier_rows(double* A, Py_ssize_t stride, Py_ssize_t half,
-                                       Py_ssize_t top) noexcept nogil:
-    """Take the finished rows out of the LANES rows from `top`, by register tiles."""
-    cdef Py_ssize_t s, strips, first, j = top
+cdef enum:
+    FINISHED_ROWS = 128  # A strip of so many stays in the L1 cache while it serves a band of rows.
+
+
+cdef inline void subtract_rows(double* A, Py_ssize_t stride, Py_ssize_t half, Py_ssize_t first,
+                               Py_ssize_t last, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Take the finished rows `first` to `last` out of rows `start` to `stop`, by register tiles."""
+    cdef Py_ssize_t k, s, strips, top, row, j = start
     cdef double* out[TILE_STRIPS]
     cdef Operands operands
-    operands.step = stride * sizeof(double)
+    operands.step = operands.upcoming_step = stride * sizeof(double)
     operands.strip_step = sizeof(vec)
-    operands.upcoming = <const char*>A
-    operands.upcoming_step = 0
-    while j < half + top:
-        strips = min((half + top - j) // LANES, TILE_STRIPS)
-        first = max(j - half, 0)  # W is lower triangular
-        operands.depth = top - first
-        operands.left = <const char*>(A + first * stride + top)
-        operands.right = <const char*>(A + first * stride + j)
-        for s in range(strips):
-            out[s] = A + top * stride + j + s * LANES
-        multiply_tile(<double*>NULL, &operands, strips, -1, out, stride)
+    while j < half + last:
+        strips = min((half + last - j) // LANES, TILE_STRIPS)
+        row = max(j - half, first)  # W is lower triangular
+        operands.depth = last - row
+        operands.right = <const char*>(A + row * stride + j)
+        for k in range(count_of(min(stop, j + strips * LANES) - start, LANES)):
+            top = start + k * LANES
+            operands.left = <const char*>(A + row * stride + top)
+            operands.upcoming = operands.right + (TILE_STRIPS + k % TILE_STRIPS) * sizeof(vec)
+            for s in range(strips):
+                out[s] = A + top * stride + j + s * LANES
+            multiply_tile(<double*>NULL, &operands, strips, -1, out, stride)
         j += strips * LANES
 
 
@@ -57,10 +62,13 @@ cdef void eliminate(double* A, Py_ssize_t stride, Py_ssize_t size, Py_ssize_t st
     itself. A row with a smaller pivot is skipped: its left half becomes zero, and its right half is
     the vector v, with v[row] = 1, for which v'Hv is that pivot.
     """
-    cdef Py_ssize_t i, top = start, half = round_up(size, LINE)
+    cdef Py_ssize_t i, k, top = start, half = round_up(size, LINE)
+    for k in range(count_of(start, FINISHED_ROWS)):
+        subtract_rows(A, stride, half, k * FINISHED_ROWS, min((k + 1) * FINISHED_ROWS, start),
+                      start, stop)
     while top < stop:
-        if top:
-            subtract_earlier_rows(A, stride, half, top)
+        if top > start:
+            subtract_rows(A, stride, half, start, top, top, top + LANES)
         for i in range(top, min(top + LANES, stop)):
             eliminate_row(A, stride, half, top, i, pivots)
         top += LANES

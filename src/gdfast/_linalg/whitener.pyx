@@ -22,6 +22,7 @@ cdef double SMALL_OBJECTIVE = 1e-2
 cdef enum:
     LINE = 8  # A cache line holds this many doubles.
     BAND = 32  # This many rows of a triangle are handled as one rectangle.
+    STEP = 64  # This many rows are eliminated for each reading of the finished ones.
     POWER_STEPS = 2  # These find the condition within a factor of about two, which is enough.
 
 
@@ -145,8 +146,8 @@ cdef class Cholesky(Whitener):
             self.diagonal[i] = row[i]
             self.pivots[i] = max(floor * row[i], 0)
         while top < size:
-            kernels.eliminate(self.A, self.stride, size, top, min(top + BAND, size), self.pivots)
-            top += BAND
+            kernels.eliminate(self.A, self.stride, size, top, min(top + STEP, size), self.pivots)
+            top += STEP
             if size > 256:
                 check_signals(&deadline)
         self.n_skipped = 0
