@@ -97,6 +97,13 @@ def test_an_endless_slope_is_no_minimum_without_a_gradient(start, floor, method)
 
 
 @pytest.mark.parametrize("seed", [59, 127, 180, 210, 517, 628])
+def test_a_drawn_slope_stalls(seed):
+    assert check_minimize(seed).status == "stalled"
+
+
+# The values of log(1 + exp(u)) end in a staircase. With mixed variables, as for seeds 59 and 127,
+# the rounding of BLAS decides whether a run ends on a stair or at its edge.
+@pytest.mark.parametrize("seed", [180, 210, 517, 628])
 def test_a_drawn_slope_ends_on_a_plateau(seed):
     assert "flat to rounding" in check_minimize(seed).message
 

@@ -10,6 +10,9 @@ cdef double NOT_SHRINKING = 0.9  # converging Newton steps shrink by at least th
 # A quasi-Newton step this short calls for an estimated Hessian. If that does not finish the run,
 # the next estimate waits for a step that is shorter by the second factor.
 cdef double ESTIMATE_WITHIN = 1e-2, ESTIMATE_AGAIN = 1e-3
+# With more variables the estimate waits longer. Its misfits add up over more axes, and a failed
+# test then costs more gradients than the further quasi-Newton steps do.
+cdef double FEW_VARIABLES = 20
 cdef double NEEDLESS = 0.1  # of tol: at a regular minimum, so short a last step is not taken
 
 cdef enum:
@@ -56,7 +59,8 @@ cdef class SafeguardedNewton(Direction):
         if may_estimate and quasi is not None and self.model.is_dense and criterion.allowed and (
                 self.function.has_gradient and self.function.hess is None):
             self.regular = RegularTest(self.model)
-            self.estimate_trigger = max(ESTIMATE_WITHIN, criterion.allowed)
+            share = min(FEW_VARIABLES / self.function.size, 1)
+            self.estimate_trigger = max(ESTIMATE_WITHIN * share * share, criterion.allowed)
         if self.model.face is not None and quasi is not None:
             kind = DenseHeldSteps if isinstance(quasi, Dense) else LimitedHeldSteps
             self.held_steps = kind(quasi, self.model.face)
