@@ -1,4 +1,4 @@
-"""The inverse Hessian of least squares on wide data, applied through the Gram matrix of the rows."""
+"""The inverse Hessian of least squares on wide data, applied through the rows' Gram matrix."""
 cimport cython
 from libc.math cimport sqrt
 
