@@ -165,7 +165,7 @@ cdef class ScaledRows:
         cdef Py_ssize_t square = (self.width + 1) * (self.width + 1)
         if kind == PassKind.MOMENTS:
             return 3 * self.width + 1
-        if kind == PassKind.HESSIAN:
+        if kind == PassKind.HESSIAN or kind == PassKind.SCATTER:
             return 1 + self.size + max(self.outputs * (self.outputs - 1) // 2, 1) * square
         if kind == PassKind.CLASS_BLOCKS or kind == PassKind.POOLED_BLOCKS:
             return 1 + self.size + (self.outputs if kind == PassKind.CLASS_BLOCKS else 1) * square
@@ -259,6 +259,19 @@ cdef class ScaledRows:
         sums *= self.per_weight
         squares = sums[1 + self.size:].reshape(-1, self.width + 1, self.width + 1)
         return sums[1:1 + self.size].reshape(self.outputs, -1), squares[:, :self.width, :self.width]
+
+    def scatter(self, x):
+        """The sum of g g' over the rows' gradients g, for a built-in loss with one output."""
+        cdef double[::1] out
+        out = sums = empty(self.result_size(PassKind.SCATTER))
+        from_array(x, self.coef, self.size)
+        self.unscale(self.coef, self.coef)
+        with nogil:
+            self.run(PassKind.SCATTER, False, &out[0], NULL)
+        square = sums[1 + self.size:].reshape(self.width + 1, -1)[:self.width, :self.width]
+        if not self.fit_intercept:
+            square[0] = square[:, 0] = 0
+        return square * self.per_weight ** 2
 
     def gram_times(self, v):
         """v'Gv / 2 and Gv for the Gram matrix G. They come from the rows, so no digits cancel."""

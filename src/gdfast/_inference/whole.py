@@ -1,6 +1,7 @@
 """The covariance of a fit whose whole Hessian is factored, in whitened coordinates."""
 
 from functools import cached_property, partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -126,6 +127,11 @@ class WholeEstimate(Estimate):
 
     def robust(self, power: float, counts_rows: bool) -> tuple[Floats, Array]:
         sandwich = self._sandwich(power, counts_rows)
+        if self.rows.family.is_quadratic and self.whitened.by_gram and not (power or counts_rows):
+            # Nothing else needs the rows' residuals, so one pass finds them and their scatter.
+            W = self.whitened.W
+            scatter = W @ self.rows.gather(methodcaller("scatter", self.x)) @ W.T
+            return self._complete(scatter, self._unchecked(sandwich, scatter))
         scatter, unchecked = self.rows.gather(partial(sandwich.sums, self.terms), add_each)
         return self._complete(scatter, unchecked if power else self._unchecked(sandwich, scatter))
 

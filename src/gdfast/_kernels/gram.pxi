@@ -235,6 +235,8 @@ cdef inline vec square_weights(const Pass* task, const double* planes, Py_ssize_
     cdef Py_ssize_t c, outputs = task.rows.loss.outputs, stride = task.block_rows
     cdef const double* curvatures = planes + outputs * stride
     cdef vec weight = load((planes if has_blocks(task) else curvatures) + a * stride)
+    if task.kind == PassKind.SCATTER:
+        return load(planes) * load(planes)
     if task.kind == PassKind.HESSIAN and outputs > 1:
         weight *= load(curvatures + b * stride)
     for c in range(1, outputs if task.kind == PassKind.POOLED_BLOCKS else 0):

@@ -46,7 +46,7 @@ cdef void configure(Pass* task) noexcept nogil:
         configure_sparse_moments(task)
     elif task.kind == PassKind.MOMENTS:
         configure_moments(task)
-    elif task.kind == PassKind.GRAM or task.kind == PassKind.HESSIAN or has_blocks(task):
+    elif task.kind in (PassKind.GRAM, PassKind.HESSIAN, PassKind.SCATTER) or has_blocks(task):
         configure_gram(task)
     else:
         configure_gradient(task)

@@ -81,6 +81,7 @@ cdef enum PassKind:
     MOMENTS  # result: the weighted sums of the columns [1, X], their squares, products with y, y^2
     GRAM  # result: the square of weighted products of the columns [1, X, y]
     HESSIAN  # result: the GRADIENT, then a GRAM weighted by curvature, or one per pair of classes
+    SCATTER  # for one output; likewise, with the GRAM weighted by the squares of the slopes
     # These give the Hessian's diagonal blocks. Class k weights a row by p_k * (1 - p_k).
     CLASS_BLOCKS  # result: a GRADIENT with those weights for slopes, then a GRAM for each class
     POOLED_BLOCKS  # likewise, with only the sum of those GRAMs
