@@ -126,6 +126,14 @@ def test_a_kink_away_from_the_minimum_is_not_converged(has_gradient):
     assert kinks
 
 
+@pytest.mark.parametrize("draw", [1338, 1413, 1492])
+def test_a_kink_just_beside_the_point_is_no_sharp_minimum(draw):
+    *A, start = np.random.default_rng(0).standard_normal((1500, 4, 3))[draw]
+    with any_outcome():
+        result = gdfast.minimize(lambda x: np.abs(np.array(A) @ x).sum(), start, max_iter=100)
+    assert not result.converged or result.fun < 1e-7
+
+
 def test_a_narrow_bowl_is_no_kink():
     result = gdfast.minimize(
         lambda x: np.hypot(1e-7, x - 1), 3.0, grad=lambda x: (x - 1) / np.hypot(1e-7, x - 1)

@@ -136,6 +136,18 @@ def test_steps_that_leave_the_value_as_it_is_show_neither_a_minimum_nor_a_saddle
 
 
 @pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
+def test_a_variable_with_a_wrong_scale_hides_no_valley(monkeypatch):
+    """Rounding decides where each run ends, so the same problem gets many nearby starts."""
+    minimize, rng = gdfast.minimize, np.random.default_rng(0)
+
+    def from_nearby(x0, **options):
+        return minimize(x0=x0 * (1 + 1e-12 * rng.standard_normal(len(x0))), **options)
+
+    monkeypatch.setattr(gdfast, "minimize", from_nearby)
+    assert not any(check_hard_box(1907).converged for _ in range(20))
+
+
+@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
 @pytest.mark.parametrize("seed", [48, 438])
 def test_a_plateau_in_a_corner_is_no_minimum(seed):
     """The factor lies just beside its bound, and only a move of both variables shows a fall."""

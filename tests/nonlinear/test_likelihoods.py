@@ -92,9 +92,14 @@ def test_a_likelihood_in_powers_of_the_year_converges_without_a_gradient():
     t = np.linspace(-6, 6, 144)
     y = 280 + 32 * t + t * t + 44 * np.random.default_rng(0).standard_normal(144)
     X, squares = np.vander(1955 + t, 3, increasing=True), np.linalg.lstsq(np.vander(t, 3), y)[1]
-    result = minimize(lambda p: normal([X @ p[:3], p[3]], y), [300, 0, 0, 1])
-    assert result.converged
-    assert result.fun == pytest.approx(72 * np.log(squares[0] / 144) + 72, abs=1e-6)
+    starts = [[300 + 3e-10 * k, 0, 0, 1] for k in range(60)]
+    with any_outcome():
+        runs = [minimize(lambda p: normal([X @ p[:3], p[3]], y), start) for start in starts]
+    found = [run.fun for run in runs if run.converged]
+    # The value is so noisy that rounding decides each run. Four in five converge, and the rest
+    # stall beside the minimum. If falls that turn up were not followed, two in five would converge.
+    assert len(found) >= 36
+    assert_allclose(found, 72 * np.log(squares[0] / 144) + 72, rtol=0, atol=1e-6)
 
 
 def test_a_mean_loss_has_the_errors_of_its_sum():

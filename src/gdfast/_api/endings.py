@@ -188,9 +188,10 @@ def _describe_cause(status: Status, finished: FinishedRun, goal: _Goal) -> str:
         return f": {step}, and tol is {tol:g}. Raise max_iter{cure}."
     causes = {
         Reason.PLATEAU: f"the objective is flat to rounding, with no {goal.best} near. Start "
-        "elsewhere",
+        "elsewhere. If there may be none at all, add bounds or a penalty",
         Reason.VALLEY: f"the objective is nearly flat here, yet {goal.better} further on, along a "
-        f"{'valley' if goal is _LOWEST else 'ridge'} that may have no end. Start elsewhere",
+        f"{'valley' if goal is _LOWEST else 'ridge'} that may have no end. Add bounds or a "
+        "penalty, or start elsewhere",
         Reason.SINGULAR: "the Hessian is singular. Use Newton() with its line search",
         Reason.LOWER_NEIGHBOUR: f"a point nearby is {goal.better} than the derivatives allow. "
         "Check them",

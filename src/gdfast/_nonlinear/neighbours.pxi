@@ -70,6 +70,7 @@ cdef bint has_kink(QuadraticModel model, double rise) except -1 nogil:
     """At a tenth of the distance, the rise is a hundredth if smooth, and a tenth at a kink."""
     cdef Py_ssize_t j, n = model.function.size
     cdef double predicted = 0, distance = NEIGHBOUR, visible = VISIBLE * model.noise()
+    cdef bint was_quadratic = False, is_quadratic
     cdef Neighbours found
     if not 10 * visible < rise < INFINITY:
         return False
@@ -79,7 +80,9 @@ cdef bint has_kink(QuadraticModel model, double rise) except -1 nogil:
             predicted += model.work[j] * dot(model.H + j * n, model.work, n)
         if fabs(predicted - rise) <= 0.01 * rise:
             return False
-    while distance > NEAREST_NEIGHBOUR:  # a sharp but smooth minimum is quadratic close enough in
+    # A sharp but smooth minimum is quadratic close enough in. The rise can also fall a hundredfold
+    # just before the points stop straddling a kink, so that must happen twice in a row.
+    while distance > NEAREST_NEIGHBOUR or was_quadratic:
         find_neighbours(model, distance / 10, &found)
         if found.fall > GAIN_MARGIN * model.decrease + visible:
             break  # the kink is near the point, and the function falls towards it
@@ -87,9 +90,10 @@ cdef bint has_kink(QuadraticModel model, double rise) except -1 nogil:
             return False
         if not found.rise > visible:
             break
-        if fabs(100 * found.rise - rise) <= 0.1 * rise:
+        is_quadratic = fabs(100 * found.rise - rise) <= 0.1 * rise
+        if is_quadratic and was_quadratic:
             return False
-        distance, rise = distance / 10, found.rise
+        distance, rise, was_quadratic = distance / 10, found.rise, is_quadratic
     # Noise does not shrink with the distance either, so the rise must be far above it.
     model.function.measure_noise(model.point)
     find_neighbours(model, NEIGHBOUR, &found)

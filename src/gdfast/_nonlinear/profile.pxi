@@ -71,8 +71,12 @@ cdef class Profile:
         return room
 
     cdef int factor_free(self, double least_damping) except -1 nogil:
-        """Factor the Hessian of the free variables, with more damping if that fails."""
-        cdef double damping = max(self.model.damping, least_damping)
+        """Factor the Hessian of the free variables, with more damping if that fails.
+
+        Heavy damping in the model may be owed to a held variable, and would hide flat directions.
+        """
+        cdef double damping = max(
+            min(self.model.damping, 10 * self.function.hessian_error), least_damping)
         if self.model.is_dense and self.n_held < self.function.size:
             self.model.choose_metric()
             while damping < MAX_DAMPING and (

@@ -78,9 +78,7 @@ cdef class ProfileTest:
             worst, self.is_determined[j] = max(worst, shape), shape < Shape.LEVEL
             n_level += shape == Shape.LEVEL
             is_curved |= self.profile.is_curved and shape != Shape.NARROW
-            # A variable that a bound hems in says little of how well the others are determined.
-            if shape > Shape.LEVEL or shape == Shape.NARROW and not (
-                    self.function.scales.is_cramped(j, self.model.point.x[j])):
+            if shape > Shape.LEVEL or shape == Shape.NARROW and self.speaks_for_others(j):
                 break
         # Far out on a plateau, several variables may have to move together to reach the slope.
         if (worst == Shape.LEVEL or worst == Shape.POWER and not self.model.is_dense) and (
@@ -103,6 +101,15 @@ cdef class ProfileTest:
         if worst <= Shape.LEVEL and self.model.face is not None:
             worst = max(worst, self.test_weak_variables())
         return worst
+
+    cdef bint speaks_for_others(self, Py_ssize_t j) noexcept nogil:
+        """Whether its narrow profile shows that the better determined variables have one too.
+
+        They were ranked in units of their scales, so its samples must be near in those units. A
+        variable that a bound hems in says little of them either.
+        """
+        return not self.function.scales.is_cramped(j, self.model.point.x[j]) and (
+            NEAREST * self.length_of(j) <= NARROW_WITHIN * self.function.scales.of[j])
 
     cdef int test_weak_variables(self) except -1 nogil:
         """The worst `Shape` when those at a bound move inward: in turn, then together."""
