@@ -102,6 +102,7 @@ def test_an_error_points_at_a_row_with_weight(name):
 
 def test_finite_rows_of_zero_weight_cause_no_copy():
     X, y = simulate("squared", 40_000, 30)
+    gdfast.fit(X, y, sample_weight=np.arange(40_000) % 2)  # A first call allocates more.
     tracemalloc.start()
     gdfast.fit(X, y, sample_weight=np.arange(40_000) % 2)
     peak = tracemalloc.get_traced_memory()[1]

@@ -84,7 +84,7 @@ def add_products(X, const double[:] weights, const int32_t[::1] places, const do
                     if offsets[f] >= 0:
                         level = offsets[f] + codes[f, i]
                         diagonal[level] += weight
-                        sums = &crosses[level, 0]
+                        sums = &crosses[level, 0] if count else NULL
                         for a in range(count):
                             sums[where[a]] += weight * row[a]
                 for a in range(count if has_square else 0):

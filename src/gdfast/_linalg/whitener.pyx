@@ -267,7 +267,7 @@ cdef class Cholesky(Whitener):
         if H.shape[0] != self.size or H.shape[1] != self.size:
             raise ValueError(f"expected a square matrix of size {self.size}")
         with nogil:
-            self.factor(&H[0, 0], self.size, NULL, floor)
+            self.factor(&H[0, 0] if self.size else NULL, self.size, NULL, floor)
         return self
 
     def find_condition(self):
