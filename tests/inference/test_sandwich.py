@@ -122,6 +122,22 @@ def test_a_coefficient_that_rests_on_one_row_has_no_robust_error(method, kind, n
         assert_allclose(errors(model)[0, :-1], sm.OLS(y[:-1], A).fit(cov_type=kind).bse, 1e-8)
 
 
+@pytest.mark.parametrize("code", [9999999, 999999999])
+@pytest.mark.parametrize("n_sites", [2, 500, "groups"])
+def test_hc3_gives_no_error_that_leaves_out_a_far_outlier(n_sites, code):
+    """Leaving that row out would move every coefficient, by an amount that rounding hides."""
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.standard_normal((3, 2000))
+    X, y = pd.DataFrame({"a": a, "b": (a + b) / 10}), a + b + noise
+    X.loc[0, "b"] = code
+    fit, arguments = gdfast.fit_groups, (X[:50], y[:50], np.zeros(50, int))
+    if n_sites != "groups":
+        fit, arguments = gdfast.fit, (X.assign(site=pd.Categorical(np.arange(2000) % n_sites)), y)
+    with pytest.warns(UserWarning, match="leverage one"):
+        model = fit(*arguments, covariance="HC3")
+    assert np.isnan(model.stderr[..., :2]).all()
+
+
 def test_a_level_outside_hubers_threshold_spoils_only_itself():
     X, y = simulate("squared", 62, 1)
     table = pd.DataFrame({"x": X[:, 0], "site": ["a", "b"] * 30 + ["c"] * 2})

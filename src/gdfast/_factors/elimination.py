@@ -76,11 +76,12 @@ class Elimination:
         self._reduce(tolerance)
         self.whitener = self._factor(self.reduced + np.diag(DAMPING * self.sizes))
         pivots = self.whitener.diagonal() ** -2.0
-        self.is_accurate = bool((pivots > _SMALL_PIVOT * self.sizes[self.kept]).all())
+        self.least_pivot = float((pivots / self.sizes[self.kept]).min(initial=1))
+        self.is_accurate = self.least_pivot > _SMALL_PIVOT
         if not self.is_accurate or len(pivots) < np.count_nonzero(self._wanted):
             self._reduce(_FINEST)
             self._factor_by_rows()
-        elif _MAGNIFIED * tolerance**2 > (pivots / self.sizes[self.kept]).min(initial=1):
+        elif _MAGNIFIED * tolerance**2 > self.least_pivot:
             self._reduce(tolerance * np.sqrt(_SMALL_PIVOT))
             self.whitener = self._factor(self.reduced)
 

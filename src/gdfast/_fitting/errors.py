@@ -21,9 +21,9 @@ from gdfast._results.model import Fit, FittedRows
 from gdfast._results.runs import Status
 
 _LEVERAGE_ONE = (
-    "they rest on a row of leverage one, such as the only row of a level, or on rows that are "
-    "predicted all but perfectly. Such residuals are zero whatever the noise. Merge or drop such "
-    "levels."
+    "they rest on a row of leverage one, such as the only row of a level or a far outlier in X, or "
+    "on rows that are predicted all but perfectly. Such residuals are zero whatever the noise. "
+    "Merge or drop such levels, and look for codes such as 9999999 that stand for a missing value."
 )
 _NARROW_LOSS = (
     " A loss whose scale is far below the residuals also leaves all the curvature to a few rows. "

@@ -59,7 +59,8 @@ cdef class GroupErrors:
         if not (is_factored or self.refactor()):
             return False
         if self.is_sandwich:
-            self.correct_squares()
+            if not self.correct_squares():
+                return False
             self.reweight_gram(self.squares)
         for j in range(self.design.width):
             if self.ridge == NULL and self.design.nullity and self.design.undetermined[j]:
@@ -101,8 +102,11 @@ cdef class GroupErrors:
                                           else 1 if weight == NULL else weight[i])
         return pearson * (self.data.total_weight if is_unit else 1)
 
-    cdef void correct_squares(self) noexcept nogil:
-        """Correct them for frequency weights and leverage, as `Sandwich` does."""
+    cdef bint correct_squares(self) noexcept nogil:
+        """Correct them for frequency weights and leverage, as `Sandwich` does.
+
+        False for HC3 beside a leverage of one, which needs the finer test of `negligible_share`.
+        """
         cdef const Rows* rows = &self.data.rows
         cdef const double* centres = self.design.rows.units.centres
         cdef const double* curvatures = self.squares + self.data.n_rows
@@ -127,12 +131,15 @@ cdef class GroupErrors:
             add_scaled(-1, centres + 1, self.vector + 1, width - 1)
             rest = 1 - curvatures[i] * self.design.factor.whiten(self.vector) ** 2 / copies
             if rest <= LEVERAGE_ROUNDING:
+                if self.power == 1:
+                    return False
                 self.design.factor.newton_step(self.vector, self.solved)
                 self.solved[0] -= dot(centres + 1, self.solved + 1, width - 1)
                 for j in range(width):
                     self.unchecked[j] += curvatures[i] * self.solved[j] * self.solved[j]
             elif self.power:
                 self.squares[i] /= pow(rest, 2 * self.power)
+        return True
 
     cdef int reweight_gram(self, const double* weights) except -1 nogil:
         """Replace the Gram matrix by X' diag(weights) X."""

@@ -20,7 +20,12 @@ from gdfast._factors.elimination import Elimination
 from gdfast._factors.sums import add_projections
 from gdfast._inference.clusters import Clustering
 from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms, expected_curvatures
-from gdfast._inference.sandwich import LEVERAGE_ROUNDING, correct_squares, squared_slopes
+from gdfast._inference.sandwich import (
+    LEVERAGE_ROUNDING,
+    correct_squares,
+    negligible_share,
+    squared_slopes,
+)
 from gdfast._linear.large_factors import FactorHessians
 from gdfast._runtime import pool
 from gdfast._types import Array, Floats, Indices
@@ -131,7 +136,8 @@ class EliminatedEstimate(Estimate):
 
     def robust(self, power: float, counts_rows: bool) -> tuple[Floats, Array]:
         work = partial(_scatter, self.parts, self.x, self.terms, power, counts_rows)
-        return self._sandwich(*self.rows.gather(work, add_each)), self._unchecked(counts_rows)
+        matrix = self._sandwich(*self.rows.gather(work, add_each))
+        return matrix, self._unchecked(counts_rows, power)
 
     def clustered(self, clustering: Clustering, counts_rows: bool) -> tuple[Floats, Array]:
         parts, matrix = self.parts, np.zeros((self.effects.shape[1],) * 2)
@@ -153,7 +159,7 @@ class EliminatedEstimate(Estimate):
             matrix[self.places[own.row], self.places[own.col]] += own.data * d[own.row] * d[own.col]
         return matrix
 
-    def _unchecked(self, counts_rows: bool) -> Array:
+    def _unchecked(self, counts_rows: bool, power: float = 0) -> Array:
         """A row of leverage one has no residual, so only such rows are examined."""
         from scipy.sparse import vstack
 
@@ -168,7 +174,8 @@ class EliminatedEstimate(Estimate):
             moves, _ = self.elimination.solve(rows, FINE)
             is_one = np.einsum("ij,ij->j", rows, moves) >= 1 - LEVERAGE_ROUNDING
             variances += np.square(self.uncentred(moves.T[is_one])).sum(axis=0)
-        return variances > LEVERAGE_ROUNDING * self._variances(self.parts)
+        share = negligible_share(power, 1 / self.elimination.least_pivot)
+        return variances > share * self._variances(self.parts)
 
     def rank_of_hidden(self) -> int:
         found = self.elimination

@@ -12,6 +12,7 @@ import numpy as np
 
 from gdfast._data.medians import row_shares
 from gdfast._data.tables import Sparse, take_rows
+from gdfast._design.geometry import EPSILON
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
 from gdfast._inference.estimate import Terms
@@ -48,6 +49,16 @@ def squared_slopes(
 def correct_squares(squares: Floats, leverages: Floats, power: float) -> Floats:
     rest = 1 - leverages
     return squares / np.where(rest <= LEVERAGE_ROUNDING, 1, rest) ** (2 * power)
+
+
+def negligible_share(power: float, condition: float) -> float:
+    """A parameter keeps its error if rows of leverage one give it less of its classical variance.
+
+    A far outlier in X is only near one, and has a share of about 1 - leverage in every parameter.
+    HC3 would make a whole term of that, so there only the rounding of the Hessian is negligible.
+    """
+    rounding = (EPSILON * max(100 * condition, 1e5)) ** 2
+    return min(rounding, LEVERAGE_ROUNDING) if power == POWERS["HC3"] else LEVERAGE_ROUNDING
 
 
 class Sandwich(NamedTuple):

@@ -13,7 +13,7 @@ from gdfast._design.whitened import Whitened
 from gdfast._inference.clusters import Clustering, score_blocks
 from gdfast._inference.dependence import undetermined_among, undetermined_parameters
 from gdfast._inference.estimate import Estimate, NoErrors, Residuals, Terms, expected_curvatures
-from gdfast._inference.sandwich import LEVERAGE_ROUNDING, Sandwich
+from gdfast._inference.sandwich import LEVERAGE_ROUNDING, Sandwich, negligible_share
 from gdfast._linalg.whitener import Cholesky
 from gdfast._linear.gains import gains
 from gdfast._linear.problem import Problem
@@ -133,7 +133,8 @@ class WholeEstimate(Estimate):
             scatter = W @ self.rows.gather(methodcaller("scatter", self.x)) @ W.T
             return self._complete(scatter, self._unchecked(sandwich, scatter))
         scatter, unchecked = self.rows.gather(partial(sandwich.sums, self.terms), add_each)
-        return self._complete(scatter, unchecked if power else self._unchecked(sandwich, scatter))
+        unchecked = unchecked if power else self._unchecked(sandwich, scatter)
+        return self._complete(scatter, unchecked, power)
 
     def clustered(self, clustering: Clustering, counts_rows: bool) -> tuple[Floats, Array]:
         basis = self.whitened.basis
@@ -158,9 +159,12 @@ class WholeEstimate(Estimate):
             return np.zeros(self.effects.shape[1])
         return self.rows.gather(partial(sandwich.unchecked, self.terms))
 
-    def _complete(self, scatter: Floats, unchecked: Floats) -> tuple[Floats, Array]:
+    def _complete(
+        self, scatter: Floats, unchecked: Floats, power: float = 0
+    ) -> tuple[Floats, Array]:
         bread = self.factor.T @ self.effects
-        is_unchecked = unchecked > LEVERAGE_ROUNDING * np.sum(self.effects**2, axis=0)
+        share = negligible_share(power, self.geometry.whitener.condition)
+        is_unchecked = unchecked > share * np.sum(self.effects**2, axis=0)
         covariance = bread.T @ scatter @ bread
         if self.rows.family.can_separate and not self.penalty.has_ridge:
             # Rows at extreme margins add so little to the scatter that its rounding can hide them.
