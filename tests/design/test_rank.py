@@ -108,6 +108,15 @@ def test_the_objective_never_pays_for_the_smallest_norm(ratio):
     assert objective(X, y, model.coef, model.intercept) <= best * (1 + 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_an_exact_fit_of_smooth_spectra_keeps_the_smallest_norm(seed):
+    rng = np.random.default_rng(seed)
+    peaks = np.exp(-(np.subtract.outer(np.linspace(0, 1, 6), np.linspace(0, 1, 30)) ** 2) * 10)
+    X, y = rng.random((20, 6)) @ peaks + 1e-5 * rng.standard_normal((20, 30)), rng.random(20)
+    coef = exact_solution(X, y, digits=200)[1]
+    assert_allclose(gdfast.fit(X, y).coef, coef, rtol=0, atol=1e-7 * np.abs(coef).max())
+
+
 @pytest.mark.parametrize("l2", [0, 1e-12, 0.5])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("kind", ["plain", "scaled", "repeated rows", "one row", "square"])

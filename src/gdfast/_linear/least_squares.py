@@ -22,6 +22,7 @@ LARGE_ROWS = 10_000  # With fewer, a second pass takes about as long as the rest
 _FLOAT64_STRIPS = 24
 _CANCELLATION = 100  # Terms this much larger than the target may have cost the fit some accuracy.
 _SAME_OBJECTIVE = 1e-10  # A smaller relative rise is not worth giving up the smallest norm.
+_EXACT_FIT = 1e-20  # Nor is this share of the null objective, which the default tol allows.
 _BASIC_NOTE = (
     " The coefficients of smallest norm would lose accuracy in these units, so some dependent "
     "columns get zero instead."
@@ -50,13 +51,15 @@ def solve(
     run = refine(
         objective, geometry.moments, geometry.whitener, control, start, shift, may_use_gram
     )
+    baseline = geometry.moments.user_baseline
     if geometry.basic and _is_in_doubt(geometry, run):
         basic = refine(objective, geometry.moments, geometry.basic(), control)
+        allowed = max(_SAME_OBJECTIVE * basic.value, _EXACT_FIT * baseline)
         if basic.outcome == Outcome.CONVERGED and (
-            run.outcome != Outcome.CONVERGED or run.value > basic.value * (1 + _SAME_OBJECTIVE)
+            run.outcome != Outcome.CONVERGED or run.value > basic.value + allowed
         ):
-            return Solution(basic, method, geometry, _BASIC_NOTE)
-    return Solution(run, method, geometry)
+            return Solution(basic, method, geometry, _BASIC_NOTE, baseline=baseline)
+    return Solution(run, method, geometry, baseline=baseline)
 
 
 def refine(

@@ -94,7 +94,10 @@ def caveats(model: "Fit") -> list[str]:
             notes.append(
                 "Dependent columns were not looked for. The estimates of any would be arbitrary."
             )
-        if not details.penalty.has_lasso:
+        is_saturated = details.penalty.is_zero and model.rank == (
+            details.n_rows - details.fit_intercept
+        )
+        if not (details.penalty.has_lasso or is_saturated):
             kinds = "'robust'" if family_of(model.loss).is_custom else "'classical' or 'robust'"
             notes.append(f"For standard errors, fit with covariance={kinds}.")
     elif (
