@@ -36,6 +36,14 @@ def factors(loss, n, d, _):
     return X, targets(loss, x + np.sin(a) + np.cos(b), rng)
 
 
+def features(loss, n, d, _):
+    """Random features of a few inputs, on which conjugate gradients are slow."""
+    rng = np.random.default_rng(0)
+    inputs = rng.random((n, 60))
+    X = np.maximum(inputs @ rng.standard_normal((60, d)) / 4, 0)
+    return X, targets(loss, 3 * (inputs[:, 0] - inputs[:, 1]), rng)
+
+
 def targets(loss, z, rng):
     y = z + rng.logistic(size=len(z))
     return {"squared": y, "logistic": y > 0, "multinomial": np.digitize(y, [-2, -1, 0, 1, 2])}[loss]
@@ -49,6 +57,7 @@ def cases():
         (likelihood, 50_000, 60),
     ]
     shapes += [(words, 20_000, 500), (words, 20_000, 2500), (factors, 30_000, 200)]
+    shapes += [(features, 2500, 1800)]
     for loss in ("squared", "logistic", "multinomial"):
         for make, n, d in shapes:
             for kind in ("raw", "standardised") if make is likelihood else (make.__name__,):

@@ -11,14 +11,13 @@ import oracle
 import pytest
 from checks import COUNT, check_chunks, check_fit, check_groups, check_result, check_stream, survey
 from glm import LOSSES, optimum, options_for, simulate
-from helpers import any_outcome, exact_solution, regression
+from helpers import any_outcome, choose_route, exact_solution, regression
 from oracle import Oracle, SparseOracle
 from random_fits import draw, draw_more
 from random_tables import draw_any, draw_frame
 
 import gdfast
 from gdfast import reference
-from gdfast._linear.problem import Problem
 
 pytestmark = pytest.mark.skipif(not oracle.IS_AVAILABLE, reason="needs a wider long double")
 
@@ -79,7 +78,7 @@ def test_a_lasso_for_classes_on_columns_parallel_to_nine_digits(seed, check):
 
 @pytest.mark.parametrize("seed", [1350, 18924])
 def test_conjugate_gradients_do_not_overlook_a_faint_ridge(monkeypatch, seed):
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+    choose_route(monkeypatch, has_hessian=False)
     problem = draw(seed)
     problem.solver = {"method": "auto", "max_iter": 80}
     with any_outcome():
@@ -100,7 +99,7 @@ def test_conjugate_gradients_do_not_overlook_nearly_parallel_columns(monkeypatch
         X[:, 0] + X[:, 1] * 10.0**-digits,
         X[:, 4] - X[:, 3] + X[:, 5] * 10.0**-digits,
     )
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+    choose_route(monkeypatch, has_hessian=False)
     model = gdfast.fit(X, y, loss=loss)
     assert "conjugate gradients" in model.message
     # These columns span what the first ones did, up to their own rounding.

@@ -5,13 +5,12 @@ import tracemalloc
 import numpy as np
 import pytest
 from glm import LOSSES, flat, options_for, simulate
-from helpers import exact_solution, parameters
+from helpers import choose_route, exact_solution, parameters
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gdfast
 from gdfast import GD, SGD, Adam
-from gdfast._linear.problem import Problem
 
 
 def gappy(loss, n=300, d=7):
@@ -131,7 +130,7 @@ def test_the_same_optimum(monkeypatch, loss, method, options, tol):
     dense = gdfast.fit(X, y, loss=loss, **options)
     if method == "no Hessian":
         method = "auto"
-        monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+        choose_route(monkeypatch, has_hessian=False)
     model = gdfast.fit(sparse.csr_array(X), y, loss=loss, method=method, **options)
     assert model.converged
     assert model.objective == pytest.approx(dense.objective, rel=tol)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from glm import LOSSES, assert_optimal, flat, optimum, options_for, simulate
-from helpers import any_outcome
+from helpers import any_outcome, choose_route
 from hypothesis import given
 from hypothesis import strategies as st
 from iterates import FORMS
@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gdfast
 from gdfast import SGD, Huber, reference
-from gdfast._linear.problem import Problem
 
 TOLS = {"auto": 1e-12, "bfgs": 1e-12, "lbfgs": 1e-12, "gd": 1e-9, "sgd": 1e-4}
 
@@ -139,7 +138,7 @@ def test_with_and_without_a_hessian(monkeypatch, loss, shape):
     X, y = simulate(loss, *shape)
     X, options = (X + 2) * np.logspace(-1, 2, shape[1]), options_for(loss, shape[0])
     direct = gdfast.fit(X, y, loss=loss, **options)
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+    choose_route(monkeypatch, has_hessian=False)
     monkeypatch.setattr("gdfast._linear.likelihood.may_use_blocks", lambda *_: False)
     model = gdfast.fit(X, y, loss=loss, **options)
     assert "conjugate gradients" in model.message
@@ -148,10 +147,36 @@ def test_with_and_without_a_hessian(monkeypatch, loss, shape):
     assert_optimal(X, y, model, loss, **options)
 
 
+@pytest.mark.parametrize("shape", [(400, 30), (40, 60)])
+@pytest.mark.parametrize("loss", [*LOSSES, "squared"], ids=str)
+def test_hessians_take_over_from_slow_conjugate_gradients(monkeypatch, loss, shape):
+    X, y = simulate(loss, *shape)
+    options = options_for(loss, shape[0])
+    choose_route(monkeypatch, has_hessian=False)
+    monkeypatch.setattr("gdfast._linear.likelihood.may_use_blocks", lambda *_: False)
+    monkeypatch.setattr("gdfast._linear.likelihood.affordable_products", lambda _: 3)
+    model = gdfast.fit(X, y, loss=loss, **options)
+    assert model.rank == min(np.count_nonzero(options["sample_weight"]) - 1, shape[1])
+    assert_optimal(X, y, model, loss, **options)
+    # A run that is watched keeps its iterates.
+    assert "conjugate gradients" in gdfast.fit(X, y, loss=loss, max_iter=500, **options).message
+
+
+@pytest.mark.parametrize(("l2", "has_hessian"), [(1.0, False), (1e-7, True)])
+def test_the_condition_decides_whether_hessians_take_over(l2, has_hessian):
+    rng = np.random.default_rng(0)
+    X = np.maximum(rng.standard_normal((1700, 10)) @ rng.standard_normal((10, 1500)), 0) / 30
+    model = gdfast.fit(X, rng.random(1700) < 0.5, loss="logistic", l2=l2)
+    assert (model.status, model.rank is not None) == ("converged", has_hessian)
+
+
 @pytest.mark.parametrize(("loss", "l2"), [("squared", 0), ("squared", 0.1), ("logistic", 0.1)])
 @pytest.mark.parametrize("method", ["auto", "lbfgs"])
-def test_too_wide_for_a_hessian(method, loss, l2):
+@pytest.mark.parametrize("may_take_over", [False, True])
+def test_too_wide_for_a_hessian(monkeypatch, may_take_over, method, loss, l2):
     X, y = simulate(loss, 90, 200_000)
+    if not may_take_over:
+        choose_route(monkeypatch, has_hessian=False)
     model = gdfast.fit(X, y, loss=loss, l2=l2, method=method)
     _, d_coef, d_intercept = gdfast.loss_and_gradient(
         X, y, model.coef, model.intercept, loss=loss, l2=l2
@@ -264,6 +289,6 @@ def test_wide_raw_columns_under_a_ridge(monkeypatch, has_hessian):
     U, singular, _ = np.linalg.svd(X, full_matrices=False)
     best = optimum(reference.LinearModel(U * singular, y, "poisson", 0.01))[1]
     if not has_hessian:
-        monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+        choose_route(monkeypatch, has_hessian=False)
     model = gdfast.fit(X, y, loss="poisson", l2=0.01, max_iter=40)
     assert model.objective == pytest.approx(best, rel=1e-9)

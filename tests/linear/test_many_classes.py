@@ -5,6 +5,7 @@ import oracle
 import pytest
 from checks import check_chunks, check_fit, survey
 from glm import assert_optimal, flat, options_for
+from helpers import choose_route
 from numpy.testing import assert_allclose
 from random_fits import LAYOUTS, draw
 from scipy import sparse
@@ -12,10 +13,10 @@ from scipy import sparse
 import gdfast
 from gdfast import reference
 from gdfast._linear import class_blocks, likelihood
-from gdfast._linear.class_blocks import ClassBlocks, Costs
+from gdfast._linear.class_blocks import ClassBlocks
 from gdfast._linear.class_separation import ClassSeparationCheck
+from gdfast._linear.costs import Costs
 from gdfast._linear.newton_step import FactoredStep
-from gdfast._linear.problem import Problem
 from gdfast._solvers.monitor import Outcome
 
 
@@ -93,7 +94,7 @@ def test_the_coefficients_and_errors_are_those_of_whole_hessians(advice):
 @pytest.mark.parametrize(("whole", "last"), [(35, "whole"), (1e4, "separate")])
 def test_long_solves_bring_better_preconditioners(monkeypatch, advice, whole, last):
     set_costs(monkeypatch, whole)
-    monkeypatch.setattr(class_blocks, "_HESSIANS_PER_FIT", 0.25)
+    monkeypatch.setattr(class_blocks, "HESSIANS_PER_FIT", 0.25)
     X, y = simulate(classes=12, strength=30)
     y = np.r_[y[36:], 0:12]
     X = np.r_[X[36:], 5 * X[:12]]
@@ -104,7 +105,7 @@ def test_long_solves_bring_better_preconditioners(monkeypatch, advice, whole, la
 @pytest.mark.parametrize("may_factor", [True, False])
 @pytest.mark.parametrize("layout", ["C", "csr"])
 def test_a_level_that_lacks_a_class_is_separated(monkeypatch, advice, layout, may_factor):
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: may_factor)
+    choose_route(monkeypatch, has_hessian=may_factor)
     set_costs(monkeypatch, 1e4)
     X, y = simulate(classes=18, d=3)
     level = np.arange(len(y)) % 2.0

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from glm import LOSSES, assert_optimal, flat, simulate
+from helpers import choose_route
 from scipy import sparse
 
 import gdfast
@@ -99,7 +100,7 @@ def test_each_column_may_have_its_own_strength(loss, mix, shape):
 @pytest.mark.parametrize("method", [gdfast.GD(), gdfast.SGD(), None])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_every_route_takes_a_strength_per_column(monkeypatch, form, method):
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+    choose_route(monkeypatch, has_hessian=False)
     X, y = shaped("tall", "logistic")
     l1, l2 = 10 ** np.random.default_rng(4).uniform(-3, -1, (2, X.shape[1]))
     control = QUIET._replace(tol=1e-11, max_iter=20_000)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from glm import flat, optimum, simulate
-from helpers import any_outcome
+from helpers import any_outcome, choose_route
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import SparseOracle
@@ -16,7 +16,6 @@ from scipy.optimize import linprog
 import gdfast
 from gdfast import reference
 from gdfast._linear import separation_search
-from gdfast._linear.problem import Problem
 
 
 def separated(X, y, loss="logistic", **options):
@@ -88,7 +87,7 @@ def test_rows_of_zero_weight_do_not_prevent_it():
 
 
 def test_without_a_hessian(monkeypatch):
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: False)
+    choose_route(monkeypatch, has_hessian=False)
     assert separated(*simulate("logistic", 30, 50)).objective < 1e-8
     X, y = simulate("poisson")
     assert "column 4 can" in separated(np.c_[X, y == 0], y, "poisson").message
@@ -107,7 +106,7 @@ def test_fault(faults):
 @pytest.mark.parametrize("has_hessian", [True, False])
 @pytest.mark.parametrize("overlap", [1e-2, 1e-5, 1e-8])
 def test_the_least_overlap_has_an_optimum(monkeypatch, overlap, has_hessian):
-    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: has_hessian)
+    choose_route(monkeypatch, has_hessian)
     x = np.r_[np.linspace(-5, -1, 20), overlap, -overlap, np.linspace(1, 5, 20)]
     assert gdfast.fit(x, np.arange(42) > 20, loss="logistic").converged
 
@@ -146,7 +145,7 @@ def test_agrees_with_linear_programming(loss, seed, is_discrete, has_hessian):
     )
     if y.any():
         with any_outcome(), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Problem, "prefers_hessian", lambda *_: has_hessian)
+            choose_route(patch, has_hessian)
             model = gdfast.fit(X * 10 ** rng.uniform(-3, 3, X.shape[1]), y, loss=loss)
         assert model.status == ("separated" if can_separate(X, y, loss) else "converged")
 

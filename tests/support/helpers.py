@@ -14,7 +14,14 @@ from gdfast._data.data import Data
 from gdfast._design.rows import ScaledRows
 from gdfast._linear.epochs import Epochs
 from gdfast._linear.objective import RowObjective
+from gdfast._linear.problem import Problem
 from gdfast._losses.penalty import NO_PENALTY
+
+
+def choose_route(monkeypatch, has_hessian):
+    """Make "auto" factor Hessians, or keep to conjugate gradients however long they take."""
+    monkeypatch.setattr(Problem, "prefers_hessian", lambda *_: has_hessian)
+    monkeypatch.setattr("gdfast._linear.likelihood.affordable_products", lambda _: np.inf)
 
 
 def regression(n=60, d=4, seed=0, noise=0.3):

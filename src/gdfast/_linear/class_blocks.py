@@ -8,7 +8,6 @@ solves stay long, each class gets its own block, and in the end the whole Hessia
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram
 from gdfast._design.rows import ScaledRows
 from gdfast._linalg.whitener import DAMPING, Cholesky, Product, Whitener
+from gdfast._linear.costs import HESSIANS_PER_FIT, Costs
 from gdfast._linear.newton_step import BlockInverse, FactoredStep
 from gdfast._linear.objective import RowObjective
 from gdfast._linear.problem import Problem
@@ -27,47 +27,9 @@ _FEW_PARAMETERS = 50  # So small a Hessian always wins, and a small fit saves th
 _USUAL_PRODUCTS = 30  # Whole Hessians are quicker if one takes as long as so many products.
 _POOLED_PER_FIT = 4  # A fit sums the pooled covariance about so often.
 _MOST_PRODUCTS = 100  # A preconditioner that takes as long as so many would seldom pay.
-_HESSIANS_PER_FIT = 2  # Products get the time of so many Hessians before those take over.
 _LONG_SOLVE = 12  # A preconditioner that suits the rows needs fewer products in every solve.
 _STALE = 0.5  # Blocks are worth summing again once the predictions have moved so far.
 _FLOAT32_ROUNDING = 1e-6  # This share of a block's diagonal outweighs its rounding.
-_SMALL_BLOCKS = 1 << 22  # Blocks with so many entries in all are allowed for an X of any size.
-_READING = 20  # A pass from disk or over a cluster takes about so many ns for each entry.
-
-
-class Costs(NamedTuple):
-    """The time that each takes, factors included, counted in products with the Hessian.
-
-    They come from formulas, which were fitted to timings, so that every run chooses alike.
-    """
-
-    pooled: float
-    separate: float
-    whole: float
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Costs":
-        data, classes, width = problem.data, problem.family.outputs, problem.width
-        n, entries = data.n_rows, data.entries_per_row
-        if data.is_sparse:
-            product = n * (3 * entries + classes * (0.2 * entries + 1))
-            gram = n * (entries + 3) * entries / 2
-            gradient = n * classes * (entries + 1)
-        else:
-            product = n * (0.2 * entries + classes * (0.07 * entries + 0.8))
-            gram = n * (2 + 0.1 * entries + (entries + 8) ** 2 / 220)
-            gradient = 0.7 * product
-        reading = 0 if data.is_in_memory else _READING * n * entries
-        factor = width**3 / 20 + 20 * width**2 + 2e4
-        work = (
-            gram + 3 * factor,
-            classes * (gram + factor),
-            classes * (classes - 1) / 2 * gram + problem.size**3 / 20,
-        )
-        found = cls(*((gradient + part + reading) / (product + reading) for part in work))
-        # The blocks exist about five times over, as sums and as factors.
-        fits = classes * width**2 <= max(_SMALL_BLOCKS, n * entries / 50)
-        return found if fits else found._replace(separate=np.inf)
 
 
 def may_use_blocks(problem: Problem, penalty: Penalty, could_factor: bool) -> bool:
@@ -123,7 +85,7 @@ class ClassBlocks:
         self.products += n_products
         self.products_since += n_products
         self.distance += move
-        allowed = _HESSIANS_PER_FIT * costs.whole if self.factored else np.inf
+        allowed = HESSIANS_PER_FIT * costs.whole if self.factored else np.inf
         if self.factored and (is_stuck or self.products >= allowed):
             return self.factored()
         is_slow = n_products >= _LONG_SOLVE and self.products >= costs.separate

@@ -57,7 +57,7 @@ cdef class ClassStep(TruncatedStep):
     cdef double least_curvature  # The last lower bound that was found for all directions.
 
     def __init__(self, RowObjective objective not None, double curvature, blocks):
-        TruncatedStep.__init__(self, objective, curvature, None, None)
+        TruncatedStep.__init__(self, objective, curvature, None, None, INFINITY)
         self.blocks, self.least_curvature = blocks, INFINITY
         self.damping_share *= blocks.flattest
 

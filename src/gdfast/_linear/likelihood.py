@@ -1,6 +1,7 @@
 """Newton's method for every fit but plain least squares: its units, its start and its Hessians."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +14,11 @@ from gdfast._design.geometry import Geometry
 from gdfast._design.moments import Gram
 from gdfast._design.rows import ScaledRows
 from gdfast._design.whitened import Whitened
+from gdfast._linear import least_squares
 from gdfast._linear.class_blocks import ClassBlocks, may_use_blocks, suits_blocks
 from gdfast._linear.class_separation import ClassSeparationCheck
 from gdfast._linear.convergence import NewtonCriterion
+from gdfast._linear.costs import affordable_products
 from gdfast._linear.eliminated_step import EliminatedStep
 from gdfast._linear.factor_separation import FactorSeparationCheck
 from gdfast._linear.hessians import DenseHessians, Hessians
@@ -24,6 +27,7 @@ from gdfast._linear.newton_step import (
     ClassStep,
     FactoredStep,
     NewtonStep,
+    TooManyProducts,
     TruncatedStep,
     WorkingSetStep,
 )
@@ -68,7 +72,24 @@ def solve(
     control: Control = QUIET,
     start: "Floats | None" = None,
 ) -> Solution:
-    """With no method given, it does without a Hessian where that is faster."""
+    """With no method given, it does without a Hessian where that is faster.
+
+    How many products conjugate gradients need shows only as they run. If nobody watches their
+    iterates, they stop once they have taken as long as Hessians would, and those start afresh.
+    """
+    with suppress(TooManyProducts):
+        return _solve(problem, penalty, method, control, start)
+    route = least_squares.solve if problem.family.is_quadratic else _solve
+    return route(problem, penalty, NEWTON, control, start)
+
+
+def _solve(
+    problem: Problem,
+    penalty: Penalty,
+    method: Newton | None,
+    control: Control,
+    start: "Floats | None",
+) -> Solution:
     is_direct = bool(method) or problem.prefers_hessian(penalty)
     if method is None and (found := _solve_classes(problem, penalty, is_direct, control, start)):
         return found
@@ -97,7 +118,8 @@ def solve(
         step = working_set_step(objective)
     else:
         block = dense_block(objective, problem.null_model.curvature)
-        step = _truncated_step(problem, objective, block)
+        products = affordable_products(problem) if control.start_is_a_hint else math.inf
+        step = _truncated_step(problem, objective, block, products)
     first = first or _start_from_null(problem, objective, is_textbook, control, start)
     return _run(problem, objective, step, first, method, control, geometry, block)
 
@@ -234,11 +256,13 @@ def working_set_step(objective: RowObjective) -> FactoredStep:
     return FactoredStep(hessians, False, 0.0)
 
 
-def _truncated_step(problem: Problem, objective: RowObjective, block: Block | None) -> NewtonStep:
+def _truncated_step(
+    problem: Problem, objective: RowObjective, block: Block | None, products: float
+) -> NewtonStep:
     """Steps without a Hessian. Their preconditioner follows the curvature of a likelihood."""
     is_fixed = problem.family.is_residual or problem.design.is_mostly_ridge(objective.penalty)
     scaling = None if is_fixed else partial(curvature_scaling, objective, block)
-    return TruncatedStep(objective, problem.null_model.curvature, scaling, block)
+    return TruncatedStep(objective, problem.null_model.curvature, scaling, block, products)
 
 
 def _start_from_null(

@@ -18,6 +18,8 @@ class FactoredStep(NewtonStep):
 class WorkingSetStep(FactoredStep):
     def __init__(self, hessians: Hessians) -> None: ...
 
+class TooManyProducts(Exception): ...
+
 class TruncatedStep(NewtonStep):
     def __init__(
         self,
@@ -25,6 +27,7 @@ class TruncatedStep(NewtonStep):
         curvature: float,
         scaling: Callable[[Floats], tuple[Floats, Floats]] | None,
         block: Block | None,
+        products: float,
     ) -> None: ...
 
 @final

@@ -371,22 +371,29 @@ cdef class WorkingSetStep(FactoredStep):
         return 0
 
 
+class TooManyProducts(Exception):
+    """Conjugate gradients have used up their allowance."""
+
+
 cdef class TruncatedStep(NewtonStep):
     """Steps by conjugate gradients, solved only as finely as is useful. It forms no Hessian.
 
     Once the solves get long, `scaling(x)` preconditions them, unless it is None. It returns the
     columns' means and variances, with the rows weighted by their curvatures at x. A dense
-    `block`, if there is one, preconditions its own columns from the start.
+    `block`, if there is one, preconditions its own columns from the start. A run that needs more
+    than `products` with the Hessian raises `TooManyProducts`.
     """
     cdef ConjugateGradients conjugate
     cdef object scaling
     cdef double* means
     cdef double* diagonal
-    cdef double damping_share
+    cdef double damping_share, products_left
     cdef Py_ssize_t most_steps
 
-    def __init__(self, RowObjective objective not None, double curvature, scaling, block):
+    def __init__(self, RowObjective objective not None, double curvature, scaling, block,
+                 double products):
         NewtonStep.__init__(self, objective)
+        self.products_left = products
         self.conjugate, self.curvature, self.move = ConjugateGradients(objective), curvature, 1
         self.contraction, self.scaling = 1, scaling
         self.damping_share, self.most_steps = DIAGONAL_DAMPING, MAX_CG_STEPS
@@ -404,7 +411,12 @@ cdef class TruncatedStep(NewtonStep):
                 self.diagonal != NULL or self.conjugate.n_steps > LONG_SOLVE):
             with gil:
                 self.precondition(point)
-        self.conjugate.solve(point, self.diagonal, tolerance, self.most_steps, step)
+        self.conjugate.solve(point, self.diagonal, tolerance,
+                             <Py_ssize_t>min(self.most_steps, self.products_left + 1), step)
+        self.products_left -= self.conjugate.n_steps
+        if self.products_left < 0:
+            with gil:
+                raise TooManyProducts
         self.measure(point, step)
         self.residual, self.is_reliable = self.conjugate.residual_norm, self.conjugate.finished
         if self.objective.penalty.has_ridge:
