@@ -129,6 +129,20 @@ def test_a_large_saddle_is_left_whichever_variable_bends_and_whatever_is_added(s
     assert check_hard_minimize(seed).converged
 
 
+@pytest.mark.parametrize("method", ["auto", "bfgs", "newton"])
+@pytest.mark.parametrize("size", [1e-8, 1e-15, 1e-30, 1e-92])
+def test_a_saddle_is_left_from_variables_that_are_almost_zero(size, method):
+    def fun(x):
+        return 1 + (x[0] - 1) ** 2 + (x[1:] ** 2 + x[1:] ** 4).sum() / 2 - 1.2 * x[1] * x[2]
+
+    def grad(x):
+        return np.r_[2 * (x[0] - 1), x[1:] + 2 * x[1:] ** 3 - 1.2 * x[:0:-1]]
+
+    result = gdfast.minimize(fun, [0.5, size, size], grad=grad, method=method)
+    assert result.converged
+    assert result.fun == pytest.approx(0.99, abs=1e-12)  # where both squares are 0.1
+
+
 def test_steps_that_leave_the_value_as_it_is_show_neither_a_minimum_nor_a_saddle():
     assert not check_hard_box(1907).converged
     assert check_convex_box(2094).converged

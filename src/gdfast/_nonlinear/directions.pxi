@@ -97,8 +97,10 @@ cdef class SafeguardedNewton(Direction):
         if self.stage == FALL:
             move_along(self.model.lowest.x, -1, point.x, step, n)
             return 0
-        # While all the variables are tiny, their scales say little about how far they must go.
-        if size > LONGEST_STEP and self.function.scales.largest > 1e-3:
+        # While all the variables are tiny, their scales say little about how far they must go. Nor
+        # do they at a saddle, where a shorter step would gain nothing visible.
+        if size > LONGEST_STEP and self.function.scales.largest > 1e-3 and (
+                self.criterion.reason != Reason.NEGATIVE_CURVATURE):
             divide(step, size / LONGEST_STEP, n)
         return 0
 

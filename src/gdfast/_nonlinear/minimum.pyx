@@ -158,7 +158,7 @@ cdef class MinimumCriterion(Criterion):
         # decrease is then put down to that, if even the true gain could not be measured well.
         cdef double noise = self.model.noise() * (
             1 if self.function.has_gradient else VISIBLE / GAIN_MARGIN)
-        if self.model.is_indefinite and self.measured <= NEAR_STATIONARY:
+        if self.model.is_indefinite and self.model.is_near_stationary():
             return Reason.NEGATIVE_CURVATURE
         # On the right scales, a step of size tol gains about tol ** 2 of the value, so a gain above
         # tol ** 1.5 means that a scale is too large. As the minimum may be zero, the value counts

@@ -100,9 +100,13 @@ cdef class QuadraticModel:
             self.decrease = -dot(point.gradient, step, n) / 2
         else:
             clear_vector(step, n)
-        if self.is_dense and self.is_indefinite and self.step_size <= NEAR_STATIONARY:
+        if self.is_dense and self.is_indefinite and self.is_near_stationary():
             self.search_cone()
         return 0
+
+    cdef bint is_near_stationary(self) noexcept nogil:
+        """A step that gains nothing visible is short too, however tiny the scales may be."""
+        return self.step_size <= NEAR_STATIONARY or 0 <= self.decrease <= self.noise()
 
     cdef const double* free_gradient(self) noexcept nogil:
         return self.point.gradient if self.face is None else self.face.gradient
