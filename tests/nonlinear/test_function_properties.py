@@ -66,6 +66,15 @@ def test_a_tiny_variable_on_its_way_to_a_bound_gets_its_own_scale():
     assert check_hard_box(630).converged
 
 
+@pytest.mark.parametrize("seed", [2998, 3493, 4353])
+def test_neither_an_unrelated_bound_nor_rounding_makes_an_asymptote_a_minimum(seed):
+    assert not check_hard_box(seed).converged
+
+
+def test_a_plateau_at_a_bound_does_not_hide_a_fall_before_a_wall():
+    assert check_hard_box(2662).n_iter > 0  # The check itself judges the gap.
+
+
 def test_a_bowl_does_not_hide_the_slope_of_a_plateau_in_two_variables():
     assert not check_hard_box(378).converged
 

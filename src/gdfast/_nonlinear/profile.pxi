@@ -208,8 +208,9 @@ cdef class Profile:
     cdef void keep_probe_in_box(self) noexcept nogil:
         cdef Py_ssize_t j
         cdef double* x = self.probe.x
-        for j in range(self.function.size):
-            self.has_met_bound |= self.function.scales.room_around(j, x[j]) < 0
+        for j in range(self.function.size):  # One that rests at its bound may cross it by rounding.
+            self.has_met_bound |= self.function.scales.room_around(j, x[j]) < (
+                -AT_BOUND * self.function.scales.of[j])
         clip(x, self.function.lower, self.function.upper, x, self.function.size)
 
     cdef bint minimise_free(self, double margin, bint is_first) except -1 nogil:

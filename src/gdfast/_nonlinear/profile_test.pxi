@@ -302,6 +302,7 @@ cdef class ProfileTest:
     cdef int classify_rise(self, Sample* level, Sample top) except -1 nogil:
         """The `Shape`, from the three contours between a level sample and one above them all."""
         cdef Sample[3] contours
+        cdef Sample foot = level[0]
         cdef double unit = min(SHARE_OF_RISE * top.height,
                                SHARE_OF_GAIN * (self.gained or top.height))
         cdef int k, shape
@@ -314,6 +315,10 @@ cdef class ProfileTest:
         if log_slope(contours[0], contours[1]) > LEAST_WIDENING * log_slope(
                 contours[1], contours[2]):
             return Shape.POWER
+        # A bound can make an asymptote a minimum, so there must be no fall below the contours.
+        if self.model.face is not None and unit > self.margin and self.find_contour(
+                LOWEST_CONTOUR * self.margin, self.margin, &foot, &top) == Shape.FALLS:
+            return Shape.FALLS
         return Shape.ASYMPTOTE
 
     cdef int find_contour(self, double target, double unit, Sample* level,
@@ -347,7 +352,11 @@ cdef class ProfileTest:
         # the free variables, or where rounding cuts an asymptote into steps.
         if top.height == INFINITY:
             return Shape.POWER
-        return Shape.UNKNOWN if self.profile.is_curved else Shape.ASYMPTOTE
+        if not self.profile.is_curved:
+            return Shape.ASYMPTOTE
+        if top.height < SHARE_OF_GAIN * self.gained:  # So small a jump is a unit of rounding.
+            self.margin = max(self.margin, top.height)
+        return Shape.UNKNOWN
 
 
 cdef double log_slope(Sample low, Sample high) noexcept nogil:
