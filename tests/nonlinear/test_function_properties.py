@@ -71,8 +71,22 @@ def test_neither_an_unrelated_bound_nor_rounding_makes_an_asymptote_a_minimum(se
     assert not check_hard_box(seed).converged
 
 
-def test_a_plateau_at_a_bound_does_not_hide_a_fall_before_a_wall():
-    assert check_hard_box(2662).n_iter > 0  # The check itself judges the gap.
+@pytest.mark.parametrize("seed", [1703, 6141, 8151, 9004])
+def test_a_level_valley_is_followed_back_to_where_the_run_began(seed):
+    assert not check_hard_box(seed).converged
+
+
+@pytest.mark.parametrize("seed", [2662, 6796, 6924, 11577])
+def test_the_rounding_of_far_higher_values_nearby_hides_no_fall(seed):
+    assert check_hard_box(seed).n_iter > 0  # The check itself judges the gap.
+
+
+def test_a_profile_does_not_move_variables_off_their_bounds_by_rounding():
+    assert check_convex_box(2423).converged
+
+
+def test_differences_that_show_no_change_do_not_contradict_a_gradient():
+    assert "gradient is wrong" not in check_hard_box(5424).message
 
 
 def test_a_bowl_does_not_hide_the_slope_of_a_plateau_in_two_variables():

@@ -84,9 +84,8 @@ def compare_gradients(
         ends = np.r_[: third // 2, len(x) - third // 2 : len(x)]
         chosen = np.unique(np.r_[ends, spread, np.argsort(np.abs(given))[-third:]])
     estimated, errors = given.copy(), np.zeros(len(x))
-    estimated[chosen], errors[chosen] = function.differences(x, chosen.tolist())
+    estimated[chosen], errors[chosen] = function.differences(x, chosen.tolist(), resolution)
     errors += function.gradient_noise(x, given)  # near a minimum, a right gradient is all rounding
-    errors += resolution / np.maximum(np.abs(x), 1)
     with np.errstate(all="ignore"):
         excess = np.abs(given - estimated) / (_MARGIN * errors + _RELATIVE * np.abs(estimated))
     excess = np.where(np.isfinite(given), np.nan_to_num(excess, nan=0.0), np.inf)

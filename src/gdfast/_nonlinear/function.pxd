@@ -26,6 +26,7 @@ cdef class Function(Objective):
     cdef double* ahead
     cdef double* behind
     cdef double precision, hessian_error  # the relative errors of values and of Hessians
+    cdef double noisy_value  # `absolute_noise` is the rounding of a value of this size, unless 0
     cdef double lowest_seen  # by the differences under way
     cdef double fall_beside  # how much lower they got, where the noise was last measured
     cdef double deadline

@@ -106,11 +106,22 @@ cdef class Function(Objective):
             replace_infinite_slopes(self, point.x, point.gradient)
         return True
 
+    cdef double least_noise(self, double value) noexcept nogil:
+        """Noise in the last digits of the values nearby is less for a value far below them.
+
+        They are far higher if a variable is tiny for its scale, or had to leave a bound. A value of
+        exactly zero keeps all the noise, since it has no size to go by.
+        """
+        cdef double share = fabs(value) / self.noisy_value
+        return self.relative_noise * fabs(value) + self.absolute_noise * (
+            share if 0 < share < 1 else 1)
+
     cdef int measure_noise(self, const Point* point) except -1 nogil:
         """Set `absolute_noise`, and redo a gradient by differences with steps that suit it."""
         cdef double noise
         self.scales.estimate_noise(self.fun, point.x, &noise)
         self.absolute_noise = NOISE_MARGIN * noise
+        self.noisy_value = self.scales.value_that_explains(noise)
         if not self.has_gradient:
             # If the value nearly cancelled at the start, the precision found there is too coarse.
             if 0 < noise < self.precision * fabs(point.value) / 100:
@@ -213,7 +224,7 @@ cdef class Function(Objective):
     def variable_scales(self):
         return to_array(self.scales.of, self.size)
 
-    def differences(self, x, list components):
+    def differences(self, x, list components, double resolution):
         """Some derivatives by differences, even if a gradient was given, and their errors."""
         cdef double* at = self.shifted
         cdef double value, h, near, wide, noise
@@ -230,7 +241,7 @@ cdef class Function(Objective):
             h = min(self.steps[j], longest_step(self, j, at[j]) / 4)
             near, wide = secant(self, value, j, h), secant(self, value, j, 4 * h)
             self.ahead[k] = (max(fabs(wide - self.behind[k]), fabs(near - self.behind[k]))
-                             + NOISE_MARGIN * noise / h)
+                             + (NOISE_MARGIN * noise + resolution) / h)
             check_signals(&self.deadline)
         return to_array(self.behind, len(components)), to_array(self.ahead, len(components))
 

@@ -1,5 +1,5 @@
 """Points along a line, and the shapes of profiles, for the tests of both minima and roots."""
-from gdfast._linalg.vectors cimport add_scaled, clear_vector, copy_vector
+from gdfast._linalg.vectors cimport add_scaled, copy_vector
 
 
 cdef enum Shape:  # of a profile, from best to worst; the first three are those of a solution
@@ -24,6 +24,6 @@ cdef inline void move_along(const double* x, double distance, const double* dire
 cdef inline void aim_through(const double* x, double distance, const double* target,
                              double* direction, Py_ssize_t size) noexcept nogil:
     """Set the direction so that `x + distance * direction` is the target."""
-    clear_vector(direction, size)
-    add_scaled(1 / distance, target, direction, size)
-    add_scaled(-1 / distance, x, direction, size)
+    cdef Py_ssize_t j
+    for j in range(size):  # Subtracting first gives exactly zero for a variable that has not moved.
+        direction[j] = (target[j] - x[j]) / distance

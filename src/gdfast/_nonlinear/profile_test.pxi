@@ -149,7 +149,8 @@ cdef class ProfileTest:
 
     cdef void set_margin(self) noexcept nogil:
         """Add the noise of the value, what is left to gain, and the effect of rounding in x."""
-        self.margin = (self.model.noise() + GAIN_MARGIN * self.model.decrease
+        self.margin = (self.function.least_noise(self.model.point.value)
+                       + GAIN_MARGIN * self.model.decrease
                        + X_ROUNDING * X_ROUNDING * self.model.scaled_trace())
 
     cdef int test_variable(self, Py_ssize_t j) except -1 nogil:
@@ -157,7 +158,7 @@ cdef class ProfileTest:
         cdef double curvature = self.profile.hold(j), x = self.model.point.x[j]
         cdef double back = self.start[j] - x, length = self.length_of(j), distance
         cdef double scale = self.function.scales.of[j], far = FAR * max(length, scale)
-        cdef double reach = REACH * length
+        cdef double reach = REACH * length, via
         cdef double[2] sides = [copysign(1, back), -copysign(1, back)]  # towards the start first
         cdef Sample[2] first
         cdef double[2] heights
@@ -188,13 +189,34 @@ cdef class ProfileTest:
         for k in range(2):
             if room[k] < distance and first[k].height >= -self.margin:
                 continue
-            found = self.follow_side(sides[k], first[k], max(reach, sides[k] * back), far)
+            via = max(REACH * length, sides[k] * back)
+            found = self.follow_side(
+                sides[k], first[k], max(reach, via, self.distance_back(sides[k])), far, via)
             if found == Shape.ASYMPTOTE and self.is_level_up_to_bound(-sides[k], distance):
                 found = Shape.LEVEL
             shape = max(shape, found)
             if shape > Shape.LEVEL:
                 break
         return shape
+
+    cdef double distance_back(self, double side) noexcept nogil:
+        """How far this side goes until the variables that it mainly moves have passed their starts.
+
+        The held variable alone may mislead, as it may have travelled across the valley.
+        """
+        cdef Py_ssize_t j, n = self.function.size
+        cdef const double* tangent = self.profile.tangent
+        cdef double* shares = self.model.work
+        cdef double back, largest = 0, distance = 0
+        for j in range(n):
+            back = self.start[j] - self.model.point.x[j]
+            shares[j] = fabs(tangent[j]) / max(self.function.scales.of[j], fabs(back))
+            largest = max(largest, shares[j])
+        for j in range(n):
+            if shares[j] >= MAJOR_ENTRY * largest:
+                back = self.start[j] - self.model.point.x[j]
+                distance = max(distance, side * back / tangent[j])
+        return distance
 
     cdef bint is_level_up_to_bound(self, double side, double distance) except -1 nogil:
         """Whether this side never falls, and ends at a bound or rises once it has met one."""
@@ -244,15 +266,18 @@ cdef class ProfileTest:
         sample.height = self.profile.probe.value - self.model.point.value  # an upper bound
         return 0
 
-    cdef int follow_side(self, double side, Sample last, double reach, double far) except -1 nogil:
+    cdef int follow_side(self, double side, Sample last, double reach, double far,
+                         double via=0) except -1 nogil:
         """Go out from the `last` sample until the profile clearly rises or falls, or to `reach`.
 
         It goes on to `far` after a slight rise, or while the profile is level with only one
-        variable moving. A rise that is still slight at `far` is an asymptote.
+        variable moving. A rise that is still slight at `far` is an asymptote. It does not step over
+        the distance `via`.
         """
         cdef Sample level = Sample(0, 0)  # the furthest sample below the contours
         cdef double stride = STRIDE, room = self.profile.room(side)
         cdef int shape, failures = 0
+        far = max(far, reach)
         self.profile.choose_side(side)
         self.leads_to_minimum = room < INFINITY
         while True:
@@ -275,10 +300,11 @@ cdef class ProfileTest:
                     return Shape.LEVEL
             elif last.distance >= room:
                 return Shape.POWER
-            elif last.distance >= max(far, reach):
+            elif last.distance >= far:
                 return Shape.ASYMPTOTE
             last.distance = min(stride * last.distance, room,
-                                reach if last.distance < reach else INFINITY)
+                                reach if last.distance < reach else INFINITY,
+                                via if last.distance < via else INFINITY)
             last.height = self.profile.height(last.distance, self.margin, False)
 
     cdef bint turns_up(self, Sample low, double within) except -1 nogil:
@@ -354,7 +380,8 @@ cdef class ProfileTest:
             return Shape.POWER
         if not self.profile.is_curved:
             return Shape.ASYMPTOTE
-        if top.height < SHARE_OF_GAIN * self.gained:  # So small a jump is a unit of rounding.
+        if level.height <= LOWEST_CONTOUR * self.margin and (
+                top.height < SHARE_OF_GAIN * self.gained):  # So small a jump is a unit of rounding.
             self.margin = max(self.margin, top.height)
         return Shape.UNKNOWN
 

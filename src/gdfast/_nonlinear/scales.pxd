@@ -32,3 +32,4 @@ cdef class Scales:
     cdef void perturb(self, const double* x, double share, double* out) noexcept nogil
     cdef bint has_diverged(self) noexcept nogil
     cdef int estimate_noise(self, Callback fun, const double* x, double* noise) except -1 nogil
+    cdef double value_that_explains(self, double noise) noexcept nogil

@@ -10,11 +10,12 @@ from libc.math cimport INFINITY, copysign, fabs, hypot, isfinite, sqrt
 cdef double LEAST_SHARE = 1e-4  # of the largest variable: the least scale under the SHARED rule
 cdef double DIVERGENCE = 1e60  # a run whose variables grow by this factor will find no solution
 cdef double SINGLE_PRECISION = 1e-7  # relative noise above this is suspect, and is checked
+cdef double LAST_DIGITS = 1e-13  # relative noise below this needs no cancellation to explain it
 cdef double ROOMY = 1e-4  # of a scale: the room that a variable needs for an ordinary perturbation
 
 cdef enum:
     STENCIL = 9  # values in the table, which gives three sixth differences
-    BISECTIONS = 16
+    BISECTIONS = 20
     CLEARANCE = 200  # spacings between a table and a bound, where the function may be singular
 
 
@@ -140,6 +141,11 @@ cdef class Scales:
             noise[i] = noise[i] if isfinite(noise[i]) else 0
         return 0
 
+    cdef double value_that_explains(self, double noise) noexcept nogil:
+        """The size of the last table's values, if the noise is in their last digits, or else 0."""
+        cdef double highest = fabs(self.table[STENCIL - 1])
+        return highest if noise < LAST_DIGITS * highest < INFINITY else 0
+
 
 cdef bint fill_table(Scales scales, Callback fun, const double* x, double spacing) except -1 nogil:
     """Tabulate the function along a line, and return False if most values equal the one before.
@@ -150,20 +156,19 @@ cdef bint fill_table(Scales scales, Callback fun, const double* x, double spacin
     cdef Py_ssize_t i, k, repeats = 0, count = scales.n_values
     for k in range(STENCIL):
         row = scales.table + k * count
-        scales.perturb(x, (k + 1) * spacing, scales.nearby)
-        if scales.lower != NULL:
-            lead_inward(scales, x, k, spacing)
+        place_point(scales, x, k, spacing)
         fun.values_at(scales.nearby, row)
         for i in range(count if k else 0):
             repeats += row[i] == row[i - count]
     return repeats < STENCIL // 2 * count
 
 
-cdef void lead_inward(Scales scales, const double* x, Py_ssize_t k, double spacing) noexcept nogil:
-    """In point k of a table, send the variables that lack room away from their nearer bound."""
+cdef void place_point(Scales scales, const double* x, Py_ssize_t k, double spacing) noexcept nogil:
+    """Set `nearby` to point k of a table. Variables that lack room leave their nearer bound."""
     cdef double below, above, unit
     cdef Py_ssize_t j
-    for j in range(scales.size):
+    scales.perturb(x, (k + 1) * spacing, scales.nearby)
+    for j in range(scales.size if scales.lower != NULL else 0):
         below, above, unit = x[j] - scales.lower[j], scales.upper[j] - x[j], spacing * scales.of[j]
         if min(below, above) < STENCIL * unit:
             unit = min(unit, max(below, above) / (CLEARANCE + STENCIL))
@@ -172,24 +177,27 @@ cdef void lead_inward(Scales scales, const double* x, Py_ssize_t k, double spaci
 
 cdef double first_jump(Scales scales, Callback fun, const double* x,
                        double spacing) except -1 nogil:
-    """The size of the first change from the value at x along the table's line, by bisection.
+    """The size of the first change from the value at x on the way to the table, by bisection.
 
     It is a unit of rounding if the function is coarsely rounded. It is tiny if the function is
     truly constant up to some point and continuous there, as max(x, 0) ** 2 is.
     """
-    cdef Py_ssize_t _, k = 0
-    cdef double low, high, at_x, value, jump
+    cdef Py_ssize_t _, j, k = 0
+    cdef double low = 0, high = 1, middle, at_x, value, jump
     fun.values_at(x, &at_x)
     while k < STENCIL - 1 and scales.table[k] == at_x:
         k += 1
-    low, high, jump = k * spacing, (k + 1) * spacing, fabs(scales.table[k] - at_x)
+    jump = fabs(scales.table[k] - at_x)
     for _ in range(BISECTIONS):
-        scales.perturb(x, (low + high) / 2, scales.nearby)
+        middle = (low + high) / 2
+        place_point(scales, x, k, spacing)
+        for j in range(scales.size):
+            scales.nearby[j] = x[j] + middle * (scales.nearby[j] - x[j])
         fun.values_at(scales.nearby, &value)
         if value == at_x:
-            low = (low + high) / 2
+            low = middle
         else:
-            high, jump = (low + high) / 2, fabs(value - at_x)
+            high, jump = middle, fabs(value - at_x)
     return jump if isfinite(jump) else INFINITY
 
 

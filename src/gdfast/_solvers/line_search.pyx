@@ -16,6 +16,7 @@ cdef double SUFFICIENT = 1e-4  # A step must achieve this share of the predicted
 cdef double FLATNESS = 0.9  # It may leave this share of the first slope.
 cdef double MARGIN = 0.1  # A trial stays this share of the bracket away from either end.
 cdef double EXPANSION = 4
+cdef double CLEAR_RISE = 1e6  # A rise of this many times the least noise is never rounding.
 
 cdef enum:
     ENOUGH_TRIALS = 20  # After so many, any lower point is accepted.
@@ -159,6 +160,8 @@ cdef class LineSearch:
         if not isfinite(probe.change) or (has_gradient and not is_finite(&self.spare, size)):
             probe.change = INFINITY
         elif has_gradient:
+            if probe.change > 0:
+                noise = min(noise, CLEAR_RISE * self.objective.least_noise(start.value))
             probe.slope = self.slope_at_spare(step)
             if fabs(probe.change) <= noise and fabs(self.predicted) <= 4 * noise:
                 # The change is lost in rounding, so integrate the slopes by the trapezoid rule.

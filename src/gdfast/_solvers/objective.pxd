@@ -25,6 +25,7 @@ cdef class Objective:
     cdef double l1_change(self, const double* x, const double* step) noexcept nogil
     cdef const double* subgradient(self, const Point* point, double* work) noexcept nogil
     cdef double noise(self, double value) noexcept nogil
+    cdef double least_noise(self, double value) noexcept nogil
     cdef Point point_at(self, parameters) except *
     cdef void from_user(self, const double* user, double* x) noexcept nogil
     cdef void to_user(self, const double* x, const double* correction, double* user) noexcept nogil

@@ -69,6 +69,10 @@ cdef class Objective:
         """A change of the value by less than this may be rounding."""
         return self.relative_noise * fabs(value) + self.absolute_noise
 
+    cdef double least_noise(self, double value) noexcept nogil:
+        """The noise to assume where too much of it would excuse a rise or hide a fall."""
+        return self.noise(value)
+
     cdef Point point_at(self, parameters) except *:
         """A new point, not yet evaluated, at the user's parameters. None stands for zeros.
 
